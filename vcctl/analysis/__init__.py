@@ -1,0 +1,1 @@
+"""Pure functions of a snapshot: statistics, diagnosis, fixes, victims, pressure, GPU accounting."""

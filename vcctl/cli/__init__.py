@@ -1,0 +1,1 @@
+"""One small module for each command: options in, one call, one result out."""

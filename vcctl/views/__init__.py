@@ -1,0 +1,1 @@
+"""Results as tables, terminal screens and JSON."""
