@@ -1,0 +1,137 @@
+"""What proves the user's identity, kept fresh and shared by all threads."""
+
+import base64
+import threading
+import time
+from typing import NamedTuple
+from urllib.parse import quote
+
+from vcctl.errors import VcctlError
+from vcctl.sources.kubeconfig import Connection, Login, read_document
+
+FILE_SECONDS = 60  # the kubelet and certificate managers rotate files in place
+FAILURE_SECONDS = 2  # lists that run side by side share one failed login
+
+
+class LoginError(VcctlError):
+    """Credentials or certificates could not be had, so nothing was sent."""
+
+
+class Credential(NamedTuple):
+    authorization: str = ""  # the header's value
+    certificate: bytes = b""  # PEM: the chain, then the key
+    expires: float = float("inf")  # by time.time()
+
+    def __repr__(self) -> str:
+        return "Credential(...)"
+
+
+class Credentials:
+    def __init__(self, connection: Connection, *, patient: bool, timeout: float | None) -> None:
+        self._connection, self._patient, self._timeout = connection, patient, timeout
+        self._lock = threading.Lock()
+        self._current: Credential | None = None
+        self._failure: tuple[float, LoginError] | None = None
+
+    def get(self, *, rejected: Credential | None = None) -> Credential:
+        """The credential to send. One that the server `rejected` is loaded again, once for all who held it."""
+        with self._lock:
+            current = self._current
+            if current is None or current is rejected or time.time() >= current.expires:
+                if self._failure and time.monotonic() < self._failure[0]:
+                    raise self._failure[1]
+                try:
+                    if current is not None and current is rejected:
+                        self._reread_login()
+                    self._current = current = self._load()
+                except LoginError as error:
+                    self._failure = time.monotonic() + FAILURE_SECONDS, error
+                    raise
+            return current
+
+    def _reread_login(self) -> None:
+        """Pick up a token or certificate that a login in another terminal wrote into the kubeconfig."""
+        import os
+
+        import msgspec
+
+        connection = self._connection
+        if not os.path.isfile(connection.login_file):
+            return
+        try:
+            document = read_document(connection.login_file)
+            # The same names may by now stand for another cluster, whose secrets must not go to this one.
+            servers = [entry["cluster"].get("server") for entry in document.get("clusters", [])]
+            entry = next(entry for entry in document["users"] if entry["name"] == connection.user)
+            fresh = msgspec.convert(entry["user"], Login)
+        except (VcctlError, LookupError, TypeError, AttributeError, StopIteration, msgspec.ValidationError):
+            return  # caught mid-edit: the 401 is the error worth showing
+        if not servers or connection.endpoint.server in servers:
+            for field in ("token", "client_certificate_data", "client_key_data"):
+                setattr(connection.login, field, getattr(fresh, field))
+
+    def _load(self) -> Credential:
+        connection, login = self._connection, self._connection.login
+        if not connection.server.startswith("https:"):
+            return Credential()  # like kubectl, never send a secret in the clear
+        certificate = material("client-certificate", login.client_certificate_data, login.client_certificate)
+        if certificate:
+            certificate += b"\n" + material("client-key", login.client_key_data, login.client_key)
+        expires = time.time() + FILE_SECONDS if login.token_file or login.client_certificate else float("inf")
+        if token := _static_token(login):
+            return Credential(bearer(token), certificate, expires)
+        if login.username or login.password:
+            pair = base64.b64encode(f"{login.username}:{login.password}".encode()).decode()
+            return Credential(f"Basic {pair}", certificate, expires)
+        if login.auth_provider:
+            from vcctl.sources import oidc  # late, as below: most logins need neither
+
+            return oidc.credential(connection, patient=self._patient)._replace(certificate=certificate)
+        if login.plugin and not certificate:
+            from vcctl.sources import credential_plugin
+
+            return credential_plugin.run(connection, login.plugin, patient=self._patient, timeout=self._timeout)
+        return Credential("", certificate, expires)
+
+
+def _static_token(login: Login) -> str:
+    """`tokenFile` wins over `token` while it can be read."""
+    try:
+        return material("tokenFile", "", login.token_file).decode("utf-8-sig", "replace").strip() or login.token
+    except LoginError:
+        if login.token:
+            return login.token
+        raise
+
+
+def bearer(token: str) -> str:
+    token = token.strip()
+    if not (token.isascii() and token.isprintable()):  # http.client would quote it in its own error
+        raise LoginError("the login's token holds a line break or another character that no token has")
+    return f"Bearer {token}"
+
+
+def material(field: str, data: str, path: str) -> bytes:
+    """What a kubeconfig gives as base64 in `FIELD-data` or as a file in `FIELD`; empty if neither."""
+    try:
+        if data or not path:
+            return base64.b64decode("".join(data.split()), validate=True)
+        with open(path, "rb") as file:
+            return file.read(8 << 20)
+    except ValueError:
+        raise LoginError(f"the kubeconfig's {field}-data is not base64") from None
+    except OSError as error:
+        raise LoginError(f"cannot read the kubeconfig's {field} {path}: {error.strerror}") from None
+
+
+def impersonation(login: Login) -> list[tuple[str, str]]:
+    """The headers for `as`, `as-uid`, `as-groups` and `as-user-extra`."""
+    headers = [("Impersonate-User", login.as_user), ("Impersonate-Uid", login.as_uid)]
+    headers += [("Impersonate-Group", group) for group in login.as_groups]
+    for key, values in login.as_user_extra.items():
+        headers += [(f"Impersonate-Extra-{quote(key, safe='')}", value) for value in values]
+    for _, value in headers:
+        if not value.isprintable():
+            raise LoginError(f"cannot impersonate {value!r}: the name holds a control character")
+    # Headers go out as Latin-1, and the server reads them as UTF-8.
+    return [(name, value.encode().decode("latin-1")) for name, value in headers if value]
