@@ -1,0 +1,1 @@
+"""The test harness. `tests/conftest.py` says how to use it."""
