@@ -1,0 +1,3 @@
+from vcctl.cli.main import main
+
+main()

@@ -1,0 +1,86 @@
+"""The world that a command is handed: the shared options, the terminal, and a source that connects on first use."""
+
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+import typer
+
+from vcctl.errors import UsageError
+
+if TYPE_CHECKING:
+    from vcctl.sources.cluster import Cluster
+    from vcctl.sources.source import Source
+    from vcctl.views.terminal import Terminal
+
+
+class Env:
+    """Imports here are late, so that help and completion load no more than typer."""
+
+    kubeconfig = ""
+    context = ""
+    server = ""
+    as_user = ""
+    as_group: tuple[str, ...] = ()
+    request_timeout: float | None = None
+    output = "table"
+    files: tuple[str, ...] = ()
+    demo = False
+    verbosity = 0
+    volcano_version = ""
+    patient = True
+    """False during completion, which must never prompt, retry or wait long."""
+
+    @staticmethod
+    def of(ctx: typer.Context) -> "Env":
+        return ctx.find_root().ensure_object(Env)
+
+    @property
+    def is_live(self) -> bool:
+        return not (self.files or self.demo)
+
+    @cached_property
+    def terminal(self) -> "Terminal":
+        from vcctl.views.terminal import Terminal
+
+        return Terminal(self.output)
+
+    @cached_property
+    def source(self) -> "Source":
+        """Where to read from."""
+        if self.is_live:
+            return self.cluster
+        from vcctl.sources import files
+
+        if self.demo and self.files:
+            raise UsageError("--demo and --from cannot be combined")
+        return files.demo() if self.demo else files.load(self.files)
+
+    @cached_property
+    def cluster(self) -> "Cluster":
+        """The live cluster, for writing or watching."""
+        if not self.is_live:
+            raise UsageError(
+                f"this needs a live cluster, not {'--demo' if self.demo else '--from'}",
+                hint="A file can answer reading commands, and the others with --dry-run.",
+            )
+        from vcctl.sources import kubeconfig
+        from vcctl.sources.api import Api
+        from vcctl.sources.cluster import Cluster
+
+        overrides = kubeconfig.Overrides(
+            kubeconfig=self.kubeconfig,
+            context=self.context,
+            server=self.server,
+            as_user=self.as_user,
+            as_groups=self.as_group,
+        )
+        connection = kubeconfig.resolve(overrides)
+        return Cluster(Api(connection, timeout=self.request_timeout, patient=self.patient, verbosity=self.verbosity))
+
+    def namespace(self, given: str | None) -> str:
+        """The one namespace that a command works in."""
+        return given or self.source.namespace
+
+    def scope(self, given: str | None, everywhere: bool = False) -> str | None:
+        """The namespace to list; None for all of them, which `-n ""` also means."""
+        return None if everywhere or given == "" else self.namespace(given)

@@ -1,0 +1,72 @@
+"""Every command, with its one-line summary.
+
+`vcctl queue list` is the function `run` in `vcctl/cli/queue_list.py`. This table alone answers `--help` and the
+completion of command names, so a command's module is imported only when it runs.
+"""
+
+COMMANDS: dict[str, str] = {
+    "status": "Show Volcano's health, GPUs, queues and what blocks most work.",
+    "queue": "See and manage queues.",
+    "queue list": "List queues with their podgroups and GPUs.",
+    "queue get": "Show one queue's podgroups and GPUs.",
+    "queue describe": "Show what queues hold, deserve and could give a new job.",
+    "queue tree": "Show the queues as a tree, with their shares.",
+    "queue create": "Create a queue.",
+    "queue delete": "Delete a queue.",
+    "queue operate": "Open, close or update a queue.",
+    "podgroup": "See podgroups.",
+    "podgroup list": "List podgroups.",
+    "podgroup describe": "Show a podgroup with its pods and events.",
+    "podgroup stats": "Count podgroups by queue or namespace.",
+    "pod": "See pods.",
+    "pod list": "List the pods of Volcano's jobs.",
+    "job": "See and manage Volcano Jobs.",
+    "job list": "List jobs.",
+    "job view": "Show a job with its pods, events and diagnosis.",
+    "job run": "Submit a job, from flags or a file.",
+    "job suspend": "Stop a job's pods until it is resumed.",
+    "job resume": "Start a suspended job again.",
+    "job delete": "Delete a job.",
+    "job resubmit": "Replace a job with an edited copy of itself.",
+    "job logs": "Print the logs of a job's pods.",
+    "job wait": "Wait until a job runs or completes.",
+    "jobflow": "See and manage JobFlows.",
+    "jobflow create": "Create JobFlows from a file.",
+    "jobflow delete": "Delete JobFlows.",
+    "jobflow get": "Show one JobFlow.",
+    "jobflow list": "List JobFlows.",
+    "jobflow describe": "Print JobFlows whole.",
+    "jobtemplate": "See and manage JobTemplates.",
+    "jobtemplate create": "Create JobTemplates from a file.",
+    "jobtemplate delete": "Delete JobTemplates.",
+    "jobtemplate get": "Show one JobTemplate.",
+    "jobtemplate list": "List JobTemplates.",
+    "jobtemplate describe": "Print JobTemplates whole.",
+    "gpu": "See who holds GPUs, who uses them and which are usable.",
+    "gpu nodes": "Show each node's allocated, free and usable cards.",
+    "gpu cards": "Show each card's health, allocation and real use.",
+    "gpu pods": "Compare what containers asked for with what they use.",
+    "diagnose": "Find out why work waits or was evicted.",
+    "diagnose pending": "Say why jobs are pending and what would start them.",
+    "diagnose fit": "Say whether a job would start, before it is submitted.",
+    "diagnose cluster": "Find mistakes that silently hurt everyone.",
+    "diagnose evicted": "Say who evicted a job and what it cost.",
+    "evict": "Evict work safely.",
+    "evict pod": "Evict pods.",
+    "evict job": "Evict a whole Volcano Job.",
+    "evict podgroup": "Evict a whole podgroup.",
+    "evict node": "Cordon a node and drain it gang by gang.",
+    "evict pressure": "Shed best-effort work from nodes short of CPU or memory.",
+    "preempt": "Make room for a pending job with the least harm.",
+    "release": "Undo holds that a command left behind.",
+    "recover": "Act on long-pending jobs by policy.",
+    "metrics": "Print or serve Prometheus metrics.",
+    "snapshot": "Save the cluster to a file for --from.",
+    "completion": "Print the completion script for a shell.",
+    "version": "Print vcctl's version.",
+}
+
+
+def children(path: str) -> dict[str, str]:
+    """The names and summaries of the commands directly under `path`; the empty path is the top."""
+    return {full.rpartition(" ")[2]: summary for full, summary in COMMANDS.items() if full.rpartition(" ")[0] == path}

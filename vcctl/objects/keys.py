@@ -1,0 +1,15 @@
+"""Label and annotation keys that several parts of vcctl read."""
+
+GROUP = "scheduling.k8s.io/group-name"
+ROLE = "volcano.sh/task-spec"
+JOB = "volcano.sh/job-name"
+QUEUE = "volcano.sh/queue-name"
+QUEUE_OF_POD = "scheduling.volcano.sh/queue-name"
+TASK_INDEX = "volcano.sh/task-index"
+TASK_PRIORITY = "volcano.sh/task-priority"
+PREEMPTABLE = "volcano.sh/preemptable"
+HOSTNAME = "kubernetes.io/hostname"
+KUEUE_QUEUE = "kueue.x-k8s.io/queue-name"
+
+OURS = "vcctl.volcano.sh/"
+"""The prefix of every annotation that vcctl writes."""

@@ -1,0 +1,148 @@
+"""What all objects share: metadata, and the kind that says where the API server keeps them."""
+
+from typing import Any, Generic, TypeVar
+from urllib.parse import quote
+
+from msgspec import Struct, field
+
+from vcctl.objects import clock
+
+
+class Part(Struct, rename="camel", omit_defaults=True, gc=False):
+    """A piece of an object, spelt as the API spells it. Fields that are not declared are never decoded."""
+
+
+class OwnerReference(Part):
+    api_version: str = ""
+    kind: str = ""
+    name: str = ""
+    uid: str = ""
+    controller: bool = False
+
+
+class Meta(Part):
+    name: str = ""
+    namespace: str = ""
+    uid: str = ""
+    resource_version: str = ""
+    generation: int = 0
+    creation_timestamp: str | None = None
+    deletion_timestamp: str | None = None
+    labels: dict[str, str] = {}
+    annotations: dict[str, str] = {}
+    owner_references: list[OwnerReference] = []
+    finalizers: list[str] = []
+
+
+class Condition(Part):
+    type: str = ""
+    status: str = ""
+    reason: str = ""
+    message: str = ""
+    last_transition_time: str | None = None
+
+
+class Object(Struct, rename="camel", omit_defaults=True, dict=True):
+    """An API object. Never changed once decoded: a what-if is a copy made with `msgspec.structs.replace`."""
+
+    metadata: Meta = field(default_factory=Meta)
+
+    @property
+    def name(self) -> str:
+        return self.metadata.name
+
+    @property
+    def namespace(self) -> str:
+        return self.metadata.namespace
+
+    @property
+    def key(self) -> tuple[str, str]:
+        """Namespace and name."""
+        return self.metadata.namespace, self.metadata.name
+
+    @property
+    def uid(self) -> str:
+        return self.metadata.uid
+
+    @property
+    def labels(self) -> dict[str, str]:
+        return self.metadata.labels
+
+    @property
+    def annotations(self) -> dict[str, str]:
+        return self.metadata.annotations
+
+    @property
+    def created(self) -> float | None:
+        return clock.moment(self.metadata.creation_timestamp)
+
+    @property
+    def is_terminating(self) -> bool:
+        return self.metadata.deletion_timestamp is not None
+
+    @property
+    def controller(self) -> OwnerReference | None:
+        for owner in self.metadata.owner_references:
+            if owner.controller:
+                return owner
+        return None
+
+    def mark(self, key: str) -> str | None:
+        """The annotation of that name, else the label."""
+        return self.metadata.annotations.get(key, self.metadata.labels.get(key))
+
+    def check(self) -> object:
+        """Parse what is parsed lazily, so that a bad quantity raises ValueError while decoding and never later."""
+        return None
+
+
+T = TypeVar("T", bound=Object, covariant=True)
+
+
+class Kind(Generic[T]):
+    """A kind of object. Two are equal when their group and name are, whatever the version."""
+
+    def __init__(
+        self,
+        api_version: str,
+        name: str,
+        struct: type[T],
+        *,
+        plural: str = "",
+        namespaced: bool = True,
+        older: tuple[str, ...] = (),
+    ) -> None:
+        self.api_version, self.name, self.struct, self.namespaced = api_version, name, struct, namespaced
+        self.group = api_version.rpartition("/")[0]
+        self.plural = plural or name.lower() + ("es" if name.endswith("s") else "s")
+        self.older = older
+        """API versions to try, in order, on a server that lacks `api_version`."""
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Kind) and (self.group, self.name) == (other.group, other.name)
+
+    def __hash__(self) -> int:
+        return hash((self.group, self.name))
+
+    def __repr__(self) -> str:
+        return f"{self.plural}.{self.group}".rstrip(".")
+
+    def path(self, namespace: str | None = None, name: str = "", *, api_version: str = "") -> str:
+        """The URL path of the collection, or of one object. No namespace means all of them."""
+        version = quote(api_version or self.api_version)
+        scope = f"/namespaces/{_segment(namespace)}" if namespace and self.namespaced else ""
+        collection = f"/{'apis' if self.group else 'api'}/{version}{scope}/{_segment(self.plural)}"
+        return f"{collection}/{_segment(name)}" if name else collection
+
+    def reference(self, subject: Object) -> dict[str, str]:
+        """The fields by which an Event, a Command or a change names an object."""
+        scope = {"namespace": subject.namespace} if self.namespaced else {}
+        return {"apiVersion": self.api_version, "kind": self.name, **scope, "name": subject.name}
+
+
+AnyKind = Kind[Any]
+
+
+def _segment(text: str) -> str:
+    """Text as one step of a URL path, which `..` must not climb out of."""
+    return quote(text, safe="") if text.strip(".") else text.replace(".", "%252E")

@@ -1,0 +1,146 @@
+"""Who owns what: the links between pods, podgroups, Jobs and other owners, and the names that users call them by."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+
+from msgspec import Struct
+
+from vcctl.errors import NotFound, UsageError
+from vcctl.objects import kinds
+from vcctl.objects.jobs import JOB, Job
+from vcctl.objects.meta import AnyKind, Object, OwnerReference
+from vcctl.objects.pods import POD, Pod
+from vcctl.objects.snapshot import Snapshot
+from vcctl.objects.volcano import PODGROUP, PodGroup
+
+_DEEPEST = 8
+_ALIASES = {"vcjob": "job", "vj": "job", "pg": "podgroup", "po": "pod", "deploy": "deployment", "sts": "statefulset"}
+
+
+class Link(Struct, frozen=True):
+    """One owner in a chain. `found` is None where it is gone or was not read: `Snapshot.sees` tells which."""
+
+    kind: AnyKind
+    reference: OwnerReference
+    found: Object | None
+
+
+class Target(Struct, frozen=True):
+    """What a TARGET argument stands for."""
+
+    label: str
+    namespace: str
+    jobs: Sequence[Job] = ()
+    groups: Sequence[PodGroup] = ()
+    pods: Sequence[Pod] = ()
+
+
+def label(kind: AnyKind, name: str) -> str:
+    """`job/train`, `pytorchjob/bert`. Kubernetes' own Job is `job.batch`, since `job` is Volcano's."""
+    return f"{kind.name.lower()}{'.batch' if kind.group == 'batch' and kind.name == 'Job' else ''}/{name}"
+
+
+def chain(snapshot: Snapshot, subject: Object) -> Iterator[Link]:
+    """The controlling owner of `subject`, then that one's, as far up as they were read."""
+    current: Object | None = subject
+    for _ in range(_DEEPEST):
+        if current is None or not current.metadata.owner_references:
+            return
+        reference = current.controller or current.metadata.owner_references[0]
+        kind = kinds.named(reference.api_version, reference.kind)
+        current = snapshot.get(kind, reference.name, subject.namespace)
+        if current is not None and current.uid and reference.uid and current.uid != reference.uid:
+            current = None
+        yield Link(kind, reference, current)
+
+
+def label_of(snapshot: Snapshot, subject: Pod | PodGroup) -> str:
+    """The name that people know this work by: its Volcano Job, else its topmost owner, else its podgroup or itself."""
+    top = None
+    for link in chain(snapshot, subject):
+        if link.kind.name in ("Node", "CronJob", "JobFlow"):
+            break
+        top = link
+        if link.kind == JOB:
+            break
+    if top:
+        return label(top.kind, top.reference.name)
+    if isinstance(subject, PodGroup):
+        return label(PODGROUP, subject.name)
+    group = snapshot.get(PODGROUP, subject.group, subject.namespace)
+    return label_of(snapshot, group) if group else label(POD, subject.name)
+
+
+def job_of(snapshot: Snapshot, subject: Pod | PodGroup) -> Job | None:
+    link = next(chain(snapshot, subject), None)
+    return link.found if link and isinstance(link.found, Job) else None
+
+
+def group_of(snapshot: Snapshot, job: Job) -> PodGroup | None:
+    current, old = (snapshot.get(PODGROUP, name, job.namespace) for name in job.group_names)
+    return current or (old if old and job_of(snapshot, old) is job else None)
+
+
+def members(snapshot: Snapshot, group: PodGroup) -> Sequence[Pod]:
+    """The pods that name this podgroup, finished and terminating ones included."""
+    return snapshot.derived(_by_group).get(group.key, ())
+
+
+def on_node(snapshot: Snapshot, node: str) -> Sequence[Pod]:
+    """The pods that hold room on a node."""
+    return snapshot.derived(_by_node).get(node, ())
+
+
+def _by_group(snapshot: Snapshot) -> Mapping[tuple[str, str], list[Pod]]:
+    index = defaultdict(list)
+    for pod in snapshot.all(POD):
+        index[pod.metadata.namespace, pod.group].append(pod)
+    return index
+
+
+def _by_node(snapshot: Snapshot) -> Mapping[str, list[Pod]]:
+    index = defaultdict(list)
+    for pod in snapshot.all(POD):
+        if pod.holds_room:
+            index[pod.spec.node_name].append(pod)
+    return index
+
+
+def resolve(snapshot: Snapshot, text: str, namespace: str | None) -> Target:
+    """What `kind/name`, or a bare name that only one thing has, stands for. No namespace means any."""
+    noun, _, name = text.rpartition("/")
+    noun = noun.lower() if noun.lower().endswith(".batch") else noun.lower().partition(".")[0]
+    nouns = {_ALIASES.get(noun, noun), noun.replace("s.", ".").removesuffix("s")}
+    found: dict[tuple[str, str], list[Object]] = defaultdict(list)
+    known = set()
+    for kind in (JOB, PODGROUP, POD):
+        for item in snapshot.all(kind):
+            if namespace in (None, item.metadata.namespace):
+                owners = (label(link.kind, link.reference.name) for link in chain(snapshot, item))
+                for each in (label(kind, item.name), *owners):
+                    known.add(each)
+                    if each.endswith(f"/{name}"):
+                        found[item.namespace, each].append(item)
+    matches = [key for key in found if not noun or key[1].partition("/")[0] in nouns]
+    if not matches and "job" in nouns:
+        matches = [key for key in found if key[1].startswith("job.batch/")]
+    targets = [_target(snapshot, each, space, found[space, each]) for space, each in matches]
+    if not targets:
+        where = f"namespace {namespace!r} of {snapshot.origin}" if namespace else snapshot.origin
+        raise NotFound("job, podgroup, pod or owner", text, where=where, known=known)
+    # An operator often gives its podgroup the job's own name, and both then stand for the same gang.
+    if len({(t.namespace, *(g.name for g in t.groups)) if t.groups else id(t) for t in targets}) > 1:
+        choices = ", ".join(f"{t.label} -n {t.namespace}" for t in targets[:5])
+        raise UsageError(f"several things are named {name!r}", hint=f"Say which: {choices}.")
+    return targets[0]
+
+
+def _target(snapshot: Snapshot, name: str, namespace: str, items: Sequence[Object]) -> Target:
+    jobs = [item for item in items if isinstance(item, Job)]
+    pods = [item for item in items if isinstance(item, Pod)]
+    groups = [
+        *(item for item in items if isinstance(item, PodGroup)),
+        *(snapshot.get(PODGROUP, pod.group, namespace) for pod in pods),
+        *(group_of(snapshot, job) for job in jobs),
+    ]
+    return Target(name, namespace, jobs, list({group.name: group for group in groups if group}.values()), pods)

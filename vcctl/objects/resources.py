@@ -1,0 +1,47 @@
+"""Which resources are GPUs, and how amounts read in a sentence."""
+
+import re
+from collections.abc import Mapping
+from functools import cache
+
+from vcctl.objects import quantity
+from vcctl.objects.quantity import CPU, MEMORY, PODS, UNIT
+
+_GPU = re.compile(
+    r"(?!requests\.|limits\.)[^/]+/(v?gpu|gpu\.shared|v?gpu-number|mig-.+|Ascend\d+[A-Z]?\d?(-\d)?|neuron(core)?"
+    r"|gcu|xpu|va|dcunum|i915|xe|gaudi|mlu|tpu|npu)"
+)
+
+
+@cache
+def is_gpu(resource: str) -> bool:
+    """Whether the resource counts accelerators or slices of them, rather than their memory or cores."""
+    return bool(_GPU.fullmatch(resource))
+
+
+def gpus(held: Mapping[str, int]) -> int:
+    """Thousandths of accelerators, of every vendor together."""
+    return sum(amount for resource, amount in held.items() if is_gpu(resource))
+
+
+def importance(resource: str) -> tuple[int, str]:
+    """A sort key that puts first what people ask about first."""
+    return 0 if is_gpu(resource) else {CPU: 2, MEMORY: 3, PODS: 4}.get(resource, 1), resource
+
+
+def figure(resource: str, amount: int) -> str:
+    """A short, rounded figure: `4`, `0.5`, `12.3Gi`."""
+    value, suffix = amount / UNIT, ""
+    if quantity.is_bytes(resource):
+        for prefix in "KMGTP":
+            if abs(value) >= 1024:
+                value, suffix = value / 1024, f"{prefix}i"
+    return f"{value:.{1 if suffix else 3}f}".rstrip("0").rstrip(".") + suffix
+
+
+def phrase(resource: str, amount: int) -> str:
+    """`4 GPUs`, `1 core`, `8Gi of memory`, `2 example.com/fpga`."""
+    noun = {CPU: "core", PODS: "pod", "nvidia.com/gpu": "GPU"}.get(resource)
+    if noun:
+        return f"{figure(resource, amount)} {noun}{'' if amount == UNIT else 's'}"
+    return f"{figure(resource, amount)} {'of ' if quantity.is_bytes(resource) else ''}{resource}"

@@ -1,0 +1,76 @@
+"""Reading everything that the scheduler model, diagnosis and eviction plans look at."""
+
+from collections.abc import Iterable
+
+from vcctl.objects import kinds, ownership
+from vcctl.objects.core import BUDGET, CONFIG_MAP, EVENT, NAMESPACE, PRIORITY_CLASS, QUOTA
+from vcctl.objects.deployments import DEPLOYMENT, USUAL_SCHEDULER_CONF
+from vcctl.objects.jobs import JOB
+from vcctl.objects.kueue import WORKLOAD
+from vcctl.objects.meta import AnyKind
+from vcctl.objects.nodes import NODE
+from vcctl.objects.pods import POD
+from vcctl.objects.snapshot import Snapshot, Want
+from vcctl.objects.storage import CLAIM, CSI_NODE, STORAGE_CLASS, VOLUME
+from vcctl.objects.volcano import HYPERNODE, PODGROUP, QUEUE
+from vcctl.sources.source import Source
+
+_OPTIONAL: tuple[AnyKind, ...] = (
+    *(POD, JOB, NODE, QUEUE, DEPLOYMENT, PRIORITY_CLASS, BUDGET, QUOTA, HYPERNODE, NAMESPACE, WORKLOAD),
+    *(CLAIM, VOLUME, STORAGE_CLASS, CSI_NODE),
+)
+
+
+def wants(namespace: str) -> list[Want]:
+    """The first round of a survey. A tenant who may not list a kind everywhere gets it for `namespace`."""
+    return [
+        *(Want(kind, fallback=namespace) for kind in _OPTIONAL),
+        Want(PODGROUP, fallback=namespace, required=True),
+    ]
+
+
+def survey(source: Source, namespace: str | None = None) -> Snapshot:
+    namespace = namespace or source.namespace
+    return completed(source, source.read(*wants(namespace)), namespace)
+
+
+def completed(source: Source, snapshot: Snapshot, namespace: str) -> Snapshot:
+    """With what only the first round's objects can point to: settings, owners and the job controller's events."""
+    further = [*_settings(snapshot), *_job_events(snapshot), *_owners(snapshot, namespace)]
+    return with_owners(source, snapshot.merged(source.read(*further)), namespace)
+
+
+def with_owners(source: Source, snapshot: Snapshot, namespace: str) -> Snapshot:
+    """With the owners of its pods and podgroups, of whatever kind, and theirs in turn."""
+    while further := _owners(snapshot, namespace):
+        snapshot = snapshot.merged(source.read(*further))
+    return snapshot
+
+
+def _owners(snapshot: Snapshot, namespace: str) -> list[Want]:
+    named = {
+        (reference.api_version, reference.kind)
+        for kind, items in snapshot.objects.items()
+        if kind in (POD, PODGROUP) or (kind.group, kind.name) not in kinds.known()
+        for item in items
+        for reference in item.metadata.owner_references
+    }
+    unread = {kinds.named(*each) for each in sorted(named)} - snapshot.objects.keys() - snapshot.gaps.keys()
+    return [Want(kind, fallback=namespace) for kind in sorted(unread, key=repr)]
+
+
+def _settings(snapshot: Snapshot) -> Iterable[Want]:
+    found = {(d.namespace, conf[0]) for d in snapshot.all(DEPLOYMENT) if (conf := d.scheduler_conf)}
+    return (Want(CONFIG_MAP, namespace, name=name) for namespace, name in sorted(found or {USUAL_SCHEDULER_CONF[:2]}))
+
+
+def _job_events(snapshot: Snapshot) -> Iterable[Want]:
+    """Only an event says why the controller could not set a job up or create its pods."""
+    troubled = set()
+    for job in snapshot.all(JOB):
+        if job.phase in ("", "Pending", "Terminated"):
+            group = ownership.group_of(snapshot, job)
+            admitted = group and group.status.phase not in ("", "Pending")
+            if not group or (admitted and len(ownership.members(snapshot, group)) < job.replicas):
+                troubled.add(job.namespace)
+    return (Want(EVENT, space, fields="involvedObject.kind=Job,type=Warning") for space in sorted(troubled))

@@ -1,0 +1,94 @@
+"""A view in each output format."""
+
+import io
+from collections.abc import Sequence
+from typing import Any, TypeVar
+
+import msgspec
+
+from vcctl.views import text
+from vcctl.views.text import Line
+from vcctl.views.view import Column, View
+
+R = TypeVar("R")
+_GAP = 3
+
+
+def table(rows: Sequence[R], columns: Sequence[Column[R]], *, wide: bool = False, indent: int = 0) -> list[Line]:
+    """Aligned columns with their styles, for a terminal or as part of a screen."""
+    shown = [column for column in columns if wide or not column.wide]
+    header, *body = zip(*_padded(rows, shown), strict=True)
+    lines = [text.line(("".join(header), "bold"), indent=indent)]
+    for row, cells in zip(rows, body, strict=True):
+        spans = ((cell, c.style(row)) if c.style else cell for cell, c in zip(cells, shown, strict=True))
+        lines.append(text.line(*spans, indent=indent))
+    return lines
+
+
+def plain_table(view: View[Any], *, wide: bool) -> str:
+    columns = _padded(view.rows, [column for column in view.columns if wide or not column.wide])
+    return "\n".join(map("".join, zip(*columns, strict=True))) + "\n"
+
+
+def _cells(rows: Sequence[R], column: Column[R]) -> list[str]:
+    cells = [column.header, *map(text.cell, map(column.cell, rows))]
+    return cells if "".join(cells).isprintable() else list(map(text.safe, cells))
+
+
+def _padded(rows: Sequence[R], columns: Sequence[Column[R]]) -> list[list[str]]:
+    result = [_cells(rows, column) for column in columns]
+    for position, cells in enumerate(result[:-1]):
+        width = max(map(len, cells)) + _GAP
+        result[position] = [cell.ljust(width) for cell in cells]
+    return result
+
+
+def document(view: View[Any]) -> dict[str, object]:
+    return {**view.data(), "warnings": list(view.warnings)}
+
+
+def as_json(data: object, *, indent: int = 2) -> str:
+    """JSON on several lines, or with `indent` 0 on one."""
+    encoded = msgspec.json.format(msgspec.json.encode(data), indent=indent).decode()
+    if not encoded.isascii():  # JSON escapes only C0 controls; a terminal also obeys C1 and direction marks
+        import json
+
+        encoded = "".join(c if c.isprintable() or c == "\n" else json.dumps(c)[1:-1] for c in encoded)
+    return encoded + "\n"
+
+
+def as_yaml(data: object) -> str:
+    import yaml
+
+    class Dumper(yaml.CSafeDumper):
+        def ignore_aliases(self, data: object) -> bool:
+            return True
+
+    return yaml.dump(msgspec.to_builtins(data), Dumper=Dumper, sort_keys=False, width=2**20)
+
+
+def as_names(view: View[Any]) -> str:
+    return "".join(text.safe(view.name(row)) + "\n" for row in view.rows)
+
+
+def as_csv(view: View[Any]) -> str:
+    import csv
+
+    def inert(value: object) -> object:
+        if value is None or isinstance(value, int | float):
+            return value
+        cell = text.safe(str(value))
+        return f"'{cell}" if cell.lstrip().startswith(("=", "+", "-", "@")) else cell
+
+    out = io.StringIO()
+    writer = csv.writer(out, lineterminator="\n")
+    writer.writerow(column.header for column in view.columns)
+    writer.writerows([inert(column.cell(row)) for column in view.columns] for row in view.rows)
+    return out.getvalue()
+
+
+def as_markdown(view: View[Any]) -> str:
+    escapes = str.maketrans({c: f"\\{c}" for c in "\\`*_[]<>|&~"})
+    columns = [[cell.translate(escapes) for cell in _cells(view.rows, column)] for column in view.columns]
+    header, *body = zip(*columns, strict=True)
+    return "".join(f"| {' | '.join(cells)} |\n" for cells in (header, ["---"] * len(header), *body))

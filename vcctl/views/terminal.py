@@ -1,0 +1,132 @@
+"""The user's terminal, or the pipes that stand in for it. Results go to stdout; everything else to stderr."""
+
+import os
+import shutil
+import sys
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from typing import Any, TextIO
+
+from vcctl.errors import Refused, UsageError
+from vcctl.views import formats, text
+from vcctl.views.text import Line
+from vcctl.views.view import Screen, View
+
+
+class Terminal:
+    def __init__(self, format: str = "table") -> None:
+        self.format = format
+
+    @property
+    def is_structured(self) -> bool:
+        """Whether stdout is for a program, and so must hold one document and nothing else."""
+        return self.format not in ("table", "wide")
+
+    def screen(self, stream: TextIO) -> Screen:
+        return Screen(self.format == "wide", stream.isatty(), shutil.get_terminal_size().columns)
+
+    def show(self, view: View[Any]) -> None:
+        """Print a result in the chosen format."""
+        match self.format:
+            case "json":
+                sys.stdout.write(formats.as_json(formats.document(view)))
+            case "yaml":
+                sys.stdout.write(formats.as_yaml(formats.document(view)))
+            case "name":
+                sys.stdout.write(formats.as_names(view))
+            case "csv":
+                sys.stdout.write(formats.as_csv(view))
+            case "markdown":
+                sys.stdout.write(formats.as_markdown(view))
+            case _:
+                self.draw(view, sys.stdout)
+        if self.format not in ("json", "yaml"):
+            for warning in view.warnings:
+                self.warn(warning)
+
+    def draw(self, view: View[Any], stream: TextIO) -> None:
+        """Print a result for people, whatever the chosen format."""
+        screen = self.screen(stream)
+        if view.screen:
+            self.write(view.screen(screen), stream)
+        elif not view.rows:
+            self.note(view.empty)
+        elif screen.is_terminal:
+            self.write(formats.table(view.rows, view.columns, wide=screen.wide), stream)
+        else:
+            stream.write(formats.plain_table(view, wide=screen.wide))
+        stream.flush()
+
+    def write(self, lines: Iterable[Line], stream: TextIO) -> None:
+        stream.write("".join(f"{row}\n" for row in render(lines, self.screen(stream))))
+        stream.flush()
+
+    def say(self, sentence: str) -> None:
+        """A result that is one line."""
+        self.write([text.line(sentence)], sys.stdout)
+
+    def note(self, sentence: str) -> None:
+        self.write([text.prose(sentence)], sys.stderr)
+
+    def warn(self, sentence: str) -> None:
+        self.write([text.prose(("warning: ", "yellow"), sentence, hang=2)], sys.stderr)
+
+    def confirm(self, question: str, *, yes: bool) -> None:
+        """Return only if the user agrees. The question should name the context."""
+        if yes:
+            return
+        if not sys.stdin.isatty():
+            raise UsageError("there is no terminal to ask for confirmation on", hint="Add --yes, or --dry-run to look.")
+        print(f"{text.safe(question)} [y/N] ", end="", file=sys.stderr, flush=True)
+        if sys.stdin.readline().strip().lower() not in ("y", "yes"):
+            raise Refused("cancelled; nothing was changed")
+
+    @contextmanager
+    def progress(self, doing: str) -> Iterator[None]:
+        """A line on a terminal that says what is taking time, and is wiped afterwards."""
+        shown = sys.stderr.isatty() and os.environ.get("TERM") != "dumb"
+        if shown:
+            print(f"{text.safe(doing)}...", end="", file=sys.stderr, flush=True)
+        try:
+            yield
+        finally:
+            if shown:
+                print("\r\x1b[K", end="", file=sys.stderr, flush=True)
+
+
+def render(lines: Iterable[Line], screen: Screen) -> Iterator[str]:
+    """Rows of text: wrapped and coloured for a terminal, plain for a pipe."""
+    coloured = screen.is_terminal and not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
+    for line in lines:
+        spans = [(text.safe(s), "") if isinstance(s, str) else (text.safe(s[0]), s[1]) for s in line.spans]
+        rows = [spans]
+        if screen.is_terminal and line.hang is not None:
+            rows = _wrapped(spans, screen.width - line.indent, line.hang)
+        for row in rows:
+            painted = (_painted(words, style) if coloured and style else words for words, style in row)
+            yield (" " * line.indent + "".join(painted)).rstrip()
+
+
+def _painted(words: str, style: str) -> str:
+    from rich.color import ColorSystem
+    from rich.style import Style
+
+    return Style.parse(style).render(words, color_system=ColorSystem.EIGHT_BIT)
+
+
+def _wrapped(spans: list[tuple[str, str]], width: int, hang: int) -> list[list[tuple[str, str]]]:
+    import textwrap
+
+    whole, rows, position = "".join(words for words, _ in spans), [], 0
+    wrapper = textwrap.TextWrapper(max(width, 20), subsequent_indent=" " * hang, break_long_words=False)
+    wrapper.break_on_hyphens = False
+    for number, piece in enumerate(wrapper.wrap(whole)):
+        piece = piece[hang:] if number else piece
+        start = whole.index(piece, position)
+        position, offset, row = start + len(piece), 0, [(" " * hang if number else "", "")]
+        for words, style in spans:
+            if part := words[max(start - offset, 0) : max(position - offset, 0)]:
+                row.append((part, style))
+            offset += len(words)
+        rows.append(row)
+    return rows or [[]]
