@@ -100,7 +100,8 @@ class Running:
             self.process.wait(seconds)
         finally:
             self.close()
-        assert "Traceback (most recent call last)" not in self.stdout + self.stderr, self.stderr or self.stdout
+        for crash in ("Traceback (most recent call last)", "internal error ("):
+            assert crash not in self.stdout + self.stderr, self.stderr or self.stdout
         return Result(self.process.returncode, self.stdout, self.stderr)
 
     def close(self):
