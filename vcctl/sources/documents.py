@@ -1,0 +1,227 @@
+"""The one reader of users' files: JSON or YAML, gzipped or not, one document, a `List` or a stream.
+
+Each document is handed on as JSON text, so that a large dump is decoded once, straight into typed objects.
+"""
+
+import json
+import os
+import re
+import sys
+import zlib
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any, BinaryIO
+
+import msgspec
+from msgspec import Raw, Struct
+
+from vcctl.errors import VcctlError
+
+MOST_BYTES = 2 << 30
+"""Of a file, after decompression."""
+MOST_GZIP_RATIO = 400
+"""Dumps of near-identical pods shrink about 100-fold; deflate's ceiling is 1,032."""
+FREE_GZIP_BYTES = 64 << 20
+"""What a gzipped file may expand to whatever its ratio."""
+MOST_DEPTH = 100
+
+_CHUNK = 1 << 20
+_JSON_START = re.compile(rb'\s*(?:\[\s*)?\{\s*"')
+_TOO_DEEP = f"it is nested more than {MOST_DEPTH} levels deep"
+
+
+class BadFile(VcctlError):
+    def __init__(self, file: str, why: str, *, line: int | None = None, hint: str = "") -> None:
+        super().__init__(f"cannot read {describe(file, line)}: {why}", hint=hint)
+
+
+class Document(Struct, gc=False):
+    """One mapping from a file. `api_version` and `kind` are empty if it is not a Kubernetes object."""
+
+    raw: Raw
+    """As JSON."""
+    api_version: str
+    kind: str
+    created: str
+    file: str
+    place: int | bytes
+    """Its line; or, from JSON, the file's text, in which the line is looked up only when someone asks."""
+
+    @property
+    def line(self) -> int:
+        if isinstance(self.place, int):
+            return self.place
+        return self.place.count(b"\n", 0, max(self.place.find(bytes(self.raw)), 0)) + 1
+
+    @property
+    def where(self) -> str:
+        """For messages: `file 'job.yaml', line 12`."""
+        return describe(self.file, self.line)
+
+    def manifest(self) -> dict[str, Any]:
+        """As plain dicts and lists, a new copy each time."""
+        try:
+            manifest: dict[str, Any] = msgspec.json.decode(self.raw)
+        except (ValueError, RecursionError) as error:
+            raise BadFile(self.file, explain(error), line=self.line) from error
+        if bytes(self.raw).count(b"{") + bytes(self.raw).count(b"[") > MOST_DEPTH and _is_too_deep(manifest):
+            raise BadFile(self.file, _TOO_DEEP, line=self.line)
+        return {"apiVersion": self.api_version, "kind": self.kind, **manifest} if self.kind else manifest
+
+
+class _Born(Struct, rename="camel", gc=False):
+    creation_timestamp: Any = None
+
+
+class _Head(Struct, rename="camel", gc=False):
+    api_version: Any = None
+    kind: Any = None
+    metadata: _Born | str | float | bool | list[Raw] | None = None
+    items: list[Raw] | str | float | bool | dict[str, Raw] | None = None
+
+    @property
+    def is_list(self) -> bool:
+        return isinstance(self.kind, str) and self.kind.endswith("List") and isinstance(self.items, list | None)
+
+
+_HEAD = msgspec.json.Decoder(_Head)
+
+
+def describe(file: str, line: int | None = None) -> str:
+    return ("standard input" if file == "-" else f"file {file!r}") + (f", line {line}" if line else "")
+
+
+def explain(error: Exception) -> str:
+    """Why JSON could not be decoded."""
+    if isinstance(error, UnicodeError):
+        return "it is not UTF-8 or UTF-16 text"
+    return _TOO_DEEP if isinstance(error, RecursionError) else str(error)
+
+
+def read(path: str) -> list[Document]:
+    """The documents of a file, or of standard input for `-`. A list gives its items; empty documents are skipped.
+
+    A list with no items stays, as a document whose kind ends in `List`, only if it is typed, such as `PodList`.
+    """
+    try:
+        if path == "-":
+            return parse(_contents(sys.stdin.buffer, path), path)
+        with open(os.path.expanduser(path), "rb") as stream:
+            return parse(_contents(stream, path), path)
+    except OSError as error:
+        raise BadFile(path, (error.strerror or str(error)).lower()) from error
+
+
+def parse(data: bytes, file: str) -> list[Document]:
+    try:
+        if (encoding := json.detect_encoding(data)) != "utf-8":
+            data = data.decode(encoding).encode()
+        if _JSON_START.match(data):
+            return list(_from_json(data, file))
+        from vcctl.sources import yamlstream  # late: importing yaml takes longer than reading a small dump
+
+        try:
+            parsed = yamlstream.documents(data, MOST_DEPTH)
+            return [found for raw, line, lines in parsed for found in _unwrapped(raw, file, line, lines)]
+        except yamlstream.Unreadable as error:
+            raise BadFile(file, error.why, line=error.line, hint=error.hint) from error
+    except (UnicodeError, RecursionError) as error:
+        raise BadFile(file, explain(error)) from error
+
+
+def _contents(stream: BinaryIO, file: str) -> bytes:
+    size = os.fstat(stream.fileno()).st_size
+    pieces, total = [], 0
+    if size <= MOST_BYTES:
+        chunks = _chunks(stream, max(size, _CHUNK))
+        first = next(chunks, b"")
+        for piece in _gunzipped(first, chunks, file) if first.startswith(b"\x1f\x8b") else _after(first, chunks):
+            pieces.append(piece)
+            if (total := total + len(piece)) > MOST_BYTES:
+                break
+    if max(size, total) > MOST_BYTES:
+        raise BadFile(file, f"it is larger than the limit of {MOST_BYTES >> 30} GiB")
+    return b"".join(pieces)
+
+
+def _chunks(stream: BinaryIO, size: int) -> Iterator[bytes]:
+    return iter(lambda: stream.read(size), b"")
+
+
+def _after(first: bytes, rest: Iterable[bytes]) -> Iterator[bytes]:
+    yield first
+    yield from rest
+
+
+def _gunzipped(first: bytes, rest: Iterable[bytes], file: str) -> Iterator[bytes]:
+    import gzip
+    import io
+
+    packed, total = io.BytesIO(), 0
+    for chunk in _after(first, rest):
+        if packed.write(chunk) and packed.tell() > MOST_BYTES:
+            raise BadFile(file, f"it is larger than the limit of {MOST_BYTES >> 30} GiB")
+    packed.seek(0)
+    try:
+        with gzip.GzipFile(fileobj=packed) as unpacked:
+            while piece := unpacked.read(_CHUNK):
+                if (total := total + len(piece)) > max(FREE_GZIP_BYTES, MOST_GZIP_RATIO * packed.tell()):
+                    raise BadFile(file, f"it expands to more than the limit of {MOST_GZIP_RATIO} times its size")
+                yield piece
+    except (EOFError, gzip.BadGzipFile, zlib.error) as error:
+        raise BadFile(file, "its gzip data is cut short or damaged") from error
+
+
+def _from_json(data: bytes, file: str) -> Iterator[Document]:
+    try:
+        head = _HEAD.decode(data)
+    except msgspec.DecodeError:
+        pass  # several values, an array, or broken
+    else:
+        yield from _unwrapped(Raw(data), file, data, head=head)
+        return
+    try:
+        values = msgspec.json.Decoder(Raw).decode_lines(data)
+    except msgspec.DecodeError as error:
+        if broken := re.fullmatch(r"JSON is malformed: (.*) \(byte (\d+)\)", str(error)):
+            line = data.count(b"\n", 0, int(broken[2])) + 1
+            raise BadFile(file, f"it is not valid JSON: {broken[1]}", line=line) from error
+        raise BadFile(file, "it ends in the middle of its JSON", line=data.rstrip().count(b"\n") + 1) from error
+    for value in values:
+        is_array = memoryview(value)[:1] == b"["
+        for each in msgspec.json.decode(value, type=list[Raw]) if is_array else [value]:
+            yield from _unwrapped(each, file, data)
+
+
+def _unwrapped(
+    raw: Raw, file: str, place: int | bytes, lines: Sequence[int] = (), head: _Head | None = None, depth: int = 0
+) -> Iterator[Document]:
+    """The document itself, or its items if it is a list. `lines` are those of the items, where known."""
+    try:
+        head = head or _HEAD.decode(raw)
+    except msgspec.DecodeError as error:
+        line = Document(raw, "", "", "", file, place).line
+        raise BadFile(file, "it holds something other than a JSON or YAML mapping", line=line) from error
+    if depth > 2:
+        raise BadFile(file, "it has lists inside lists inside lists")
+    if not head.is_list or (not head.items and head.kind != "List"):
+        born = head.metadata.creation_timestamp if isinstance(head.metadata, _Born) else ""
+        yield Document(raw, _text(head.api_version), _text(head.kind), _text(born), file, place)
+        return
+    for number, item in enumerate(head.items if isinstance(head.items, list) else ()):
+        for found in _unwrapped(item, file, lines[number] if number < len(lines) else place, depth=depth + 1):
+            if not found.kind and head.kind != "List":  # the API server leaves these off a typed list's items
+                found.api_version, found.kind = _text(head.api_version), head.kind.removesuffix("List")
+            yield found
+
+
+def _text(value: object) -> str:
+    return value if isinstance(value, str) else ""
+
+
+def _is_too_deep(value: object) -> bool:
+    level = [value]
+    for _ in range(MOST_DEPTH):
+        inside = (each.values() if isinstance(each, dict) else each for each in level if isinstance(each, dict | list))
+        if not (level := [inner for values in inside for inner in values if isinstance(inner, dict | list)]):
+            return False
+    return True

@@ -1,0 +1,182 @@
+"""Snapshots and kubectl dumps as a source of objects."""
+
+import time
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from functools import cached_property
+from typing import Any
+
+import msgspec
+
+from vcctl.errors import VcctlError
+from vcctl.objects import clock, decoding, selectors
+from vcctl.objects.meta import AnyKind, Kind, Object, T
+from vcctl.objects.snapshot import Gap, Snapshot, Want
+from vcctl.sources import archive, documents
+from vcctl.sources.documents import BadFile, Document
+from vcctl.sources.source import Source
+
+_GroupAndName = tuple[str, str]
+_HOW = "Give it the output of 'vcctl snapshot FILE' or of 'kubectl get KINDS -A -o json'."
+
+
+def load(paths: Sequence[str]) -> Source:
+    """Where several files hold the same object, the last one's counts."""
+    found = []
+    for path in dict.fromkeys(paths):
+        read = documents.read(path)
+        if not any(document.kind and document.api_version for document in read):
+            if read or len(paths) == 1:
+                raise BadFile(path, "it holds no Kubernetes objects", hint=_HOW)
+        elif stray := next((d for d in read if not (d.kind and d.api_version)), None):
+            raise BadFile(path, "this document lacks apiVersion or kind", line=stray.line)
+        found += read
+    origin = documents.describe(paths[0]) if len(paths) == 1 else f"the set of {len(paths)} files"
+    return Files(found, origin)
+
+
+def demo() -> Source:
+    from vcctl.sources import sample
+
+    found = documents.parse(msgspec.json.encode(sample.manifests()), "demo")
+    return Files(found, "the demo cluster", namespace=sample.NAMESPACE, now=sample.NOW)
+
+
+class Files:
+    """Each kind is decoded when it is first asked for."""
+
+    def __init__(
+        self, found: Iterable[Document], origin: str, *, namespace: str = "default", now: float | None = None
+    ) -> None:
+        self.origin, self.namespace = origin, namespace
+        self._captured = now
+        self._has_archive = False
+        self._documents: dict[_GroupAndName, list[Document]] = defaultdict(list)
+        self._recorded_gaps: dict[_GroupAndName, Gap] = {}
+        self._decoded: dict[AnyKind, tuple[list[tuple[Object, Document]], Gap | None]] = {}
+        for document in found:
+            if document.kind == archive.KIND and archive.is_archive(document):
+                self._unpack(document)
+            elif document.kind.endswith("List"):
+                self._documents.setdefault(_key(document.api_version, document.kind.removesuffix("List")), [])
+            else:
+                self._documents[_key(document.api_version, document.kind)].append(document)
+
+    def read(self, *wants: Want) -> Snapshot:
+        snapshot = Snapshot({}, now=self._now, origin=self.origin)
+        for want in wants:
+            chosen, gap = self._select(want)
+            objects = {} if chosen is None else {want.kind: [item for item, _ in chosen]}
+            snapshot = snapshot.merged(Snapshot(objects, now=self._now, gaps={want.kind: gap} if gap else {}))
+        return snapshot
+
+    def manifests(self, want: Want) -> list[dict[str, Any]]:
+        chosen, _ = self._select(msgspec.structs.replace(want, required=True))
+        return [document.manifest() for _, document in chosen or ()]
+
+    def _unpack(self, document: Document) -> None:
+        saved = archive.decode(document)
+        self._has_archive, self.namespace = True, saved.namespace or "default"
+        self._captured = max(self._captured or 0, clock.moment(saved.captured) or 0)
+        for shelf in saved.kinds:
+            key = _key(shelf.api_version, shelf.kind)
+            if shelf.gap:
+                self._recorded_gaps[key] = shelf.gap
+            if shelf.objects is not None:
+                self._documents[key] += (
+                    Document(raw, shelf.api_version, shelf.kind, "", document.file, document.place)
+                    for raw in shelf.objects
+                )
+
+    @cached_property
+    def _now(self) -> float:
+        if self._captured is not None:
+            return self._captured
+        stamps = {document.created for shelf in self._documents.values() for document in shelf}
+        return max(filter(None, map(clock.moment, stamps)), default=time.time())
+
+    def _select(self, want: Want) -> tuple[list[tuple[Object, Document]] | None, Gap | None]:
+        kind, key = want.kind, (want.kind.group, want.kind.name)
+        gap = self._recorded_gaps.get(key)
+        if key not in self._documents:
+            if not gap and self._is_truly_empty(kind):
+                return [], None
+            gap = gap or Gap("not-in-file", f"{self.origin[:1].upper()}{self.origin[1:]} holds no {kind.plural}.")
+        elif gap and gap.why == "not-installed" and self._documents[key]:
+            gap = None  # another file supplies them
+        namespace = want.namespace if kind.namespaced else None
+        if gap and namespace in gap.readable:
+            gap = None
+        unread = key not in self._documents or bool(gap and gap.readable and namespace)
+        if want.required and gap and (unread or gap.why == "not-installed"):
+            scope = f" of namespace {namespace!r}" if gap.readable else ""
+            hint = f"Add them: kubectl get {kind!r} -A -o json > more.json, then repeat --from with that file."
+            raise VcctlError(
+                f"{self.origin} holds no {kind.plural}{scope}",
+                hint=hint if gap.why == "not-in-file" else f"When it was saved: {gap.message}",
+            )
+        if unread:
+            return None, gap
+        pairs, malformed = self._decode(kind)
+        if namespace:
+            pairs = [pair for pair in pairs if pair[0].metadata.namespace == namespace]
+        if want.name:
+            pairs = [pair for pair in pairs if pair[0].metadata.name == want.name]
+        if want.labels:
+            matches = selectors.parse(want.labels).matches
+            pairs = [pair for pair in pairs if matches(pair[0].metadata.labels)]
+        for rule in selectors.parse(want.fields).match_expressions:
+            pairs = [pair for pair in pairs if rule.matches({rule.key: _field(pair[0], rule.key)})]
+        return pairs, gap or malformed
+
+    def _decode(self, kind: AnyKind) -> tuple[list[tuple[Object, Document]], Gap | None]:
+        """In the API server's order."""
+        if kind not in self._decoded:
+            by_key: dict[str, tuple[Object, Document]] = {}
+            broken: list[tuple[Document, Exception]] = []
+            for document in self._documents.get((kind.group, kind.name), ()):
+                try:
+                    item = decoding.one(kind, document.raw)
+                    if not item.metadata.name:
+                        raise ValueError("it has no metadata.name")
+                except (ValueError, RecursionError) as error:
+                    broken.append((document, error))
+                    continue
+                meta = item.metadata
+                if kind.namespaced and not meta.namespace and (kind.group, kind.name) in _declared():
+                    meta.namespace = self.namespace
+                by_key[f"{meta.namespace}/{meta.name}"] = item, document
+            gap = None
+            if broken:
+                first, why = broken[0][0], documents.explain(broken[0][1])
+                sentence = f"The {kind.name} in {first.where} is malformed and was left out: {why}"
+                gap = Gap.of_malformed([sentence] * len(broken))
+            self._decoded[kind] = [by_key[key] for key in sorted(by_key)], gap
+        return self._decoded[kind]
+
+    def _all(self, kind: Kind[T]) -> list[T]:
+        return [item for item, _ in self._decode(kind)[0]]  # type: ignore[misc]
+
+    def _is_truly_empty(self, kind: AnyKind) -> bool:
+        """A snapshot names each kind that was read. kubectl does not, so its dumps are judged by what they hold."""
+        from vcctl.sources import dumps
+
+        return not self._has_archive and dumps.is_whole(self._all) and not dumps.implies(self._all, kind)
+
+
+def _declared() -> Iterable[_GroupAndName]:
+    from vcctl.objects import kinds
+
+    return kinds.known()
+
+
+def _key(api_version: str, kind: str) -> _GroupAndName:
+    return api_version.rpartition("/")[0], kind
+
+
+def _field(item: object, path: str) -> str:
+    """What a field selector such as `spec.nodeName` compares."""
+    for step in path.split("."):
+        names = getattr(item, "__struct_encode_fields__", ())
+        item = getattr(item, item.__struct_fields__[names.index(step)]) if step in names else None  # type: ignore[attr-defined]
+    return "" if item is None else str(item).lower() if isinstance(item, bool) else str(item)
