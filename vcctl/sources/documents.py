@@ -187,7 +187,7 @@ def _from_json(data: bytes, file: str) -> Iterator[Document]:
             raise BadFile(file, f"it is not valid JSON: {broken[1]}", line=line) from error
         raise BadFile(file, "it ends in the middle of its JSON", line=data.rstrip().count(b"\n") + 1) from error
     for value in values:
-        is_array = memoryview(value)[:1] == b"["
+        is_array = memoryview(value)[0] == ord("[")
         for each in msgspec.json.decode(value, type=list[Raw]) if is_array else [value]:
             yield from _unwrapped(each, file, data)
 

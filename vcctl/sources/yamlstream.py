@@ -96,7 +96,7 @@ class _Builder:
         merged: dict[str, object] = {}
         while type(event := self.next()) is not yaml.MappingEndEvent:
             if type(event) is yaml.ScalarEvent and event.anchor is None:
-                key = event.value
+                key: Any = event.value
                 self.size += len(key)
             elif not isinstance(key := self.node(event, depth + 1), str):
                 raise Unreadable("a key is not text", _line(event), "Is this a template that was not rendered?")

@@ -14,10 +14,12 @@ R = TypeVar("R")
 _GAP = 3
 
 
-def table(rows: Sequence[R], columns: Sequence[Column[R]], *, wide: bool = False, indent: int = 0) -> list[Line]:
-    """Aligned columns with their styles, for a terminal or as part of a screen."""
+def table(
+    rows: Sequence[R], columns: Sequence[Column[R]], *, wide: bool = False, indent: int = 0, width: int | None = None
+) -> list[Line]:
+    """Aligned columns with their styles, for a terminal or as part of a screen. They close up to fit in `width`."""
     shown = [column for column in columns if wide or not column.wide]
-    header, *body = zip(*_padded(rows, shown), strict=True)
+    header, *body = zip(*_padded(rows, shown, width and width - indent), strict=True)
     lines = [text.line(("".join(header), "bold"), indent=indent)]
     for row, cells in zip(rows, body, strict=True):
         spans = ((cell, c.style(row)) if c.style else cell for cell, c in zip(cells, shown, strict=True))
@@ -31,15 +33,18 @@ def plain_table(view: View[Any], *, wide: bool) -> str:
 
 
 def _cells(rows: Sequence[R], column: Column[R]) -> list[str]:
-    cells = [column.header, *map(text.cell, map(column.cell, rows))]
+    values = map(column.cell, rows)
+    cells = [column.header, *[v if type(v) is str and v else text.cell(v) for v in values]]
     return cells if "".join(cells).isprintable() else list(map(text.safe, cells))
 
 
-def _padded(rows: Sequence[R], columns: Sequence[Column[R]]) -> list[list[str]]:
+def _padded(rows: Sequence[R], columns: Sequence[Column[R]], room: int | None = None) -> list[list[str]]:
     result = [_cells(rows, column) for column in columns]
-    for position, cells in enumerate(result[:-1]):
-        width = max(map(len, cells)) + _GAP
-        result[position] = [cell.ljust(width) for cell in cells]
+    widths = [max(map(len, cells)) for cells in result]
+    fitting = (gap for gap in range(_GAP, 0, -1) if not room or sum(widths) + gap * (len(widths) - 1) <= room)
+    gap = next(fitting, 2)
+    for position, width in enumerate(widths[:-1]):
+        result[position] = [cell.ljust(width + gap) for cell in result[position]]
     return result
 
 

@@ -1,0 +1,14 @@
+"""Which job and queue a pod belongs to."""
+
+from vcctl.analysis import census
+from vcctl.objects import keys
+from vcctl.objects.pods import Pod
+from vcctl.objects.snapshot import Snapshot
+from vcctl.objects.volcano import PODGROUP
+
+
+def queue_of(snapshot: Snapshot, pod: Pod) -> str:
+    """Its podgroup's queue, which is the one that the scheduler charges; else the one that the pod names."""
+    if group := snapshot.get(PODGROUP, pod.group, pod.metadata.namespace):
+        return census.queue_of(group)
+    return pod.labels.get(keys.QUEUE) or pod.annotations.get(keys.QUEUE_OF_POD, "")

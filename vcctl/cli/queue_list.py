@@ -1,0 +1,26 @@
+import typer
+
+from vcctl.cli import options
+from vcctl.cli.env import Env
+
+
+def run(ctx: typer.Context, labels: options.Labels = "") -> None:
+    """List queues with their podgroups and GPUs.
+
+    Each queue counts its own podgroups, not its children's. GPUs reads 12/16 when 12 are allocated, to it or its
+    children, and its capability allows 16.
+
+    \b
+    Examples:
+      vcctl queue list
+      vcctl queue list -o wide
+      vcctl queue list -o json --from snapshot.json.gz
+    """
+    from vcctl.objects.snapshot import Want
+    from vcctl.objects.volcano import QUEUE
+    from vcctl.sources import tables
+    from vcctl.views import queues
+
+    env = Env.of(ctx)
+    snapshot, tally = tables.read_with_tally(env.source, Want(QUEUE, labels=labels, required=True))
+    env.terminal.show(queues.listing(snapshot, tally, every_queue=not labels))
