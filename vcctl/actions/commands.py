@@ -32,7 +32,7 @@ def manifest(kind: AnyKind, target: Object, action: Action) -> dict[str, object]
 def send(
     cluster: Cluster,
     kind: Kind[T],
-    target: T,
+    target: Object,
     action: Action,
     *,
     check: Callable[[T], object] = lambda _: None,

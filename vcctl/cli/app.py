@@ -1,27 +1,30 @@
-"""The command tree as typer objects, built lazily from the table in `tree`."""
+"""The command tree as typer commands, each built when it is needed from the table in `tree`."""
 
 import importlib
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import typer
 from typer import _click
 from typer._click import types
-from typer.core import TyperCommand, TyperGroup, TyperOption
+from typer.core import TyperCommand, TyperOption
 
-from vcctl.cli import names, options, tree
+from vcctl.cli import names, options, parsing, tree
 from vcctl.cli.env import Env
+from vcctl.errors import UsageError, nearest
 
 FORMATS = ("table", "wide", "json", "yaml", "name", "csv", "markdown")
+Section = tuple[str, list[tuple[str, str]]]
 _SETTINGS = {"help_option_names": ["-h", "--help"]}
+_SHARED = "shared_"
 
 
 def _shared(name: str, *flags: str, read: Callable[[Any], object] = lambda value: value, **more: Any) -> TyperOption:
     def store(ctx: typer.Context, _: object, value: object) -> None:
-        if value:
+        if value and not more.get("hidden"):
             setattr(Env.of(ctx), name, read(value))
 
-    return TyperOption(param_decls=[name, *flags], callback=store, expose_value=False, **more)
+    return TyperOption(param_decls=[_SHARED + name, *flags], callback=store, expose_value=False, **more)
 
 
 def _format(name: str) -> str:
@@ -65,37 +68,107 @@ def shared_options() -> list[TyperOption]:
             help="How long to wait for each request.",
         ),
         _shared("volcano_version", "--volcano-version", metavar="X.Y", help="Default: from the scheduler's image."),
-        _shared("verbosity", "-v", "--v", type=types.INT, metavar="LEVEL", help="Above 0, log requests on stderr."),
+        _shared(
+            "verbosity",
+            "-v",
+            "--v",
+            type=types.INT,
+            read=lambda level: max(level, 0),
+            metavar="LEVEL",
+            help="Above 0, log requests on stderr.",
+        ),
+        # Go's logging flags, which scripts may still pass.
+        _shared("vmodule", "--vmodule", hidden=True),
+        _shared("log_flush_frequency", "--log-flush-frequency", hidden=True),
     ]
 
 
-class Group(TyperGroup):
-    def __init__(self, path: str = "") -> None:
-        self.path = path
-        super().__init__(
-            name=path.rpartition(" ")[2] or "vcctl",
-            help=tree.COMMANDS.get(path, "See, diagnose and make room on a GPU cluster scheduled by Volcano."),
-            commands=[TyperCommand(name, short_help=summary) for name, summary in tree.children(path).items()],
-            params=shared_options(),
-            rich_markup_mode=None,
-            context_settings=_SETTINGS,
-            no_args_is_help=True,
-        )
+class Command(TyperCommand):
+    """A command, or a group of them, which only prints its help."""
 
-    def resolve_command(
-        self, ctx: _click.Context, args: list[str]
-    ) -> tuple[str | None, _click.Command | None, list[str]]:
-        name, summary, rest = super().resolve_command(ctx, args)
-        return name, summary and load(f"{self.path} {name}".strip()), rest
+    path = ""
+
+    def make_parser(self, ctx: _click.Context) -> parsing.Parser:
+        parser = parsing.Parser(ctx)
+        for param in self.get_params(ctx):
+            param.add_to_parser(parser, ctx)
+        return parser
+
+    @property
+    def children(self) -> dict[str, str]:
+        return tree.children(self.path)
+
+    def collect_usage_pieces(self, ctx: _click.Context) -> list[str]:
+        pieces = [piece.strip("{}") for piece in super().collect_usage_pieces(ctx)]
+        return ["COMMAND", *pieces] if self.children else pieces
+
+    def sections(self, ctx: _click.Context) -> list[Section]:
+        """What help and the manual list under the description."""
+        rows: dict[str, list[tuple[str, str]]] = {"Commands": list(self.children.items())}
+        rows |= {"Arguments": [], "Options": [], "Shared options": []}
+        for param in self.params:
+            if (row := param.get_help_record(ctx)) and row[1]:
+                own = "Options" if isinstance(param, TyperOption) else "Arguments"
+                rows["Shared options" if str(param.name).startswith(_SHARED) else own].append(row)
+        rows["Shared options"].append(("-h, --help", "Show this help."))
+        return [(title, listed) for title, listed in rows.items() if listed]
+
+    def format_options(self, ctx: _click.Context, formatter: _click.HelpFormatter) -> None:
+        for title, rows in self.sections(ctx):
+            with formatter.section(title):
+                formatter.write_dl(rows, col_max=28)
+
+    def invoke(self, ctx: _click.Context) -> Any:
+        if self.children:
+            return self._explain(ctx)
+        if ctx.args:
+            ctx.ensure_object(Env).terminal.warn(
+                f"{ctx.command_path} takes no arguments; ignoring {' '.join(ctx.args)!r}"
+            )
+        return super().invoke(ctx)
+
+    def _explain(self, ctx: _click.Context) -> None:
+        if not ctx.args:
+            print(self.get_help(ctx))
+            return
+        word, siblings = ctx.args[0], self.children
+        near = tree.SYNONYMS[word] if tree.SYNONYMS.get(word) in siblings else nearest(word, siblings)
+        hint = f"Did you mean {near!r}?" if near else f"See '{ctx.command_path} --help'."
+        raise UsageError(f"{ctx.command_path} has no command {word!r}", hint=hint)
 
 
-def load(path: str) -> _click.Command:
-    """The group or command at `path`, such as `queue list`."""
+def load(path: str) -> Command:
+    """The group or command at `path`, such as `queue list`, or the short program of that name."""
     if tree.children(path):
-        return Group(path)
-    module = importlib.import_module(f"vcctl.cli.{path.replace(' ', '_')}")
-    app = typer.Typer(add_completion=False, rich_markup_mode=None)
-    app.command(path.rpartition(" ")[2], context_settings=_SETTINGS)(module.run)
-    command = typer.main.get_command(app)
-    command.params += shared_options()
+        summary = tree.COMMANDS.get(path, tree.SUMMARY)
+        examples = "".join(f"\n  {example}" for example in tree.EXAMPLES[path])
+        # Parsing stops at a misspelt command: the options after it are not the mistake to report.
+        settings = _SETTINGS | {"allow_extra_args": True, "allow_interspersed_args": False}
+        command = Command(
+            path, context_settings=settings, help=f"{summary}\n\n\b\nExamples:{examples}", rich_markup_mode=None
+        )
+    else:
+        module = importlib.import_module(f"vcctl.cli.{path.replace(' ', '_')}")
+        settings = _SETTINGS | {"allow_extra_args": path in tree.IGNORE_ARGUMENTS}
+        app = typer.Typer(add_completion=False, rich_markup_mode=None)
+        app.command(path, cls=Command, context_settings=settings)(module.run)
+        built = typer.main.get_command(app)
+        assert isinstance(built, Command)
+        command = built
+    command.path = path
+    own = {flag for param in command.params for flag in param.opts}
+    command.params += [option for option in shared_options() if not own.issuperset(option.opts)]
     return command
+
+
+def find(program: str, args: Sequence[str]) -> tuple[Command, str, list[str]]:
+    """The command that a command line names, what to call it in messages, and the words for it to parse."""
+    if program in tree.PROGRAMS:
+        return load(program), program, list(args)
+    path, words = parsing.find_command(args)
+    if not path and words[:1] == ["help"]:
+        path, words = parsing.find_command(words[1:])
+        words = words if words and tree.children(path) else ["--help"]
+    elif not path and words == ["--version"]:
+        path, words = "version", []
+    return load(path), f"{program} {path}".strip(), words

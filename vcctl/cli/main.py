@@ -1,53 +1,111 @@
 """The entry point: runs one command, and turns whatever goes wrong into a sentence and an exit code."""
 
+import contextlib
+import errno
 import gc
 import os
+import signal
 import sys
 from collections.abc import Sequence
 from typing import NoReturn
 
-import typer
-from typer._click.exceptions import ClickException, NoArgsIsHelpError
-
-from vcctl.cli import app
 from vcctl.errors import VcctlError
 
 INTERRUPTED = 130
 PIPE_CLOSED = 141
+_CANNOT_WRITE = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EIO, errno.EBADF)
 
 
 def main() -> NoReturn:
     # Decoding a large cluster allocates millions of objects and no cycles, so frequent collection is wasted.
     gc.set_threshold(1_000_000, 10, 10)
-    code = run(sys.argv[1:])
-    sys.stderr.flush()
+    for stream, mode in (("stdin", "r"), ("stdout", "w"), ("stderr", "w")):
+        if getattr(sys, stream) is None:  # started with it closed
+            setattr(sys, stream, open(os.devnull, mode))  # noqa: SIM115
+    name = os.path.basename(sys.argv[0]).removesuffix(".exe")
+    code = run(sys.argv[1:], name)
     os._exit(code)  # freeing every object one by one takes longer than a small command
 
 
-def run(args: Sequence[str]) -> int:
+def run(args: Sequence[str], name: str = "vcctl") -> int:
+    """`name` is the one that the program was started under."""
+    verbose = False
     try:
+        # Late, so that Ctrl-C during start-up is caught too.
+        from vcctl.cli import env, tree
+
+        world = env.Env()
+        program = name if name in tree.PROGRAMS else "kubectl vc" if name.startswith("kubectl") else "vcctl"
         try:
-            return app.Group().main(list(args), prog_name="vcctl", standalone_mode=False) or 0
+            return _execute(program, ["__complete", *args] if name == "kubectl_complete-vc" else args, world)
         finally:
+            verbose = world.verbosity > 0
             sys.stdout.flush()
-    except NoArgsIsHelpError as error:
-        print(error.format_message(), flush=True)
-        return 0
-    except ClickException as error:
-        where = getattr(error, "ctx", None)
-        return _fail(error.format_message(), f"See '{where.command_path} --help'." if where else "", error.exit_code)
-    except VcctlError as error:
-        return _fail(error.message, error.hint, error.exit_code)
-    except (KeyboardInterrupt, typer.Abort):
-        return INTERRUPTED
     except BrokenPipeError:
         return PIPE_CLOSED
+    except KeyboardInterrupt:
+        signal.signal(signal.SIGINT, signal.SIG_DFL)
+        return _report(VcctlError("interrupted"), INTERRUPTED)
+    except VcctlError as error:
+        return _report(error, error.exit_code)
+    except Exception as error:
+        if verbose:
+            import traceback
+
+            with contextlib.suppress(OSError):
+                traceback.print_exc()
+        return _report(_explained(error), 1)
 
 
-def _fail(message: str, hint: str, code: int) -> int:
+def _execute(program: str, args: Sequence[str], world: object) -> int:
+    import typer
+    from typer._click.exceptions import ClickException
+
+    from vcctl.cli import app
+    from vcctl.errors import UsageError
+
+    if args and args[0] in ("__complete", "__complete-line"):
+        from vcctl.cli import completing
+
+        return completing.answer(program, args)
+    command, title, words = app.find(program, args)
+    try:
+        with command.make_context(title, words, obj=world) as ctx:
+            return command.invoke(ctx) or 0
+    except typer.Exit as stop:
+        return stop.exit_code
+    except typer.Abort:
+        raise KeyboardInterrupt from None
+    except ClickException as error:
+        raise UsageError(error.format_message(), hint=f"See '{title} --help'.") from error
+
+
+def _explained(error: Exception) -> VcctlError:
+    if isinstance(error, UnicodeEncodeError):
+        character = error.object[error.start]
+        if "\udc80" <= character <= "\udcff":  # how Python holds a byte of an argument that it could not decode
+            return VcctlError("an argument or environment variable is not valid UTF-8")
+        return VcctlError(
+            f"the output has a character, {character!a}, that this terminal's encoding lacks",
+            hint="Use a UTF-8 locale, or set PYTHONIOENCODING=utf-8.",
+        )
+    if isinstance(error, OSError) and error.strerror and (error.filename or error.errno in _CANNOT_WRITE):
+        what = f"use {error.filename!r}" if error.filename else "write the output"
+        return VcctlError(f"cannot {what}: {error.strerror.lower()}")
+    if isinstance(error, MemoryError):
+        return VcctlError("ran out of memory")
+    # The exception's own text is left out, as it may quote a token.
+    return VcctlError(
+        f"internal error ({type(error).__name__}); this is a bug in vcctl",
+        hint="Run the command again with -v 1 for a traceback to report.",
+    )
+
+
+def _report(error: VcctlError, code: int) -> int:
     from vcctl.views import text
     from vcctl.views.terminal import Terminal
 
-    lines = [text.prose(("error: ", "bold red"), message, hang=2), *(text.line(row) for row in hint.splitlines())]
-    Terminal().write(lines, sys.stderr)
+    lines = [text.prose(("error: ", "bold red"), error.message, hang=2), *map(text.line, error.hint.splitlines())]
+    with contextlib.suppress(OSError):
+        Terminal().write(lines, sys.stderr)
     return code

@@ -1,7 +1,7 @@
-"""Live names for shell completion. These never prompt, hang or print an error."""
+"""Live names for shell completion. `completing` sets the time limit and keeps them from prompting."""
 
-from collections.abc import Callable
-from typing import TYPE_CHECKING
+from collections.abc import Callable, Iterable
+from typing import TYPE_CHECKING, Any
 
 import typer
 
@@ -17,42 +17,68 @@ def of_kind(api_version: str, name: str) -> Completer:
     def complete(ctx: typer.Context, incomplete: str) -> list[str]:
         from vcctl.objects import kinds
 
-        return [each for each in _names(ctx, kinds.named(api_version, name)) if each.startswith(incomplete)]
+        return _matching(lambda: _names(ctx, kinds.named(api_version, name)), incomplete)
 
     return complete
+
+
+def among(*words: str) -> Completer:
+    def complete(ctx: typer.Context, incomplete: str) -> list[str]:
+        return [word for word in words if word.startswith(incomplete)]
+
+    return complete
+
+
+def _matching(read: Callable[[], Iterable[str]], incomplete: str) -> list[str]:
+    try:
+        return sorted({name for name in read() if name.startswith(incomplete)})
+    except Exception:
+        return []
+
+
+def _typed(ctx: typer.Context, flag: str) -> Any:
+    return next((ctx.params.get(str(param.name)) for param in ctx.command.params if flag in param.opts), None)
 
 
 def _names(ctx: typer.Context, kind: "AnyKind") -> list[str]:
     from vcctl.objects.snapshot import Want
 
     env = Env.of(ctx)
-    env.patient = False
-    try:
-        return [item.name for item in env.source.read(Want(kind, env.scope(ctx.params.get("namespace")))).all(kind)]
-    except Exception:
-        return []
+    want = Want(kind, env.scope(_typed(ctx, "--namespace"), bool(_typed(ctx, "--all-namespaces"))))
+    if env.is_live:
+        from vcctl.sources import listing
+
+        return listing.names(env.cluster, want)
+    found = [item.name for item in env.source.read(want).all(kind)]
+    if not found and kind.name == "Namespace":  # a dump seldom has the namespaces themselves
+        from vcctl.objects import jobs, pods, volcano
+
+        read = env.source.read(*map(Want, (jobs.JOB, pods.POD, volcano.PODGROUP)))
+        return [item.namespace for items in read.objects.values() for item in items]
+    return found
 
 
 def targets(ctx: typer.Context, incomplete: str) -> list[str]:
     nouns = {"job": jobs, "podgroup": podgroups, "pod": pods}
     noun, slash, rest = incomplete.partition("/")
-    if slash and noun in nouns:
-        return [f"{noun}/{name}" for name in nouns[noun](ctx, rest)]
-    return [f"{noun}/" for noun in nouns]
+    if slash:
+        return [f"{noun}/{name}" for name in nouns[noun](ctx, rest)] if noun in nouns else []
+    prefixes = [f"{noun}/" for noun in nouns if noun.startswith(incomplete)]
+    return prefixes or jobs(ctx, incomplete) or podgroups(ctx, incomplete)
 
 
 def contexts(ctx: typer.Context, incomplete: str) -> list[str]:
     from vcctl.sources import kubeconfig
 
-    try:
-        return kubeconfig.context_names(Env.of(ctx).kubeconfig)
-    except Exception:
-        return []
+    return _matching(lambda: kubeconfig.context_names(Env.of(ctx).kubeconfig), incomplete)
 
 
 namespaces = of_kind("v1", "Namespace")
 nodes = of_kind("v1", "Node")
 pods = of_kind("v1", "Pod")
+priority_classes = of_kind("scheduling.k8s.io/v1", "PriorityClass")
 queues = of_kind("scheduling.volcano.sh/v1beta1", "Queue")
 podgroups = of_kind("scheduling.volcano.sh/v1beta1", "PodGroup")
 jobs = of_kind("batch.volcano.sh/v1alpha1", "Job")
+jobflows = of_kind("flow.volcano.sh/v1alpha1", "JobFlow")
+jobtemplates = of_kind("flow.volcano.sh/v1alpha1", "JobTemplate")

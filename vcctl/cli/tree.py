@@ -4,6 +4,8 @@
 completion of command names, so a command's module is imported only when it runs.
 """
 
+SUMMARY = "See, diagnose and make room on a GPU cluster scheduled by Volcano."
+
 COMMANDS: dict[str, str] = {
     "status": "Show Volcano's health, GPUs, queues and what blocks most work.",
     "queue": "See and manage queues.",
@@ -65,6 +67,36 @@ COMMANDS: dict[str, str] = {
     "completion": "Print the completion script for a shell.",
     "version": "Print vcctl's version.",
 }
+
+PROGRAMS = {
+    "vsub": "Submit a job.",
+    "vcancel": "Delete a job.",
+    "vjobs": "List jobs, or show one.",
+    "vqueues": "List queues, or show one.",
+    "vsuspend": "Stop a job's pods until it is resumed.",
+    "vresume": "Start a suspended job again.",
+}
+"""Programs of their own: `vsub` is `run` in `vcctl/cli/vsub.py`."""
+
+EXAMPLES = {
+    "": ("vcctl status --demo", "vcctl diagnose pending -A", "vcctl help job run"),
+    "queue": ("vcctl queue list",),
+    "podgroup": ("vcctl podgroup list -A",),
+    "pod": ("vcctl pod list -j train",),
+    "job": ("vcctl job list -A -o wide",),
+    "jobflow": ("vcctl jobflow list -A",),
+    "jobtemplate": ("vcctl jobtemplate list -A",),
+    "gpu": ("vcctl gpu nodes",),
+    "diagnose": ("vcctl diagnose pending job/train",),
+    "evict": ("vcctl evict job train --dry-run",),
+}
+"""For the groups. A command's examples are in its docstring."""
+
+SYNONYMS = {"get": "list", "ls": "list", "describe": "view", "create": "run", "submit": "run", "cancel": "delete"}
+"""What to suggest to someone who types another tool's verb."""
+
+IGNORE_ARGUMENTS = ("job list", "queue list", "pod list", "jobflow list", "jobtemplate list", "version")
+"""Go vcctl drops stray words, as in `--all-namespaces true`. Where that is harmless, they only get a warning."""
 
 
 def children(path: str) -> dict[str, str]:

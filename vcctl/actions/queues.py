@@ -1,0 +1,155 @@
+"""Changing queues, and the checks that Volcano's webhook and controller leave out or make in silence."""
+
+import shlex
+from collections.abc import Iterator
+
+from msgspec import Struct
+
+from vcctl.actions import commands, jobspec, writes
+from vcctl.actions.manifests import Manifest
+from vcctl.actions.writes import Write
+from vcctl.errors import Incomplete, Refused, UsageError, VcctlError
+from vcctl.objects import ownership
+from vcctl.objects.jobs import JOB
+from vcctl.objects.snapshot import Snapshot, Want
+from vcctl.objects.volcano import PODGROUP, QUEUE, ROOT, Queue
+from vcctl.sources import lookup
+from vcctl.sources.cluster import Cluster
+from vcctl.sources.source import Source
+
+SHUT = ("Closing", "Closed")
+_NOTICED_SECONDS = 3
+
+
+class Settings(Struct, kw_only=True):
+    """A queue's spec as flags give it. None leaves a field as it is."""
+
+    weight: int | None
+    parent: str | None
+    capability: str | None
+    deserved: str | None
+    guarantee: str | None
+    priority: int | None
+    reclaimable: bool | None
+
+    def spec(self, *, removing: bool) -> Manifest:
+        """With `removing` it is a merge patch, in which `cpu-` drops a resource."""
+        if self.weight is not None and not 1 <= self.weight <= 65535:
+            raise UsageError(f"--weight must be from 1 to 65535, not {self.weight}")
+        guarantee = _amounts(self.guarantee, "--guarantee", removing)
+        fields: Manifest = {
+            "weight": self.weight,
+            "parent": self.parent or None,
+            "capability": _amounts(self.capability, "--capability", removing),
+            "deserved": _amounts(self.deserved, "--deserved", removing),
+            "guarantee": {"resource": guarantee} if guarantee else None,
+            "priority": self.priority,
+            "reclaimable": self.reclaimable,
+        }
+        return {name: value for name, value in fields.items() if value is not None}
+
+
+def _amounts(text: str | None, flag: str, removing: bool) -> dict[str, str | None] | None:
+    items = [item.strip() for item in (text or "").split(",")]
+    dropped = [item for item in items if removing and item.endswith("-") and "=" not in item]
+    kept = jobspec.resource_list(",".join(item for item in items if item not in dropped), flag)
+    return {**kept, **{item[:-1]: None for item in dropped}} or None
+
+
+def _validation(spec: Manifest) -> dict[str, str] | None:
+    """An older Volcano lacks some fields, and the server would drop them with no more than a warning."""
+    return writes.STRICT if spec.keys() - {"weight"} else None
+
+
+def manifest(name: str, spec: Manifest) -> Manifest:
+    return {"apiVersion": QUEUE.api_version, "kind": QUEUE.name, "metadata": {"name": name}, "spec": spec}
+
+
+def create(cluster: Cluster, write: Write) -> Write:
+    return writes.create(cluster, write, _validation((write.manifest or {})["spec"]))
+
+
+def close_new(cluster: Cluster, name: str, namespace: str) -> Queue:
+    """The controller drops a Command for a queue that it has not heard of yet, so give it a moment."""
+    try:
+        queue = lookup.require(cluster, QUEUE, name)
+        next((now for now in lookup.follow(cluster, QUEUE, queue, _NOTICED_SECONDS) if not now or now.status.state), 0)
+        return commands.send(cluster, QUEUE, queue, "CloseQueue", namespace=namespace)
+    except VcctlError as error:
+        raise Incomplete(
+            f"queue {name!r} was created but is open: {error.message}",
+            hint=f"Close it with: vcctl queue operate {shlex.quote(name)} -a close",
+        ) from error
+
+
+def update(cluster: Cluster, write: Write, spec: Manifest) -> None:
+    writes.send(cluster, write, "PATCH", {"spec": spec}, query=_validation(spec))
+
+
+def _ancestors(queues: Snapshot, name: str) -> Iterator[str]:
+    seen = {name}
+    while (queue := queues.get(QUEUE, name)) and (name := queue.spec.parent) and name not in seen:
+        seen.add(name)
+        yield name
+
+
+def check_parent(source: Source, name: str, parent: str) -> None:
+    """The webhook lets a queue be moved under its own descendant, which cuts both off from the tree."""
+    queues = source.read(Want(QUEUE))
+    if parent == name or name in _ancestors(queues, parent):
+        raise Refused(f"queue {name!r} would be its own ancestor under {parent!r}")
+    if queues.sees(QUEUE) and parent != ROOT:
+        queues.require(QUEUE, parent)
+
+
+def check_open(source: Source, queue: Queue) -> None:
+    if queue.spec.parent in ("", ROOT):
+        return
+    parent = source.read(Want(QUEUE, name=queue.spec.parent)).get(QUEUE, queue.spec.parent)
+    if parent and parent.status.state in SHUT:
+        raise Refused(
+            f"queue {queue.name!r} cannot open while its parent {parent.name!r} is {parent.status.state}",
+            hint=f"Open that first: vcctl queue operate {shlex.quote(parent.name)} -a open",
+        )
+
+
+def check_close(queue: Queue) -> None:
+    if queue.name == ROOT:
+        raise Refused("Volcano never closes the root queue")
+
+
+def await_state(source: Source, queue: Queue, states: tuple[str, ...], seconds: float) -> Queue:
+    for now in lookup.follow(source, QUEUE, queue, seconds):
+        if now is None:
+            raise Refused(f"queue {queue.name!r} was deleted")
+        if (queue := now).status.state in states:
+            return queue
+    raise Incomplete(
+        f"the Command was sent, but after {seconds:g}s queue {queue.name!r} is {queue.status.state or 'still new'}",
+        hint="Check that Volcano's controller runs: vcctl status",
+    )
+
+
+def check_delete(source: Source, queue: Queue) -> None:
+    """Volcano deletes a queue under its running jobs, and then schedules none of their pods again."""
+    force = "add --force to delete it regardless."
+    read = source.read(Want(QUEUE), Want(PODGROUP), Want(JOB))
+    if children := [each.name for each in read.all(QUEUE) if each.spec.parent == queue.name != each.name]:
+        raise Refused(f"queue {queue.name!r} is the parent of {_some(children)}", hint="Move or delete those first.")
+    # A suspended Job has no podgroup, and one that is scaled to zero has a Completed one.
+    live = [(j.namespace, f"job/{j.name}") for j in read.all(JOB) if j.spec.queue == queue.name and not j.is_finished]
+    live += [
+        (group.namespace, ownership.label_of(read, group))
+        for group in read.all(PODGROUP)
+        if (group.spec.queue or "default") == queue.name and group.status.phase != "Completed"
+    ]
+    if live:
+        work = _some([f"{label} ({namespace})" for namespace, label in dict.fromkeys(live)])
+        raise Refused(f"queue {queue.name!r} still has work: {work}", hint=f"Close it and let that end, or {force}")
+    if not (read.sees(PODGROUP) and read.sees(JOB)):
+        why = " ".join(read.warnings(PODGROUP, JOB))
+        raise Refused(f"cannot tell whether queue {queue.name!r} still has work", hint=f"{why} If you know, {force}")
+
+
+def _some(names: list[str]) -> str:
+    return ", ".join(names[:3]) + (f" and {len(names) - 3} more" if len(names) > 3 else "")

@@ -1,0 +1,99 @@
+"""Creating and deleting objects, with an account of what became of each."""
+
+from collections.abc import Callable, Iterable, Iterator
+from typing import Literal
+
+import msgspec
+from msgspec import Struct
+from msgspec.structs import replace
+
+from vcctl.actions import manifests
+from vcctl.actions.manifests import Manifest
+from vcctl.errors import NotFound, VcctlError
+from vcctl.objects.meta import AnyKind
+from vcctl.sources import lookup
+from vcctl.sources.api import ApiError, Unreachable
+from vcctl.sources.cluster import Cluster
+from vcctl.sources.source import Source
+
+STRICT = {"fieldValidation": "Strict"}
+"""Has the server refuse a field that it would otherwise drop."""
+
+
+class Write(Struct):
+    action: str
+    """`create`, `delete`, `suspend`, ..."""
+    kind: AnyKind
+    namespace: str
+    name: str
+    outcome: Literal["planned", "done", "unchanged", "failed"] = "planned"
+    manifest: Manifest | None = None
+    """What is to be created; once done, as the server stored it."""
+    error: VcctlError | None = None
+
+
+def creation(kind: AnyKind, manifest: Manifest) -> Write:
+    return Write("create", kind, *manifests.key(manifest), manifest=manifest)
+
+
+def carry_out(cluster: Cluster, planned: Iterable[Write]) -> Iterator[Write]:
+    return _each(planned, lambda write: create(cluster, write) if write.manifest else delete(cluster, write))
+
+
+def rehearse(source: Source, planned: Iterable[Write]) -> Iterator[Write]:
+    """Fail those that the objects in `source` show would fail."""
+
+    def check(write: Write) -> Write:
+        if not write.manifest:
+            lookup.require(source, write.kind, write.name, write.namespace)
+        elif write.manifest["metadata"].get("name") and lookup.find(source, write.kind, write.name, write.namespace):
+            raise _Taken(f"{write.kind.name.lower()} {write.name!r} already exists")
+        return write
+
+    return _each(planned, check)
+
+
+class _Taken(VcctlError):
+    pass
+
+
+def _each(planned: Iterable[Write], act: Callable[[Write], Write]) -> Iterator[Write]:
+    """A refusal concerns one object, so the rest are still tried. After a lost connection or login they are not."""
+    stopped = False
+    for write in planned:
+        try:
+            if stopped:
+                raise VcctlError("not tried after the error above")
+            yield act(write)
+        except VcctlError as error:
+            stopped = not isinstance(error, ApiError | NotFound | _Taken) or getattr(error, "code", 0) == 401
+            yield replace(write, outcome="failed", error=error)
+
+
+def create(cluster: Cluster, write: Write, query: dict[str, str] | None = None) -> Write:
+    stored = msgspec.json.decode(send(cluster, write, "POST", write.manifest, query=query))
+    stored["metadata"].pop("managedFields", None)
+    return replace(write, name=stored["metadata"]["name"], outcome="done", manifest=stored)
+
+
+def delete(cluster: Cluster, write: Write, **preconditions: str) -> Write:
+    options = {"kind": "DeleteOptions", "apiVersion": write.kind.api_version}
+    send(cluster, write, "DELETE", options | ({"preconditions": preconditions} if preconditions else {}))
+    return replace(write, outcome="done")
+
+
+def send(cluster: Cluster, write: Write, method: str, body: object, *, query: dict[str, str] | None = None) -> bytes:
+    path = write.kind.path(write.namespace, "" if method == "POST" else write.name)
+    content_type = "application/merge-patch+json" if method == "PATCH" else "application/json"
+    try:
+        return cluster.api.write(method, path, body, query=query, content_type=content_type)
+    except Unreachable as error:
+        if error.sent:
+            error.hint = "The server may have carried it out all the same; look before you try again."
+        raise
+    except ApiError as error:
+        if error.code == 404 and not error.status.get("details", {}).get("name"):
+            raise cluster.explain(write.kind, error) from error
+        if error.code == 404 and method != "POST":
+            raise lookup.missing(cluster, write.kind, write.name, write.namespace) from error
+        raise

@@ -1,0 +1,63 @@
+from typing import Annotated
+
+import typer
+
+from vcctl.cli import names, options, upstream
+from vcctl.cli.env import Env
+from vcctl.errors import UsageError
+
+PHASES = (
+    *("Pending", "Running", "Restarting", "Aborting", "Aborted"),
+    *("Completing", "Completed", "Terminating", "Terminated", "Failed"),
+)
+Phases = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--phase",
+        metavar="PHASE",
+        help="Only jobs in these phases: Pending,Running.",
+        autocompletion=names.among(*PHASES),
+    ),
+]
+
+
+def run(
+    ctx: typer.Context,
+    namespace: options.Namespace = None,
+    everywhere: options.AllNamespaces = False,
+    queue: options.InQueue = "",
+    phases: Phases = None,
+    labels: options.Labels = "",
+    scheduler: upstream.Scheduler = "",
+    part: upstream.NamePart = "",
+) -> None:
+    """List jobs.
+
+    -o wide adds each job's queue and GPUs and, if it is pending, the cause.
+
+    \b
+    Examples:
+      vcctl job list -A -o wide --phase Pending
+      vcctl job list -q research -l team=nlp
+    """
+    from vcctl.objects.jobs import JOB
+    from vcctl.objects.snapshot import Want
+    from vcctl.views import jobs
+
+    wanted = {phase.strip().title() for listed in phases or () for phase in listed.split(",")}
+    if unknown := wanted.difference(PHASES):
+        raise UsageError(f"a job has no phase {min(unknown)!r}", hint=f"The phases are {', '.join(PHASES)}.")
+    env = Env.of(ctx)
+    read = env.source.read(Want(JOB, env.scope(namespace, everywhere), labels=labels, required=True))
+    chosen = [
+        job
+        for job in read.all(JOB)
+        if part in job.metadata.name
+        and queue in ("", job.spec.queue)
+        and scheduler in ("", job.spec.scheduler_name)
+        and (not wanted or (job.phase or "Pending") in wanted)
+    ]
+    warnings = read.warnings()
+    if "=" in part:
+        warnings.append("--selector matches part of a job's name; for labels use -l.")
+    env.terminal.show(jobs.listing(chosen, namespaces=everywhere, warnings=warnings))

@@ -1,0 +1,63 @@
+import signal
+import sys
+from typing import Annotated
+
+import typer
+
+from vcctl.cli import options, upstream
+from vcctl.cli.env import Env
+
+
+def run(
+    ctx: typer.Context,
+    patch: Annotated[str, typer.Option("--patch", metavar="JSON", help="The edit, as a JSON Patch; [] for none.")],
+    job: upstream.Job = None,
+    name: upstream.JobFlag = None,
+    namespace: options.Namespace = None,
+    save_to: Annotated[
+        str, typer.Option("--save-to", metavar="FILE", help="For the old job. Default: in ~/.local/state/vcctl/jobs.")
+    ] = "",
+    force: Annotated[bool, typer.Option("--force", help="Even if it runs, has an owner or owns a volume.")] = False,
+    timeout: Annotated[
+        float,
+        typer.Option(
+            "--timeout", metavar="DURATION", parser=options.seconds, show_default="2m", help="For the old pods to go."
+        ),
+    ] = 120,
+    yes: options.Yes = False,
+    dry_run: options.DryRun = False,
+) -> None:
+    """Replace a job with an edited copy of itself.
+
+    For fields that cannot be edited in place, such as the queue. The server checks the new job and a copy of the old
+    one is saved before anything is deleted. If the new one cannot be created, the old one is put back.
+
+    \b
+    Examples:
+      vcctl job resubmit train --patch '[{"op":"add","path":"/spec/queue","value":"nlp"}]'
+      vcctl job resubmit train --patch '[]' --yes
+    """
+    from vcctl.actions import resubmit
+    from vcctl.views.resubmit import view
+
+    env = Env.of(ctx)
+    name, steps = upstream.one_name("job", job, name), resubmit.parse_patch(patch)
+    source = env.source if dry_run else env.cluster  # a snapshot is stripped, and must never replace a real job
+    plan = resubmit.plan(source, name, upstream.one_namespace(env, namespace), steps, force=force)
+    warnings = resubmit.vet(env.cluster, plan) if env.is_live else ["No server has checked the new job."]
+    if dry_run:
+        env.terminal.show(view(plan, "planned", None, warnings))
+        return
+    env.terminal.draw(view(plan, "planned", None, ()), sys.stderr if env.terminal.is_structured else sys.stdout)
+    for warning in warnings:
+        env.terminal.warn(warning)
+    env.terminal.confirm(f"Resubmit job {name} in {source.origin}?", yes=yes)
+    saved = resubmit.save(plan, save_to)
+    env.terminal.note(f"The old job is saved in {saved}")
+    for ending in ("SIGTERM", "SIGHUP"):  # like Ctrl-C, they put the old job back
+        signal.signal(getattr(signal, ending, signal.SIGTERM), signal.default_int_handler)
+    resubmit.carry_out(env.cluster, plan, saved, force=force, seconds=timeout)
+    if env.terminal.is_structured:
+        env.terminal.show(view(plan, "done", saved, warnings))
+    else:
+        env.terminal.say(f"resubmit job {name} successfully")

@@ -1,0 +1,34 @@
+import typer
+
+from vcctl.cli import options, upstream
+from vcctl.cli.env import Env
+
+
+def run(
+    ctx: typer.Context, job: upstream.Job = None, name: upstream.JobFlag = None, namespace: options.Namespace = None
+) -> None:
+    """Show a job with its pods, events and diagnosis.
+
+    \b
+    Examples:
+      vcctl job view train -n ml
+    """
+    from vcctl.objects import keys
+    from vcctl.objects.core import EVENT
+    from vcctl.objects.jobs import JOB
+    from vcctl.objects.pods import POD
+    from vcctl.objects.snapshot import Want
+    from vcctl.objects.volcano import PODGROUP
+    from vcctl.sources import lookup
+    from vcctl.views import job_detail
+
+    env = Env.of(ctx)
+    name, namespace = upstream.one_name("job", job, name), upstream.one_namespace(env, namespace)
+    found, manifest = lookup.whole(env.source, JOB, name, namespace)
+    around = env.source.read(
+        Want(POD, namespace, labels=f"{keys.JOB}={name}"),
+        *(Want(PODGROUP, namespace, name=each) for each in found.group_names),
+        *(Want(EVENT, namespace, fields=f"involvedObject.name={each}") for each in found.group_names),
+    )
+    detail = job_detail.Detail(found, manifest, around.edited(put=[(JOB, found)]))
+    env.terminal.show(job_detail.view(detail))

@@ -1,0 +1,65 @@
+from typing import Annotated, Literal
+
+import typer
+
+from vcctl.cli import options, queue_options, upstream
+from vcctl.cli.env import Env
+
+
+def run(
+    ctx: typer.Context,
+    queue: upstream.NewName = None,
+    name: upstream.QueueFlag = None,
+    weight: queue_options.Weight = 1,
+    parent: queue_options.Parent = None,
+    capability: queue_options.Capability = None,
+    deserved: queue_options.Deserved = None,
+    guarantee: queue_options.Guarantee = None,
+    priority: queue_options.Priority = None,
+    reclaimable: queue_options.Reclaimable = None,
+    state: Annotated[
+        Literal["Open", "Closed"],
+        typer.Option("-S", "--state", metavar="STATE", case_sensitive=False, help="Open or Closed."),
+    ] = "Open",
+    command_namespace: queue_options.CommandNamespace = "default",
+    wait: upstream.Wait = False,
+    timeout: upstream.WaitTimeout = 300,
+    dry_run: options.DryRun = False,
+) -> None:
+    """Create a queue.
+
+    Volcano refuses jobs for a new queue until its controller has opened it, which --wait waits for.
+
+    \b
+    Examples:
+      vcctl queue create research -w 2 --capability nvidia.com/gpu=16 --wait
+      vcctl queue create nlp --parent research --deserved nvidia.com/gpu=8
+    """
+    from vcctl.actions import queues, writes
+    from vcctl.objects.volcano import QUEUE
+    from vcctl.sources import lookup
+
+    env = Env.of(ctx)
+    name = upstream.one_name("queue", queue, name)
+    spec = queues.Settings(
+        weight=weight or 1,
+        parent=parent,
+        capability=capability,
+        deserved=deserved,
+        guarantee=guarantee,
+        priority=priority,
+        reclaimable=reclaimable,
+    ).spec(removing=False)
+    write = writes.creation(QUEUE, queues.manifest(name, spec))
+    if parent and not upstream.only_prints(env, dry_run):
+        queues.check_parent(env.source, name, parent)
+    if dry_run:
+        upstream.apply(env, [write], None, dry_run=True)
+        return
+    write = queues.create(env.cluster, write)
+    if state == "Closed":
+        queues.close_new(env.cluster, name, command_namespace)
+    upstream.report(env, [write])
+    if wait:
+        states = queues.SHUT if state == "Closed" else ("Open",)
+        queues.await_state(env.cluster, lookup.require(env.cluster, QUEUE, name), states, timeout)
