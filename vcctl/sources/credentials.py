@@ -1,13 +1,14 @@
 """What proves the user's identity, kept fresh and shared by all threads."""
 
 import base64
+import os
 import threading
 import time
 from typing import NamedTuple
 from urllib.parse import quote
 
 from vcctl.errors import VcctlError
-from vcctl.sources.kubeconfig import Connection, Login, read_document
+from vcctl.sources.kubeconfig import Connection, Login, Overrides, resolve
 
 FILE_SECONDS = 60  # the kubelet and certificate managers rotate files in place
 FAILURE_SECONDS = 2  # lists that run side by side share one failed login
@@ -51,24 +52,17 @@ class Credentials:
 
     def _reread_login(self) -> None:
         """Pick up a token or certificate that a login in another terminal wrote into the kubeconfig."""
-        import os
-
-        import msgspec
-
         connection = self._connection
-        if not os.path.isfile(connection.login_file):
+        if not os.path.isfile(connection.login_file):  # a pipe cannot be read twice
             return
         try:
-            document = read_document(connection.login_file)
-            # The same names may by now stand for another cluster, whose secrets must not go to this one.
-            servers = [entry["cluster"].get("server") for entry in document.get("clusters", [])]
-            entry = next(entry for entry in document["users"] if entry["name"] == connection.user)
-            fresh = msgspec.convert(entry["user"], Login)
-        except (VcctlError, LookupError, TypeError, AttributeError, StopIteration, msgspec.ValidationError):
+            fresh = resolve(Overrides(kubeconfig=connection.kubeconfig, context=connection.context))
+        except VcctlError:
             return  # caught mid-edit: the 401 is the error worth showing
-        if not servers or connection.endpoint.server in servers:
+        # The context may by now stand for another cluster, whose secrets must not go to this one.
+        if (fresh.endpoint.server, fresh.user) == (connection.endpoint.server, connection.user):
             for field in ("token", "client_certificate_data", "client_key_data"):
-                setattr(connection.login, field, getattr(fresh, field))
+                setattr(connection.login, field, getattr(fresh.login, field))
 
     def _load(self) -> Credential:
         connection, login = self._connection, self._connection.login

@@ -1,7 +1,9 @@
 """Which cluster, as whom: the same choice as kubectl makes, by the rules of client-go's `clientcmd`."""
 
 import os
+import re
 from typing import Any, TypeVar
+from urllib.parse import urlsplit
 
 import msgspec
 import yaml
@@ -13,6 +15,9 @@ MOST_BYTES = 32 << 20
 MOST_DEPTH = 64
 
 T = TypeVar("T")
+_HOST = re.compile(r"([\w-]{1,63}\.)*[\w-]{1,63}\.?|[0-9a-f.]*:[\w:.%]*", re.ASCII)
+# What copying from a web page or a chat leaves behind, and YAML's own errors do not name.
+_PASTED = {b"\xc2\xa0": "a non-breaking space", b"```": "a Markdown fence", b"\n\t": "a tab as indentation"}
 
 
 class Overrides(msgspec.Struct, kw_only=True):
@@ -103,6 +108,7 @@ class Connection(msgspec.Struct, kw_only=True):
     endpoint: Endpoint = msgspec.field(default_factory=Endpoint)
     login: Login = msgspec.field(default_factory=Login)
     login_file: str = ""  # the kubeconfig that defines `user`
+    kubeconfig: str = ""  # the file that the command line named, if any
 
     def __str__(self) -> str:
         return f"context {self.context!r} ({self.server})"
@@ -118,6 +124,7 @@ def resolve(overrides: Overrides) -> Connection:
         connection = Connection(context="--server", server=_server_url(overrides.server))
     else:
         connection = _in_cluster() or config.explain_no_context()
+    connection.kubeconfig = overrides.kubeconfig
     login = connection.login
     login.as_user = overrides.as_user or login.as_user
     login.as_groups = list(overrides.as_groups) or login.as_groups
@@ -157,10 +164,11 @@ def read_document(path: str) -> dict[str, Any]:
         raise VcctlError(f"cannot read kubeconfig {path}: {error.strerror}") from None
     except yaml.MarkedYAMLError as error:
         line = f" on line {error.problem_mark.line + 1}" if error.problem_mark else ""
-        raise VcctlError(f"kubeconfig {path} is not valid YAML: {error.problem}{line}") from None
+        hint = next((f"The file has {name}; remove it." for mark, name in _PASTED.items() if mark in data), "")
+        raise VcctlError(f"kubeconfig {path} is not valid YAML: {error.problem}{line}", hint=hint) from None
     except yaml.reader.ReaderError:
         raise VcctlError(f"kubeconfig {path} is not UTF-8 text", hint="Save it as UTF-8.") from None
-    except ValueError:
+    except (ValueError, LookupError):
         raise VcctlError(f"kubeconfig {path} holds a value that YAML cannot read") from None
     document = documents[0] if documents else {}  # kubectl reads only the first, too
     if not isinstance(document, dict) or document.get("kind", "Config") not in ("Config", ""):
@@ -209,6 +217,8 @@ class _Merged:
             endpoint.tls_server_name = ""  # it belongs to the server that was replaced
         elif not endpoint.server:
             raise VcctlError(f"cluster {context.cluster!r} of context {name!r} has no server")
+        if endpoint.tls_server_name and not _HOST.fullmatch(endpoint.tls_server_name):
+            raise VcctlError(f"tls-server-name {endpoint.tls_server_name!r} of context {name!r} is not a host name")
         # A user that is not defined means no credentials, which `kubectl proxy` set-ups rely on.
         if context.user in self.entries["user"]:
             login, login_file = self._entry("user", context.user, Login)
@@ -252,11 +262,9 @@ def _beside(kubeconfig: str, path: str) -> str:
 
 def _server_url(server: str) -> str:
     """Without user information, which would leak into messages. As in kubectl, no scheme means plain HTTP."""
-    from urllib.parse import urlsplit
-
     try:
         url = urlsplit(server.strip() if "://" in server else f"http://{server.strip()}")
-        if url.scheme in ("http", "https") and url.hostname and url.port != 0:
+        if url.scheme in ("http", "https") and _HOST.fullmatch(url.hostname or "") and url.port != 0:
             return f"{url.scheme}://{url.netloc.rpartition('@')[2]}{url.path.rstrip('/')}"
     except ValueError:
         pass

@@ -17,6 +17,12 @@ from vcctl.sources.credentials import LoginError
 
 POOL_SIZE = 64
 CONNECT_SECONDS = 10.0
+# Load balancers forget an idle connection without a word. A write sent on one, after a long look at a prompt,
+# would fail with no way to tell whether it was applied. macOS calls the idle time TCP_KEEPALIVE.
+_PROBES = {"TCP_NODELAY": 1, "TCP_KEEPIDLE": 30, "TCP_KEEPALIVE": 30, "TCP_KEEPINTVL": 15}
+SOCKET_OPTIONS = [(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)] + [
+    (socket.IPPROTO_TCP, getattr(socket, name), value) for name, value in _PROBES.items() if hasattr(socket, name)
+]
 
 _this_thread = threading.local()
 
@@ -31,6 +37,7 @@ def tls_context(authority: bytes, certificate: bytes = b"", *, verify: bool = Tr
     context.hostname_checks_common_name = False
     if not verify:
         context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
+        urllib3.disable_warnings(urllib3.exceptions.InsecureRequestWarning)  # the kubeconfig asks for it
     elif not authority:
         context.load_default_certs()
     else:
@@ -84,11 +91,16 @@ def environment_proxy(server: str, environment: Mapping[str, str] = os.environ) 
 def _covers(entry: str, host: str, port: int) -> bool:
     if entry == "*":
         return True
-    for name in (entry, entry.removesuffix(f":{port}").strip("[]")):
+    name = entry.removesuffix(f":{port}")
+    try:
+        address = ipaddress.ip_address(host)
+    except ValueError:
+        name = name.removeprefix("*") if name.startswith("*.") else name
+        return bool(name) and (host == name or host.endswith(name if name.startswith(".") else f".{name}"))
+    for spelling in (entry, name.strip("[]")):
         with contextlib.suppress(ValueError):
-            return ipaddress.ip_address(host) in ipaddress.ip_network(name, strict=False)
-    name = name.removeprefix("*") if name.startswith("*.") else name
-    return bool(name) and (host == name or host.endswith(name if name.startswith(".") else f".{name}"))
+            return address in ipaddress.ip_network(spelling, strict=False)
+    return False
 
 
 class Route:
@@ -98,11 +110,10 @@ class Route:
         options: dict[str, Any] = {"maxsize": POOL_SIZE}
         if tls:
             options |= {"ssl_context": tls, "cert_reqs": tls.verify_mode, "server_hostname": server_name or None}
-        keep_alive = [(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1), (socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)]
         proxy = proxy or environment_proxy(server)
         self.proxy = proxy.rpartition("@")[2]  # fit to show
         try:
-            manager = _manager(proxy, tls, options | {"socket_options": keep_alive})
+            manager = _manager(proxy, tls, options | {"socket_options": SOCKET_OPTIONS})
         except (ValueError, urllib3.exceptions.HTTPError):
             raise VcctlError(f"{self.proxy!r} is not the address of an http, https or socks5 proxy") from None
         self.pool = manager.connection_from_url(server)

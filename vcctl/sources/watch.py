@@ -196,7 +196,7 @@ class _Feed:
                 if failures:
                     self.relist()
                 pause = self._follow()
-                if stopping.wait(pause):
+                if stopping.wait(max(pause, self._breather(started))):
                     return
                 self.relist()
                 failures = 0
@@ -246,9 +246,12 @@ class _Feed:
                     return 0
             if self._last.gap and self._last.gap.why == "forbidden" and opened - listed_at > self._pace.recheck:
                 return 0  # the rights may have grown
-            # Something in between may end every watch at once, which must not become a busy loop.
-            self._mirror._stopping.wait(max(0.0, min(1.0, self._pace.renew / 2) - (time.monotonic() - opened)))
+            self._mirror._stopping.wait(self._breather(opened))
         return 0
+
+    def _breather(self, since: float) -> float:
+        """Something in between may end every watch at once, which must not become a busy loop."""
+        return max(0.0, min(1.0, self._pace.renew / 4) - (time.monotonic() - since))
 
     def _open(self) -> Stream:
         want, path = self.want, self._last.path
@@ -270,6 +273,8 @@ class _Feed:
         event = _EVENT.decode(line)
         if event.type == "ERROR":
             code = msgspec.json.decode(event.object).get("code", 500)
+            if code == 410:  # routine for a quiet kind when the server sends no bookmarks, as it need not
+                return False
             raise ApiError(self._mirror.cluster.api.connection, code, bytes(event.object))
         meta = _HEADER.decode(event.object).metadata
         key = meta.namespace, meta.name
