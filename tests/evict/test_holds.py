@@ -1,0 +1,146 @@
+"""`evict job --hold`, `evict podgroup --hold` and `release`."""
+
+import json
+
+import pytest
+
+from tests.evict.scenes import HOLD, RESTART, held, leaving, running_job
+from tests.support import build, crds
+from tests.support.programs import eventually
+
+NOW = ("--yes", "--timeout", "0s")
+POD = {"metadata": {"labels": {"app": "w"}}, "spec": build.pod_spec(restartPolicy="Always")}
+APP = {"replicas": 2, "selector": {"matchLabels": {"app": "w"}}, "template": POD}
+OWNERS = {
+    "deployment": ("apps/v1/Deployment", APP, {"replicas": 0}),
+    "statefulset": ("apps/v1/StatefulSet", APP, {"replicas": 0}),
+    "job.batch": ("batch/v1/Job", {"template": {"spec": build.pod_spec()}}, {"suspend": True}),
+    "pytorchjob": ("kubeflow.org/v1/PyTorchJob", {"runPolicy": {}}, {"runPolicy": {"suspend": True}}),
+    "jobset": ("jobset.x-k8s.io/v1alpha2/JobSet", {"suspend": False}, {"suspend": True}),
+    "rayjob": ("ray.io/v1/RayJob", {"shutdownAfterJobFinishes": True}, {"suspend": True}),
+}
+
+
+def owned_gang(cluster, noun, schema=None, **meta):
+    kind, spec, _ = OWNERS[noun]
+    version, _, name = kind.rpartition("/")
+    if "." in version:
+        cluster.add_crd(crds.crd(version, name, spec=schema))
+    owner = cluster.create(build.obj(name, "w", apiVersion=version, spec=spec, **meta))
+    cluster.create(build.gang("w", 2, on="gpu-0", owner=owner))
+    return kind, owner
+
+
+def counts(cluster, name="train"):
+    spec = cluster.get("Job", name)["spec"]
+    return spec["minAvailable"], [(task["replicas"], task["minAvailable"]) for task in spec["tasks"]]
+
+
+def test_without_hold_the_whole_gang_is_evicted(cluster, vcctl):
+    running_job(cluster.create, "train")
+    running_job(cluster.create, "other")
+    vcctl("evict", "job", "train", *NOW, code=0)
+    assert (leaving(cluster), held(cluster)) == (["train-worker-0", "train-worker-1"], [])
+
+
+def test_a_hold_is_one_write_and_stays_until_it_is_named(cluster, proxy, vcctl):
+    before = running_job(cluster.create, "train")["spec"]
+    vcctl("evict", "job", "train", "--hold", "--reason", "demo", *NOW, code=0)
+    (write,) = [request.json for request in proxy.seen("/jobs/train$") if request.method == "PATCH"]
+    assert write["spec"]["minAvailable"] == 0 and {"uid", "resourceVersion", "annotations"} == write["metadata"].keys()
+    assert counts(cluster) == (0, [(0, 0)])
+    assert "already scaled to 0" in vcctl("evict", "job", "train", "--hold", *NOW, code=3).stderr
+    assert [(each["outcome"], each["reason"]) for each in vcctl.json("release")["items"]] == [("left", "demo")]
+    assert vcctl.json("release", "job/train", "--dry-run")["items"][0]["outcome"] == "would-release"
+    vcctl("release", "job/train", code=0)
+    assert (cluster.get("Job", "train")["spec"], held(cluster)) == (before, [])
+    vcctl("release", "job/train", code=1)
+
+
+@pytest.mark.parametrize("noun", OWNERS)
+def test_other_owners_are_held_and_restored(cluster, vcctl, noun):
+    kind, owner = owned_gang(cluster, noun)
+    vcctl("evict", "podgroup", "w", "--hold", *NOW, code=0)
+    assert cluster.get(kind, "w")["spec"] == owner["spec"] | OWNERS[noun][2]
+    vcctl("release", f"{noun}/w", code=0)
+    assert (cluster.get(kind, "w")["spec"], held(cluster, kind)) == (owner["spec"], [])
+
+
+def test_an_owner_that_would_be_put_straight_back_is_not_held(cluster, vcctl):
+    owned_gang(cluster, "deployment")
+    target = {"apiVersion": "apps/v1", "kind": "Deployment", "name": "w"}
+    spec = {"scaleTargetRef": target, "maxReplicas": 3}
+    cluster.create(build.obj("HorizontalPodAutoscaler", "scaler", apiVersion="autoscaling/v2", spec=spec))
+    assert "autoscaler scaler" in vcctl("evict", "podgroup", "w", "--hold", *NOW, code=3).stderr
+    running_job(cluster.create, "train", labels={"kustomize.toolkit.fluxcd.io/name": "ml"})
+    assert "Flux manages it" in vcctl("evict", "job", "train", "--hold", *NOW, code=3).stderr
+
+
+def test_a_crd_that_drops_the_field_is_noticed(cluster, vcctl):
+    kind, _ = owned_gang(
+        cluster, "rayjob", {"type": "object", "properties": {"shutdownAfterJobFinishes": {"type": "boolean"}}}
+    )
+    assert "dropped the field" in vcctl("evict", "podgroup", "w", "--hold", *NOW, code=1).stderr
+    assert held(cluster, kind) == []
+
+
+def test_release_keeps_what_a_person_changed(cluster, vcctl):
+    running_job(cluster.create, "train", tasks=[build.task("master"), build.task("worker", 4)])
+    vcctl("evict", "job", "train", "--hold", *NOW, code=0)
+    tasks = cluster.get("Job", "train")["spec"]["tasks"]
+    tasks[1]["replicas"] = 2
+    cluster.patch("Job", "train", {"spec": {"tasks": tasks}})
+    assert "kept what was changed since: spec.tasks.worker.replicas" in vcctl("release", "train", code=0).stdout
+    assert counts(cluster) == (3, [(1, 1), (2, 2)])
+
+
+STORED = {
+    "version": 1,
+    "kind": "jobs.batch.volcano.sh",
+    "lever": "scale",
+    "changes": [{"path": ["spec", "tasks", "worker", "replicas"], "before": 5, "held": 0}],
+    "renewed": "2020-01-01T00:00:00Z",
+}
+
+
+def test_a_stored_record_is_released_but_not_its_copy(cluster, vcctl):
+    note = {HOLD: json.dumps(STORED | {"addedLater": True})}
+    cluster.create(build.job("train", 0, annotations=note), build.podgroup("copy", annotations=note))
+    assert [(each["target"], each["outcome"]) for each in vcctl.json("release")["items"]] == [("job/train", "released")]
+    assert counts(cluster) == (0, [(5, 0)])
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "{not json",
+        json.dumps(STORED | {"version": 2}),
+        json.dumps(STORED | {"changes": [{"path": ["spec", "queue"], "before": "vip", "held": "default"}]}),
+    ],
+)
+def test_a_record_that_cannot_be_trusted_changes_nothing(cluster, proxy, vcctl, text):
+    cluster.create(build.job("train", 0, annotations={HOLD: text}))
+    assert "damaged, or is from a later vcctl" in vcctl("release", code=1).stderr
+    assert not proxy.writes
+
+
+@pytest.mark.parametrize(
+    ("policies", "lever", "retries"),
+    [([], "scale", 0), (RESTART, "scale", 1), ([{"event": "PodEvicted", "action": "RestartPod"}], "abort", 1)],
+)
+def test_under_volcano_a_held_job_stays_away_and_costs_what_the_plan_said(
+    cluster, volcano, vcctl, policies, lever, retries
+):
+    def state():
+        status = cluster.get("Job", "train").get("status", {})
+        return status.get("running", 0), status.get("retryCount", 0)
+
+    volcano.start()
+    cluster.create(build.nodes(1), build.job("train", 2, policies=policies))
+    eventually(lambda: state() == (2, 0))
+    (victim,) = vcctl.json("evict", "job", "train", "--hold", "--yes")["victims"]
+    assert (victim["hold"], victim["retries"], victim["outcome"]) == (lever, retries, "evicted")
+    volcano.settle()
+    assert cluster.names("Pod") == []
+    vcctl("release", "job/train", code=0)
+    eventually(lambda: state() == (2, retries))

@@ -1,0 +1,270 @@
+"""The one door through which pods are evicted, and the carrying out of a plan."""
+
+import time
+from collections.abc import Callable, Iterable, Sequence
+from functools import partial
+from typing import Literal
+
+import msgspec
+from msgspec import Struct
+
+from vcctl.actions import events
+from vcctl.actions.holds import Author, Run
+from vcctl.analysis.eviction import protection
+from vcctl.analysis.eviction.consequences import count
+from vcctl.analysis.eviction.plans import Plan, Victim
+from vcctl.errors import Incomplete, Refused, VcctlError
+from vcctl.objects import decoding, evictions
+from vcctl.objects.core import BUDGET
+from vcctl.objects.meta import AnyKind, Object
+from vcctl.objects.pods import POD, Pod
+from vcctl.objects.snapshot import Want
+from vcctl.objects.volcano import PODGROUP
+from vcctl.sources.api import ApiError, Unreachable
+from vcctl.sources.cluster import Cluster, side_by_side
+
+POLL_SECONDS = 0.25
+_BUDGET_POLL_SECONDS = 2.0
+_UNSETTLED_PAUSES = (0.5, 1.0, 2.0, 4.0)
+_REQUEST_SECONDS = 35.0  # an admission webhook may take 30
+
+State = Literal["evicted", "already-gone", "terminating", "blocked", "failed", "not-tried"]
+_WORST_FIRST: tuple[State, ...] = ("failed", "blocked", "not-tried", "terminating", "evicted", "already-gone")
+
+
+class Outcome(Struct, frozen=True):
+    state: State
+    """`terminating` becomes `evicted` once the pod is seen to be gone."""
+    detail: str = ""
+
+    @property
+    def is_leaving(self) -> bool:
+        """Whether the pod has gone or is going."""
+        return self.state in ("evicted", "already-gone", "terminating")
+
+
+NOT_TRIED, ACCEPTED = Outcome("not-tried"), Outcome("terminating")
+
+
+def current(cluster: Cluster, pod: Pod) -> Pod | None:
+    """The pod as it is now. None if it is gone, even if another has taken its name."""
+    try:
+        fresh = decoding.one(POD, cluster.api.get(POD.path(pod.namespace, pod.name), timeout=_REQUEST_SECONDS))
+    except ApiError as error:
+        if error.code == 404:
+            return None
+        raise
+    return fresh if fresh.uid == pod.uid else None
+
+
+def evict(cluster: Cluster, pod: Pod, *, grace: int | None = None, dry_run: bool = False) -> Outcome:
+    """Ask the Eviction API to remove this very pod. It neither waits nor raises; ACCEPTED means that this call did it.
+
+    The UID is compared before every try, since the server spends the budget before it looks at the precondition.
+    """
+    options: dict[str, object] = {"preconditions": {"uid": pod.uid}}
+    options |= ({} if grace is None else {"gracePeriodSeconds": grace}) | ({"dryRun": ["All"]} if dry_run else {})
+    metadata = {"name": pod.name, "namespace": pod.namespace}
+    body = {"apiVersion": "policy/v1", "kind": "Eviction", "metadata": metadata, "deleteOptions": options}
+    outcome, in_doubt = NOT_TRIED, False
+    for pause in (0.0, *_UNSETTLED_PAUSES):
+        time.sleep(pause)
+        try:
+            fresh = current(cluster, pod)
+        except VcctlError as error:
+            return Outcome("failed", ("it may have been evicted: " if in_doubt else "") + error.message)
+        if fresh is None or fresh.is_terminating:
+            left = Outcome("terminating", "it was already leaving") if fresh else Outcome("already-gone")
+            return ACCEPTED if in_doubt else left
+        try:
+            cluster.api.write("POST", POD.path(pod.namespace, pod.name) + "/eviction", body, timeout=_REQUEST_SECONDS)
+            return ACCEPTED
+        except ApiError as error:
+            outcome, settled = _understand(error)
+            if settled:
+                return outcome
+            in_doubt |= error.code >= 500
+        except VcctlError as error:
+            outcome = Outcome("failed", error.message)
+            if not (isinstance(error, Unreachable) and error.sent) or (in_doubt and error.timed_out):
+                return outcome
+            in_doubt = True
+    return outcome
+
+
+def _understand(error: ApiError) -> tuple[Outcome, bool]:
+    """What a refusal means, and whether it is final. If not, another look at the pod or another try may settle it."""
+    details = error.status.get("details") or {}
+    causes = {cause.get("reason"): str(cause.get("message", "")) for cause in details.get("causes") or ()}
+    if error.code == 429 and "DisruptionBudget" in causes:
+        return Outcome("blocked", causes["DisruptionBudget"]), error.retry_after is None
+    if "NamespaceTerminating" in causes:
+        return Outcome("terminating", "its namespace is being deleted"), True
+    if error.code == 403 and details.get("kind") == "poddisruptionbudget":
+        return Outcome("blocked", error.message), True
+    if error.code == 500 and "more than one PodDisruptionBudget" in error.message:
+        return Outcome("blocked", "more than one disruption budget selects it"), True
+    return Outcome("failed", error.message), error.code not in (404, 409, 502, 503, 504)
+
+
+class Eviction:
+    """One plan being carried out. `outcomes` is true at every moment, so it can be shown after an interruption."""
+
+    def __init__(
+        self, cluster: Cluster, plan: Plan, author: Author, *, grace: int | None = None, run: Run | None = None
+    ) -> None:
+        """Without a `run`, the plan's holds are deliberate: they stay until someone releases them."""
+        plan.raise_if_refused()
+        self.plan, self.warnings = plan, list[str]()
+        self.outcomes = {pod.uid: NOT_TRIED for pod in plan.pods}
+        self._cluster, self._author, self._grace = cluster, author, grace
+        self._run = run or Run(cluster, author, deliberate=True)
+        self._unheld: dict[Victim, Outcome] = {}
+        self._announced: set[str] = set()
+        self._changed = False
+
+    def outcome(self, victim: Victim) -> Outcome:
+        """The worst of its pods'."""
+        own = [*(self.outcomes[pod.uid] for pod in victim.pods), self._unheld.get(victim, Outcome("already-gone"))]
+        worst = min(own, key=lambda each: _WORST_FIRST.index(each.state))
+        return Outcome("evicted") if victim.hold and worst.state == "already-gone" else worst
+
+    def carry_out(self, timeout: float, *, patient: bool = False) -> None:
+        """Evict, and wait up to `timeout` for the pods to go. If `patient`, also wait for disruption budgets."""
+        deadline = time.monotonic() + timeout
+        for hold in self.plan.holds:
+            self._run.place(hold)
+            self._changed = True
+        if patient:
+            self._take_as_budgets_allow(deadline)
+        elif self.rehearse():
+            self.take(self.plan.victims)
+        while not self.poll() and time.monotonic() < deadline:
+            time.sleep(POLL_SECONDS)
+
+    def rehearse(self) -> bool:
+        """Put every write to the server as a dry run, so that a missing right or a webhook breaks no gang half-way."""
+        if len(self.outcomes) > 1 or any(victim.hold for victim in self.plan.victims):
+            self._act(self.plan.victims, dry_run=True)
+        return not self.refusals
+
+    def take(self, victims: Sequence[Victim]) -> None:
+        self._act(victims, dry_run=False)
+        self.announce([v for v in victims if any(self.outcomes[pod.uid] == ACCEPTED for pod in v.pods)], went=True)
+
+    def announce(self, victims: Iterable[Victim], *, went: bool = False) -> None:
+        """An Event on each pod and on its job, once. With `went`, only on pods that were evicted."""
+        calls: list[Callable[[], str]] = []
+        for victim in victims:
+            pods = [pod for pod in victim.pods if not went or self.outcomes[pod.uid] == ACCEPTED]
+            calls += [partial(self._tell, victim, kind, each) for kind, each in self._subjects(victim, pods)]
+        self.warnings = list(dict.fromkeys([*self.warnings, *filter(None, side_by_side(calls))]))
+
+    def poll(self) -> bool:
+        """Note which pods have gone, and return whether none is still terminating."""
+        leaving = [pod for pod in self.plan.pods if self.outcomes[pod.uid].state == "terminating"]
+        try:
+            for pod, fresh in zip(
+                leaving, side_by_side([partial(current, self._cluster, p) for p in leaving]), strict=True
+            ):
+                if fresh is None:
+                    self.outcomes[pod.uid] = Outcome("evicted")
+        except (ApiError, Unreachable) as error:
+            self.warnings = list(dict.fromkeys([*self.warnings, f"Could not check on the pods: {error.message}"]))
+        return all(outcome.state != "terminating" for outcome in self.outcomes.values())
+
+    @property
+    def refusals(self) -> list[Outcome]:
+        every = (*self.outcomes.values(), *self._unheld.values())
+        return [outcome for outcome in every if outcome.state in ("failed", "blocked")]
+
+    @property
+    def has_changed_anything(self) -> bool:
+        return self._changed
+
+    def raise_if_incomplete(self, *, waited: bool = True) -> None:
+        """Exit 3 or 1 if a budget or an error stopped everything, and 4 if it stopped only a part."""
+        if refusals := self.refusals:
+            if not self._changed:
+                error = Refused if all(each.state == "blocked" for each in refusals) else VcctlError
+                raise error(f"nothing was evicted: {refusals[0].detail}")
+            stayed = sum(not outcome.is_leaving for outcome in self.outcomes.values())
+            what = f"{stayed} of {count(len(self.outcomes), 'pod')} stayed" if stayed else "a hold was not placed"
+            raise Incomplete(f"{what}: {refusals[0].detail}")
+        if waited and (slow := sum(outcome.state == "terminating" for outcome in self.outcomes.values())):
+            hint = "The eviction stands. A finalizer, a long grace period or a lost node can keep a pod."
+            raise Incomplete(f"timed out with {count(slow, 'pod')} still terminating", hint=hint)
+
+    def _act(self, victims: Sequence[Victim], *, dry_run: bool) -> None:
+        pods = [p for v in victims if v.by_eviction for p in v.pods if not self.outcomes[p.uid].is_leaving]
+        side_by_side([partial(self._evict, pod, dry_run) for pod in pods])
+        clear = (v for v in victims if not v.by_eviction or self.outcome(v).state not in ("failed", "blocked"))
+        side_by_side([partial(self._hold, victim, dry_run) for victim in clear if victim.hold])
+
+    def _evict(self, pod: Pod, dry_run: bool) -> None:
+        outcome = evict(self._cluster, pod, grace=self._grace, dry_run=dry_run)
+        if not (dry_run and outcome.is_leaving):
+            self.outcomes[pod.uid] = outcome
+            self._changed |= outcome == ACCEPTED
+
+    def _hold(self, victim: Victim, dry_run: bool) -> None:
+        assert victim.hold
+        try:
+            self._run.place(victim.hold, dry_run=dry_run)
+        except VcctlError as error:
+            self._unheld[victim] = outcome = Outcome("failed", error.message)
+        else:
+            if dry_run:
+                return
+            outcome, self._changed = ACCEPTED, True
+        if not victim.by_eviction:
+            self.outcomes |= {pod.uid: outcome for pod in victim.pods}
+
+    def _take_as_budgets_allow(self, deadline: float) -> None:
+        """A gang goes only when its budgets allow all of it, so that none is left broken. Other pods go one by one."""
+        waiting = list(self.plan.victims)
+        while waiting:
+            self.take([victim for victim in waiting if not victim.at_once])
+            for victim in (victim for victim in waiting if victim.at_once):
+                fresh = self._cluster.read(Want(BUDGET, victim.work.namespace))
+                staying = [pod for pod in victim.going if not self.outcomes.get(pod.uid, NOT_TRIED).is_leaving]
+                if short := protection.overspent(fresh, staying):
+                    self.outcomes |= {
+                        p.uid: Outcome("blocked", short[0].reason) for p in staying if p.uid in self.outcomes
+                    }
+                else:
+                    self.take([victim])
+            waiting = [v for v in waiting if any(self.outcomes[pod.uid].state == "blocked" for pod in v.pods)]
+            if not waiting or time.monotonic() + _BUDGET_POLL_SECONDS > deadline:
+                return
+            time.sleep(_BUDGET_POLL_SECONDS)
+
+    def _subjects(self, victim: Victim, pods: Sequence[Pod]) -> list[tuple[AnyKind, Object]]:
+        owner = victim.work.owner
+        found: list[tuple[AnyKind, Object]] = [(POD, pod) for pod in pods]
+        if owner and owner.found:
+            found.append((owner.kind, owner.found))
+        else:
+            found += [(PODGROUP, group) for group in victim.work.groups.values()][:1]
+        fresh = {subject.uid: (kind, subject) for kind, subject in found if subject.uid not in self._announced}
+        self._announced |= fresh.keys()
+        return list(fresh.values())
+
+    def _tell(self, victim: Victim, kind: AnyKind, subject: Object) -> str:
+        author, namespace = self._author, victim.work.namespace
+        verb = "Preempted" if author.beneficiary else "Evicted"
+        note = evictions.Note(
+            version=evictions.VERSION,
+            run=self._run.id,
+            target=victim.work.label,
+            by=author.user,
+            reason=author.reason,
+            beneficiary=author.beneficiary_for(namespace),
+            gpu_hours=round(victim.gpu_hours, 3),
+            retries=victim.consequence.retries,
+            consequence=victim.consequence.text,
+        )
+        annotations = {evictions.KEY: msgspec.json.encode(note).decode()}
+        return events.post(
+            self._cluster, kind, subject, verb, author.sentence(verb, namespace), annotations=annotations
+        )

@@ -1,0 +1,373 @@
+"""Placing, renewing and lifting holds.
+
+Every write reads the object first and carries its UID and resourceVersion, so the record and the change land together
+or not at all, and two commands never both take, or both restore, the same object.
+"""
+
+import copy
+import secrets
+import threading
+import time
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any, Literal
+
+import msgspec
+from msgspec import Struct
+
+from vcctl.actions import commands
+from vcctl.errors import Refused, VcctlError
+from vcctl.objects import clock, decoding, holds
+from vcctl.objects.holds import Change, Found, Hold, Record
+from vcctl.objects.jobs import JOB, Job
+from vcctl.objects.meta import AnyKind, Object
+from vcctl.objects.pods import POD
+from vcctl.sources.api import ApiError
+from vcctl.sources.cluster import Cluster, side_by_side
+
+RENEW_SECONDS = 2.0
+CONDITION, CONDITION_REASON = "DisruptionTarget", "PreemptionByVcctl"
+_REQUEST_SECONDS = 10.0
+_COMMAND_SECONDS = 20.0
+_CONFLICT_TRIES = 10
+_UNDO_PAUSES = (0.5, 1.0, 2.0, 4.0)
+_ABORTED = ("Aborting", "Aborted")
+
+Manifest = dict[str, Any]
+
+
+class Author(Struct, frozen=True):
+    """Who acts and why, for Events, conditions and hold records."""
+
+    user: str
+    reason: str = ""
+    beneficiary: str = ""
+    """A label such as `job/train`."""
+    beneficiary_namespace: str = ""
+    beneficiary_queue: str = ""
+
+    def beneficiary_for(self, namespace: str) -> str:
+        """Another tenant's work is named by its queue alone."""
+        if not self.beneficiary or namespace == self.beneficiary_namespace:
+            return self.beneficiary
+        return f"work in queue {self.beneficiary_queue}"
+
+    def sentence(self, verb: str, namespace: str) -> str:
+        purpose = f" to make room for {self.beneficiary_for(namespace)}" if self.beneficiary else ""
+        return f"{verb} by {self.user}{purpose}" + (f": {self.reason}" if self.reason else "")
+
+
+class Contested(Refused):
+    """The object is no longer as the plan saw it, or another command holds it."""
+
+
+class Released(Struct):
+    found: Found
+    outcome: Literal["released", "would-release", "gone", "failed", "left"]
+    detail: str = ""
+
+
+class Run:
+    """The holds of one command. Unless they are deliberate, it renews them until `undo`, which shows it to be alive."""
+
+    def __init__(self, cluster: Cluster, author: Author, *, deliberate: bool = False) -> None:
+        self.id = secrets.token_hex(8)
+        self._cluster, self._author, self._deliberate = cluster, author, deliberate
+        self._tried: list[Found] = []  # noted before the write, whose reply may be lost
+        self._placed: list[Found] = []
+        self._done = threading.Event()
+        if not deliberate:
+            threading.Thread(target=self._renew, daemon=True).start()
+
+    def place(self, hold: Hold, *, dry_run: bool = False) -> None:
+        """Raises Contested if the object changed since the plan, or is held already."""
+        record, subject = self._record(hold), hold.subject
+        found = Found(hold.kind, subject, record)
+
+        def edit(manifest: Manifest) -> None:
+            _check_unchanged(hold, manifest)
+            for change in hold.changes:
+                _put(manifest, change.path, change.held)
+            if hold.lever == "mark":
+                condition = {"type": CONDITION, "status": "True", "reason": CONDITION_REASON}
+                condition["message"] = self._author.sentence("Preempted", subject.namespace)
+                others = [c for c in manifest["status"].get("conditions", []) if c["type"] != CONDITION]
+                manifest["status"]["conditions"] = [*others, {**condition, "lastTransitionTime": record.since}]
+            _annotate(manifest, record)
+
+        if not dry_run:
+            self._tried.append(found)
+        stored = _update(self._cluster, hold.kind, subject, edit, dry_run=dry_run)
+        if stored is None:
+            raise Contested(f"{hold.label} has been deleted or replaced since the plan was made")
+        if any(_get(stored, change.path) != change.held for change in hold.changes):
+            if not dry_run:
+                release(self._cluster, found)
+            raise Refused(f"{hold.label} cannot be {hold.state}: the API server dropped the field, as an old CRD does")
+        if hold.lever == "abort":
+            assert isinstance(subject, Job)
+            self._abort(found, subject, dry_run)
+        if not dry_run:
+            self._placed.append(found)
+
+    def reverted(self) -> str:
+        """Which hold someone else has undone; empty if none."""
+        watched = [found for found in self._placed if found.kind != POD]
+        manifests = side_by_side([partial(_read, self._cluster, found.kind, found.subject) for found in watched])
+        for found, manifest in zip(watched, manifests, strict=True):
+            if manifest and not (_is_there(found, manifest) and _is_in_force(found, manifest)):
+                return f"{found.label} ({found.subject.namespace}) is no longer {found.state}"
+        return ""
+
+    def undo(self, *, keep_admission: bool = False) -> list[Released]:
+        """Lift every hold, trying again through a passing fault. A podgroup that has started keeps its phase."""
+
+        def lift(found: Found) -> Released:
+            kept = keep_admission and found.record is not None and found.record.lever == "admit"
+            return release(self._cluster, found, restore=not kept)
+
+        results = side_by_side([partial(lift, found) for found in self._tried])
+        for pause in _UNDO_PAUSES:
+            if failed := [each.found for each in results if each.outcome == "failed"]:
+                time.sleep(pause)
+                results = [each for each in results if each.outcome != "failed"]
+                results += side_by_side([partial(lift, found) for found in failed])
+        self._done.set()
+        return results
+
+    def _record(self, hold: Hold) -> Record:
+        now = clock.stamp(time.time())
+        return Record(
+            version=holds.VERSION,
+            kind=repr(hold.kind),
+            lever=hold.lever,
+            changes=hold.changes,
+            run=self.id,
+            by=self._author.user,
+            reason=self._author.reason,
+            beneficiary=self._author.beneficiary_for(hold.subject.namespace),
+            since=now,
+            renewed=now,
+            deliberate=self._deliberate,
+            retry_count=hold.subject.status.retry_count if isinstance(hold.subject, Job) else 0,
+        )
+
+    def _abort(self, found: Found, job: Job, dry_run: bool) -> None:
+        if dry_run:
+            body = commands.manifest(JOB, job, "AbortJob")
+            self._cluster.api.write("POST", commands.COMMAND.path(job.namespace), body, query={"dryRun": "All"})
+            return
+        try:
+            commands.send(self._cluster, JOB, job, "AbortJob")
+        except VcctlError as error:
+            if isinstance(error, Refused) or (isinstance(error, ApiError) and error.code < 500):
+                release(self._cluster, found)
+                raise
+            # The Command may have arrived all the same, and undoing before it acts would leave the job aborted.
+        _await_phase(self._cluster, job, aborted=True)
+
+    def _renew(self) -> None:
+        while not self._done.wait(RENEW_SECONDS):
+            renewed = set()
+            for found in sorted(self._placed, key=lambda found: found.kind == POD):
+                if found.subject.namespace not in renewed and self._touch(found):
+                    renewed.add(found.subject.namespace)
+
+    def _touch(self, found: Found) -> bool:
+        def edit(manifest: Manifest) -> None:
+            if found.record and _is_there(found, manifest) and "deletionTimestamp" not in manifest["metadata"]:
+                _annotate(manifest, msgspec.structs.replace(found.record, renewed=clock.stamp(time.time())))
+            else:
+                raise Contested(found.label)
+
+        try:
+            return _update(self._cluster, found.kind, found.subject, edit) is not None
+        except VcctlError:
+            return False
+
+
+def release(cluster: Cluster, found: Found, *, restore: bool = True) -> Released:
+    """Put back each field that still has its held value, and remove the record, in one write."""
+    record, kept = found.record, list[str]()
+    if record is None:
+        return Released(found, "failed", f"its {holds.KEY} annotation is damaged, or is from a later vcctl")
+
+    def edit(manifest: Manifest) -> None:
+        if not _is_there(found, manifest):
+            raise Contested(found.label)
+        kept[:] = _restore(manifest, record.changes) if restore else []
+        if record.lever == "mark" and "deletionTimestamp" not in manifest["metadata"]:
+            conditions = manifest["status"].get("conditions", [])
+            manifest["status"]["conditions"] = [c for c in conditions if c.get("reason") != CONDITION_REASON]
+        del manifest["metadata"]["annotations"][holds.KEY]
+
+    try:
+        if record.lever == "abort":
+            _resume(cluster, found)
+        if _update(cluster, found.kind, found.subject, edit) is None:
+            return Released(found, "gone", "it has been deleted")
+    except Contested:
+        return Released(found, "gone", "the hold was lifted already")
+    except VcctlError as error:
+        return Released(found, "failed", error.message)
+    changed = kept and record.lever != "admit"  # the scheduler moves a podgroup's phase on by itself
+    return Released(found, "released", f"kept what was changed since: {', '.join(kept)}" if changed else "")
+
+
+def running(cluster: Cluster, candidates: Sequence[Found], seconds: float) -> set[str]:
+    """The runs that renew a hold within `seconds`. Watching for a change needs no agreement between clocks."""
+    watched = [(found, found.record) for found in candidates if found.record]
+    alive, deadline = set[str](), time.monotonic() + seconds
+    while watched and time.monotonic() < deadline:
+        time.sleep(min(1.0, seconds))
+        manifests = side_by_side([partial(_read, cluster, found.kind, found.subject) for found, _ in watched])
+        records = [
+            _record_on(found.kind, manifest) if manifest else None
+            for (found, _), manifest in zip(watched, manifests, strict=True)
+        ]
+        pairs = list(zip(watched, records, strict=True))
+        alive |= {old.run for (_, old), new in pairs if new and new.run == old.run and new.renewed != old.renewed}
+        watched = [(found, old) for (found, old), new in pairs if new and old.run not in alive]
+    return alive
+
+
+def _restore(manifest: Manifest, changes: Sequence[Change]) -> list[str]:
+    """Returns the fields that someone has changed since, which stay as they are."""
+    ours = [change for change in changes if _get(manifest, change.path) in _same_as(change.held)]
+    for change in ours:
+        _put(manifest, change.path, change.before)
+    # A Job is refused whole if a minimum exceeds the replicas that someone has set meanwhile.
+    for change in ours:
+        if change.path[-1] == "minAvailable" and isinstance(change.before, int):
+            tasks = [task for task in manifest["spec"]["tasks"] if change.path[2:3] in ((), (task.get("name"),))]
+            _put(manifest, change.path, min(change.before, sum(task.get("replicas", 0) for task in tasks)))
+    return [".".join(change.path) for change in changes if change not in ours]
+
+
+def _same_as(value: holds.Value) -> tuple[holds.Value, ...]:
+    """Go programs leave out a field that is zero, false or empty when they write an object back."""
+    return (value,) if value else (None, 0, "")
+
+
+def _resume(cluster: Cluster, found: Found) -> None:
+    manifest = _read(cluster, JOB, found.subject)
+    if manifest and _is_there(found, manifest) and _is_in_force(found, manifest):
+        job = decoding.convert(JOB, manifest)
+        commands.send(cluster, JOB, job, "ResumeJob")
+        _await_phase(cluster, job, aborted=False)
+
+
+def _await_phase(cluster: Cluster, job: Job, *, aborted: bool) -> None:
+    deadline = time.monotonic() + _COMMAND_SECONDS
+    while manifest := _read(cluster, JOB, job):
+        fresh = decoding.convert(JOB, manifest)
+        if (fresh.phase in _ABORTED) == aborted or fresh.is_finished:
+            return
+        if time.monotonic() > deadline:
+            verb = "abort" if aborted else "resume"
+            raise VcctlError(f"Volcano's controller has not yet acted on the Command to {verb} job/{job.name}")
+        time.sleep(0.1)
+
+
+def _check_unchanged(hold: Hold, manifest: Manifest) -> None:
+    fresh = decoding.convert(hold.kind, manifest)
+    if (other := holds.on(hold.kind, fresh)) and not holds.is_spent(other):
+        by = f" by {other.record.by}" if other.record else ""
+        raise Contested(f"{hold.label} is already {other.state}{by}")
+    moved = any(_get(manifest, change.path) not in _same_as(change.before) for change in hold.changes)
+    if isinstance(fresh, Job) and isinstance(seen := hold.subject, Job):
+        moved |= fresh.status.retry_count != seen.status.retry_count or fresh.is_finished or fresh.phase in _ABORTED
+    if moved or fresh.is_terminating:
+        raise Contested(f"{hold.label} has changed since the plan was made")
+
+
+def _record_on(kind: AnyKind, manifest: Manifest) -> Record | None:
+    found = holds.on(kind, msgspec.convert({"metadata": manifest["metadata"]}, Object))
+    return found.record if found else None
+
+
+def _is_there(found: Found, manifest: Manifest) -> bool:
+    record = _record_on(found.kind, manifest)
+    return bool(record and found.record and record.run == found.record.run)
+
+
+def _is_in_force(found: Found, manifest: Manifest) -> bool:
+    assert found.record
+    if found.record.lever == "abort":
+        job = decoding.convert(JOB, manifest)
+        return job.phase in _ABORTED and job.status.retry_count == found.record.retry_count
+    return found.record.lever == "admit" or all(
+        _get(manifest, c.path) in _same_as(c.held) for c in found.record.changes
+    )
+
+
+def _annotate(manifest: Manifest, record: Record) -> None:
+    manifest["metadata"].setdefault("annotations", {})[holds.KEY] = msgspec.json.encode(record).decode()
+
+
+def _step(value: Any, key: str) -> Any:
+    if isinstance(value, list):
+        return next((item for item in value if item.get("name") == key), None)
+    return value.get(key) if isinstance(value, dict) else None
+
+
+def _get(manifest: Manifest, path: Sequence[str]) -> Any:
+    value: Any = manifest
+    for key in path:
+        value = _step(value, key)
+    return value
+
+
+def _put(manifest: Manifest, path: Sequence[str], value: holds.Value) -> None:
+    parent: Any = manifest
+    for key in path[:-1]:
+        parent = parent.setdefault(key, {}) if isinstance(parent, dict) else _step(parent, key) or {}
+    if value is None:
+        parent.pop(path[-1], None)
+    else:
+        parent[path[-1]] = value
+
+
+def _read(cluster: Cluster, kind: AnyKind, subject: Object) -> Manifest | None:
+    """None if it is gone, or its name now belongs to another object."""
+    for version in (kind.api_version, *kind.older):
+        try:
+            path = kind.path(subject.namespace, subject.name, api_version=version)
+            manifest: Manifest = msgspec.json.decode(cluster.api.get(path, timeout=_REQUEST_SECONDS))
+            return manifest if manifest["metadata"]["uid"] == subject.uid else None
+        except ApiError as error:
+            if error.code != 404:
+                raise
+    return None
+
+
+def _update(
+    cluster: Cluster, kind: AnyKind, subject: Object, edit: Callable[[Manifest], None], *, dry_run: bool = False
+) -> Manifest | None:
+    """Read, edit and patch, again after a conflict. Returns what was stored; None if the object is gone."""
+    for tries_left in reversed(range(_CONFLICT_TRIES)):
+        if (old := _read(cluster, kind, subject)) is None:
+            return None
+        edit(new := copy.deepcopy(old))
+        patch = _difference(old, new)
+        patch.setdefault("metadata", {}).update({key: old["metadata"][key] for key in ("uid", "resourceVersion")})
+        # A pod's status subresource also takes annotations, so its condition and the record are one write.
+        path = kind.path(subject.namespace, subject.name, api_version=old["apiVersion"]) + "/status" * (kind == POD)
+        try:
+            query, merge = {"dryRun": "All"} if dry_run else None, "application/merge-patch+json"
+            reply = cluster.api.write("PATCH", path, patch, query=query, content_type=merge, timeout=_REQUEST_SECONDS)
+            return msgspec.json.decode(reply, type=Manifest)
+        except ApiError as error:
+            if error.code not in (404, 409) or not tries_left:
+                raise
+    return None
+
+
+def _difference(old: Manifest, new: Manifest) -> Manifest:
+    """The merge patch that turns one into the other."""
+    patch: Manifest = dict.fromkeys(old.keys() - new.keys())
+    for key, value in new.items():
+        if key not in old or value != old[key]:
+            nested = isinstance(value, dict) and isinstance(old.get(key), dict)
+            patch[key] = _difference(old[key], value) if nested else value
+    return patch

@@ -1,0 +1,68 @@
+"""Which holds `vcctl release` lifts."""
+
+from collections.abc import Sequence
+from functools import partial
+
+from vcctl.actions import holds as acts
+from vcctl.actions.holds import Released
+from vcctl.analysis.eviction.consequences import count
+from vcctl.errors import Incomplete, NotFound, UsageError, VcctlError
+from vcctl.objects import clock, holds, ownership
+from vcctl.objects.holds import Found
+from vcctl.objects.snapshot import Snapshot
+from vcctl.objects.volcano import PODGROUP
+from vcctl.sources.cluster import Cluster, side_by_side
+
+_SURELY_DEAD_SECONDS = 600.0  # far more than two machines' clocks differ by
+
+
+def release(
+    cluster: Cluster | None, snapshot: Snapshot, targets: Sequence[str], *, stale_after: float, dry_run: bool
+) -> list[Released]:
+    """Lift the named holds, or else all that a dead command left. Only a dry run works without a cluster."""
+    found = holds.found(snapshot)
+    if targets:
+        found = list({id(hold): hold for target in targets for hold in _named(snapshot, found, target)}.values())
+    left = {} if targets else _left_alone(cluster, snapshot, found, stale_after)
+
+    def lift(hold: Found) -> Released:
+        if why := left.get(id(hold)):
+            return Released(hold, "left", why)
+        return Released(hold, "would-release") if dry_run or not cluster else acts.release(cluster, hold)
+
+    return side_by_side([partial(lift, hold) for hold in found])
+
+
+def raise_if_incomplete(results: Sequence[Released], snapshot: Snapshot) -> None:
+    error = Incomplete if any(each.outcome == "released" for each in results) else VcctlError
+    if failed := [each for each in results if each.outcome == "failed"]:
+        raise error(f"{count(len(failed), 'hold')} could not be lifted; {failed[0].found.label}: {failed[0].detail}")
+    if broken := [gap.message for gap in snapshot.gaps.values() if gap.why == "failed"]:
+        raise error(f"some holds may have been missed. {broken[0]}", hint="Run it again.")
+
+
+def _named(snapshot: Snapshot, found: Sequence[Found], target: str) -> list[Found]:
+    def names(hold: Found) -> set[str]:
+        own = {hold.label, hold.label.replace(".batch/", "/"), hold.subject.name}
+        groups = (each for each in snapshot.all(PODGROUP) if each.namespace == hold.subject.namespace)
+        owned = (each for each in groups if ownership.label_of(snapshot, each) == hold.label)
+        return own | {ownership.label(PODGROUP, group.name) for group in owned}
+
+    matches = [hold for hold in found if hold.label == target] or [hold for hold in found if target in names(hold)]
+    if not matches:
+        raise NotFound("held object", target, where=snapshot.origin, known=(hold.label for hold in found))
+    if len(matches) > 1:
+        choices = ", ".join(f"{hold.label} -n {hold.subject.namespace}" for hold in matches[:5])
+        raise UsageError(f"several held objects are named {target!r}", hint=f"Say which: {choices}.")
+    return matches
+
+
+def _left_alone(cluster: Cluster | None, snapshot: Snapshot, found: Sequence[Found], seconds: float) -> dict[int, str]:
+    records = [(hold, hold.record) for hold in found if hold.record and not holds.is_spent(hold)]
+    ages = {id(hold): snapshot.now - (clock.moment(record.renewed) or 0.0) for hold, record in records}
+    patience = _SURELY_DEAD_SECONDS if cluster else seconds
+    recent = {record.run for hold, record in records if not record.deliberate and ages[id(hold)] < patience}
+    watched = [hold for hold, record in records if record.run in recent]
+    alive = acts.running(cluster, watched, seconds) if cluster else recent
+    left = {id(hold): "the command that placed it is still running" for hold, record in records if record.run in alive}
+    return left | {id(hold): "deliberate; name it to release it" for hold, record in records if record.deliberate}

@@ -1,0 +1,241 @@
+"""What losing some pods does to their job: policies that fire, retries spent, a gang left below its minimum.
+
+Where the outcome depends on how a container takes SIGTERM, or on timing, the worse case is assumed.
+"""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+
+from msgspec import Struct
+
+from vcctl.analysis.eviction.work import Work, is_placed
+from vcctl.objects import keys, ownership
+from vcctl.objects.holds import Hold
+from vcctl.objects.jobs import JOB, Job, Policy
+from vcctl.objects.meta import AnyKind
+from vcctl.objects.owners import Owner, RestartLimit
+from vcctl.objects.pods import Pod
+from vcctl.objects.snapshot import Snapshot
+from vcctl.objects.volcano import PODGROUP, PodGroup
+
+KILLED = (143, 137)
+"""The exit codes of a container that SIGTERM or SIGKILL ended."""
+_SEVERITY = ("RestartPod", "RestartPartition", "RestartTask", "RestartJob", "AbortJob", "CompleteJob", "TerminateJob")
+_PARTITION = "volcano.sh/partition-id"
+_INDEX_FAILURES = "batch.kubernetes.io/job-index-failure-count"
+_HEADS = {
+    ("spark-role", "driver"): "Spark driver",
+    ("ray.io/node-type", "head"): "Ray head",
+    ("training.kubeflow.org/replica-type", "launcher"): "MPI launcher",
+    ("training.kubeflow.org/job-role", "launcher"): "MPI launcher",
+    ("elasticjob.dlrover/replica-type", "dlrover-master"): "DLRover master",
+}
+
+
+class Consequence(Struct):
+    text: str
+    retries: int = 0
+    ends: bool = False
+    """The job fails or ends for good."""
+    stops: bool = False
+    """The job stays aborted until someone resumes it."""
+    also: Sequence[Pod] = ()
+    """Further pods that the job's controller deletes."""
+    stranded: Sequence[Pod] = ()
+    """Pods left running in a gang that has fallen below its minimum."""
+    unread: AnyKind | None = None
+    """The kind that would have to be read to know."""
+
+
+def of(snapshot: Snapshot, work: Work, pods: Sequence[Pod], hold: Hold | None = None) -> Consequence:
+    """Of evicting `pods`, or of the hold that removes them."""
+    pods = [pod for pod in pods if not pod.is_terminating]
+    if not pods and not hold:
+        return Consequence("already terminating")
+    result = _for_owner(snapshot, work, pods, hold)
+    if result.ends or result.stops or not pods:
+        return result
+    gone, notes = {pod.name for pod in (*pods, *result.also)}, [result.text]
+    for name in sorted({pod.group for pod in pods} - {""}):
+        if group := snapshot.get(PODGROUP, name, work.namespace):
+            if left := stranded(snapshot, group, gone):
+                result.stranded = [*result.stranded, *left]
+                notes.append(f"the gang falls below its minimum, and {count(len(left), 'pod')} left will wait idle")
+        elif not snapshot.sees(PODGROUP, work.namespace):
+            notes.append("its gang's minimum is unknown")
+    result.text = "; ".join(notes)
+    return result
+
+
+def stranded(snapshot: Snapshot, group: PodGroup, gone: set[str]) -> list[Pod]:
+    """The members that would be left running below the gang's minimum, which it meets now."""
+    present = occupying(snapshot, group)
+    left = [pod for pod in present if pod.name not in gone]
+    if not meets_minimum(group, present) or meets_minimum(group, left):
+        return []
+    return [pod for pod in left if pod.holds_room]
+
+
+def occupying(snapshot: Snapshot, group: PodGroup) -> list[Pod]:
+    """The members that count towards the minimum."""
+    return [pod for pod in ownership.members(snapshot, group) if is_placed(pod) or pod.status.phase == "Succeeded"]
+
+
+def role_minimums(group: PodGroup) -> dict[str, int]:
+    roles = group.spec.min_task_member
+    return roles if group.spec.min_member >= sum(roles.values()) else {}
+
+
+def meets_minimum(group: PodGroup, pods: Sequence[Pod]) -> bool:
+    roles = Counter(pod.role for pod in pods)
+    if len(pods) < group.spec.min_member or any(roles[role] < least for role, least in role_minimums(group).items()):
+        return False
+    for policy in group.spec.sub_group_policy:
+        chosen = (pod for pod in pods if not policy.label_selector or policy.label_selector.matches(pod.labels))
+        sizes = Counter(tuple(pod.labels.get(key) for key in policy.match_label_keys) for pod in chosen)
+        if sum(size >= policy.sub_group_size for size in sizes.values()) < policy.min_sub_groups:
+            return False
+    return True
+
+
+def count(number: int, noun: str, plural: str = "") -> str:
+    return f"{number} {noun if number == 1 else plural or noun + 's'}"
+
+
+def _for_owner(snapshot: Snapshot, work: Work, pods: Sequence[Pod], hold: Hold | None) -> Consequence:
+    if work.job:
+        return _for_volcano_job(work.job, work, pods, hold)
+    if hold:
+        return Consequence("starts again when the hold is lifted")
+    if work.owner and work.owner.kind == JOB and not snapshot.sees(JOB, work.namespace):
+        return Consequence("unknown, as its Job's policies could not be read", unread=JOB)
+    live = [pod for pod in pods if not pod.is_finished]
+    if not live:
+        return Consequence("has finished; only its logs are lost")
+    if head := next(
+        (name for pod in live for (key, value), name in _HEADS.items() if pod.labels.get(key) == value), ""
+    ):
+        return Consequence(f"the whole job may end with its {head}", ends=True, also=_others(work, pods))
+    if any(not pod.controller for pod in live):
+        return Consequence("is not re-created")
+    link = next(ownership.chain(snapshot, live[0]))
+    if link.found is None and snapshot.sees(link.kind, work.namespace):
+        return Consequence("is not re-created, as its owner is gone")
+    if (link.kind.group, link.kind.name) == ("batch", "Job"):
+        outcomes = [_for_batch_job(snapshot, work, [p for p in live if p.controller == each]) for each in _owners(live)]
+        return max(outcomes, key=lambda each: (each.ends, bool(each.unread), len(each.also), each.retries))
+    if work.owner and work.owner.kind.name == "LeaderWorkerSet":
+        index = "leaderworkerset.sigs.k8s.io/group-index"
+        groups = {pod.labels.get(index) for pod in live}
+        peers = [pod for pod in _others(work, pods) if pod.labels.get(index) in groups]
+        return Consequence("its leader and workers are all re-created", also=peers)
+    if link.kind.group == "apps" or link.kind.name == "ReplicationController":
+        return Consequence("is re-created")
+    return Consequence(f"its {link.kind.name} decides whether to re-create it or count a failure")
+
+
+def _owners(pods: Sequence[Pod]) -> list[object]:
+    return list({pod.controller.name: pod.controller for pod in pods if pod.controller}.values())
+
+
+def _others(work: Work, pods: Sequence[Pod]) -> list[Pod]:
+    names = {pod.name for pod in pods}
+    return [pod for pod in work.placed if pod.name not in names]
+
+
+def _for_volcano_job(job: Job, work: Work, pods: Sequence[Pod], hold: Hold | None) -> Consequence:
+    if job.is_finished or job.phase in ("Aborting", "Aborted"):
+        return Consequence(f"none, as the job is {job.phase}")
+    if hold and hold.lever == "abort":
+        return _spending(job, 1, "starts again when resumed", ())
+    fired = {pod.name: found for pod in pods if (found := _worst_policy(job, pod))}
+    rerun = sum(pod.is_finished for pod in pods)
+    again = f"; {count(rerun, 'finished pod')} will run again" if rerun else ""
+    if not fired:
+        return Consequence(("starts again when the hold is lifted" if hold else "is re-created") + again)
+    policy, certain = max(fired.values(), key=lambda each: (_SEVERITY.index(each[0].action), each[1]))
+    when = "" if certain else "if a pod exits with an error, "
+    when += f"unless it runs again within {policy.timeout}, " if policy.timeout else ""
+    lead = f"{when}policy {policy.action}"
+    if policy.action in ("TerminateJob", "CompleteJob"):
+        return Consequence(f"{lead} ends the job for good", ends=True, also=_others(work, pods))
+    if policy.action == "AbortJob":
+        fate = "until someone resumes it" if job.restarts_left else "for good, as no retry is left to resume it with"
+        ends = not job.restarts_left
+        return Consequence(f"{lead} stops the job {fate}", ends=ends, stops=not ends, also=_others(work, pods))
+    # Each restart spends a retry, and silences the events of the other pods that it deletes.
+    scopes = {_scope(fired[pod.name][0].action, pod) for pod in pods if pod.name in fired}
+    also = [pod for pod in _others(work, pods) if any(_scope(action, pod) in scopes for action in _SEVERITY[:4])]
+    return _spending(job, len(scopes), f"{lead} restarts the {policy.action[7:].lower()}{again}", also)
+
+
+def _scope(action: str, pod: Pod) -> tuple[str, ...]:
+    partition = pod.labels.get(_PARTITION, "")
+    return action, *{"RestartJob": (), "RestartTask": (pod.role,), "RestartPartition": (pod.role, partition)}.get(
+        action, (pod.name,)
+    )
+
+
+def _spending(job: Job, retries: int, what: str, also: Sequence[Pod]) -> Consequence:
+    if retries > job.restarts_left:
+        used = f"retryCount {job.status.retry_count} + {retries} reaches maxRetry {job.spec.max_retry or 3}"
+        return Consequence(f"{what}, which fails it for good ({used})", retries, ends=True, also=also)
+    left = job.restarts_left - retries
+    text = f"{what}, spending {count(retries, 'retry', 'retries')}; it survives {left or 'no'} more"
+    return Consequence(text, retries, also=also)
+
+
+def _worst_policy(job: Job, pod: Pod) -> tuple[Policy, bool] | None:
+    """The gravest policy that the pod's deletion can fire, and whether it surely does.
+
+    Deletion always raises PodEvicted. A container that exits with an error as it is stopped raises PodFailed first.
+    """
+    role = pod.annotations.get(keys.ROLE) or pod.role
+    policies = [*(each for task in job.spec.tasks if task.name == role for each in task.policies), *job.spec.policies]
+
+    def matches() -> Iterator[tuple[Policy, bool]]:
+        for event, code in (("PodEvicted", 0), *(("PodFailed", code) for code in KILLED if pod.holds_room)):
+            for each in policies:
+                if {event, "*"} & {each.event, *each.events} or (code and each.exit_code == code):
+                    if each.action in _SEVERITY:
+                        yield each, not code
+                    break
+
+    return (
+        max(matches(), key=lambda each: (_SEVERITY.index(each[0].action), each[1]), default=None) if policies else None
+    )
+
+
+def _for_batch_job(snapshot: Snapshot, work: Work, pods: Sequence[Pod]) -> Consequence:
+    link = next(ownership.chain(snapshot, pods[0]))
+    job = link.found
+    if not isinstance(job, Owner):
+        return Consequence("unknown, as its Job's backoffLimit could not be read", unread=link.kind)
+    action = _failure_action(job)
+    if action == "Ignore":
+        return Consequence("is re-created; its Job ignores disruptions")
+    limit, failed = 6 if job.spec.backoff_limit is None else job.spec.backoff_limit, job.status.failed + len(pods)
+    if job.spec.backoff_limit_per_index is not None:
+        earlier = (pod.annotations.get(_INDEX_FAILURES, "0") for pod in pods)
+        limit, failed = job.spec.backoff_limit_per_index, 1 + max(int(n) if n.isdecimal() else 0 for n in earlier)
+    if action == "Count" and failed <= limit:
+        return Consequence(f"is re-created, and counts as failure {failed} of {limit} allowed", len(pods))
+    top = work.owner.found if work.owner else None
+    if isinstance(top, Owner) and isinstance(restarts := top.spec.failure_policy, RestartLimit):  # noqa: SIM102
+        if top.status.restarts < restarts.max_restarts:
+            text = f"the whole set restarts, for time {top.status.restarts + 1} of {restarts.max_restarts} allowed"
+            return Consequence(text, 1, also=_others(work, pods))
+    why = f"failure {failed} exceeds backoffLimit {limit}" if action == "Count" else f"podFailurePolicy says {action}"
+    return Consequence(f"the job fails for good ({why})", len(pods), ends=True, also=_others(work, pods))
+
+
+def _failure_action(job: Owner) -> str:
+    """What a batch Job's podFailurePolicy makes of an evicted pod. The first rule that matches decides."""
+    for rule in job.spec.pod_failure_policy.rules if job.spec.pod_failure_policy else ():
+        if any(each.type == "DisruptionTarget" and each.status in ("", "True") for each in rule.on_pod_conditions):
+            return rule.action
+        if codes := rule.on_exit_codes:
+            hits = [(code in codes.values) == (codes.operator == "In") for code in KILLED]
+            if all(hits) or (any(hits) and rule.action != "Ignore"):
+                return rule.action
+    return "Count"

@@ -1,0 +1,130 @@
+"""What must not be evicted unless the user says so. Every command that evicts asks here."""
+
+from collections.abc import Iterator, Sequence
+
+from msgspec import Struct
+
+from vcctl.analysis.eviction import budgets
+from vcctl.analysis.eviction.consequences import Consequence, count
+from vcctl.objects import keys
+from vcctl.objects.core import BUDGET
+from vcctl.objects.meta import AnyKind
+from vcctl.objects.pods import Pod
+from vcctl.objects.snapshot import Snapshot
+
+FLAGS = {
+    "no-controller": "--force",
+    "emptydir": "--delete-emptydir-data",
+    "do-not-disrupt": "--ignore-do-not-disrupt",
+    "daemonset": "--allow-daemonset",
+    "critical": "--allow-critical",
+    "node-manager": "--allow-node-manager",
+    "ends-job": "--allow-job-end",
+    "unchecked": "--allow-unchecked",
+    "not-preemptable": "--ignore-preemptable",
+}
+"""The flag that lifts each objection. `mirror`, `budget`, `budgets-overlap` and `budget-unchecked` have none."""
+
+_MIRROR = "kubernetes.io/config.mirror"
+_SCRATCH_VOLUMES = "cluster-autoscaler.kubernetes.io/safe-to-evict-local-volumes"
+_KEEP_OFF = {
+    "cluster-autoscaler.kubernetes.io/safe-to-evict": "false",
+    "karpenter.sh/do-not-disrupt": "true",
+    "karpenter.sh/do-not-evict": "true",
+}
+_CRITICAL_CLASSES, _CRITICAL_PRIORITY = ("system-cluster-critical", "system-node-critical"), 2_000_000_000
+_TRUE = ("1", "t", "T", "true", "TRUE", "True")  # as Go reads a boolean
+
+
+class Rules(Struct, frozen=True):
+    lifted: frozenset[str] = frozenset()
+    """Codes of the objections that the user has overridden."""
+    preempting: bool = False
+    """Whether pods go to make way for other work, which `volcano.sh/preemptable: "false"` forbids."""
+    node_manager: tuple[str, str] = ("app.kubernetes.io/component", "node-manager")
+    """The label of a YARN NodeManager pod."""
+
+
+class Objection(Struct):
+    code: str
+    reason: str
+    """Says what is wrong with the pods, without naming them."""
+    pods: Sequence[Pod]
+
+    @property
+    def flag(self) -> str | None:
+        return FLAGS.get(self.code)
+
+
+def objections(
+    snapshot: Snapshot, pods: Sequence[Pod], consequence: Consequence, rules: Rules, *, by_eviction: bool = True
+) -> list[Objection]:
+    """To removing these pods of one job, and those that go with them. Budgets are counted by `overspent`."""
+    found: dict[tuple[str, str], list[Pod]] = {}
+    going = [pod for pod in (*pods, *consequence.also) if not pod.is_terminating]
+    for pod in going:
+        for cause in _against(snapshot, pod, rules):
+            found.setdefault(cause, []).append(pod)
+    if consequence.ends:
+        found["ends-job", consequence.text] = list(pods)
+    if going and consequence.unread and _is_hidden(snapshot, consequence.unread, going[0].namespace):
+        found["unchecked", "its Job could not be read, so the eviction might end it"] = list(pods)
+    running = [pod for pod in going if pod.holds_room and pod.status.phase != "Pending"]
+    if running and _is_hidden(snapshot, BUDGET, running[0].namespace):
+        code = "unchecked" if by_eviction else "budget-unchecked"  # only the Eviction API enforces what we cannot see
+        found[code, "the namespace's disruption budgets could not be read"] = running
+    return [Objection(code, reason, hit) for (code, reason), hit in found.items() if code not in rules.lifted]
+
+
+def overspent(snapshot: Snapshot, pods: Sequence[Pod]) -> list[Objection]:
+    """One objection for each budget that does not allow all of these pods to go."""
+    found = []
+    for charge in budgets.charges(snapshot, pods):
+        if len(charge.pods) > charge.allowed:
+            has = f"allows {count(charge.allowed, 'disruption')}, and this takes {len(charge.pods)}"
+            why = (
+                "has a status older than its spec, and allows nothing until that is updated" if charge.is_stale else has
+            )
+            found.append(Objection("budget", f"disruption budget {charge.budget.name} {why}", charge.pods))
+    return found
+
+
+def belongs_to_node(pod: Pod) -> bool:
+    """Whether it would only come straight back to the same node."""
+    return _MIRROR in pod.annotations or bool(pod.controller and pod.controller.kind == "DaemonSet")
+
+
+def _is_hidden(snapshot: Snapshot, kind: AnyKind, namespace: str) -> bool:
+    """A kind that a file lacks is only warned about, since a plan made from a file is never carried out."""
+    gap = snapshot.gaps.get(kind)
+    return not snapshot.sees(kind, namespace) and not (gap and gap.why == "not-in-file")
+
+
+def _against(snapshot: Snapshot, pod: Pod, rules: Rules) -> Iterator[tuple[str, str]]:
+    annotations, owner = pod.annotations, pod.controller
+    if _MIRROR in annotations:
+        yield "mirror", "a static pod's mirror, which only its node's kubelet can stop"
+        return
+    if pod.is_finished:
+        return
+    if not owner:
+        yield "no-controller", "no controller would re-create it"
+    elif owner.kind == "DaemonSet":
+        yield "daemonset", "run by a DaemonSet, which puts it straight back"
+    scratch = [name.strip() for name in annotations.get(_SCRATCH_VOLUMES, "").split(",")]
+    if pod.node and any(v.empty_dir and not v.empty_dir.medium and v.name not in scratch for v in pod.spec.volumes):
+        yield "emptydir", "the data in a disk-backed emptyDir would be lost"
+    for key, value in _KEEP_OFF.items():
+        if annotations.get(key, "").lower() == value:
+            yield "do-not-disrupt", f"annotated {key}={value}"
+    if pod.spec.priority_class_name in _CRITICAL_CLASSES or (pod.spec.priority or 0) >= _CRITICAL_PRIORITY:
+        yield "critical", "has a system-critical priority"
+    elif pod.namespace == "kube-system":
+        yield "critical", "runs in kube-system"
+    if pod.labels.get(rules.node_manager[0]) == rules.node_manager[1]:
+        yield "node-manager", "a YARN NodeManager, whose containers would all die with it"
+    if rules.preempting and pod.mark(keys.PREEMPTABLE) not in (None, *_TRUE):
+        yield "not-preemptable", f"marked {keys.PREEMPTABLE}=false"
+    if len(covering := budgets.covering(snapshot, pod)) > 1:
+        names = " and ".join(budget.name for budget in covering)
+        yield "budgets-overlap", f"disruption budgets {names} overlap, so the API server evicts none of their pods"

@@ -1,0 +1,130 @@
+"""Work: the pods and podgroups that people know by one name, such as `job/train` or `deployment/api`."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+
+from msgspec import Struct
+
+from vcctl.objects import ownership, resources
+from vcctl.objects.jobs import JOB, Job
+from vcctl.objects.meta import OwnerReference
+from vcctl.objects.ownership import Link
+from vcctl.objects.pods import POD, Pod
+from vcctl.objects.quantity import CPU, UNIT
+from vcctl.objects.snapshot import Snapshot
+from vcctl.objects.volcano import PODGROUP, PodGroup
+
+
+class Work(Struct, eq=False):
+    label: str
+    namespace: str
+    owner: Link | None
+    """What `label` names, unless that is a podgroup or a pod of nobody's."""
+    pods: list[Pod] = []
+    """Finished and terminating ones included."""
+    groups: dict[str, PodGroup] = {}
+
+    @property
+    def key(self) -> tuple[str, str]:
+        return self.namespace, self.label
+
+    @property
+    def job(self) -> Job | None:
+        return self.owner.found if self.owner and isinstance(self.owner.found, Job) else None
+
+    @property
+    def queue(self) -> str:
+        """Empty for work that Volcano does not schedule."""
+        return next((group.spec.queue for group in self.groups.values()), self.job.spec.queue if self.job else "")
+
+    @property
+    def placed(self) -> list[Pod]:
+        return [pod for pod in self.pods if is_placed(pod)]
+
+
+def is_placed(pod: Pod) -> bool:
+    """Whether it holds room and is not on its way out."""
+    return pod.holds_room and not pod.is_terminating
+
+
+def of(snapshot: Snapshot, subject: Pod | PodGroup | Job) -> Work:
+    works = snapshot.derived(_Index).of_namespace(subject.namespace)
+    if isinstance(subject, PodGroup) and (members := ownership.members(snapshot, subject)):
+        subject = members[0]
+    if isinstance(subject, Job):
+        label = ownership.label(JOB, subject.name)
+        return works.get(label) or Work(label, subject.namespace, _link_to(subject))
+    return works[ownership.label_of(snapshot, subject)]
+
+
+def by_work(snapshot: Snapshot, pods: Iterable[Pod]) -> dict[Work, list[Pod]]:
+    index, grouped = snapshot.derived(_Index), defaultdict[Work, list[Pod]](list)
+    for pod in pods:
+        index.of_namespace(pod.namespace)
+        grouped[index.of_pod[pod.key]].append(pod)
+    return grouped
+
+
+def _link_to(job: Job) -> Link:
+    return Link(JOB, OwnerReference(JOB.api_version, JOB.name, job.name, job.uid, True), job)
+
+
+class _Index:
+    """Worked out one namespace at a time, as most commands look at few."""
+
+    def __init__(self, snapshot: Snapshot) -> None:
+        self.of_pod: dict[tuple[str, str], Work] = {}
+        self._snapshot = snapshot
+        self._works: dict[str, dict[str, Work]] = {}
+        self._subjects = defaultdict[str, list[Pod | PodGroup]](list)
+        subjects: list[Pod | PodGroup] = [*snapshot.all(POD), *snapshot.all(PODGROUP)]
+        for subject in subjects:
+            self._subjects[subject.metadata.namespace].append(subject)
+
+    def of_namespace(self, namespace: str) -> Mapping[str, Work]:
+        if namespace not in self._works:
+            self._works[namespace] = self._gather(namespace, self._subjects[namespace])
+        return self._works[namespace]
+
+    def _gather(self, namespace: str, subjects: Sequence[Pod | PodGroup]) -> dict[str, Work]:
+        snapshot, works, siblings = self._snapshot, dict[str, Work](), dict[object, Work]()
+
+        def named(subject: Pod | PodGroup) -> Work:
+            label = ownership.label_of(snapshot, subject)
+            if label not in works:
+                links = ownership.chain(snapshot, subject)
+                owner = next((x for x in links if ownership.label(x.kind, x.reference.name) == label), None)
+                works[label] = Work(label, namespace, owner)
+            return works[label]
+
+        for subject in subjects:
+            if isinstance(subject, PodGroup):
+                if not ownership.members(snapshot, subject):
+                    named(subject).groups[subject.name] = subject
+                continue
+            group = snapshot.get(PODGROUP, subject.group, namespace)
+            owners = [(each.kind, each.name, each.uid) for each in subject.metadata.owner_references]
+            family = (subject.group, *owners) if owners or group else subject.name
+            if family not in siblings:
+                siblings[family] = named(subject)
+                if group:
+                    siblings[family].groups[group.name] = group
+            siblings[family].pods.append(subject)
+            self.of_pod[subject.key] = siblings[family]
+        return works
+
+
+def hours_run(pod: Pod, now: float) -> float:
+    """How much running an eviction throws away. A pod that has not started, or has finished, loses none."""
+    if not pod.holds_room or pod.status.phase == "Pending":
+        return 0.0
+    return max(now - (pod.started or pod.created or now), 0.0) / 3600
+
+
+def gpu_hours(pods: Iterable[Pod], now: float) -> float:
+    return sum(resources.gpus(pod.requests) * hours_run(pod, now) for pod in pods) / UNIT
+
+
+def core_hours(pods: Iterable[Pod], now: float) -> float:
+    """Of the pods that have no GPU."""
+    return sum(p.requests.get(CPU, 0) * hours_run(p, now) for p in pods if not resources.gpus(p.requests)) / UNIT

@@ -1,0 +1,70 @@
+"""`vcctl evict pod`."""
+
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from vcctl.cli import evicting, names, options
+from vcctl.cli.env import Env
+from vcctl.errors import UsageError
+
+if TYPE_CHECKING:
+    from vcctl.analysis.eviction.plans import Plan
+
+
+def run(
+    ctx: typer.Context,
+    pods: Annotated[list[str] | None, typer.Argument(metavar="NAME...", autocompletion=names.pods)] = None,
+    namespace: options.Namespace = None,
+    labels: options.Labels = "",
+    dry_run: options.DryRun = False,
+    yes: options.Yes = False,
+    reason: evicting.Reason = "",
+    timeout: options.Timeout = 120,
+    grace_period: evicting.Grace = None,
+    force: evicting.Force = False,
+    delete_emptydir_data: evicting.EmptyDir = False,
+    ignore_do_not_disrupt: evicting.DoNotDisrupt = False,
+    allow_daemonset: evicting.DaemonSet = False,
+    allow_critical: evicting.Critical = False,
+    allow_node_manager: evicting.NodeManager = False,
+    allow_job_end: evicting.JobEnd = False,
+    allow_unchecked: evicting.Unchecked = False,
+) -> None:
+    """Evict pods.
+
+    Shows what each eviction does to its job, asks, and waits for the pods to go. If any of them is protected, none is
+    evicted.
+
+    \b
+    Examples:
+      vcctl evict pod train-worker-3 --reason "bad GPU"
+      vcctl evict pod -l app=notebook -n ml --dry-run
+    """
+    if bool(pods) == bool(labels):
+        raise UsageError("name the pods or give -l, not both" if pods else "name the pods to evict, or give -l")
+    env = Env.of(ctx)
+    wanted = list(dict.fromkeys(name.removeprefix("pod/").removeprefix("pods/") for name in pods or ()))
+
+    def plan() -> "Plan":
+        from vcctl.analysis.eviction import plans
+        from vcctl.objects import selectors
+        from vcctl.objects.pods import POD
+        from vcctl.objects.snapshot import Want
+        from vcctl.sources import survey
+
+        space = env.namespace(namespace)
+        snapshot = evicting.neighbourhood(env, space, Want(POD, space, required=bool(labels)))
+        if POD not in snapshot.objects:  # someone who may get these pods but not list all
+            named = env.source.read(*(Want(POD, space, name=name, required=True) for name in wanted))
+            snapshot = survey.with_owners(env.source, snapshot.merged(named), space)
+        if labels:
+            selector = selectors.parse(labels)
+            chosen = [pod for pod in snapshot.all(POD) if selector.matches(pod.labels)]
+        else:
+            chosen = [snapshot.require(POD, name, space) for name in wanted]
+        if not chosen:
+            return plans.Plan(notes=[f"No pod in namespace {space!r} matches {labels}."])
+        return plans.plan(snapshot, plans.victims(snapshot, chosen), evicting.rules(ctx))
+
+    evicting.evict(env, plan, ctx.params)

@@ -1,0 +1,40 @@
+"""`vcctl evict podgroup`."""
+
+from typing import Annotated
+
+import typer
+
+from vcctl.cli import evicting, names, options
+
+
+def run(
+    ctx: typer.Context,
+    name: Annotated[str, typer.Argument(metavar="NAME", autocompletion=names.podgroups)],
+    namespace: options.Namespace = None,
+    hold: evicting.Keep = False,
+    dry_run: options.DryRun = False,
+    yes: options.Yes = False,
+    reason: evicting.Reason = "",
+    timeout: options.Timeout = 120,
+    grace_period: evicting.Grace = None,
+    force: evicting.Force = False,
+    delete_emptydir_data: evicting.EmptyDir = False,
+    ignore_do_not_disrupt: evicting.DoNotDisrupt = False,
+    allow_critical: evicting.Critical = False,
+    allow_node_manager: evicting.NodeManager = False,
+    allow_job_end: evicting.JobEnd = False,
+    allow_unchecked: evicting.Unchecked = False,
+) -> None:
+    """Evict a whole podgroup.
+
+    Its pods are re-created and queue again, so they may take the same room. With --hold they stay away until
+    `vcctl release`.
+
+    \b
+    Examples:
+      vcctl evict podgroup bert --dry-run
+      vcctl evict podgroup bert --hold --reason "paused for the demo"
+    """
+    from vcctl.objects.volcano import PODGROUP
+
+    evicting.gang(ctx, PODGROUP, name.removeprefix("podgroup/"))

@@ -1,0 +1,135 @@
+"""What the commands that evict share: the flags that lift protections, and plan, show, confirm, act, check."""
+
+import sys
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Annotated, Any, TypeVar
+
+import typer
+
+from vcctl.cli.env import Env
+
+if TYPE_CHECKING:
+    from vcctl.actions.eviction import Eviction
+    from vcctl.analysis.eviction.plans import Plan
+    from vcctl.analysis.eviction.protection import Rules
+    from vcctl.objects.meta import AnyKind
+    from vcctl.objects.snapshot import Snapshot, Want
+
+P = TypeVar("P", bound="Plan")
+
+
+def _switch(flag: str, help: str) -> Any:
+    return typer.Option(flag, help=help)
+
+
+Force = Annotated[bool, _switch("--force", "Also evict pods that no controller would re-create.")]
+EmptyDir = Annotated[bool, _switch("--delete-emptydir-data", "Also evict pods with a disk-backed emptyDir.")]
+DoNotDisrupt = Annotated[
+    bool, _switch("--ignore-do-not-disrupt", "Also evict pods annotated do-not-disrupt or safe-to-evict=false.")
+]
+DaemonSet = Annotated[bool, _switch("--allow-daemonset", "Also evict DaemonSet pods.")]
+Critical = Annotated[bool, _switch("--allow-critical", "Also evict system-critical and kube-system pods.")]
+NodeManager = Annotated[bool, _switch("--allow-node-manager", "Also evict YARN NodeManager pods.")]
+JobEnd = Annotated[bool, _switch("--allow-job-end", "Evict even if that ends a job for good.")]
+Unchecked = Annotated[bool, _switch("--allow-unchecked", "Evict even if budgets or the pod's Job cannot be read.")]
+Reason = Annotated[str, typer.Option("--reason", metavar="TEXT", help="Why, for the victims' Events.")]
+Grace = Annotated[
+    int | None, typer.Option("--grace-period", metavar="SECONDS", min=1, help="Replaces each pod's own grace period.")
+]
+Keep = Annotated[bool, _switch("--hold", "Keep it away until `vcctl release`.")]
+
+
+def rules(ctx: typer.Context, *, preempting: bool = False) -> "Rules":
+    """From whichever of the flags above the command takes, under parameters named as the flags are."""
+    from vcctl.analysis.eviction.protection import FLAGS, Rules
+
+    given = (code for code, flag in FLAGS.items() if ctx.params.get(flag[2:].replace("-", "_")))
+    return Rules(frozenset(given), preempting)
+
+
+def neighbourhood(env: Env, namespace: str, *more: "Want") -> "Snapshot":
+    """What a plan within one namespace needs: its pods, their owners and gangs, and its budgets."""
+    from vcctl.objects.core import BUDGET
+    from vcctl.objects.jobs import JOB
+    from vcctl.objects.pods import POD
+    from vcctl.objects.snapshot import Want
+    from vcctl.objects.volcano import PODGROUP
+    from vcctl.sources import survey
+
+    kinds = [kind for kind in (POD, PODGROUP, JOB, BUDGET) if all(want.kind != kind for want in more)]
+    snapshot = env.source.read(*(Want(kind, namespace) for kind in kinds), *more)
+    return survey.with_owners(env.source, snapshot, namespace)
+
+
+def agree(env: Env, make: Callable[[], P], *, dry_run: bool, yes: bool) -> P | None:
+    """The plan that the user has accepted; None if there is nothing to carry out.
+
+    A prompt can wait for long, so the plan is made again after it, and asked about again if it came out differently.
+    """
+    from vcctl.views import eviction
+
+    terminal = env.terminal
+    origin = env.source.origin if dry_run else env.cluster.origin
+    plan = make()
+    while True:
+        view = eviction.view(plan)
+        if dry_run or plan.objections or not (plan.victims or plan.holds):
+            terminal.show(view)
+            plan.raise_if_refused()
+            return None
+        if not terminal.is_structured:
+            terminal.show(view)
+            terminal.say("")
+        elif not yes:
+            terminal.draw(view, sys.stderr)
+        terminal.confirm(f"Go ahead on {origin}?", yes=yes)
+        agreed, plan = plan, plan if yes else make()
+        if plan.terms == agreed.terms:
+            return plan
+        terminal.note("The cluster changed while the question waited, so this is a new plan.")
+
+
+def evict(env: Env, make: Callable[[], "Plan"], params: dict[str, Any], *, patient: bool = False) -> None:
+    """Run a command whose parameters include dry_run, yes, reason, grace_period and timeout."""
+    plan = agree(env, make, dry_run=params["dry_run"], yes=params["yes"])
+    if not plan:
+        return
+    from vcctl.actions import events
+    from vcctl.actions.eviction import Eviction
+    from vcctl.actions.holds import Author
+
+    author = Author(events.whoami(env.cluster), params["reason"])
+    eviction = Eviction(env.cluster, plan, author, grace=params["grace_period"])
+    try:
+        with env.terminal.progress("Evicting"):
+            eviction.carry_out(params["timeout"], patient=patient)
+    finally:
+        report(env, eviction)
+    eviction.raise_if_incomplete(waited=params["timeout"] > 0)
+
+
+def gang(ctx: typer.Context, kind: "AnyKind", name: str) -> None:
+    """Run `evict job` or `evict podgroup`."""
+    from vcctl.analysis.eviction import plans
+    from vcctl.objects.owners import AUTOSCALER
+    from vcctl.objects.pods import POD
+    from vcctl.objects.snapshot import Want
+
+    env, hold = Env.of(ctx), ctx.params["hold"]
+    namespace = env.namespace(ctx.params["namespace"])
+    wants = [Want(each, namespace, required=True) for each in (kind, POD)] + [Want(AUTOSCALER, namespace)] * hold
+
+    def plan() -> "Plan":
+        snapshot = neighbourhood(env, namespace, *wants)
+        return plans.whole(snapshot, snapshot.require(kind, name, namespace), rules(ctx), hold=hold)
+
+    evict(env, plan, ctx.params)
+
+
+def report(env: Env, eviction: "Eviction", **more: object) -> None:
+    from vcctl.views import eviction as views
+
+    view = views.view(eviction.plan, eviction, **more)
+    if not env.terminal.is_structured:
+        view.warnings = eviction.warnings  # the plan's were shown with it
+    env.terminal.show(view)

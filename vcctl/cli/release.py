@@ -1,0 +1,70 @@
+"""`vcctl release`."""
+
+from typing import Annotated
+
+import typer
+
+from vcctl.cli import names, options
+from vcctl.cli.env import Env
+
+
+def _held(ctx: typer.Context, incomplete: str) -> list[str]:
+    from vcctl.objects import holds
+
+    env = Env.of(ctx)
+    env.patient = False
+    try:
+        found = holds.found(env.source.read(*holds.wants(env.namespace(ctx.params.get("namespace")))))
+    except Exception:
+        return []
+    return [hold.label for hold in found if hold.label.startswith(incomplete)]
+
+
+def run(
+    ctx: typer.Context,
+    targets: Annotated[list[str] | None, typer.Argument(metavar="[KIND/NAME]...", autocompletion=_held)] = None,
+    namespace: Annotated[
+        str | None,
+        typer.Option(
+            "-n",
+            "--namespace",
+            metavar="NAME",
+            help="Default: every namespace that you may read; for a name, the context's.",
+            autocompletion=names.namespaces,
+        ),
+    ] = None,
+    everywhere: options.AllNamespaces = False,
+    dry_run: options.DryRun = False,
+    yes: Annotated[bool, typer.Option("-y", "--yes", help="Accepted for scripts; release never asks.")] = False,
+    stale_after: Annotated[
+        float,
+        typer.Option(
+            metavar="DURATION",
+            parser=options.seconds,
+            help="How long a command may be silent before it counts as dead.",
+        ),
+    ] = 10,
+) -> None:
+    """Undo holds that a command left behind.
+
+    With no argument it leaves alone deliberate holds (--hold, a cordon) and those of a command that is still running.
+    A named hold is always lifted. A field that someone has changed since keeps its new value.
+
+    \b
+    Examples:
+      vcctl release
+      vcctl release job/train -n ml
+      vcctl release node/gpu-7
+    """
+    from vcctl.actions import release
+    from vcctl.objects import holds
+    from vcctl.views import holds as views
+
+    env = Env.of(ctx)
+    cluster = env.cluster if env.is_live or not dry_run else None
+    scope = env.scope(namespace, everywhere) if namespace or targets else None
+    snapshot = env.source.read(*holds.wants(scope, fallback=env.source.namespace))
+    with env.terminal.progress("Checking whether the commands that placed the holds still run"):
+        results = release.release(cluster, snapshot, targets or (), stale_after=stale_after, dry_run=dry_run)
+    env.terminal.show(views.view(results, snapshot))
+    release.raise_if_incomplete(results, snapshot)

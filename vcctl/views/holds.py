@@ -1,0 +1,44 @@
+"""Holds, and what `release` did with them."""
+
+from collections.abc import Sequence
+
+from vcctl.actions.holds import Released
+from vcctl.objects import clock
+from vcctl.objects.snapshot import Snapshot
+from vcctl.views.view import Column, View
+
+
+def view(results: Sequence[Released], snapshot: Snapshot) -> View[Released]:
+    def age(each: Released) -> str:
+        since = clock.moment(each.found.record.since) if each.found.record else None
+        return clock.age(since and snapshot.now - since)
+
+    return View(
+        rows=results,
+        columns=[
+            Column("NAMESPACE", lambda each: each.found.subject.namespace),
+            Column("TARGET", lambda each: each.found.label),
+            Column("HOLD", lambda each: each.found.state),
+            Column("BY", lambda each: each.found.record and each.found.record.by),
+            Column("AGE", age),
+            Column("REASON", lambda each: each.found.record and each.found.record.reason, wide=True),
+            Column("OUTCOME", lambda each: each.outcome + (f": {each.detail}" if each.detail else "")),
+        ],
+        name=lambda each: each.found.label,
+        data=lambda: {"items": [data(each) for each in results]},
+        warnings=snapshot.warnings(),
+        empty="Nothing is held.",
+    )
+
+
+def data(each: Released) -> dict[str, object]:
+    record = each.found.record
+    return {
+        "target": each.found.label,
+        "namespace": each.found.subject.namespace or None,
+        "state": each.found.state,
+        **{field: getattr(record, field, None) or None for field in ("lever", "by", "reason", "beneficiary", "since")},
+        "deliberate": record.deliberate if record else None,
+        "outcome": each.outcome,
+        "detail": each.detail or None,
+    }
