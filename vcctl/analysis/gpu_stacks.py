@@ -1,0 +1,325 @@
+"""A node's cards and their holders under each kind of sharing, brought to one shape.
+
+A plain device plugin publishes only a count, and a pod does not say which card it got. So such cards have no name
+unless an exporter gives them one, and holders that no exporter places are dealt out so that the counts come right.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from itertools import cycle
+
+import msgspec
+from msgspec import Struct
+
+from vcctl.objects import dra, gpu_marks, quantity
+from vcctl.objects.dra import DEVICE_CLAIM, SLICE, DeviceId, Traits
+from vcctl.objects.nodes import Node
+from vcctl.objects.pods import POD, Pod
+from vcctl.objects.quantity import UNIT
+from vcctl.objects.readings import FATAL_XIDS, READING, CardReading
+from vcctl.objects.resources import is_gpu
+from vcctl.objects.snapshot import Snapshot
+from vcctl.scheduler.devices_ledger import HAMI, MIB, MOST_CARDS, Card, Rig, Share
+
+NONE, TIME_SLICING, MPS, MIG, DRA = "none", "time-slicing", "mps", "mig", "dra"
+_NEURON, _NEURON_CORE = "aws.amazon.com/neuron", "aws.amazon.com/neuroncore"
+_MODEL_LABELS = (
+    *("nvidia.com/gpu.product", "amd.com/gpu.product-name", "gpu.intel.com/product"),
+    *("cloud.google.com/gke-accelerator", "cloud.google.com/gke-tpu-accelerator", "k8s.amazonaws.com/accelerator"),
+)
+
+
+class Seat(Struct, gc=False):
+    """A card or MIG instance, with its holders and what exporters say of it."""
+
+    card: Card
+    shares: list[Share] = []
+    reading: CardReading | None = None
+    certain: bool = True
+    """False where holders were dealt out, so that they may really be on another of the node's cards."""
+
+    @property
+    def fatal_xid(self) -> int | None:
+        return self.reading.xid if self.reading and self.reading.xid in FATAL_XIDS else None
+
+    @property
+    def healthy(self) -> bool | None:
+        return False if self.fatal_xid else self.card.healthy
+
+
+class Fitting(Struct, kw_only=True):
+    """What is fitted in one node."""
+
+    sharing: str
+    seats: list[Seat]
+    cards: int | None
+    """Physical cards, where that can be told."""
+    resources: tuple[str, ...] = ()
+    """What the node advertises for them."""
+    model: str = ""
+    counted: bool = True
+    """False if the seats do not stand for all that is advertised."""
+    most_usable: int | None = None
+    """A bound on whole cards, where some are unhealthy and nothing says which."""
+    problems: Sequence[str] = ()
+
+
+def readings(snapshot: Snapshot) -> Mapping[str, list[CardReading]]:
+    """By node. Where two exporters report a card, each fills in what the other lacks."""
+    merged: dict[str, dict[tuple[str, str], CardReading]] = defaultdict(dict)
+    for reading in sorted(snapshot.all(READING), key=lambda reading: reading.exporter):
+        for card in reading.cards:
+            if first := merged[reading.node].get((card.uuid, card.instance)):
+                known = {k: v for k, v in msgspec.structs.asdict(first).items() if v is not None and v != ""}
+                card = msgspec.structs.replace(card, **known | {"uses": card.uses + first.uses})
+            merged[reading.node][card.uuid, card.instance] = card
+    return {node: sorted(cards.values(), key=lambda c: (c.index or 0, c.uuid)) for node, cards in merged.items()}
+
+
+def shared(rig: Rig, read: Sequence[CardReading]) -> Fitting:
+    """Under HAMi, Volcano vGPU or gpu-share, which keep a record of who is on which card."""
+    by_id = {str(each.index): each for each in read} | {each.uuid: each for each in read}
+    seats = {card.id: Seat(card, [], by_id.get(card.id)) for card in rig.cards or ()}
+    strays = set()
+    for share in rig.shares:
+        if share.card in seats:
+            seats[share.card].shares.append(share)
+        elif rig.cards is not None:
+            strays.add(f"pod {share.pod.namespace}/{share.pod.name} holds a card that the node no longer lists")
+    for seat in seats.values():
+        seat.certain = not rig.problems
+        if seat.reading and not seat.card.uuid:
+            seat.card = msgspec.structs.replace(seat.card, uuid=seat.reading.uuid, model=seat.reading.model)
+    return Fitting(
+        sharing=rig.sharing,
+        seats=list(seats.values()),
+        cards=None if rig.cards is None else len(seats),
+        resources=(rig.resource,),
+        counted=rig.cards is not None and not rig.problems,
+        problems=[*rig.problems, *sorted(strays)],
+    )
+
+
+def asked(pod: Pod, resource: str) -> list[tuple[str, int]]:
+    """Containers and how many units each holds. An init container's are reused, so it holds only what is left over."""
+    total = pod.requests.get(resource, 0) // UNIT
+    if len(pod.spec.containers) == 1 and not pod.spec.init_containers:
+        return [(pod.spec.containers[0].name, total)] if total else []
+    held = []
+    for container in pod.spec.containers + sorted(pod.spec.init_containers, key=lambda c: not c.is_sidecar):
+        if count := min(quantity.parse(container.resources.effective.get(resource, 0)) // UNIT, total):
+            held.append((container.name, count))
+            total -= count
+    return held
+
+
+def counted(node: Node, pods: Sequence[Pod], read: Sequence[CardReading]) -> Fitting | None:
+    """Under a device plugin: whole cards, time-slices, MPS clients or MIG instances."""
+    resources = sorted(resource for resource, amount in node.capacity.items() if amount >= UNIT and is_gpu(resource))
+    if _NEURON in resources and _NEURON_CORE in resources:
+        resources.remove(_NEURON_CORE)
+    if not resources:
+        return None
+    fitting = Fitting(sharing=NONE, seats=[], cards=0, resources=tuple(resources), model=model_of(node))
+    if any(map(gpu_marks.HAMI_OTHER_REGISTER.fullmatch, node.annotations)):
+        fitting.sharing, fitting.cards, fitting.counted = HAMI, None, False
+        return fitting
+    partitioned = {each.uuid for each in read if each.instance}
+    unplaced = [each for each in read if each.uuid not in partitioned]
+    for resource in resources:
+        units, replicas, profile = node.capacity[resource] // UNIT, _replicas(node, resource), _profile(node, resource)
+        if replicas != 1 and fitting.sharing != MIG:
+            fitting.sharing = MPS if node.labels.get("nvidia.com/gpu.sharing-strategy") == MPS else TIME_SLICING
+        fitting.sharing = MIG if profile else fitting.sharing
+        if replicas is None or not 0 < units // replicas <= MOST_CARDS:
+            fitting.counted = False
+            continue
+        named = [each for each in read if each.profile == profile] if profile else unplaced
+        # Which of the reported cards belong to this resource can be told only if they all do.
+        rivals = any(other != resource and _profile(node, other) == profile for other in resources)
+        named = named if len(named) <= units // replicas and not rivals else []
+        seats = _seats(node, resource, units // replicas, replicas, profile, named)
+        _deal(seats, _holders(node, pods, resource), replicas)
+        if (
+            not _mark_unhealthy(seats, len(seats) - node.allocatable.get(resource, 0) // UNIT // replicas)
+            and not profile
+        ):
+            taken = sum(bool(seat.shares) for seat in seats)
+            fitting.most_usable = max(node.allocatable.get(resource, 0) // UNIT // replicas - taken, 0)
+        fitting.seats += seats
+    fitting.cards = _physical(node, fitting, read)
+    return fitting
+
+
+def model_of(node: Node) -> str:
+    model = next((node.labels[key] for key in _MODEL_LABELS if key in node.labels), "")
+    return model.removesuffix("-SHARED").partition("-MIG-")[0]
+
+
+def _label(node: Node, key: str) -> int:
+    text = node.labels.get(key, "")
+    return int(text) if text.isascii() and text.isdigit() and len(text) < 10 else 0
+
+
+def _profile(node: Node, resource: str) -> str:
+    """Under the single strategy `nvidia.com/gpu` itself counts MIG instances."""
+    if resource.startswith("nvidia.com/mig-"):
+        return resource.removeprefix("nvidia.com/mig-").removesuffix(".shared")
+    if not resource.startswith("nvidia.com/gpu"):
+        return ""
+    profile = node.labels.get("nvidia.com/gpu.product", "").removesuffix("-SHARED").partition("-MIG-")[2]
+    return "" if profile == "INVALID" else profile or node.labels.get("cloud.google.com/gke-gpu-partition-size", "")
+
+
+def _replicas(node: Node, resource: str) -> int | None:
+    """How many units stand for one card or instance; None if it is shared and nothing says how far."""
+    if not resource.startswith("nvidia.com/"):
+        return 1
+    if node.capacity.get(f"{resource}.shared"):
+        return 1  # the shared cards go by the other name
+    base, units = resource.removesuffix(".shared"), node.capacity[resource] // UNIT
+    if stated := _label(node, f"{base}.replicas") or _label(node, "cloud.google.com/gke-max-shared-clients-per-gpu"):
+        return stated
+    count = _label(node, f"{base}.count")
+    if 0 < count < units and units % count == 0:
+        return units // count
+    return None if base != resource or node.labels.get(f"{base}.product", "").endswith("-SHARED") else 1
+
+
+def _seats(
+    node: Node, resource: str, count: int, replicas: int, profile: str, named: Sequence[CardReading]
+) -> list[Seat]:
+    memory = _label(node, f"{resource.removesuffix('.shared')}.memory") * MIB or None
+    model = model_of(node)
+    seats = [
+        Seat(
+            Card(
+                id=f"{each.uuid}/{each.instance}".rstrip("/"),
+                uuid=each.uuid,
+                index=each.index,
+                model=model or each.model,
+                memory=memory or each.memory_bytes,
+                slots=replicas,
+                profile=profile,
+            ),
+            [],
+            each,
+        )
+        for each in named
+    ]
+    unnamed = Card(id=resource, model=model, memory=memory, slots=replicas, profile=profile)
+    return seats + [Seat(unnamed, []) for _ in range(count - len(named))]
+
+
+def _holders(node: Node, pods: Iterable[Pod], resource: str) -> list[tuple[Pod, str, int]]:
+    holders = [(pod, *each) for pod in pods if resource in pod.requests for each in asked(pod, resource)]
+    if resource == _NEURON and (cores := node.capacity.get(_NEURON_CORE, 0) // node.capacity[_NEURON]):
+        holders += [(pod, name, -(-n // cores)) for pod in pods for name, n in asked(pod, _NEURON_CORE)]
+    return holders
+
+
+def _deal(seats: Sequence[Seat], holders: Sequence[tuple[Pod, str, int]], replicas: int) -> None:
+    """Time-slices go to the emptiest card first, as the plugin hands them out, so a card that seems free is free."""
+    named: dict[tuple[str, str, str], list[Seat]] = defaultdict(list)
+    for seat in seats:
+        for use in seat.reading.uses if seat.reading else ():
+            named[use.namespace, use.pod, use.container].append(seat)
+    rest: list[tuple[Pod, str]] = []
+    for pod, container, count in holders:
+        mine = [seat for seat in named.get((*pod.key, container), ()) if len(seat.shares) < replicas][:count]
+        for seat in mine:
+            seat.shares.append(Share(pod, container, seat.card.id))
+        rest += [(pod, container)] * min(count - len(mine), len(seats) * replicas)
+    if not rest:
+        return
+    open_seats = [seat for seat in seats if len(seat.shares) < replicas] or list(seats)
+    open_seats.sort(key=lambda seat: (len(seat.shares), seat.reading is not None, bool(seat.fatal_xid)))
+    alike = replicas == 1 and not any(seat.reading for seat in open_seats)
+    forced = len(open_seats) == 1 or _fills(rest, open_seats, replicas)
+    for seat in open_seats:
+        seat.certain = alike or forced
+    for (pod, container), seat in zip(rest, cycle(open_seats)):
+        seat.shares.append(Share(pod, container, seat.card.id))
+
+
+def _fills(rest: Sequence[tuple[Pod, str]], seats: Sequence[Seat], replicas: int) -> bool:
+    """Whether one container takes all the room that is left."""
+    room = sum(replicas - len(seat.shares) for seat in seats)
+    return len(rest) >= room and len({(pod.key, container) for pod, container in rest}) == 1
+
+
+def _mark_unhealthy(seats: Sequence[Seat], count: int) -> bool:
+    """The plugin says only how many are unhealthy. False if that cannot be pinned on particular seats."""
+    count -= sum(bool(seat.fatal_xid) for seat in seats)
+    if count <= 0:
+        return True
+    sound = [seat for seat in seats if not seat.fatal_xid]
+    # An exporter leaves out a card that it cannot read.
+    suspects = (
+        sound if count >= len(sound) else sorted((s for s in sound if not s.reading), key=lambda s: len(s.shares))
+    )
+    pinned = len(suspects) >= count
+    for seat in suspects[:count] if pinned else sound:
+        seat.card = msgspec.structs.replace(seat.card, healthy=False if pinned else None)
+    return pinned
+
+
+def _physical(node: Node, fitting: Fitting, read: Sequence[CardReading]) -> int | None:
+    if fitting.sharing != MIG:
+        return len(fitting.seats) if fitting.counted else None
+    if not _profile(node, "nvidia.com/gpu") and (stated := _label(node, "nvidia.com/gpu.count")):
+        return stated
+    named = all(seat.reading for seat in fitting.seats)
+    return len({each.uuid for each in read}) if named and read else None
+
+
+def claimed(snapshot: Snapshot) -> Mapping[str, Fitting]:
+    """By node, the GPUs that DRA drivers publish. A partition of a card that is itself listed counts for the card."""
+    published: dict[str, list[tuple[DeviceId, Traits]]] = defaultdict(list)
+    for each in dra.current(snapshot.all(SLICE)):
+        if dra.is_gpu_driver(each.spec.driver) and each.spec.node_name:
+            published[each.spec.node_name] += each.devices()
+    fittings, places = {}, dict[DeviceId, tuple[Seat, Traits]]()
+    for node, devices in published.items():
+        read = {each.uuid: each for each in snapshot.derived(readings).get(node, ()) if not each.instance}
+        seats, parents = dict[str, Seat](), set[str]()
+        for device, traits in sorted(devices, key=lambda pair: pair[1].text("type") in ("mig", "vfio")):
+            uuid, parent = traits.text("uuid"), traits.text("parentUUID")
+            if (seat := seats.get(parent or uuid)) is None:
+                seat = seats[uuid or "/".join(device)] = Seat(_device(device, traits), [], read.get(uuid))
+            places[device] = seat, traits
+            parents.add(parent or seat.card.id)
+        fittings[node] = Fitting(sharing=DRA, seats=list(seats.values()), cards=len(parents))
+    for claim in snapshot.all(DEVICE_CLAIM) if places else ():
+        for result in claim.held:
+            if result.id in places:
+                seat, traits = places[result.id]
+                whole = traits.text("type") != "mig" or seat.card.profile
+                memory = result.consumed("memory") or (None if whole else traits.amount("memory"))
+                for position, (pod, container) in enumerate(_consumers(snapshot, claim)):
+                    amounts = (memory, result.consumed("cores")) if position == 0 or memory is None else (0, 0)
+                    seat.shares.append(Share(pod, container, seat.card.id, *amounts))
+    return fittings
+
+
+def _device(device: DeviceId, traits: Traits) -> Card:
+    index = traits.attributes.get("index")
+    return Card(
+        id="/".join(device),
+        uuid=traits.text("uuid") or None,
+        index=index.number if index else None,
+        model=traits.text("productName"),
+        memory=traits.amount("memory"),
+        cores=traits.amount("cores") or 100,
+        slots=None if traits.allow_multiple_allocations else 1,
+        healthy=not any(taint.key.startswith(device[0]) for taint in traits.barring),
+        cordoned=any(not taint.key.startswith(device[0]) for taint in traits.barring),
+        profile=traits.text("profile") if traits.text("type") == "mig" else "",
+    )
+
+
+def _consumers(snapshot: Snapshot, claim: dra.DeviceClaim) -> list[tuple[Pod, str]]:
+    """A claim holds its devices even if none of its pods can be found; it then stands in for them."""
+    pods = [snapshot.get(POD, user.name, claim.namespace) for user in claim.status.reserved_for]
+    found = [(pod, pod.spec.containers[0].name if len(pod.spec.containers) == 1 else "") for pod in pods if pod]
+    return found or [(Pod(msgspec.structs.replace(claim.metadata, name=f"resourceclaim/{claim.name}")), "")]

@@ -1,0 +1,113 @@
+"""`gpu nodes`: a row for each node, then the map and the totals."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+
+from vcctl.analysis import gpus
+from vcctl.analysis.gpus import NodeAccount, Totals
+from vcctl.objects.snapshot import Snapshot
+from vcctl.views import gpu_cells, gpu_map, text
+from vcctl.views.gpu_cells import known, plural
+from vcctl.views.text import Line
+from vcctl.views.view import Column, Screen, View
+
+
+def _shared(cell: object, node: NodeAccount) -> object:
+    return None if node.slots is None else known(cell)
+
+
+COLUMNS: list[Column[NodeAccount]] = [
+    Column("NAME", lambda n: n.node.name),
+    Column("MODEL", lambda n: n.model),
+    Column("SHARING", lambda n: n.sharing),
+    Column("CARDS", lambda n: known(n.cards)),
+    Column("ALLOCATED", lambda n: known(n.allocated)),
+    Column("FREE", lambda n: known(n.free)),
+    Column("USABLE", lambda n: known(n.usable), style=lambda n: "yellow" if n.reasons else "green" if n.usable else ""),
+    Column("SLOTS", lambda n: _shared(n.slots, n), wide=True),
+    Column("FREE-SLOTS", lambda n: _shared(n.free_slots, n), wide=True),
+    Column("LARGEST-SHARE", lambda n: None if n.largest_share is None else gpu_cells.size(n.largest_share), wide=True),
+    Column("REASON", lambda n: ", ".join(n.reasons), style=lambda n: "yellow" if n.reasons else "dim"),
+]
+
+
+def view(snapshot: Snapshot, *, by_use: bool = False) -> View[NodeAccount]:
+    nodes = snapshot.derived(gpus.accounts)
+    total = gpus.summed(nodes)
+
+    def screen(screen: Screen) -> Iterator[Line]:
+        columns = gpu_cells.fitted(nodes, COLUMNS, screen, ("REASON", "ALLOCATED", "MODEL"))
+        yield from gpu_cells.table(nodes, columns, screen)
+        yield text.line()
+        if screen.is_terminal and (drawn := gpu_map.draw(snapshot, nodes, screen.width, by_use=by_use)):
+            yield from (*drawn, text.line())
+        yield from _summary(nodes, total, reasons=COLUMNS[-1] not in columns)
+
+    return View(
+        rows=nodes,
+        columns=COLUMNS,
+        name=lambda node: f"node/{node.node.name}",
+        data=lambda: {"items": list(map(_item, nodes)), "total": totals_data(total)},
+        warnings=gpus.warnings(snapshot, nodes),
+        screen=screen if nodes else None,
+        empty=f"No node of {snapshot.origin} has GPUs.",
+    )
+
+
+def totals_data(total: Totals) -> dict[str, object]:
+    return {
+        "nodes": total.nodes,
+        "uncountedNodes": total.uncounted,
+        "cards": total.cards,
+        "allocatedCards": total.allocated,
+        "freeCards": total.free,
+        "usableCards": total.usable,
+        "podsThatFit": total.fits and {str(size): count for size, count in total.fits.items()},
+    }
+
+
+def _item(node: NodeAccount) -> dict[str, object]:
+    return {
+        "name": node.node.name,
+        "model": node.model,
+        "sharing": node.sharing,
+        "cards": node.cards,
+        "allocatedCards": node.allocated,
+        "freeCards": node.free,
+        "usableCards": node.usable,
+        "slots": node.slots,
+        "freeSlots": node.free_slots,
+        "largestShareBytes": node.largest_share,
+        "reasons": node.reasons,
+    }
+
+
+def _summary(nodes: Sequence[NodeAccount], total: Totals, *, reasons: bool) -> Iterator[Line]:
+    counted = f"{plural(total.cards, 'card')} on {plural(total.nodes - total.uncounted, 'node')}"
+    if total.fits is None:
+        yield text.prose(("Total: ", "bold"), f"{counted}; how many are free is not known.", hang=2)
+    else:
+        figures = f"{counted}: {total.allocated} allocated, {total.free} free, "
+        yield text.prose(("Total: ", "bold"), figures, (f"{total.usable} usable", "bold"), ".", hang=2)
+        fits = ", ".join(f"{count} of {plural(size, 'card')}" for size, count in total.fits.items())
+        yield text.prose(("Pods that would fit now: ", "bold"), f"{fits}.", hang=2)
+    if shared := [node for node in nodes if node.slots and node.free_slots and not node.closed]:
+        offers = defaultdict(list)
+        for node in shared:
+            offers[node.sharing].append(node)
+        parts = []
+        for sharing, members in sorted(offers.items()):
+            slots = plural(sum(node.free_slots or 0 for node in members), f"{sharing} slot")
+            sizes = [node.largest_share for node in members if node.largest_share is not None]
+            parts.append(f"{slots} (largest share {gpu_cells.size(max(sizes))})" if sizes else slots)
+        yield text.prose(("Free for sharing: ", "bold"), f"{', '.join(parts)}.", hang=2)
+    if total.uncounted:
+        names = gpus.few(n.node.name for n in nodes if n.cards is None or (n.free is None and total.fits))
+        yield text.prose(("Not in the total: ", "bold"), f"{names}, whose cards cannot be counted.", hang=2)
+    grouped = defaultdict(list)
+    for node in nodes if reasons else ():
+        for reason in node.reasons:
+            grouped[reason].append(node.node.name)
+    if grouped:
+        listed = "; ".join(f"{reason} ({gpus.few(names)})" for reason, names in grouped.items())
+        yield text.prose(("Not usable: ", "bold"), (f"{listed}.", "yellow"), hang=2)

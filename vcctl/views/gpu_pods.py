@@ -1,0 +1,139 @@
+"""`gpu pods`: a row for each container that holds GPUs, and with `--idle` for those that do not use them."""
+
+from collections.abc import Iterator, Sequence
+
+from vcctl.analysis import gpu_use, gpus
+from vcctl.analysis.gpu_use import Holder, Idle
+from vcctl.objects import clock
+from vcctl.objects.snapshot import Snapshot
+from vcctl.views import cells, gpu_cells, text
+from vcctl.views.gpu_cells import amount, plural, size
+from vcctl.views.text import Line
+from vcctl.views.view import Column, Screen, View
+
+_SPARE = ("CONTAINER", "NODE", "JOB", "CORES", "MEMORY", "NAMESPACE")
+
+
+def view(snapshot: Snapshot, *, namespaces: bool, queue: str = "") -> View[Holder]:
+    holders = _chosen(snapshot, queue)
+    columns = _columns(snapshot, namespaces)
+    return View(
+        rows=holders,
+        columns=columns,
+        name=_name,
+        data=lambda: {"items": list(map(_item, holders))},
+        warnings=_warnings(snapshot),
+        screen=(lambda s: gpu_cells.table(holders, gpu_cells.fitted(holders, columns, s, _SPARE), s))
+        if holders
+        else None,
+        empty="No container holds a GPU" + ("." if namespaces else " in this namespace; -A looks in all of them."),
+    )
+
+
+def idle_view(
+    snapshot: Snapshot, *, namespaces: bool, queue: str = "", longer_than: float | None = None
+) -> View[Holder]:
+    holders = _chosen(snapshot, queue)
+    found = {id(holder): idle for holder in holders if (idle := gpu_use.idle(holder, longer_than))}
+    rows = [idle.holder for idle in sorted(found.values(), key=lambda idle: -(idle.gpus or 0))]
+    totals = gpu_use.by_queue(found.values())
+    judged = [h for h in holders if (h.is_measured if longer_than is None else h.last_kernel is not None)]
+    columns = [
+        *(c for c in _columns(snapshot, namespaces) if c.header not in ("CORES", "UTIL")),
+        Column("IDLE", lambda h: amount(found[id(h)].gpus)),
+        Column("EVIDENCE", lambda h: found[id(h)].evidence),
+    ]
+
+    def screen(screen: Screen) -> Iterator[Line]:
+        if rows:
+            spare = ("CONTAINER", "NODE", "MEMORY", "JOB", "USED", "GPUS")
+            yield from (*gpu_cells.table(rows, gpu_cells.fitted(rows, columns, screen, spare), screen), text.line())
+            listed = ", ".join(f"{name or 'no queue'} {amount(idle)}" for name, idle, _ in totals)
+            yield text.prose(("Idle GPUs by queue: ", "bold"), f"{listed}.", hang=2)
+        elif judged:
+            yield text.prose(f"No idle GPU was found{' among those measured' * (len(judged) < len(holders))}.")
+        else:
+            yield text.prose("Whether any GPU is idle is not known." if holders else "No container holds a GPU.")
+        if holders:
+            yield text.prose(
+                ("Evidence: ", "bold"), _coverage(holders, judged, list(found.values()), longer_than), hang=2
+            )
+
+    def data() -> dict[str, object]:
+        idles = (found[id(holder)] for holder in rows)
+        return {
+            "items": [
+                _item(i.holder) | {"idleGpus": i.gpus, "idleSeconds": i.seconds, "evidence": i.evidence} for i in idles
+            ],
+            "queues": [{"name": name, "idleGpus": idle, "containers": count} for name, idle, count in totals],
+            "coverage": {"containers": len(holders), "measured": len(judged)},
+        }
+
+    return View(rows=rows, columns=columns, name=_name, data=data, warnings=_warnings(snapshot), screen=screen)
+
+
+def _coverage(holders: Sequence[Holder], judged: Sequence[Holder], found: Sequence[Idle], longer: float | None) -> str:
+    what = (
+        "real use" if longer is None else "the time of the last kernel, which only HAMi's and Volcano's monitors give,"
+    )
+    sentence = f"{what} is known for {len(judged)} of {plural(len(holders), 'container')}."
+    if any(idle.seconds is None for idle in found):
+        sentence += " One sample covers only an instant: a job that is loading data or saving looks the same."
+    return sentence
+
+
+def _chosen(snapshot: Snapshot, queue: str) -> list[Holder]:
+    return [holder for holder in snapshot.derived(gpu_use.holders) if not queue or holder.queue == queue]
+
+
+def _warnings(snapshot: Snapshot) -> list[str]:
+    return gpus.warnings(snapshot, snapshot.derived(gpus.accounts))
+
+
+def _name(holder: Holder) -> str:
+    return f"pod/{holder.pod.name}"
+
+
+def _columns(snapshot: Snapshot, namespaces: bool) -> list[Column[Holder]]:
+    def tint(holder: Holder) -> str:
+        return "yellow" if gpu_use.idle(holder) else ""
+
+    return [
+        *([Column[Holder]("NAMESPACE", lambda h: h.pod.namespace)] if namespaces else []),
+        Column("POD", lambda h: h.pod.name),
+        Column("CONTAINER", lambda h: h.container or gpu_cells.UNKNOWN),
+        Column("JOB", lambda h: h.job),
+        Column("QUEUE", lambda h: h.queue),
+        Column("NODE", lambda h: h.node),
+        Column("GPUS", lambda h: amount(h.gpus)),
+        Column("MEMORY", lambda h: size(h.memory)),
+        Column("USED", lambda h: size(h.memory_used)),
+        Column("CORES", lambda h: amount(h.cores, "%")),
+        Column("UTIL", lambda h: amount(h.utilization, "%"), style=tint),
+        Column("DEVICES", lambda h: len(h.parts), wide=True),
+        Column("SHARING", lambda h: gpu_cells.known(h.sharing), wide=True),
+        Column(
+            "LAST-KERNEL", lambda h: gpu_cells.UNKNOWN if h.last_kernel is None else clock.age(h.last_kernel), wide=True
+        ),
+        Column("AGE", lambda h: cells.age(h.pod.started or h.pod.created, snapshot.now), wide=True),
+    ]
+
+
+def _item(holder: Holder) -> dict[str, object]:
+    return {
+        "namespace": holder.pod.namespace,
+        "pod": holder.pod.name,
+        "container": holder.container or None,
+        "job": holder.job,
+        "queue": holder.queue,
+        "node": holder.node,
+        "sharing": holder.sharing,
+        "devices": len(holder.parts),
+        "gpus": holder.gpus,
+        "uuids": [part.uuid for part in holder.parts],
+        "memoryAllocatedBytes": holder.memory,
+        "memoryUsedBytes": holder.memory_used,
+        "coresAllocatedPercent": holder.cores,
+        "utilizationPercent": holder.utilization,
+        "lastKernelSeconds": holder.last_kernel,
+    }
