@@ -3,11 +3,13 @@
 It is deliberately not a Kubernetes `List`: its objects are stripped, and must never be applied to a cluster.
 """
 
+import os
 from contextlib import suppress
 
 import msgspec
 from msgspec import Raw, Struct
 
+from vcctl.errors import VcctlError
 from vcctl.objects import clock
 from vcctl.objects.snapshot import Gap, Snapshot
 from vcctl.sources import documents
@@ -71,3 +73,31 @@ def encode(snapshot: Snapshot, namespace: str) -> bytes:
         lines = None if items is None else [Raw(b"\n" + encoder.encode(item)) for item in items]
         shelves.append(Shelf(kind.api_version, kind.name, snapshot.gaps.get(kind), lines))
     return encoder.encode(Archive(API_VERSION, KIND, VERSION, clock.stamp(snapshot.now), namespace, shelves)) + b"\n"
+
+
+def save(data: bytes, path: str) -> None:
+    """Readable by its owner alone, gzipped if the name says so, and never seen half written."""
+    import gzip
+    import tempfile
+
+    data = gzip.compress(data, 4, mtime=0) if path.endswith(".gz") else data
+    try:
+        if os.path.exists(path) and not os.path.isfile(path):  # a pipe or a device, which must not be replaced
+            with open(path, "wb") as stream:
+                stream.write(data)
+            return
+        target = os.path.realpath(path)
+        descriptor, draft = tempfile.mkstemp(prefix=".vcctl-", dir=os.path.dirname(target))
+        try:
+            with open(descriptor, "wb") as stream:
+                stream.write(data)
+                stream.flush()
+                os.fsync(descriptor)
+            os.replace(draft, target)
+        finally:
+            with suppress(FileNotFoundError):
+                os.unlink(draft)
+    except OSError as error:
+        raise VcctlError(
+            f"cannot write {documents.describe(path)}: {(error.strerror or str(error)).lower()}"
+        ) from error

@@ -53,7 +53,7 @@ class Files:
         self._has_archive = False
         self._documents: dict[_GroupAndName, list[Document]] = defaultdict(list)
         self._recorded_gaps: dict[_GroupAndName, Gap] = {}
-        self._decoded: dict[AnyKind, tuple[list[tuple[Object, Document]], Gap | None]] = {}
+        self._decoded: dict[tuple[AnyKind, type], tuple[list[tuple[Object, Document]], Gap | None]] = {}
         for document in found:
             if document.kind == archive.KIND and archive.is_archive(document):
                 self._unpack(document)
@@ -131,7 +131,7 @@ class Files:
 
     def _decode(self, kind: AnyKind) -> tuple[list[tuple[Object, Document]], Gap | None]:
         """In the API server's order."""
-        if kind not in self._decoded:
+        if (kind, kind.struct) not in self._decoded:
             by_key: dict[str, tuple[Object, Document]] = {}
             broken: list[tuple[Document, Exception]] = []
             for document in self._documents.get((kind.group, kind.name), ()):
@@ -151,8 +151,8 @@ class Files:
                 first, why = broken[0][0], documents.explain(broken[0][1])
                 sentence = f"The {kind.name} in {first.where} is malformed and was left out: {why}"
                 gap = Gap.of_malformed([sentence] * len(broken))
-            self._decoded[kind] = [by_key[key] for key in sorted(by_key)], gap
-        return self._decoded[kind]
+            self._decoded[kind, kind.struct] = [by_key[key] for key in sorted(by_key)], gap
+        return self._decoded[kind, kind.struct]
 
     def _all(self, kind: Kind[T]) -> list[T]:
         return [item for item, _ in self._decode(kind)[0]]  # type: ignore[misc]

@@ -77,10 +77,10 @@ def readings(pods: Sequence[Manifest], busy: Mapping[str, int]) -> Iterator[Mani
     for node, model in MACHINES.items():
         running = [p for p in pods if p["spec"].get("nodeName") == node and p["status"]["phase"] == "Running"]
         if model.cards:
-            exporter = "hami" if node == SHARED else "dcgm"
+            exporter = "hami-monitor" if node == SHARED else "dcgm-exporter"
             cards = list(_shared_cards(node, running) if node == SHARED else _whole_cards(node, running, busy))
             body = {"exporter": exporter, "node": node, "cards": cards}
-            yield make(f"{keys.OURS}v1", "GpuReading", f"{exporter}-exporter-{node}", "kube-system", hours=0) | body
+            yield make(f"{keys.OURS}v1", "GpuReading", f"{exporter}-{node}", "kube-system", hours=0) | body
 
 
 def _whole_cards(node: str, pods: Sequence[Manifest], busy: Mapping[str, int]) -> Iterator[Manifest]:

@@ -1,0 +1,91 @@
+"""Made-up words for the words in names, such that names still sort and combine as they did.
+
+A name is runs of letters between digits and punctuation, all of which sort before lower-case letters. So replacing
+each run, in a way that keeps the runs' order, keeps the order of all names, which is how the scheduler breaks ties.
+It also keeps what is built of names: `train` + `worker` still gives the pod `train-worker-0`.
+"""
+
+import re
+from collections.abc import Iterable, Iterator
+from itertools import count, pairwise
+
+from vcctl.analysis.privacy.words import COMMON
+
+_UID = r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}"
+_ADDRESS = r"(?<![0-9])[0-9]{1,3}(?P<dot>[.-])[0-9]{1,3}(?P=dot)[0-9]{1,3}(?P=dot)[0-9]{1,3}(?![0-9a-z])"
+_PIECE = re.compile(rf"(?P<uid>{_UID})|(?P<address>{_ADDRESS})|(?P<word>[^\W\d_]+)")
+_LOWER = re.compile("[a-z]*")
+_SYLLABLES = [consonant + vowel for consonant in "bdfklmnprstvz" for vowel in "aeiou"]
+
+
+class Pseudonyms:
+    """Call it on every text first, then `settle`; from then on it gives the replacements."""
+
+    def __init__(self) -> None:
+        self._texts: dict[str, str] = {}
+
+    def __call__(self, text: str) -> str:
+        return self._texts.setdefault(text, text)
+
+    def settle(self) -> None:
+        found: dict[str | None, set[str]] = {"uid": set(), "address": set(), "word": set()}
+        for text in self._texts:
+            for piece in _PIECE.finditer(text):
+                found[piece.lastgroup].add(piece[0])
+        new = _words(found["word"], (found["word"] & COMMON) | _beside_uids(self._texts)) | _addresses(found["address"])
+        self._texts = {text: _PIECE.sub(lambda piece: new.get(piece[0], piece[0]), text) for text in self._texts}
+
+
+def _beside_uids(texts: Iterable[str]) -> set[str]:
+    """UIDs stay, so where `sweep-<uid>` sorts against `sweep-b-<uid>`, its first letters must keep their place."""
+    stems: dict[str, set[str]] = {}
+    for text in texts:
+        if (uid := re.search(_UID, text)) and uid.start() and (letters := _LOWER.findall(uid[0])[0]):
+            stems.setdefault(text[: uid.start()], set()).add(letters)
+    rivals = {text[: piece.start()] for text in texts for piece in _PIECE.finditer(text) if piece["word"]}
+    return {letters for stem in stems.keys() & rivals for letters in stems[stem]}
+
+
+def _words(words: set[str], fixed: set[str]) -> dict[str, str]:
+    new: dict[str, str] = {}
+    taken = words | COMMON | fixed
+    ordered = sorted(fixed | {word for word in words if _LOWER.fullmatch(word)} | {"", "~"})
+    fences = [at for at, word in enumerate(ordered) if word in ("", "~") or (word in fixed and word.islower())]
+    for low, high in pairwise(fences):
+        if between := [word for word in ordered[low + 1 : high] if word not in fixed]:
+            start = _start(ordered[low], ordered[high])
+            new.update(zip(between, _coined(start, len(between), taken), strict=False))
+    others = sorted(words - fixed - new.keys())  # no object's name has these, so their order is of no account
+    return new | dict(zip(others, _coined("X", len(others), taken), strict=False))
+
+
+def _start(low: str, high: str) -> str:
+    """The shortest text such that every word that extends it sorts between `low` and `high`."""
+    for length in count():
+        stem = (low + "a" * len(high))[:length]
+        for letter in "abcdefghijklmnopqrstuvwxyz":
+            if low <= (start := stem + letter) < high and not high.startswith(start):
+                return start
+        if length >= len(low) + len(high):
+            break
+    return low
+
+
+def _coined(start: str, how_many: int, taken: set[str]) -> Iterator[str]:
+    """New words in ascending order, spread out so that they do not look like misspellings of each other."""
+    base = len(_SYLLABLES)
+    length = next(n for n in count(2) if base**n > 8 * how_many)
+    step = base**length // (how_many + 1)
+    for number in range(step, step * (how_many + 1), step):
+        word = start + "".join(_SYLLABLES[number // base**place % base] for place in reversed(range(length)))
+        while word in taken:
+            word += "x"
+        yield word
+
+
+def _addresses(addresses: set[str]) -> dict[str, str]:
+    """Nodes are often named for their address. Three-digit parts sort as text just as they do as numbers."""
+    return {
+        address: ("." if "." in address else "-").join(["10", *(str(100 + n // 150**p % 150) for p in (2, 1, 0))])
+        for n, address in enumerate(sorted(addresses))
+    }

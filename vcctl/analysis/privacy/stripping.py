@@ -1,0 +1,134 @@
+"""Dropping from a snapshot what the analysis never reads and a secret could hide in.
+
+Typed objects already lack environment values, commands and every other undeclared field. What is left to do is
+annotations, Deployments' command lines, ConfigMaps and free text.
+"""
+
+import re
+from functools import cache
+from typing import Any, TypeVar
+
+from msgspec.structs import replace
+
+from vcctl.analysis.privacy import redaction
+from vcctl.objects import device_settings, gpu_marks, keys
+from vcctl.objects.core import ConfigMap, Event
+from vcctl.objects.deployments import DEPLOYMENT, USUAL_SCHEDULER_CONF, Deployment, Program, Programs, ProgramTemplate
+from vcctl.objects.jobs import Job
+from vcctl.objects.kueue import Workload
+from vcctl.objects.meta import Meta, Object
+from vcctl.objects.pods import Pod
+from vcctl.objects.snapshot import Snapshot
+from vcctl.objects.volcano import PodGroup
+
+S = TypeVar("S", bound=Object)
+
+_FAMILIES = re.compile(
+    r"(([a-z0-9-]+\.)*(volcano\.sh|koordinator\.sh)|scheduling\.[^/]+|hami\.io|4pd\.io|nvidia\.com|kueue\.x-k8s\.io)/.+"
+)
+_KEYS = frozenset(
+    {
+        "sla-waiting-time",
+        "batch.kubernetes.io/job-index-failure-count",
+        "cluster-autoscaler.kubernetes.io/safe-to-evict",
+        "cluster-autoscaler.kubernetes.io/safe-to-evict-local-volumes",
+        "cluster-autoscaler.kubernetes.io/scale-down-disabled",
+        "karpenter.sh/do-not-disrupt",
+        "karpenter.sh/do-not-evict",
+        "pv.kubernetes.io/bind-completed",
+        "storageclass.kubernetes.io/is-default-class",
+        "volume.beta.kubernetes.io/storage-class",
+        "volume.kubernetes.io/selected-node",
+    }
+)
+_PRESENCE_ONLY = frozenset({"argocd.argoproj.io/tracking-id", "kubernetes.io/config.mirror"})
+_YARN = re.compile(r"([a-z.]+\.)?yarn\.hadoop\.apache\.org/.+")
+_NEVER = re.compile(r"last-applied|original-|template$|-spec-json|description|secret|token|password", re.IGNORECASE)
+"""Within a kept family, the keys that hold a copy of a whole object, or prose."""
+
+SCHEDULER_FLAGS = (
+    *("scheduler-conf", "scheduler-name", "default-queue", "node-selector", "priority-class", "feature-gates"),
+    *("scheduler-sharding-mode", "scheduler-sharding-name", "schedule-period", "csi-storage", "ignored-provisioners"),
+    *("minimum-feasible-nodes", "minimum-percentage-nodes-to-find", "percentage-nodes-to-find"),
+)
+CONTROLLER_FLAGS = ("scheduler-name", "controllers", "max-requeue-num", "feature-gates", "inherit-owner-annotations")
+
+_POD_EVENTS = frozenset(
+    {"FailedScheduling", "Evict", "Evicted", "Preempted", "TaintManagerEviction", "Descheduled", "evictPodSuccess"}
+    | {"ScaleDown", "TriggeredScaleUp", "NotTriggerScaleUp", "Nominated"}
+)
+_SCHEDULERS_CONDITIONS = ("PodScheduled", "DisruptionTarget")
+
+
+def stripped(snapshot: Snapshot) -> Snapshot:
+    files = {USUAL_SCHEDULER_CONF[2], *(conf[1] for d in snapshot.all(DEPLOYMENT) if (conf := d.scheduler_conf))}
+    objects = {
+        kind: [_strip(item, files) for item in items if not isinstance(item, Event) or matters(item)]
+        for kind, items in snapshot.objects.items()
+    }
+    return Snapshot(objects, now=snapshot.now, origin=snapshot.origin, gaps=snapshot.gaps)
+
+
+def matters(event: Event) -> bool:
+    """Whether it tells of scheduling or eviction. The kubelet's other events quote commands and probes' output."""
+    subject = event.involved_object
+    return (
+        subject.api_version.partition("/")[0].endswith("volcano.sh")
+        or (subject.kind in ("Job", "PodGroup", "Queue") and not subject.api_version)
+        or (subject.kind == "Pod" and event.reason in _POD_EVENTS)
+        or any(key.startswith(keys.OURS) for key in event.annotations)
+    )
+
+
+@cache
+def keeps(key: str) -> bool:
+    """Whether an annotation is kept."""
+    listed = key in _KEYS or key in _PRESENCE_ONLY or key.startswith(keys.OURS) or gpu_marks.is_read(key)
+    return listed or bool((_FAMILIES.fullmatch(key) or _YARN.fullmatch(key)) and not _NEVER.search(key))
+
+
+def _meta(meta: Meta) -> Meta:
+    kept = {key: "" if key in _PRESENCE_ONLY else value for key, value in meta.annotations.items() if keeps(key)}
+    return meta if kept == meta.annotations else replace(meta, annotations=kept)
+
+
+def _strip(item: S, files: set[str]) -> S:
+    changes: dict[str, Any] = {"metadata": _meta(item.metadata)}
+    status: Any = getattr(item, "status", None)
+    if any(condition.message for condition in getattr(status, "conditions", ())):
+        # The conditions of nodes and of operators' jobs relay logs and termination messages.
+        read = isinstance(item, PodGroup | Workload)
+        conditions = [
+            replace(c, message=redaction.message(c.message) if read or c.type in _SCHEDULERS_CONDITIONS else "")
+            for c in status.conditions
+        ]
+        status = changes["status"] = replace(status, conditions=conditions)
+    if isinstance(item, Pod) and status.message:
+        changes["status"] = replace(status, message=redaction.message(status.message) if status.reason else "")
+    elif isinstance(item, Job):
+        tasks = [replace(t, template=replace(t.template, metadata=_meta(t.template.metadata))) for t in item.spec.tasks]
+        state = replace(status.state, message=redaction.message(status.state.message))
+        changes |= {"spec": replace(item.spec, tasks=tasks), "status": replace(status, state=state)}
+    elif isinstance(item, Event):
+        changes["message"] = redaction.message(item.message)
+    elif isinstance(item, Deployment):
+        changes["spec"] = replace(item.spec, template=ProgramTemplate(_programs(item)))
+    elif isinstance(item, ConfigMap):
+        settings = (key for key in item.data if key in files or key == device_settings.FILE)
+        changes["data"] = {key: redaction.settings(item.data[key]) for key in settings}
+    return replace(item, **changes)
+
+
+def _programs(deployment: Deployment) -> Programs:
+    """Only what shows that it is Volcano's scheduler or controller, or an autoscaler, and how Volcano is set up."""
+    pod, kept = deployment.spec.template.spec, Programs()
+    for program, flags in ((deployment.scheduler, SCHEDULER_FLAGS), (deployment.volcano_controller, CONTROLLER_FLAGS)):
+        if program:
+            command = [word for word in program.command[:1] if word.rpartition("/")[2].startswith("vc-")]
+            args = [f"--{flag}={value}" for flag in flags for value in program.flag(flag)]
+            mounts = program.volume_mounts if flags is SCHEDULER_FLAGS else []
+            kept.containers.append(Program(program.name, program.image, command, args, mounts))
+            kept.volumes += (v for v in pod.volumes if v.config_map and any(m.name == v.name for m in mounts))
+    if deployment.is_autoscaler:
+        kept.containers += (Program(each.name, each.image) for each in pod.containers)
+    return kept

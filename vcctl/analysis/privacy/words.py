@@ -1,0 +1,59 @@
+"""The words that anonymizing leaves alone, because they mean something to Kubernetes, Volcano or vcctl."""
+
+import re
+
+
+def _set(words: str) -> frozenset[str]:
+    return frozenset(words.split())
+
+
+COMMON = _set("""
+    root default kube system cluster node critical volcano scheduler controller controllers configmap conf podgroup
+    autoscaler karpenter hami vgpu pd device plugin config yaml dcgm exporter monitor metrics nvidia amd intel com gpu
+    mig cpu memory pods storage ephemeral hugepages requests limits count deviceclass storageclass k s io Gi Mi
+    persistentvolumeclaims app name spark role driver executor head launcher master worker dlrover manager yarn
+    true false True False TRUE FALSE yes no hard soft any all spread binpack
+""")
+"""Anywhere in a name."""
+
+PUBLIC_DOMAIN = re.compile(
+    r"(?!node-role\.|node-restriction\.|.*\.storageclass\.|.*\.deviceclass\.)([a-z0-9-]+\.)*"
+    r"(kubernetes\.io|k8s\.io|x-k8s\.io|volcano\.sh|hami\.io|hami\.sh|4pd\.io|koordinator\.sh|karpenter\.sh|ray\.io"
+    r"|kubeflow\.org|argoproj\.io|fluxcd\.io|hadoop\.apache\.org|elasticjob\.dlrover|nvidia\.com|amd\.com|intel\.com"
+    r"|huawei\.com|habana\.ai|cambricon\.com|hygon\.com|google\.com|aws\.amazon\.com|amazonaws\.com|azure\.com)"
+)
+"""Keys under these, and API groups, are a product's words."""
+
+HARDWARE_LABEL = re.compile(
+    r"nvidia\.com/(gpu|vgpu|cuda|mig-|mig\.(strategy|capable)).*|amd\.com/gpu.*|gpu\.intel\.com/.*"
+    r"|cloud\.google\.com/gke-(accelerator|tpu-|gpu-|max-shared).*|k8s\.amazonaws\.com/accelerator"
+    r"|kubernetes\.io/(arch|os)"
+)
+"""Their values describe a machine, and GPU accounting parses them."""
+
+SETTINGS = _set("""
+    enqueue allocate backfill preempt reclaim gangpreempt gangreclaim shuffle priority gang conformance overcommit drf
+    predicates proportion capacity nodeorder binpack cdp deviceshare extender network-topology-aware nodegroup
+    numa-aware numaaware pdb rescheduling resource-strategy-fit resourcequota sla task-topology tdm usage
+    MostAllocated LeastAllocated type weight enable resources policy sra proportional resourceWeight resourceProportion
+    mem params name lowNodeUtilization offlineOnly thresholds targetThresholds
+""")
+"""In the scheduler's configuration."""
+
+MESSAGES = _set("""
+    a admission affinity after all allocatable already an and annotation anti-affinity are as at attach available
+    be because been binding bound budget by can cannot capability claim claims clean closed command condition
+    container could create created creating delete deleted denied did didn't disruption do does doesn't due enough
+    err error evict evicted eviction exceed exceeded exceeds execute executed existing exists failed filter fit for
+    forbidden found free from gang gated group had has have helpful higher immediate in incoming insufficient invalid
+    is it its job large less limit limited limitrange limits low make match max maximum minavailable minimum missing
+    more must namespace no node node(s) nodes not number of on once only or origin overused pending per
+    persistentvolumeclaim persistentvolumeclaims pipelined plugin pod pod's podgroup pods ports pre-predicates
+    preempt preempted preemption priority priorityclass queue quota ready reason reclaim redacted request requested
+    requests resource resources rules running satisfy scheduled scheduler scheduling selector specify spread start
+    succeed sure taint taint(s) task tasks than that the threshold to tolerate too topology unavailable unbound
+    unresolvable unschedulable untolerated up usage used using value victims volume was webhook were with
+    action abortjob restartjob resumejob terminatejob completejob cancelling deletion marking affinity/selector
+    allocated number numa cards cores vgpu exclusive deviceshare tdm numaaware extender revocable zone
+""")
+"""In lower case: what schedulers and controllers say around the names."""

@@ -1,0 +1,26 @@
+"""Reading everything that any command could ask of a snapshot."""
+
+from vcctl.objects import device_settings, holds, keys, kinds
+from vcctl.objects.core import CONFIG_MAP, EVENT
+from vcctl.objects.snapshot import Snapshot, Want
+from vcctl.sources import exporters, survey
+from vcctl.sources.source import Source
+
+_NEVER_LISTED = (CONFIG_MAP.name, EVENT.name, "Secret", "Lease")
+_SUBJECTS = ("Job", "PodGroup", "Queue", "Pod")
+
+
+def everything(source: Source, namespace: str, *, scrape: bool) -> Snapshot:
+    """A survey, with events, every other kind that vcctl knows and, if `scrape`, what GPU exporters report."""
+    snapshot = survey.survey(source, namespace)
+    declared = [*kinds.known().values(), *(want.kind for want in holds.wants(None))]
+    further = [
+        Want(kind, fallback=namespace)
+        for kind in dict.fromkeys(declared)
+        if kind not in snapshot.objects and kind not in snapshot.gaps
+        if kind.name not in _NEVER_LISTED and not keys.OURS.startswith(f"{kind.group}/")
+    ]
+    further += (want for want in device_settings.wants(snapshot) if want.name)
+    further += (Want(EVENT, fields=f"involvedObject.kind={kind}", fallback=namespace) for kind in _SUBJECTS)
+    snapshot = source.read(*further).merged(snapshot)
+    return exporters.with_readings(source, snapshot) if scrape else snapshot
