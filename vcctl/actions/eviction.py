@@ -157,8 +157,20 @@ class Eviction:
         calls: list[Callable[[], str]] = []
         for victim in victims:
             pods = [pod for pod in victim.pods if not went or self.outcomes[pod.uid] == ACCEPTED]
-            calls += [partial(self._tell, victim, kind, each) for kind, each in self._subjects(victim, pods)]
-        self.warnings = list(dict.fromkeys([*self.warnings, *filter(None, side_by_side(calls))]))
+            subjects = [(kind, each) for kind, each in self._subjects(victim, pods) if each.uid not in self._announced]
+            self._announced |= {each.uid for _, each in subjects}
+            calls += [partial(self._tell, victim, kind, each) for kind, each in subjects]
+        self._warn(side_by_side(calls))
+
+    def retract(self) -> None:
+        """Take back the Events of what was announced and then stayed."""
+        calls: list[Callable[[], str]] = []
+        for victim in self.plan.victims:
+            stayed = [pod for pod in victim.pods if not self.outcomes[pod.uid].is_leaving]
+            subjects = self._subjects(victim, stayed) if len(stayed) == len(victim.pods) else [(POD, p) for p in stayed]
+            told = ((kind, each) for kind, each in subjects if each.uid in self._announced)
+            calls += [partial(self._tell, victim, kind, each, cancelled=True) for kind, each in told]
+        self._warn(side_by_side(calls))
 
     def poll(self) -> bool:
         """Note which pods have gone, and return whether none is still terminating."""
@@ -170,7 +182,7 @@ class Eviction:
                 if fresh is None:
                     self.outcomes[pod.uid] = Outcome("evicted")
         except (ApiError, Unreachable) as error:
-            self.warnings = list(dict.fromkeys([*self.warnings, f"Could not check on the pods: {error.message}"]))
+            self._warn([f"Could not check on the pods: {error.message}"])
         return all(outcome.state != "terminating" for outcome in self.outcomes.values())
 
     @property
@@ -246,11 +258,12 @@ class Eviction:
             found.append((owner.kind, owner.found))
         else:
             found += [(PODGROUP, group) for group in victim.work.groups.values()][:1]
-        fresh = {subject.uid: (kind, subject) for kind, subject in found if subject.uid not in self._announced}
-        self._announced |= fresh.keys()
-        return list(fresh.values())
+        return list({subject.uid: (kind, subject) for kind, subject in found}.values())
 
-    def _tell(self, victim: Victim, kind: AnyKind, subject: Object) -> str:
+    def _warn(self, sentences: Iterable[str]) -> None:
+        self.warnings = list(dict.fromkeys([*self.warnings, *filter(None, sentences)]))
+
+    def _tell(self, victim: Victim, kind: AnyKind, subject: Object, *, cancelled: bool = False) -> str:
         author, namespace = self._author, victim.work.namespace
         verb = "Preempted" if author.beneficiary else "Evicted"
         note = evictions.Note(
@@ -263,8 +276,10 @@ class Eviction:
             gpu_hours=round(victim.gpu_hours, 3),
             retries=victim.consequence.retries,
             consequence=victim.consequence.text,
+            cancelled=cancelled,
         )
         annotations = {evictions.KEY: msgspec.json.encode(note).decode()}
-        return events.post(
-            self._cluster, kind, subject, verb, author.sentence(verb, namespace), annotations=annotations
-        )
+        said = author.sentence(verb, namespace)
+        if cancelled:
+            verb, said = "PreemptionCancelled", f"The preemption by {author.user} stopped before it took this"
+        return events.post(self._cluster, kind, subject, verb, said, annotations=annotations)

@@ -22,7 +22,7 @@ from vcctl.objects.holds import Change, Found, Hold, Record
 from vcctl.objects.jobs import JOB, Job
 from vcctl.objects.meta import AnyKind, Object
 from vcctl.objects.pods import POD
-from vcctl.sources.api import ApiError
+from vcctl.sources.api import ApiError, Unreachable
 from vcctl.sources.cluster import Cluster, side_by_side
 
 RENEW_SECONDS = 2.0
@@ -97,7 +97,12 @@ class Run:
 
         if not dry_run:
             self._tried.append(found)
-        stored = _update(self._cluster, hold.kind, subject, edit, dry_run=dry_run)
+        try:
+            stored = _update(self._cluster, hold.kind, subject, edit, dry_run=dry_run)
+        except (ApiError, Unreachable):  # the reply may be all that was lost
+            stored = None if dry_run else _read(self._cluster, hold.kind, subject)
+            if not (stored and _is_there(found, stored)):
+                raise
         if stored is None:
             raise Contested(f"{hold.label} has been deleted or replaced since the plan was made")
         if any(_get(stored, change.path) != change.held for change in hold.changes):

@@ -16,7 +16,7 @@ from vcctl.objects.volcano import PODGROUP
 KEY = keys.OURS + "hold"
 VERSION = 1
 
-Lever = Literal["scale", "suspend", "abort", "admit", "cordon", "mark"]
+Lever = Literal["scale", "suspend", "abort", "admit", "claim", "cordon", "mark"]
 Value = bool | int | str | None
 """None stands for a field that is absent."""
 
@@ -25,6 +25,7 @@ _STATES = {
     "suspend": "suspended",
     "abort": "aborted",
     "admit": "set to Inqueue",
+    "claim": "claimed by a preempt",
     "cordon": "cordoned",
     "mark": "marked as a victim",
 }

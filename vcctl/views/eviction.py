@@ -44,6 +44,7 @@ def view(plan: Plan, done: "Eviction | None" = None, **more: object) -> View[Vic
             "gpuHours": round(sum(victim.gpu_hours for victim in victims), 3),
             "optimal": plan.optimal,
             "notes": list(plan.notes),
+            **plan.details,
             **more,
         }
 
@@ -79,6 +80,7 @@ def _victim_data(victim: Victim, done: "Eviction | None") -> dict[str, object]:
         "retries": None if victim.consequence.unread else victim.consequence.retries,
         "hold": victim.hold.lever if victim.hold else None,
         "note": victim.note or None,
+        "fitsElsewhere": victim.fits,
     }
     if done:
         own = ((pod.name, done.outcomes[pod.uid]) for pod in victim.pods)
@@ -96,7 +98,7 @@ def _plan(plan: Plan, screen: Screen) -> Iterator[Line]:
         yield text.line()
         yield from _victim(victim, screen)
     if plan.holds:
-        yield text.line()
+        yield from [text.line()] if plan.victims else []
         yield text.line(("Holds", "bold"))
         rows = [
             text.prose(f"{_named(h.label, h.subject.namespace)} is {h.state}", indent=2, hang=2) for h in plan.holds

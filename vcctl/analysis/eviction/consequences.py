@@ -3,7 +3,6 @@
 Where the outcome depends on how a container takes SIGTERM, or on timing, the worse case is assumed.
 """
 
-from collections import Counter
 from collections.abc import Iterator, Sequence
 
 from msgspec import Struct
@@ -17,11 +16,12 @@ from vcctl.objects.owners import Owner, RestartLimit
 from vcctl.objects.pods import Pod
 from vcctl.objects.snapshot import Snapshot
 from vcctl.objects.volcano import PODGROUP, PodGroup
+from vcctl.scheduler.controllers import PARTITION
+from vcctl.scheduler.gangs import RUNNING, Gang, Task
 
 KILLED = (143, 137)
 """The exit codes of a container that SIGTERM or SIGKILL ended."""
 _SEVERITY = ("RestartPod", "RestartPartition", "RestartTask", "RestartJob", "AbortJob", "CompleteJob", "TerminateJob")
-_PARTITION = "volcano.sh/partition-id"
 _INDEX_FAILURES = "batch.kubernetes.io/job-index-failure-count"
 _HEADS = {
     ("spark-role", "driver"): "Spark driver",
@@ -52,7 +52,7 @@ def of(snapshot: Snapshot, work: Work, pods: Sequence[Pod], hold: Hold | None = 
     pods = [pod for pod in pods if not pod.is_terminating]
     if not pods and not hold:
         return Consequence("already terminating")
-    result = _for_owner(snapshot, work, pods, hold)
+    result = for_owner(snapshot, work, pods, hold)
     if result.ends or result.stops or not pods:
         return result
     gone, notes = {pod.name for pod in (*pods, *result.also)}, [result.text]
@@ -71,7 +71,7 @@ def stranded(snapshot: Snapshot, group: PodGroup, gone: set[str]) -> list[Pod]:
     """The members that would be left running below the gang's minimum, which it meets now."""
     present = occupying(snapshot, group)
     left = [pod for pod in present if pod.name not in gone]
-    if not meets_minimum(group, present) or meets_minimum(group, left):
+    if not left or meets_minimum(group, left) or not meets_minimum(group, present):
         return []
     return [pod for pod in left if pod.holds_room]
 
@@ -81,28 +81,26 @@ def occupying(snapshot: Snapshot, group: PodGroup) -> list[Pod]:
     return [pod for pod in ownership.members(snapshot, group) if is_placed(pod) or pod.status.phase == "Succeeded"]
 
 
-def role_minimums(group: PodGroup) -> dict[str, int]:
-    roles = group.spec.min_task_member
-    return roles if group.spec.min_member >= sum(roles.values()) else {}
+def as_gang(group: PodGroup, pods: Sequence[Pod]) -> Gang:
+    """The podgroup as the scheduler would count it with these pods running."""
+    gang = Gang(group, group.spec.queue, 0, job=None, sub_groups=True)
+    for pod in pods:
+        gang.adopt(task := Task(pod, pod.requests, gang))
+        task.state = RUNNING
+        gang.count(task, 1)
+    return gang
 
 
 def meets_minimum(group: PodGroup, pods: Sequence[Pod]) -> bool:
-    roles = Counter(pod.role for pod in pods)
-    if len(pods) < group.spec.min_member or any(roles[role] < least for role, least in role_minimums(group).items()):
-        return False
-    for policy in group.spec.sub_group_policy:
-        chosen = (pod for pod in pods if not policy.label_selector or policy.label_selector.matches(pod.labels))
-        sizes = Counter(tuple(pod.labels.get(key) for key in policy.match_label_keys) for pod in chosen)
-        if sum(size >= policy.sub_group_size for size in sizes.values()) < policy.min_sub_groups:
-            return False
-    return True
+    return len(pods) >= group.spec.min_member and as_gang(group, pods).is_ready()
 
 
 def count(number: int, noun: str, plural: str = "") -> str:
     return f"{number} {noun if number == 1 else plural or noun + 's'}"
 
 
-def _for_owner(snapshot: Snapshot, work: Work, pods: Sequence[Pod], hold: Hold | None) -> Consequence:
+def for_owner(snapshot: Snapshot, work: Work, pods: Sequence[Pod], hold: Hold | None) -> Consequence:
+    """What the pods' controller does, leaving the gang's minimum aside."""
     if work.job:
         return _for_volcano_job(work.job, work, pods, hold)
     if hold:
@@ -170,7 +168,7 @@ def _for_volcano_job(job: Job, work: Work, pods: Sequence[Pod], hold: Hold | Non
 
 
 def _scope(action: str, pod: Pod) -> tuple[str, ...]:
-    partition = pod.labels.get(_PARTITION, "")
+    partition = pod.labels.get(PARTITION, "")
     return action, *{"RestartJob": (), "RestartTask": (pod.role,), "RestartPartition": (pod.role, partition)}.get(
         action, (pod.name,)
     )

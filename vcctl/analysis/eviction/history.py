@@ -70,9 +70,12 @@ def of(snapshot: Snapshot, text: str, namespace: str) -> History:
     target = _resolve(snapshot, text, namespace, events)
     job, concerns = next(iter(target.jobs), None), _concerns(snapshot, target)
     ours, others, told = dict[str, Incident](), list[Incident](), set[str]()
+    cancelled = {(n.run, e.involved_object.uid) for e in events if (n := evictions.note_on(e)) and n.cancelled}
     for event in filter(concerns, events):
         subject, note = event.involved_object, evictions.note_on(event)
         names = [subject.name] if subject.kind == "Pod" else []
+        if note and (note.run, subject.uid) in cancelled:
+            continue
         if note:
             ours.setdefault(note.run, _noted(event, note)).pods += names
         elif subject.uid not in told and (incident := _from_event(event, names)):

@@ -96,6 +96,11 @@ def admit(group: PodGroup) -> Hold:
     return Hold(PODGROUP, group, "admit", (Change(holds.PHASE, group.status.phase or None, "Inqueue"),))
 
 
+def claim(group: PodGroup) -> Hold:
+    """Changes nothing, and keeps a second preempt from making the same room again."""
+    return Hold(PODGROUP, group, "claim")
+
+
 def cordon(node: Node) -> Hold:
     return Hold(NODE, node, "cordon", (Change(holds.UNSCHEDULABLE, None, True),))
 

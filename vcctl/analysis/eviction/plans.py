@@ -10,11 +10,12 @@ from vcctl.analysis.eviction import consequences, levers, protection, work
 from vcctl.analysis.eviction.consequences import Consequence
 from vcctl.analysis.eviction.protection import Objection, Rules
 from vcctl.analysis.eviction.work import Work
-from vcctl.errors import Refused
+from vcctl.errors import Refused, VcctlError
 from vcctl.objects import ownership, resources
 from vcctl.objects.core import BUDGET
 from vcctl.objects.holds import Hold
 from vcctl.objects.jobs import JOB, Job
+from vcctl.objects.meta import AnyKind
 from vcctl.objects.pods import POD, Pod
 from vcctl.objects.snapshot import Snapshot
 from vcctl.objects.volcano import PODGROUP, PodGroup
@@ -33,6 +34,8 @@ class Victim(Struct, eq=False):
     hold: Hold | None = None
     note: str = ""
     """Anything more that the command has to say about it."""
+    fits: bool | None = None
+    """Whether it finds room again, where a drain has worked that out."""
     at_once: bool = False
     """Whether its pods must go together or not at all, when a drain waits for budgets."""
 
@@ -69,6 +72,14 @@ class Plan(Struct, kw_only=True):
     """Whether no gentler plan exists; None where the user chose the victims."""
     notes: Sequence[str] = ()
     warnings: Sequence[str] = ()
+    refusal: str = ""
+    """Why no plan exists."""
+    hint: str = ""
+
+    @property
+    def details(self) -> dict[str, object]:
+        """Further fields for JSON."""
+        return {}
 
     @property
     def gpu_hours(self) -> float:
@@ -89,6 +100,8 @@ class Plan(Struct, kw_only=True):
         )
 
     def raise_if_refused(self) -> None:
+        if self.refusal:
+            raise Refused(self.refusal, hint=self.hint)
         if self.objections:
             lines = [
                 f"  {_names(each.pods)}: {each.reason}" + (f" (override with {each.flag})" if each.flag else "")
@@ -102,8 +115,18 @@ def _names(pods: Sequence[Pod]) -> str:
     return ", ".join(f"{pod.namespace}/{pod.name}" for pod in pods[:_NAMED]) + more
 
 
+def require_whole(snapshot: Snapshot, purpose: str, *kinds: AnyKind) -> None:
+    for kind in kinds:
+        if not snapshot.sees(kind):
+            why = " ".join(snapshot.warnings(kind))
+            raise VcctlError(f"all {kind.plural} of {snapshot.origin} must be readable to {purpose}", hint=why)
+
+
 def victim(snapshot: Snapshot, of: Work, pods: Sequence[Pod], hold: Hold | None = None) -> Victim:
-    consequence = consequences.of(snapshot, of, pods, hold)
+    return priced(snapshot, of, pods, consequences.of(snapshot, of, pods, hold), hold)
+
+
+def priced(snapshot: Snapshot, of: Work, pods: Sequence[Pod], consequence: Consequence, hold: Hold | None) -> Victim:
     lost = [pod for pod in (*pods, *consequence.also, *consequence.stranded) if not pod.is_terminating]
     return Victim(of, pods, consequence, work.gpu_hours(lost, snapshot.now), work.core_hours(lost, snapshot.now), hold)
 

@@ -11,6 +11,7 @@ from vcctl.objects.core import BUDGET
 from vcctl.objects.meta import AnyKind
 from vcctl.objects.pods import Pod
 from vcctl.objects.snapshot import Snapshot
+from vcctl.objects.volcano import PODGROUP
 
 FLAGS = {
     "no-controller": "--force",
@@ -32,8 +33,9 @@ _KEEP_OFF = {
     "karpenter.sh/do-not-disrupt": "true",
     "karpenter.sh/do-not-evict": "true",
 }
-_CRITICAL_CLASSES, _CRITICAL_PRIORITY = ("system-cluster-critical", "system-node-critical"), 2_000_000_000
-_TRUE = ("1", "t", "T", "true", "TRUE", "True")  # as Go reads a boolean
+
+
+_CRITICAL_CLASSES = ("system-cluster-critical", "system-node-critical")
 
 
 class Rules(Struct, frozen=True):
@@ -94,6 +96,13 @@ def belongs_to_node(pod: Pod) -> bool:
     return _MIRROR in pod.annotations or bool(pod.controller and pod.controller.kind == "DaemonSet")
 
 
+def _is_preemptable(snapshot: Snapshot, pod: Pod) -> bool:
+    from vcctl.scheduler import votes  # late: it brings numpy, which a plain eviction does without
+
+    group = snapshot.get(PODGROUP, pod.group, pod.namespace)
+    return votes.is_preemptable(pod) and not (group and group.mark(keys.PREEMPTABLE) == "false")
+
+
 def _is_hidden(snapshot: Snapshot, kind: AnyKind, namespace: str) -> bool:
     """A kind that a file lacks is only warned about, since a plan made from a file is never carried out."""
     gap = snapshot.gaps.get(kind)
@@ -117,13 +126,13 @@ def _against(snapshot: Snapshot, pod: Pod, rules: Rules) -> Iterator[tuple[str, 
     for key, value in _KEEP_OFF.items():
         if annotations.get(key, "").lower() == value:
             yield "do-not-disrupt", f"annotated {key}={value}"
-    if pod.spec.priority_class_name in _CRITICAL_CLASSES or (pod.spec.priority or 0) >= _CRITICAL_PRIORITY:
+    if pod.spec.priority_class_name in _CRITICAL_CLASSES:
         yield "critical", "has a system-critical priority"
     elif pod.namespace == "kube-system":
         yield "critical", "runs in kube-system"
     if pod.labels.get(rules.node_manager[0]) == rules.node_manager[1]:
         yield "node-manager", "a YARN NodeManager, whose containers would all die with it"
-    if rules.preempting and pod.mark(keys.PREEMPTABLE) not in (None, *_TRUE):
+    if rules.preempting and not _is_preemptable(snapshot, pod):
         yield "not-preemptable", f"marked {keys.PREEMPTABLE}=false"
     if len(covering := budgets.covering(snapshot, pod)) > 1:
         names = " and ".join(budget.name for budget in covering)

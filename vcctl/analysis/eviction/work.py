@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
+from functools import cached_property
 
 from msgspec import Struct
 
@@ -15,7 +16,7 @@ from vcctl.objects.snapshot import Snapshot
 from vcctl.objects.volcano import PODGROUP, PodGroup
 
 
-class Work(Struct, eq=False):
+class Work(Struct, eq=False, dict=True):
     label: str
     namespace: str
     owner: Link | None
@@ -37,7 +38,7 @@ class Work(Struct, eq=False):
         """Empty for work that Volcano does not schedule."""
         return next((group.spec.queue for group in self.groups.values()), self.job.spec.queue if self.job else "")
 
-    @property
+    @cached_property
     def placed(self) -> list[Pod]:
         return [pod for pod in self.pods if is_placed(pod)]
 

@@ -1,0 +1,146 @@
+"""Carrying out a preemption: take the victims, watch until the target is placed, then give everything back.
+
+All that can be undone comes first, so a run that loses a race or lacks a right stops before any pod goes.
+"""
+
+import threading
+import time
+from collections.abc import Callable, Sequence
+from functools import partial
+
+from vcctl.actions.eviction import POLL_SECONDS, Eviction
+from vcctl.actions.holds import Author, Contested, Released, Run
+from vcctl.analysis.eviction import consequences, protection, work
+from vcctl.analysis.eviction.consequences import count
+from vcctl.analysis.preemption.planner import Preemption
+from vcctl.errors import Incomplete, VcctlError
+from vcctl.objects import clock, holds, ownership
+from vcctl.objects.core import BUDGET
+from vcctl.objects.holds import Hold
+from vcctl.objects.pods import POD, Pod
+from vcctl.objects.snapshot import Want
+from vcctl.objects.volcano import PODGROUP
+from vcctl.sources.cluster import Cluster, side_by_side
+
+_CREATION_SECONDS = 60.0
+
+
+class Stopped(VcctlError):
+    """The caller asked the run to stop, and it has given everything back."""
+
+    exit_code = 130
+
+
+class Attempt:
+    def __init__(
+        self,
+        cluster: Cluster,
+        plan: Preemption,
+        user: str,
+        reason: str = "",
+        *,
+        grace: int | None = None,
+        stop: threading.Event | None = None,
+        say: Callable[[str], object] = lambda _: None,
+    ) -> None:
+        """Setting `stop` ends the run at the next step. No write is cut short, as it might land after its undoing."""
+        group = plan.group
+        author = Author(user, reason, plan.target, group.namespace, group.spec.queue)
+        self._cluster, self._plan, self._stop, self._say = cluster, plan, stop or threading.Event(), say
+        self._run = Run(cluster, author)
+        self.eviction = Eviction(cluster, plan, author, grace=grace, run=self._run)
+        self.started = False
+        self.released: Sequence[Released] = ()
+
+    def carry_out(self, timeout: float) -> None:
+        """Return only if the target's minimum is bound and every hold is lifted."""
+        failure: VcctlError | None = None
+        try:
+            self._make_room(timeout)
+        except VcctlError as error:
+            failure = error
+        finally:
+            self.released = self._run.undo(keep_admission=self.started)
+        self.eviction.retract()
+        self.eviction.poll()
+        if stuck := [each for each in self.released if each.outcome == "failed"]:
+            before = failure.message if failure else f"{self._plan.target} has started"
+            left = f"{count(len(stuck), 'hold')} could not be lifted ({stuck[0].found.label}: {stuck[0].detail})"
+            raise Incomplete(f"{before}, and {left}", hint="Run `vcctl release`.") from failure
+        if failure:
+            harmed = self.eviction.has_changed_anything
+            after = "Every hold is lifted, so the victims queue again." if harmed else "Nothing was evicted."
+            kind = Incomplete if harmed and not isinstance(failure, Stopped) else VcctlError
+            result = kind(failure.message, hint=f"{after} {failure.hint}".strip())
+            result.exit_code = failure.exit_code if kind is VcctlError else result.exit_code
+            raise result from failure
+
+    def _make_room(self, timeout: float) -> None:
+        plan, deadline = self._plan, time.monotonic() + timeout
+        if not self.eviction.rehearse():
+            self.eviction.raise_if_incomplete()
+        marks = [Hold(POD, pod, "mark") for pod in sorted(plan.pods, key=lambda pod: pod.key) if work.is_placed(pod)]
+        own, *rivals = plan.holds
+        # Two runs that want the same pods meet at the first, and the loser then takes none of the others.
+        for batch in ([own], marks[:1], marks[1:], rivals):
+            self._check_stop()
+            side_by_side([partial(self._run.place, hold) for hold in batch])
+        late = f"{plan.target} was let past enqueue, but its pods were not created"
+        self._await(self._has_pods, min(deadline, time.monotonic() + _CREATION_SECONDS), late)
+        self._check_alone()
+        self._check_stop()
+        if not self.started:
+            self.eviction.announce(plan.victims)
+            self.eviction.take(plan.victims)
+            self.eviction.raise_if_incomplete(waited=False)
+            self._say(f"Waiting for the victims to leave and {plan.target} to be placed.")
+            late = f"{plan.target} was not placed within {clock.age(timeout)}"
+            self._await(lambda _: self.started, deadline, late)
+
+    def _has_pods(self, members: Sequence[Pod]) -> bool:
+        present = [pod for pod in members if not pod.is_terminating]
+        return not self._plan.has_pods or consequences.meets_minimum(self._plan.group, present)
+
+    def _await(self, is_enough: Callable[[Sequence[Pod]], bool], deadline: float, late: str) -> None:
+        group = self._plan.group
+        wants = (
+            Want(POD, group.namespace, required=True),
+            Want(PODGROUP, group.namespace, name=group.name, required=True),
+        )
+        while True:
+            began, now = time.monotonic(), self._cluster.read(*wants)
+            if [each.uid for each in now.all(PODGROUP)] != [group.uid]:
+                raise VcctlError(f"{self._plan.target} has been deleted or restarted meanwhile")
+            bound = consequences.occupying(now, group)
+            self.started = bool(bound) and consequences.meets_minimum(group, bound)
+            if self.started:
+                return
+            if reverted := self._run.reverted():
+                raise VcctlError(f"someone else undid a hold: {reverted}")
+            if is_enough(ownership.members(now, group)):
+                return
+            if time.monotonic() >= deadline:
+                raise VcctlError(late, hint=f"`vcctl diagnose pending {self._plan.target}` says why.")
+            self._stop.wait(max(POLL_SECONDS, 3 * (time.monotonic() - began)))  # a large namespace is listed less often
+            self._check_stop()
+
+    def _check_alone(self) -> None:
+        """Another run may have marked other pods of the same gang, or under the same budget."""
+        victims = self._plan.victims
+        spaces = sorted({victim.work.namespace for victim in victims})
+        now = self._cluster.read(
+            *(Want(kind, space, required=kind == POD) for space in spaces for kind in (POD, BUDGET))
+        )
+        marked = [pod for pod in now.all(POD) if work.is_placed(pod) and holds.on(POD, pod)]
+        free = {pod.uid for pod in now.all(POD) if work.is_placed(pod)} - {pod.uid for pod in marked}
+        for victim in victims:
+            going = {pod.uid for pod in victim.going}
+            if any(pod.uid not in going and pod.uid not in free for pod in victim.work.placed):
+                raise Contested(f"{victim.work.label} is losing other pods meanwhile", hint="Run it again.")
+        ours = {pod.uid for victim in victims for pod in victim.pods}
+        if short := [each for each in protection.overspent(now, marked) if any(p.uid in ours for p in each.pods)]:
+            raise Contested(short[0].reason, hint="Run it again.")
+
+    def _check_stop(self) -> None:
+        if self._stop.is_set():
+            raise Stopped("interrupted")

@@ -1,0 +1,78 @@
+"""Draining a node gang by gang."""
+
+import shlex
+from collections.abc import Sequence
+
+from msgspec.structs import replace
+
+from vcctl.analysis.eviction import consequences, levers, plans, protection, work
+from vcctl.analysis.eviction.consequences import count
+from vcctl.analysis.eviction.plans import Plan, Spared, Victim
+from vcctl.analysis.eviction.protection import Rules
+from vcctl.analysis.eviction.rehearsal import Rehearsal
+from vcctl.objects import ownership
+from vcctl.objects.nodes import NODE, Node
+from vcctl.objects.pods import POD
+from vcctl.objects.snapshot import Snapshot
+from vcctl.objects.volcano import PODGROUP, QUEUE
+from vcctl.scheduler.gangs import ALLOCATED
+from vcctl.scheduler.installation import Scheduler
+from vcctl.scheduler.session import Session
+
+
+def plan(snapshot: Snapshot, name: str, rules: Rules, scheduler: Scheduler | None = None) -> Plan:
+    plans.require_whole(snapshot, "drain a node", NODE, POD, PODGROUP)
+    node = snapshot.require(NODE, name)
+    here = ownership.on_node(snapshot, name)
+    staying = [pod for pod in here if protection.belongs_to_node(pod)]
+    first = plans.victims(snapshot, (pod for pod in here if not protection.belongs_to_node(pod)))
+    broken = (pod for one in first for pod in one.consequence.stranded)
+    going = {pod.key: pod for pod in (*(pod for one in first for pod in one.pods), *broken)}
+    victims = plans.victims(snapshot, going.values())
+    _annotate(snapshot, node, victims, scheduler)
+
+    result = plans.plan(snapshot, victims, rules)
+    waits = [f"It waits until --timeout, as {each.reason}." for each in result.objections if each.code == "budget"]
+    result.objections = [each for each in result.objections if each.code != "budget"]
+    result.spared = [Spared(f"pod/{pod.name}", pod.namespace, "it belongs to the node") for pod in staying]
+    result.holds = [] if node.spec.unschedulable else [levers.cordon(node)]
+    undo = f"To lift the cordon: {shlex.join(['vcctl', 'release', f'node/{name}'])}"
+    result.notes = [*waits, undo if result.holds else f"node/{name} is cordoned already."]
+    return result
+
+
+def _annotate(snapshot: Snapshot, node: Node, victims: Sequence[Victim], scheduler: Scheduler | None) -> None:
+    """Say which members on other nodes go too, and whether the model finds each gang room again."""
+    session = Session(snapshot.edited([(NODE, replace(node, spec=replace(node.spec, unschedulable=True)))]), scheduler)
+    stage = Rehearsal(session)
+    tasks = {one: stage.tasks(one.going) for one in victims}
+    before = {task.gang: len(task.gang.having(*ALLOCATED)) for own in tasks.values() for task in own if task.gang}
+    for one, own in tasks.items():
+        stage.terminate(own, replaced=not (one.consequence.ends or one.consequence.stops))
+    stage.settle()
+    stage.finish_terminating()
+    stage.settle()
+    known = snapshot.sees(QUEUE) and not (session.timed_out or session.scheduler.doubts)
+    for one, own in tasks.items():
+        gangs = {task.gang for task in own if task.gang}
+        lacking = sum(max(before[gang] - len(gang.having(*ALLOCATED)), 0) for gang in gangs)
+        one.at_once = _breaks_a_gang(snapshot, one)
+        if own and not (one.consequence.ends or one.consequence.stops) and any(pod.controller for pod in one.pods):
+            one.fits = not lacking if known and gangs else None
+            one.note = "fits elsewhere" if one.fits else f"no room elsewhere for {count(lacking, 'pod')} at present"
+            one.note = "whether it fits elsewhere is not known" if one.fits is None else one.note
+        if elsewhere := [pod for pod in one.going if pod.node != node.name and work.is_placed(pod)]:
+            nodes = ", ".join(sorted({pod.node for pod in elsewhere}))
+            one.note = "; ".join(filter(None, [f"takes {count(len(elsewhere), 'member')} on {nodes} too", one.note]))
+
+
+def _breaks_a_gang(snapshot: Snapshot, one: Victim) -> bool:
+    names = {pod.name for pod in one.going}
+    groups = (one.work.groups[name] for name in {pod.group for pod in one.pods} if name in one.work.groups)
+    return bool(one.consequence.also) or any(
+        group.spec.min_member > 1
+        and not consequences.meets_minimum(
+            group, [pod for pod in consequences.occupying(snapshot, group) if pod.name not in names]
+        )
+        for group in groups
+    )

@@ -1,0 +1,97 @@
+"""Whose room a waiting gang has a right to."""
+
+import math
+from collections.abc import Callable, Iterator
+
+from msgspec import Struct
+
+from vcctl.analysis.preemption.choices import Choice
+from vcctl.objects import resources
+from vcctl.objects.quantity import Amounts
+from vcctl.scheduler.gangs import Gang
+from vcctl.scheduler.queues import Account
+from vcctl.scheduler.session import Session
+
+ANY_PRIORITY, ANY_QUEUE = "--any-priority", "--any-queue"
+
+
+class Reach(Struct, frozen=True):
+    """How far beyond its rights the user lets the gang go."""
+
+    any_priority: bool = False
+    any_queue: bool = False
+
+
+class Limit(Struct):
+    """Bounds on a sum over the choices that are taken."""
+
+    weight: Callable[[Choice], float]
+    least: float = -math.inf
+    most: float = math.inf
+
+
+class Entitlement:
+    """Made while the gang's pods count as demand, since shares under proportion follow demand.
+
+    Shares are compared in one resource, the scarcest that the gang lacks. In those that are plentiful every queue
+    deserves just what it asks for, and so could never give anything up.
+    """
+
+    def __init__(self, session: Session, gang: Gang, need: Amounts, resource: str, reach: Reach) -> None:
+        assert gang.account
+        self._session, self._gang, self._own, self._reach = session, gang, gang.account, reach
+        self._resource = resource
+        deserved = {a: session.queues.deserved(a, resource) for a in session.queues.accounts.values()}
+        self._above = {account: account.allocated.get(resource, 0) - share for account, share in deserved.items()}
+        self._share, self._need = deserved[self._own], need.get(resource, 0)
+        self._unguaranteed = {
+            account: {r: account.allocated.get(r, 0) - floor for r, floor in account.queue.guarantee.items() if floor}
+            for account in deserved
+            if account not in self._own.chain
+        }
+
+    @property
+    def excess(self) -> int:
+        """What its own queue must give up for the gang to start within that queue's share."""
+        return 0 if self._reach.any_queue else max(self._above[self._own] + self._need, 0)
+
+    def against(self, account: Account | None, priority: int) -> tuple[str, str] | None:
+        """Why work of this queue and priority may not be taken or held, and the flag that lifts that."""
+        if account is None and not self._reach.any_queue:
+            return "it is in no Volcano queue", ANY_QUEUE
+        if account is None or account is self._own:
+            outranked = priority < self._gang.priority or self._reach.any_priority
+            return None if outranked else (f"its priority {priority} is not below {self._gang.priority}", ANY_PRIORITY)
+        why = "" if self._reach.any_queue else self._against_queue(account)
+        return (why, ANY_QUEUE) if why else None
+
+    def limits(self) -> Iterator[Limit]:
+        """On a plan that takes from other queues: they keep their shares and guarantees, and ours stays within its."""
+        if self._reach.any_queue:
+            return
+        if self.excess:
+            yield Limit(freed_in(self._session, self._own, self._resource), least=self.excess)
+        for account, spare in self._unguaranteed.items():
+            if not account.children and not self._against_queue(account):
+                yield Limit(freed_in(self._session, account, self._resource), most=self._above[account])
+            yield from (Limit(freed_in(self._session, account, r), most=max(most, 0)) for r, most in spare.items())
+
+    def _against_queue(self, account: Account) -> str:
+        if not account.queue.spec.reclaimable:
+            return f"queue {account.name} is not reclaimable"
+        if not self._session.queues.plugin:
+            return "queues have no shares without the proportion or capacity plugin"
+        if self._need > self._share:
+            share = resources.phrase(self._resource, self._share)
+            return f"it is in another queue, and queue {self._own.name} deserves only {share}"
+        return f"queue {account.name} is within its share" if self._above[account] <= 0 else ""
+
+
+def is_under(session: Session, choice: Choice, account: Account | None) -> bool:
+    """None is the whole cluster."""
+    own = session.queues.accounts.get(choice.queue)
+    return account is None or (own is not None and account in own.chain)
+
+
+def freed_in(session: Session, account: Account | None, resource: str) -> Callable[[Choice], float]:
+    return lambda choice: choice.amounts.get(resource, 0) if is_under(session, choice, account) else 0

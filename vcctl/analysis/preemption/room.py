@@ -1,0 +1,288 @@
+"""The victims that make room at the least loss, if the room were sure to go to the gang."""
+
+import itertools
+import math
+import time
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterator, Sequence
+
+from msgspec import Struct
+
+from vcctl.analysis.eviction import work
+from vcctl.analysis.eviction.plans import Spared
+from vcctl.analysis.eviction.rehearsal import Rehearsal
+from vcctl.analysis.eviction.work import Work
+from vcctl.analysis.preemption import entitlement, solver
+from vcctl.analysis.preemption.choices import Choice, Menu
+from vcctl.analysis.preemption.entitlement import Entitlement, Limit, Reach
+from vcctl.analysis.preemption.solver import Problem, Row, Shape
+from vcctl.objects import quantity, resources
+from vcctl.objects.quantity import PODS, Amounts
+from vcctl.scheduler import controllers, enqueue, filters, gangs, placement
+from vcctl.scheduler.fleet import Mask
+from vcctl.scheduler.gangs import ALLOCATED, BOUND, LOST, NOWHERE, UNBORN, Gang, Task
+from vcctl.scheduler.placement import Placement
+from vcctl.scheduler.queues import Account, Shortage
+
+_CURABLE = (filters.PORTS, filters.ANTI_AFFINITY, filters.SPREAD)
+_ROUNDS = 12
+
+
+class Found(Struct):
+    chosen: list[Choice]
+    optimal: bool
+    gap: float | None
+    """None if the plan came from trial and error, which gives no bound."""
+
+    @property
+    def loss(self) -> tuple[float, ...]:
+        return tuple(map(sum, zip(*(choice.option.loss for choice in self.chosen), strict=True)))
+
+
+class Room:
+    """What one gang lacks, and the search for it."""
+
+    def __init__(self, stage: Rehearsal, gang: Gang, reach: Reach, seconds: float) -> None:
+        self.stage, self.gang, self.session = stage, gang, stage.session
+        self.is_exhaustive = True
+        """Whether finding nothing proves that there is nothing."""
+        self.deadline = time.monotonic() + seconds
+        self._needed = placement.needed(self.session, gang)
+        self._need = gangs.demand(self._needed)
+        self._is_tied = bool(placement.constraints(self.session, gang, self._needed) - {filters.TOPOLOGY})
+        self._counts = Counter(map(self.session.shape, self._needed))
+        kinds = {self.session.shape(task): task for task in self._needed}
+        lenient = Placement(self.session, gang, lifted=_CURABLE)
+        self._open = {shape: lenient.open_to(task, self.session.fleet.everywhere) for shape, task in kinds.items()}
+        self._alone = {shape for shape, task in kinds.items() if self._is_tied and self._shuns_its_like(task)}
+        self._limited = {shortage.resource.removeprefix("requests.") for shortage in self.shortages()}
+        with stage.supposing():
+            stage.admit(gang)
+            self.rights = Entitlement(self.session, gang, self._need, self._scarcest(), reach)
+
+    def shortages(self) -> Iterator[Shortage]:
+        """The limits of queues, overcommit and namespace quotas that the gang exceeds as things stand."""
+        session, gang = self.session, self.gang
+        session.queues.refresh()
+        if gang.phase == "Pending":
+            yield from enqueue.Gates(session).shortages(gang)
+        unborn = [task for task in self._needed if task.state == UNBORN]
+        usage = quantity.total(controllers.quota_usage(task.pod.spec) for task in unborn)
+        yield from session.admission.shortages(gang.group.namespace, usage, scoped=False)
+        if gang.account:
+            yield from session.queues.allocation(gang.account, self._need, gangs.demand(gang.having(UNBORN)))
+
+    def candidates(self) -> dict[Work, int]:
+        """Work that holds something that the gang lacks and has a right to, with its priority."""
+        allowed, barred = dict[Work, int](), set[Work]()
+        ranked = [(t, self._rank(t)) for t in self._holders()]
+        verdicts = {rank: self.rights.against(*rank) for rank in {rank for _, rank in ranked}}
+        ranks = {task.pod.key: rank[1] for task, rank in ranked if not verdicts[rank]}
+        snapshot = self.session.snapshot
+        for each, pods in work.by_work(snapshot, (t.pod for t, rank in ranked if not verdicts[rank])).items():
+            allowed[each] = max(ranks[pod.key] for pod in pods)
+            tasks = self.stage.tasks(each.placed)
+            if len(tasks) < len(each.placed) or any(self.rights.against(*rank) for rank in set(map(self._rank, tasks))):
+                barred.add(each)
+        return {each: priority for each, priority in allowed.items() if each not in barred}
+
+    def out_of_reach(self) -> list[Spared]:
+        """The rest of the work that holds what the gang lacks."""
+        verdicts = {t.pod.key: (t.pod, why) for t in self._holders() if (why := self.rights.against(*self._rank(t)))}
+        works = work.by_work(self.session.snapshot, (pod for pod, _ in verdicts.values()))
+        return [Spared(each.label, each.namespace, *verdicts[pods[0].key][1]) for each, pods in works.items()]
+
+    def search(self, menu: Menu, candidates: dict[Work, int]) -> Found | None:
+        """The least loss at the lowest top priority that makes room at all."""
+        if self._check([]) is None:
+            return Found([], True, 0.0)
+        ranked = sorted(candidates, key=lambda each: (candidates[each], each.key))
+        for _, level in itertools.groupby(ranked, key=candidates.__getitem__):
+            offered = len(menu.choices)
+            for each in level:
+                menu.add(each)
+            if len(menu.choices) > offered and (
+                results := [x for limits in self._regimes(menu) if (x := self._solve(menu, limits))]
+            ):
+                best = min(results, key=lambda found: found.loss)
+                best.optimal = self.is_exhaustive and all(found.optimal for found in results)
+                return best
+        return None
+
+    def vacate(self, chosen: Sequence[Choice]) -> None:
+        """In the model, the victims are gone and do not come back."""
+        tasks = self.stage.tasks(pod for choice in chosen for pod in choice.pods)
+        self.stage.remove(tasks)
+        for gang in {task.gang for task in tasks if task.gang and not task.gang.having(*ALLOCATED)}:
+            self.stage.hide(gang)
+
+    def _regimes(self, menu: Menu) -> Iterator[list[Limit]]:
+        """A queue above its share may still take from itself."""
+        elsewhere = Limit(lambda choice: choice.queue != self.gang.queue, most=0)
+        reclaims = any(map(elsewhere.weight, menu.choices))
+        if reclaims:
+            yield list(self.rights.limits())
+        if self.rights.excess or not reclaims:
+            yield [elsewhere]
+
+    def _solve(self, menu: Menu, limits: list[Limit]) -> Found | None:
+        """Each limit that the model finds still exceeded becomes a further row, until it accepts the solution."""
+        rows, options = menu.rows(), [choice.option for choice in menu.choices]
+        limits = [*limits, *(self._check([]) or ())]
+        problem = Problem(options, self._shapes(), self._free(), domains=self._domains())
+        for _ in range(_ROUNDS):
+            for limit in limits:
+                weights = {n: float(w) for n, choice in enumerate(menu.choices) if (w := limit.weight(choice))}
+                rows.append(Row(weights, limit.least, limit.most))
+            problem.rows = rows
+            solution = solver.solve(problem, max(self.deadline - time.monotonic(), 0.5))
+            if solution.taken is None:
+                self.is_exhaustive &= solution.proved
+                return None
+            chosen = [menu.choices[number] for number in solution.taken]
+            unmet = self._check(chosen)
+            if unmet is None:
+                return Found(chosen, solution.proved, solution.gap)
+            if not (limits := unmet):
+                break
+        return self._by_trial(menu.choices, rows)
+
+    def _check(self, chosen: Sequence[Choice]) -> list[Limit] | None:
+        """None if the model then places the gang. Else the limits still exceeded; none if only the nodes refuse."""
+        with self.stage.supposing():
+            self.vacate(chosen)
+            weighted = [(self._weight(shortage), shortage.gap) for shortage in self.shortages()]
+            if not weighted and placement.fits(self.session, self.gang) == placement.NOW:
+                return None
+        return [Limit(weight, least=sum(map(weight, chosen)) + gap) for weight, gap in weighted]
+
+    def _weight(self, shortage: Shortage) -> Callable[[Choice], float]:
+        """How much of a shortage each choice makes up."""
+        session, resource, namespace = self.session, shortage.resource, self.gang.group.namespace
+        freed = entitlement.freed_in(session, shortage.account, resource)
+        if shortage.gate == "quota":
+            return lambda choice: sum(
+                controllers.quota_usage(pod.spec).get(resource, 0) for pod in choice.pods if pod.namespace == namespace
+            )
+        if not shortage.account or shortage.allocated == shortage.account.allocated.get(resource, 0):
+            return freed
+
+        def below_minimum(choice: Choice) -> float:
+            """Enqueue already counts as free what gangs hold above their minimum."""
+            held = {task.gang for task in self.stage.tasks(choice.pods) if task.gang}
+            elastic = sum(session.bookings[gang].elastic.get(resource, 0) for gang in held if gang in session.bookings)
+            return 0 if choice.is_surplus else max(freed(choice) - elastic, 0)
+
+        return below_minimum
+
+    def _by_trial(self, choices: Sequence[Choice], rows: Sequence[Row]) -> Found | None:
+        """For what the solver cannot express, such as ports, anti-affinity and single cards.
+
+        Take the cheapest until the model places the gang, then put back the dearest that turn out not to matter.
+        """
+        self.is_exhaustive = False
+        by_loss = sorted(range(len(choices)), key=lambda number: choices[number].option.loss)
+
+        def works(numbers: Sequence[int]) -> bool:
+            taken = set(numbers)
+            totals = ((row, sum(w for n, w in row.weights.items() if n in taken)) for row in rows)
+            return all(row.least <= total <= row.most for row, total in totals) and (
+                self._check([choices[number] for number in numbers]) is None
+            )
+
+        for order in (by_loss, [number for number in by_loss if not choices[number].is_surplus]):
+            line = _within(order, rows)
+            sizes = [*(2**power for power in range(len(line).bit_length())), len(line)]
+            if taken := next((line[:size] for size in sizes if works(line[:size])), None):
+                step = len(taken)
+                while step := step // 2:  # in ever smaller batches, as most of them are not needed
+                    for start in reversed(range(0, len(taken), step)):
+                        if works(fewer := taken[:start] + taken[start + step :]):
+                            taken = fewer
+                    if self.session.is_late:
+                        return None
+                return Found([choices[number] for number in taken], False, None)
+        return None
+
+    def _holders(self) -> list[Task]:
+        session, fleet = self.session, self.session.fleet
+        wanted, usable = set(self._limited), ~fleet.everywhere
+        for shape, nodes in self._open.items():
+            usable = usable | nodes
+            most = {r: want * len(self._needed) for r, want in shape.request.items() if r in fleet.row}
+            wanted |= {r for r, amount in most.items() if (fleet.idle[fleet.row[r]][nodes] < amount).any()}
+        anything = self._is_tied or not wanted <= self._need.keys()
+        places = range(fleet.size) if self._limited or self._is_tied else usable.nonzero()[0].tolist()
+        return [
+            task
+            for node in places
+            for task in session.residents[node]
+            if task.state in (*ALLOCATED, LOST)
+            and task.pod.spec.node_name
+            and task.gang is not self.gang
+            and (anything or not wanted.isdisjoint(task.request))
+        ]
+
+    def _rank(self, task: Task) -> tuple[Account | None, int]:
+        return (task.gang.account, task.gang.priority) if task.gang else (None, task.pod.spec.priority or 0)
+
+    def _scarcest(self) -> str:
+        fleet, short = self.session.fleet, self._limited & self._need.keys()
+        for shape, nodes in self._open.items():
+            alone = ((r, fleet.slots({r: want}, fleet.idle, nodes).sum()) for r, want in shape.request.items())
+            short |= {resource for resource, places in alone if places < self._counts[shape]}
+        return min((short - {PODS}) or self._need, key=resources.importance)
+
+    def _shuns_its_like(self, task: Task) -> bool:
+        """Whether one such pod on an empty node closes it to the next."""
+        session, nodes = self.session, self._open[self.session.shape(task)].nonzero()[0].tolist()
+        strict = Placement(session, self.gang, lifted=(filters.SPREAD, filters.AFFINITY))
+        if not nodes:
+            return False
+        with self.stage.supposing():
+            self.stage.remove(list(session.residents[nodes[0]]))
+            was_open = strict.open_to(task, session.fleet.everywhere)[nodes[0]]
+            session.move(task, BOUND, nodes[0])
+            return bool(was_open and not strict.open_to(task, session.fleet.everywhere)[nodes[0]])
+
+    def _shapes(self) -> list[Shape]:
+        return [
+            Shape(
+                shape.request,
+                count,
+                dict.fromkeys(self._names(self._open[shape]), 1 if shape in self._alone else count),
+            )
+            for shape, count in self._counts.items()
+        ]
+
+    def _free(self) -> dict[str, Amounts]:
+        fleet = self.session.fleet
+        columns = zip(fleet.nodes, fleet.idle.T.tolist(), strict=True)
+        return {node.name: dict(zip(fleet.resources, amounts, strict=True)) for node, amounts in columns}
+
+    def _domains(self) -> list[list[str]]:
+        topology, network = self.gang.group.spec.network_topology, self.session.network
+        highest = network.highest_tier(topology) if topology else None
+        if highest is None or math.isinf(highest):
+            return []
+        placed = [task.node for task in self.gang.having(*ALLOCATED) if task.node != NOWHERE]
+        return [
+            self._names(nodes) for nodes in network.domains(highest, self.session.fleet.everywhere, placed, {})
+        ] or [[]]
+
+    def _names(self, nodes: Mask) -> list[str]:
+        return [node.name for node in self.session.fleet.named(nodes)]
+
+
+def _within(order: Sequence[int], rows: Sequence[Row]) -> list[int]:
+    """Those choices, in order, that break no upper bound together with the ones before them."""
+    touching, totals, line = defaultdict[int, list[int]](list), [0.0] * len(rows), []
+    for position, row in enumerate(rows):
+        for number in row.weights:
+            touching[number].append(position)
+    for number in order:
+        if all(totals[at] + rows[at].weights[number] <= rows[at].most for at in touching[number]):
+            line.append(number)
+            for at in touching[number]:
+                totals[at] += rows[at].weights[number]
+    return line
