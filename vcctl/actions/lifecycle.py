@@ -3,17 +3,13 @@
 import shlex
 from collections.abc import Callable
 
-from vcctl.errors import Refused, VcctlError
+from vcctl.errors import Incomplete, Refused, VcctlError
 from vcctl.objects import holds
 from vcctl.objects.jobs import JOB, Job
 from vcctl.sources import lookup
 from vcctl.sources.source import Source
 
 SUSPENDED = ("Aborting", "Aborted")
-
-
-class TimedOut(VcctlError):
-    """A wait ended with the answer still open."""
 
 
 def resubmit_hint(job: Job) -> str:
@@ -75,22 +71,31 @@ def is_suspended(job: Job) -> bool:
     return job.phase == "Aborted"
 
 
+def is_resumed(job: Job) -> bool:
+    return job.phase in ("Pending", "Running") or has_started(job)
+
+
 def await_goal(source: Source, job: Job, reached: Callable[[Job], bool], seconds: float) -> Job:
     """Wait for a job to run or complete. Refused if it ends otherwise, or is suspended."""
     return _await(source, job, reached, seconds, lambda now: now.phase in SUSPENDED and not is_held_briefly(now))
 
 
 def await_suspension(source: Source, job: Job, seconds: float) -> Job:
-    return _await(source, job, is_suspended, seconds, lambda now: now.is_finished)
+    return _await(source, job, is_suspended, seconds, lambda now: now.is_finished, Incomplete)
 
 
 def await_resumption(source: Source, job: Job, seconds: float) -> Job:
     """Until the job is back with the scheduler. It may still have to wait for room."""
-    return _await(source, job, lambda now: now.phase == "Pending" or has_started(now), seconds, lambda _: False)
+    return _await(source, job, is_resumed, seconds, lambda _: False, Incomplete)
 
 
 def _await(
-    source: Source, job: Job, reached: Callable[[Job], bool], seconds: float, hopeless: Callable[[Job], bool]
+    source: Source,
+    job: Job,
+    reached: Callable[[Job], bool],
+    seconds: float,
+    hopeless: Callable[[Job], bool],
+    late: type[VcctlError] = VcctlError,
 ) -> Job:
     for now in lookup.follow(source, JOB, job, seconds):
         if now is None:
@@ -100,4 +105,4 @@ def _await(
         if job.phase in ("Failed", "Terminating", "Terminated") or hopeless(job):
             why = job.status.state.message or job.status.state.reason
             raise Refused(f"job {job.name!r} is {job.phase}" + (f": {why}" if why else ""))
-    raise TimedOut(f"timed out after {seconds:g}s; job {job.name!r} is {job.phase or 'not yet seen by Volcano'}")
+    raise late(f"timed out after {seconds:g}s; job {job.name!r} is {job.phase or 'not yet seen by Volcano'}")

@@ -48,7 +48,13 @@ def run(
     if unknown := wanted.difference(PHASES):
         raise UsageError(f"a job has no phase {min(unknown)!r}", hint=f"The phases are {', '.join(PHASES)}.")
     env = Env.of(ctx)
-    read = env.source.read(Want(JOB, env.scope(namespace, everywhere), labels=labels, required=True))
+    want = Want(JOB, env.scope(namespace, everywhere), labels=labels, required=True)
+    if env.is_live:
+        from vcctl.sources import listing
+
+        read = listing.jobs(env.cluster, want, templates=env.output not in ("table", "name"))
+    else:
+        read = env.source.read(want)
     chosen = [
         job
         for job in read.all(JOB)

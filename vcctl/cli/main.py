@@ -77,7 +77,7 @@ def _execute(program: str, args: Sequence[str], world: object) -> int:
     except typer.Abort:
         raise KeyboardInterrupt from None
     except ClickException as error:
-        raise UsageError(error.format_message(), hint=f"See '{title} --help'.") from error
+        raise UsageError(" ".join(error.format_message().split()), hint=f"See '{title} --help'.") from error
 
 
 def _explained(error: Exception) -> VcctlError:

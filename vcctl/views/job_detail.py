@@ -19,7 +19,7 @@ from vcctl.views.view import Screen, View
 _LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
 _USERS_OWN_KEYS = {
     *("labels", "annotations", "matchLabels", "nodeSelector", "requests", "limits", "overhead", "plugins"),
-    *("controlledResources", "taskStatusCount", "volumeAttributes"),
+    *("controlledResources", "volumeAttributes"),
 }
 _WORD_START = re.compile(r"(?<=[a-z])(?=[A-Z])")
 _ACRONYMS = {"uid": "UID", "apiVersion": "API Version", "retryCount": "RetryCount"}
@@ -99,7 +99,9 @@ def _screen(detail: Detail, screen: Screen) -> Iterator[Line]:
     kept = ("creationTimestamp", "deletionTimestamp", "generateName", "generation", "resourceVersion", "uid")
     own = {key: metadata[key] for key in kept if key in metadata}
     own |= {"controlledBy": f"{job.controller.kind}/{job.controller.name}"} if job.controller else {}
-    yield from _tree(head | {"metadata": own} | {key: detail.manifest.get(key) for key in ("spec", "status")}, 0)
+    # The pods are listed below, and their counts by task would add more lines that say `Phase:`.
+    status = {key: value for key, value in (detail.manifest.get("status") or {}).items() if key != "taskStatusCount"}
+    yield from _tree(head | {"metadata": own, "spec": detail.manifest.get("spec"), "status": status or None}, 0)
     for title, lines, known in (
         ("Pod Group", _group(group) if group else [], PODGROUP in around.objects),
         ("Pods", pods.table(around, detail.pods, wide=screen.wide) if detail.pods else [], POD in around.objects),

@@ -3,6 +3,7 @@
 import time
 from collections.abc import Mapping, Sequence
 from functools import lru_cache
+from operator import attrgetter
 
 from vcctl.objects import clock, pods, quantity, resources
 from vcctl.objects.jobs import Job
@@ -58,19 +59,19 @@ def listing(
     """Go vcctl's columns, in its order. Its `Min` is the controller's copy, and so 0 until that has seen the job."""
     cause_of = (causes or {}).get
     columns: list[Column[Job]] = [
-        Column("Namespace", lambda job: job.metadata.namespace),
-        Column("Name", lambda job: job.metadata.name),
+        Column("Namespace", attrgetter("metadata.namespace")),
+        Column("Name", attrgetter("metadata.name")),
         Column("Creation", _creation),
-        Column("Phase", lambda job: job.status.state.phase, style=lambda job: _STYLES.get(job.phase, "")),
+        Column("Phase", attrgetter("status.state.phase"), style=lambda job: _STYLES.get(job.phase, "")),
         Column("JobType", job_type),
         Column("Replicas", lambda job: job.replicas),
-        Column("Min", lambda job: job.status.min_available),
-        Column("Pending", lambda job: job.status.pending),
-        Column("Running", lambda job: job.status.running),
-        Column("Succeeded", lambda job: job.status.succeeded),
-        Column("Failed", lambda job: job.status.failed),
-        Column("Unknown", lambda job: job.status.unknown),
-        Column("RetryCount", lambda job: job.status.retry_count),
+        Column("Min", attrgetter("status.min_available")),
+        Column("Pending", attrgetter("status.pending")),
+        Column("Running", attrgetter("status.running")),
+        Column("Succeeded", attrgetter("status.succeeded")),
+        Column("Failed", attrgetter("status.failed")),
+        Column("Unknown", attrgetter("status.unknown")),
+        Column("RetryCount", attrgetter("status.retry_count")),
         Column("Queue", lambda job: job.spec.queue, wide=True),
         Column("GPUs", gpus, wide=True),
         Column("Cause", lambda job: cause_of(job.key), wide=True),
