@@ -1,0 +1,1 @@
+"""Times vcctl's commands beside their peers, on a real API server. See docs/benchmarks.md."""
