@@ -288,7 +288,7 @@ def claimed(snapshot: Snapshot) -> Mapping[str, Fitting]:
             if (seat := seats.get(parent or uuid)) is None:
                 seat = seats[uuid or "/".join(device)] = Seat(_device(device, traits), [], read.get(uuid))
             places[device] = seat, traits
-            parents.add(parent or seat.card.id)
+            parents.add(parent or uuid or seat.card.id)
         fittings[node] = Fitting(sharing=DRA, seats=list(seats.values()), cards=len(parents))
     for claim in snapshot.all(DEVICE_CLAIM) if places else ():
         for result in claim.held:

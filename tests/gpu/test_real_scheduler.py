@@ -1,0 +1,86 @@
+"""The per-card rules against Volcano's own scheduler.
+
+Outside a pod it cannot read its device ConfigMap, so it runs on the built-in settings, which ignore a percentage.
+"""
+
+import os
+import random
+
+import pytest
+
+from tests.gpu import stacks
+from tests.gpu.stacks import typed, vgpu
+from tests.support import build
+from vcctl.objects import gpu_marks
+from vcctl.scheduler import devices_fit, devices_ledger
+from vcctl.scheduler.devices import Devices
+
+ROUNDS = int(os.environ.get("VCCTL_VGPU_ROUNDS", "12"))
+PERCENT = "volcano.sh/vgpu-memory-percentage"
+
+
+@pytest.fixture
+def start(cluster, volcano):
+    def start(config=None, **options):
+        volcano.start(config, **options)
+        for name in cluster.names("Node"):  # it sees a node's cards only from the node's next update
+            cluster.patch("Node", name, {"metadata": {"labels": {"touched": "yes"}}})
+        volcano.settle(3)
+
+    return start
+
+
+def drawn(rng, name):
+    def asks():
+        wanted = vgpu(
+            rng.choice([1, 1, 1, 2, 4, None]),
+            rng.choice([1000, 3000, 6000, 9000, None]),
+            rng.choice([0, 0, 30, 50, 100]),
+        )
+        wanted["extra"] |= {PERCENT: rng.choice([0, 0, 0, 25])}
+        return wanted
+
+    types = [{}, {}, {}, {gpu_marks.USE_TYPE: "a10"}, {gpu_marks.AVOID_TYPE: "T4,V100"}, {gpu_marks.VGPU_MODE: "mig"}]
+    types += [{gpu_marks.USE_TYPE: "T4", gpu_marks.AVOID_TYPE: "T4"}, {gpu_marks.VGPU_GROUP_POLICY: "spread"}]
+    pod = build.pod(name, group="all", annotations=rng.choice(types), **asks())
+    if rng.random() < 0.25:
+        pod["spec"]["containers"].append(build.pod_spec(**asks())["containers"][0] | {"name": "second"})
+    return pod
+
+
+@pytest.mark.parametrize("policy", ["binpack", "spread", ""])
+def test_vgpu_pods_get_the_cards_that_the_model_says(cluster, volcano, start, policy):
+    node = stacks.vgpu_node("n", 3, slots=3, models=("NVIDIA-A100", "NVIDIA-Tesla T4"), health="false")
+    for amounts in node["status"]["capacity"], node["status"]["allocatable"]:  # so that only the cards decide
+        amounts |= dict.fromkeys((stacks.NUMBER, stacks.MEMORY, stacks.CORES, PERCENT), "1000000")
+    cluster.create(node, build.queue("root"), build.queue(), build.podgroup("all"))
+    start(stacks.deviceshare(SchedulePolicy=policy), controllers=())
+    rng, bound, outcomes = random.Random(policy), [], set()
+    for number in range(ROUNDS):
+        pod = drawn(rng, f"p{number}")
+        snapshot = stacks.snapshot(node, cluster.dump("Pod"))
+        devices = Devices(snapshot, {"deviceshare.VGPUEnable": True, "deviceshare.SchedulePolicy": policy})
+        if (demand := devices.demand(typed(pod))) is None:
+            continue
+        rig = snapshot.derived(devices_ledger.rigs)["n"]
+        expected = devices_fit.place(demand.cards, rig, devices_fit.as_volcano_counts(rig.shares))
+        cluster.create(pod)
+        volcano.settle(3)
+        real = typed(cluster.get("Pod", f"p{number}"))
+        assert bool(real.node) == (devices.refusal(demand, "n") is None), (pod, expected)
+        outcomes.add(bool(real.node))
+        if real.node:
+            given = devices_ledger.shares(real, rig.sharing, rig.block)
+            assert [(s.card, s.memory, s.cores) for s in given] == [(s.card, s.memory, s.cores) for s in expected]
+            bound.append(real.name)
+        if not real.node or len(bound) > 3:
+            cluster.delete("Pod", bound.pop(rng.randrange(len(bound))) if real.node else real.name)
+    assert outcomes == {True, False}
+
+
+def test_volcano_does_not_skip_hamis_memory_resource(cluster, volcano, start):
+    cluster.create(stacks.hami_node("n"), build.queue("root"), build.queue(), build.gang("plain"))
+    cluster.create(build.gang("part", extra={"nvidia.com/gpumem": 1000}))
+    start(stacks.deviceshare(), controllers=())
+    volcano.settle()
+    assert [pod["spec"].get("nodeName") for pod in cluster.items("Pod")] == [None, "n"]
