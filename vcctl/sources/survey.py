@@ -2,13 +2,14 @@
 
 from collections.abc import Iterable
 
-from vcctl.objects import kinds, ownership
+from vcctl.objects import device_settings, kinds, ownership
 from vcctl.objects.core import BUDGET, CONFIG_MAP, EVENT, NAMESPACE, PRIORITY_CLASS, QUOTA
 from vcctl.objects.deployments import DEPLOYMENT, USUAL_SCHEDULER_CONF
 from vcctl.objects.jobs import JOB
 from vcctl.objects.kueue import WORKLOAD
 from vcctl.objects.meta import AnyKind
 from vcctl.objects.nodes import NODE
+from vcctl.objects.owners import AUTOSCALER
 from vcctl.objects.pods import POD
 from vcctl.objects.snapshot import Snapshot, Want
 from vcctl.objects.storage import CLAIM, CSI_NODE, STORAGE_CLASS, VOLUME
@@ -17,7 +18,7 @@ from vcctl.sources.source import Source
 
 _OPTIONAL: tuple[AnyKind, ...] = (
     *(POD, JOB, NODE, QUEUE, DEPLOYMENT, PRIORITY_CLASS, BUDGET, QUOTA, HYPERNODE, NAMESPACE, WORKLOAD),
-    *(CLAIM, VOLUME, STORAGE_CLASS, CSI_NODE),
+    *(CLAIM, VOLUME, STORAGE_CLASS, CSI_NODE, AUTOSCALER),
 )
 
 
@@ -37,7 +38,14 @@ def survey(source: Source, namespace: str | None = None) -> Snapshot:
 def completed(source: Source, snapshot: Snapshot, namespace: str) -> Snapshot:
     """With what only the first round's objects can point to: settings, owners and the job controller's events."""
     further = [*_settings(snapshot), *_job_events(snapshot), *_owners(snapshot, namespace)]
-    return with_owners(source, snapshot.merged(source.read(*further)), namespace)
+    snapshot = snapshot.merged(source.read(*further))
+    return with_owners(source, with_devices(source, snapshot, namespace), namespace)
+
+
+def with_devices(source: Source, snapshot: Snapshot, namespace: str) -> Snapshot:
+    """With the settings and claims of whichever GPU sharing stacks the cluster uses."""
+    further = device_settings.wants(snapshot, namespace)
+    return snapshot.merged(source.read(*further)) if further else snapshot
 
 
 def with_owners(source: Source, snapshot: Snapshot, namespace: str) -> Snapshot:

@@ -52,7 +52,7 @@ class Terminal:
         elif not view.rows:
             self.note(view.empty)
         elif screen.is_terminal:
-            self.write(formats.table(view.rows, view.columns, wide=screen.wide), stream)
+            self.write(formats.table(view.rows, view.columns, wide=screen.wide, width=screen.width), stream)
         else:
             stream.write(formats.plain_table(view, wide=screen.wide))
         stream.flush()

@@ -1,0 +1,94 @@
+"""Everything that blocks a gang in one state of the model, in the order that the scheduler meets it."""
+
+from collections.abc import Iterator
+
+from vcctl.analysis.diagnosis import membership, words
+from vcctl.analysis.diagnosis.catalogue import RANK
+from vcctl.analysis.diagnosis.findings import Cause
+from vcctl.analysis.diagnosis.fit import Fit
+from vcctl.analysis.diagnosis.holders import Holders
+from vcctl.analysis.diagnosis.limits import Limits
+from vcctl.errors import nearest
+from vcctl.objects.nodes import NODE
+from vcctl.objects.pods import POD
+from vcctl.objects.snapshot import Snapshot
+from vcctl.objects.volcano import PODGROUP, QUEUE
+from vcctl.scheduler import placement
+from vcctl.scheduler.gangs import Gang
+from vcctl.scheduler.session import Session
+
+WHOLE = (NODE, POD, PODGROUP, QUEUE)
+"""The kinds that the model must see all of."""
+
+
+def is_blind(snapshot: Snapshot) -> bool:
+    return not all(map(snapshot.sees, WHOLE))
+
+
+def missing_queue(snapshot: Snapshot, name: str) -> Cause:
+    near = nearest(name, (queue.name for queue in snapshot.all(QUEUE)))
+    return Cause(
+        "queue-missing",
+        f"Queue {name} does not exist." + (f" There is one named {near}." if near else ""),
+        subject=name,
+    )
+
+
+class Blockers:
+    """Valid while nothing in the session moves."""
+
+    def __init__(self, session: Session) -> None:
+        self.session, self.holders = session, Holders(session)
+        self.limits = Limits(session, self.holders, blind=is_blind(session.snapshot))
+        self._on_nodes: dict[object, list[Cause]] = {}
+
+    def of(self, gang: Gang) -> list[Cause]:
+        session, needed = self.session, placement.needed(self.session, gang)
+        early = [*self._scheduler(gang), *self.limits.causes(gang, needed)]
+        if session.snapshot.sees(POD, gang.group.namespace):
+            early += membership.causes(session, gang, needed)
+        early.sort(key=lambda cause: RANK[cause.code])
+        late = [cause for cause in early if cause.code == "backfill-disabled"]
+        return [*self._state(gang), *(c for c in early if c not in late), *self.on_nodes(gang), *late]
+
+    def on_nodes(self, gang: Gang) -> list[Cause]:
+        needed = placement.needed(self.session, gang)
+        if not needed or not self.session.snapshot.sees(NODE):
+            return []
+        fit = Fit(self.session, self.holders, gang, needed)
+        likeness = fit.likeness
+        if likeness is None or likeness not in self._on_nodes:
+            self._on_nodes[likeness] = merged(list(fit.causes()), [])
+        return self._on_nodes[likeness]
+
+    def _scheduler(self, gang: Gang) -> Iterator[Cause]:
+        scheduler, snapshot = self.session.scheduler, self.session.snapshot
+        if not gang.account and snapshot.sees(QUEUE):
+            yield missing_queue(snapshot, gang.queue)
+        if scheduler.is_down:
+            yield Cause("scheduler-down", "Volcano's scheduler has no ready replica.")
+        if scheduler.invalid:
+            message = f"Volcano ignores its configuration, because {scheduler.invalid}."
+            yield Cause("scheduler-config-invalid", message, subject="ignored")
+        elif "allocate" not in scheduler.config.actions:
+            yield Cause("scheduler-config-invalid", "The scheduler's actions lack allocate, so it places nothing.")
+
+    def _state(self, gang: Gang) -> Iterator[Cause]:
+        if gang.has_started:
+            waiting = words.count(len(placement.unplaced(self.session, gang)), "pod")
+            yield Cause(
+                "surplus-pods-pending", f"It runs with {gang.bound}, and waits for {waiting} above its minimum."
+            )
+        elif gang.allocated.get("pods") and self.session.all_or_nothing:
+            yield Cause(
+                "gang-broken",
+                f"Only {gang.bound} of the {gang.minimum} pods that it needs have nodes, and they keep their room.",
+            )
+
+
+def merged(first: list[Cause], more: list[Cause]) -> list[Cause]:
+    """Without repeats of one cause."""
+    causes: dict[tuple[str, str], Cause] = {}
+    for cause in first + more:
+        causes.setdefault((cause.code, "" if cause.code == "cluster-too-small" else cause.subject), cause)
+    return list(causes.values())

@@ -1,0 +1,191 @@
+"""What to say about a node filter that has been found to block a gang."""
+
+from collections import Counter
+from collections.abc import Collection, Sequence
+
+from vcctl.analysis.diagnosis import words
+from vcctl.analysis.diagnosis.findings import Cause
+from vcctl.errors import nearest
+from vcctl.objects.placement import Taint
+from vcctl.objects.pods import Pod
+from vcctl.objects.selectors import LabelSelector, Requirement
+from vcctl.scheduler import filters, neighbours, volumes
+from vcctl.scheduler.fleet import Fleet, Mask
+from vcctl.scheduler.gangs import Gang, Task
+from vcctl.scheduler.placement import Placement
+from vcctl.scheduler.session import Session
+
+LABELS = {
+    filters.SELECTOR: "node selector",
+    filters.CORDON: "not cordoned",
+    filters.NOT_READY: "ready",
+    filters.TAINT: "taints",
+    filters.NODE_GROUP: "node group",
+    filters.VOLUME: "volume topology",
+    filters.PORTS: "host ports",
+    filters.AFFINITY: "pod affinity",
+    filters.ANTI_AFFINITY: "pod anti-affinity",
+    filters.SPREAD: "topology spread",
+    filters.CARDS: "shared cards",
+}
+
+
+def requirements(pod: Pod) -> list[Requirement]:
+    """Of its node selector, and of its required node affinity."""
+    affinity = pod.spec.affinity and pod.spec.affinity.node_affinity
+    terms = affinity.required.node_selector_terms if affinity and affinity.required else []
+    exact = [Requirement(key, "In", [value]) for key, value in pod.spec.node_selector.items()]
+    return exact + [need for term in terms for need in term.match_expressions + term.match_fields]
+
+
+def misspelling(session: Session, need: Requirement) -> tuple[str, str] | None:
+    """The label that a requirement which no node meets was most likely meant to name."""
+    fleet = session.fleet
+    if need.operator != "In" or not need.values or fleet.meeting([need]).any():
+        return None
+    key: str | None = need.key
+    if not fleet.domains(need.key)[1]:
+        key = nearest(need.key, {label for node in fleet.nodes[:500] for label in node.labels})
+    values = {value.lower(): value for value in list(fleet.domains(key)[1])[:500]} if key else {}
+    near = nearest(need.values[0].lower(), values)
+    return (key, values[near]) if key and near else None
+
+
+def shut_out(session: Session, name: str, task: Task) -> Mask:
+    """The nodes that are large enough for the pod and that this filter closes to it, alone if there are any such."""
+    fleet, shape = session.fleet, session.shape(task)
+    closed = fleet.fitting(shape.request, fleet.allocatable, ~shape.passes.get(name, fleet.everywhere))
+    alone = closed & shape.eligible([name])
+    return alone if alone.any() else closed
+
+
+def taints_in_the_way(session: Session, task: Task) -> list[tuple[Taint, Mask]]:
+    closed = shut_out(session, filters.TAINT, task)
+    taints = session.filters.untolerated(task.pod, "NoSchedule", "NoExecute")
+    return [
+        (taint, nodes & closed)
+        for taint, nodes in taints
+        if filters.kind_of(taint) == filters.TAINT and (nodes & closed).any()
+    ]
+
+
+def affected(session: Session, name: str, needed: Sequence[Task]) -> Task:
+    return next((task for task in needed if name in session.shape(task).passes), needed[0])
+
+
+def static(session: Session, name: str, needed: Sequence[Task], lifted: Collection[str]) -> Cause:
+    fleet, task = session.fleet, affected(session, name, needed)
+    nodes, passing = (
+        _listed(fleet, shut_out(session, name, task)),
+        session.shape(task).passes.get(name, fleet.everywhere),
+    )
+    match name:
+        case filters.SELECTOR:
+            needs = requirements(task.pod)
+            unmet = next((need for need in needs if not fleet.meeting([need]).any()), None)
+            message = f"Only {int(passing.sum())} of {fleet.size} nodes match {_selector(needs)}."
+            if not passing.any():
+                near = unmet and misspelling(session, unmet)
+                message = f"No node matches {_selector([unmet] if unmet else needs)}."
+                message += f" Some have {near[0]}={near[1]}." if near else ""
+        case filters.CORDON:
+            message = f"It would fit with cordoned nodes: {nodes}."
+        case filters.NOT_READY:
+            message = f"It would fit with nodes that are not ready: {nodes}."
+        case filters.TAINT:
+            taints = words.few(str(taint) for taint, _ in taints_in_the_way(session, task))
+            message = f"It does not tolerate {taints} on {nodes}."
+        case filters.NODE_GROUP:
+            likes, _ = session.filters.node_groups(session.shape(task).queue)
+            allowed = words.few(likes.required + likes.preferred)
+            bound = f"node group {allowed}" if allowed else "no node group"
+            message = f"Its queue is bound to {bound}, which leaves out {nodes}."
+        case _:
+            claims = words.few(volumes.claims(task.pod))
+            reachable = _listed(fleet, passing) or "nodes that are gone"
+            message = f"The volume of claim {claims} can be reached only from {reachable}."
+    return Cause(name, message)
+
+
+def dynamic(session: Session, gang: Gang, name: str, needed: Sequence[Task], lifted: Collection[str]) -> Cause:
+    fleet = session.fleet
+    task = next((t for t in needed if name in session.neighbours.constraints(t.pod)), needed[0])
+    if name == filters.CARDS:
+        return _cards(session, gang, next(t for t in needed if session.shape(t).cards), lifted)
+    pod, shape, members = task.pod, session.shape(task), words.count(len(needed), "pod")
+    roomy = fleet.fitting(shape.wants(filters.DYNAMIC), fleet.future, shape.eligible(lifted))
+    left = roomy & session.neighbours.passing(name, pod, shape, lifted) if name in LABELS else roomy
+    open_nodes = words.count(int(left.sum()), "node")
+    match name:
+        case filters.POD_SLOTS:
+            message = f"The nodes with room have too few pod slots left: {_listed(fleet, roomy)}."
+        case filters.ATTACH:
+            message = f"The nodes with room cannot attach its volumes: {_listed(fleet, roomy)}."
+        case filters.PORTS:
+            ports = words.few(str(number) for _, number, _ in neighbours.host_ports(pod))
+            message = f"Each of its {members} needs host port {ports}, which is free on {open_nodes} with room."
+        case filters.AFFINITY:
+            term = neighbours.attractions(pod)[0]
+            message = f"It must share its {term.topology_key} with a pod that has {_labels(term.label_selector)}"
+            alive = session.neighbours.passing(name, pod, shape).any()
+            message += ", and there is too little room there." if alive else ", and none runs."
+        case filters.ANTI_AFFINITY:
+            terms = neighbours.repulsions(pod)
+            message = f"Other pods' anti-affinity leaves {open_nodes} with room for its {members}."
+            if terms:
+                key = terms[0].topology_key
+                places = len(set(fleet.domains(key)[0][left].tolist()))
+                message = (
+                    f"No pod with {_labels(terms[0].label_selector)} may share a {key} with its own, "
+                    f"which leaves {words.count(places, 'place')} with room for its {members}."
+                )
+        case filters.SPREAD:
+            rule = neighbours.spreads(pod)[0]
+            codes, numbers = fleet.domains(rule.topology_key)
+            usable = set(codes[roomy].tolist())
+            barren = words.few(value for value, code in numbers.items() if code not in usable)
+            message = f"Its pods cannot be spread over {rule.topology_key} with a skew of at most {rule.max_skew}"
+            message += f": {barren} has no room for one." if barren else "."
+        case _:
+            wishes = [gang.group.spec.network_topology, *(policy.network_topology for policy in gang.policies)]
+            tier = min(tier for wish in wishes if (tier := session.network.highest_tier(wish)) is not None)
+            message = f"It fits the cluster, but not within one HyperNode of tier {tier:g} or lower."
+    return Cause(name, message)
+
+
+def _cards(session: Session, gang: Gang, task: Task, lifted: Collection[str]) -> Cause:
+    fleet, shape = session.fleet, session.shape(task)
+    roomy = Placement(session, gang, lifted=lifted).open_to(
+        task, fleet.fitting(shape.request, fleet.future, fleet.everywhere)
+    )
+    refusals = {
+        node.name: refusal
+        for node in fleet.named(roomy)[:200]
+        if shape.cards and (refusal := session.devices.refusal(shape.cards, node.name))
+    }
+    if not refusals:
+        code = "dra-claim-unsatisfied" if shape.cards and shape.cards.claims else filters.CARDS
+        return Cause(code, "The free cards serve some of its pods, but not all that it needs.")
+    (code, reason), _ = Counter(refusals.values()).most_common(1)[0]
+    nodes = words.few(name for name, refusal in refusals.items() if refusal == (code, reason))
+    return Cause(code, f"On {nodes}: {reason}.")
+
+
+def _listed(fleet: Fleet, nodes: Mask) -> str:
+    found = nodes.nonzero()[0]
+    return words.few((fleet.nodes[i].name for i in found[:3]), total=len(found))
+
+
+def _selector(needs: Sequence[Requirement]) -> str:
+    def term(need: Requirement) -> str:
+        if need.operator == "In" and len(need.values) == 1:
+            return f"{need.key}={need.values[0]}"
+        return f"{need.key} {need.operator} {','.join(need.values)}".strip()
+
+    return words.few(map(term, needs)) or "its node affinity"
+
+
+def _labels(selector: LabelSelector | None) -> str:
+    exact = [Requirement(key, "In", [value]) for key, value in selector.match_labels.items()] if selector else []
+    needs = exact + (selector.match_expressions if selector else [])
+    return _selector(needs) if needs else "any labels"

@@ -1,0 +1,98 @@
+"""What a diagnosis consists of."""
+
+from collections.abc import Sequence
+from typing import Any, Literal
+
+from msgspec import Struct
+
+from vcctl.objects.jobs import Job
+from vcctl.objects.pods import Pod
+from vcctl.objects.quantity import Amounts
+from vcctl.objects.volcano import PodGroup
+from vcctl.scheduler.queues import Shortage
+
+Verdict = Literal["starting", "waiting", "stuck", "unknown"]
+Change = dict[str, Any]
+"""A patch, create, delete or resubmit, in the form that the JSON output documents."""
+
+
+class Holder(Struct, frozen=True):
+    target: str
+    namespace: str
+    amount: int
+    seconds: int | None = None
+    """How long it has run, or held its reservation."""
+    key: tuple[str, str] = ("", "")
+    """Its podgroup, or its pod if it has none."""
+
+
+class Cause(Struct):
+    code: str
+    message: str
+    resource: str | None = None
+    needed: int | None = None
+    available: int | None = None
+    holders: Sequence[Holder] = ()
+    """The largest ones."""
+    detail: str = ""
+    """The arithmetic behind the message."""
+    subject: str = ""
+    """The queue, claim, role or other thing that is at fault."""
+    shortages: Sequence[Shortage] = ()
+
+
+class Fix(Struct, kw_only=True):
+    summary: str
+    verified: bool
+    commands: list[str]
+    changes: list[Change]
+    delays: list[str] = []
+    """Gangs that would start as things are, or are evicted, and would not or no longer with this fix."""
+
+
+class Stage(Struct):
+    """How many nodes are left for one kind of pod after a constraint."""
+
+    pod: str
+    constraint: str
+    now: int
+    if_empty: int
+
+
+class Finding(Struct, kw_only=True):
+    target: str
+    namespace: str
+    verdict: Verdict
+    causes: list[Cause] = []
+    no_eviction: list[Cause] = []
+    fixes: list[Fix] = []
+    group: PodGroup | None = None
+    job: Job | None = None
+    pods: Sequence[Pod] = ()
+    """Those that wait for a node, including ones that are yet to be created."""
+    queue: str | None = None
+    since: float | None = None
+    """When it began to wait."""
+    needs: Amounts = {}
+    """What the pods that it still needs ask for together."""
+    shapes: Sequence[tuple[int, Amounts]] = ()
+    """Those pods, as count and request."""
+    place: tuple[int, int] | None = None
+    """Its place among the gangs that wait in its queue, from 1, and their number."""
+    evicts: Sequence[str] = ()
+    """The work that the scheduler itself will evict for it."""
+    scheduler_message: str | None = None
+    notes: list[str] = []
+    """Why the verdict is unknown, and other things worth knowing."""
+    funnel: Sequence[Stage] = ()
+
+    @property
+    def main_cause(self) -> Cause | None:
+        """The first blocker. An ignored configuration is listed ahead of it, but blocks nothing by itself."""
+        return min(self.causes, key=lambda cause: cause.subject == "ignored", default=None)
+
+
+class Diagnosis(Struct):
+    items: list[Finding]
+    warnings: list[str]
+    now: float

@@ -1,0 +1,212 @@
+"""Causes that lie in the nodes. A filter is a cause when the gang would fit with it lifted."""
+
+from collections import Counter
+from collections.abc import Callable, Collection, Iterator, Sequence
+from functools import reduce
+from operator import or_
+
+from vcctl.analysis.diagnosis import filter_words, words
+from vcctl.analysis.diagnosis.findings import Cause, Stage
+from vcctl.analysis.diagnosis.holders import Holders
+from vcctl.objects import resources
+from vcctl.objects.quantity import PODS
+from vcctl.objects.resources import figure, phrase
+from vcctl.scheduler import filters, gangs, packing, placement
+from vcctl.scheduler.filters import ATTACH, DYNAMIC, POD_SLOTS, STATIC, TOPOLOGY
+from vcctl.scheduler.fleet import Ints, Mask
+from vcctl.scheduler.gangs import ALLOCATED, NOWHERE, RELEASING, Gang, Task
+from vcctl.scheduler.placement import FAULTS, SOON, Placement
+from vcctl.scheduler.session import Session
+
+
+class Fit:
+    """Questions about one gang's needed pods, on the nodes as they are."""
+
+    def __init__(self, session: Session, holders: Holders, gang: Gang, needed: Sequence[Task]) -> None:
+        self.session, self.holders, self.gang, self.needed, self.fleet = session, holders, gang, needed, session.fleet
+        self.shapes = Counter(map(session.shape, needed))
+        self.applying = placement.constraints(session, gang, needed)
+
+    @property
+    def likeness(self) -> object:
+        """Equal for gangs that must have the same causes; None if this one's depend on who it is."""
+        if self.applying or self.gang.bound or self.gang.policies or len(self.needed) != len(self.gang.tasks):
+            return None
+        return tuple(self.shapes.items()) if len(self.shapes) == 1 else tuple((t.shape, t.role) for t in self.needed)
+
+    def causes(self, lifted: frozenset[str] = frozenset({FAULTS})) -> Iterator[Cause]:
+        if not self.fleet.size:
+            scope = " within its --node-selector" if self.session.scheduler.node_labels else ""
+            yield Cause("no-nodes-in-scope", f"The scheduler sees no node{scope}.")
+            return
+        outcome = self._fits(lifted)
+        if outcome == SOON:
+            yield self._terminating(lifted)
+        if outcome:
+            return
+        static = [name for name in STATIC if name not in lifted and any(name in shape.passes for shape in self.shapes)]
+        if self._packs(lifted, self.fleet.future):
+            yield from self._obstructions(lifted)
+        elif self._packs(lifted, self._empty):
+            yield self._crowded(lifted)
+        else:
+            blamed = _culprits(static, lambda more: self._packs(lifted | more, self._empty))
+            yield from (filter_words.static(self.session, name, self.needed, lifted) for name in blamed)
+            yield from self._too_large(lifted, explained=bool(blamed))
+            if blamed:
+                yield from self.causes(lifted | set(blamed))
+            return
+        for name in static:
+            if self._fits(lifted | {name}):
+                yield filter_words.static(self.session, name, self.needed, lifted)
+
+    def funnel(self) -> Iterator[Stage]:
+        """For each kind of pod, the nodes that are left after each constraint in turn."""
+        fleet, neighbours = self.fleet, self.session.neighbours
+        for task in list({self.session.shape(task): task for task in reversed(self.needed)}.values())[::-1][:4]:
+            shape, name = self.session.shape(task), task.role or task.pod.name
+            now = empty = fleet.everywhere
+            steps: list[tuple[str, Mask, Mask]] = [("all nodes", now, empty)]
+            steps += ((filter_words.LABELS[each], mask, mask) for each, mask in shape.passes.items() if each)
+            for resource in sorted(shape.request, key=resources.importance):
+                one = {resource: shape.request[resource]}
+                label = "a pod slot" if resource == PODS else phrase(resource, one[resource])
+                steps.append((label, *(fleet.fitting(one, room, now) for room in (fleet.future, self._empty))))  # type: ignore[arg-type]
+            for each in set(neighbours.constraints(task.pod)) - self.session.filters.off:
+                steps.append((filter_words.LABELS[each], neighbours.passing(each, task.pod, shape), empty))
+            for label, open_now, open_empty in steps:
+                now, empty = now & open_now, empty & open_empty
+                yield Stage(name, label, int(now.sum()), int(empty.sum()))
+            if shape.cards:
+                left = sum(1 for _ in Placement(self.session, self.gang).best_first(task, now.nonzero()[0]))
+                yield Stage(name, filter_words.LABELS[filters.CARDS], left, int(empty.sum()))
+
+    @property
+    def _empty(self) -> Ints:
+        """The room if all other pods were gone."""
+        own = [task for task in self.gang.having(*ALLOCATED) if task.node != NOWHERE]
+        room = self.fleet.allocatable.copy() if own else self.fleet.allocatable
+        for task in own:
+            for resource in task.request.keys() & self.fleet.row.keys():
+                room[self.fleet.row[resource], task.node] -= task.request[resource]
+        return room
+
+    def _fits(self, lifted: Collection[str]) -> int:
+        return placement.fits(self.session, self.gang, lifted)
+
+    def _lots(self, lifted: Collection[str]) -> list[packing.Lot]:
+        counts = (POD_SLOTS, ATTACH)
+        return [packing.Lot(count, shape.wants(counts), shape.eligible(lifted)) for shape, count in self.shapes.items()]
+
+    def _packs(self, lifted: Collection[str], room: Ints) -> bool:
+        """Counting requested resources only."""
+        answer = None if self.session.is_late else packing.exists(self.fleet, self._lots(lifted), room)
+        self.session.timed_out |= answer is None
+        return bool(answer)
+
+    def _eligible(self, lifted: Collection[str]) -> Mask:
+        return reduce(or_, (shape.eligible(lifted) for shape in self.shapes))
+
+    def _obstructions(self, lifted: frozenset[str]) -> Iterator[Cause]:
+        """The resources suffice, so something else is in the way."""
+        suspects = [name for name in DYNAMIC if name in {*self.applying, POD_SLOTS, ATTACH}]
+        if not self._fits(lifted | set(suspects)):
+            first = self.needed[0].pod.name
+            message = f"Its pods can be packed, but the scheduler starts with {first} and leaves no room for the rest."
+            yield Cause("greedy-placement-failed", message)
+            return
+        for name in _culprits(suspects, lambda more: bool(self._fits(lifted | more))):
+            cause = filter_words.dynamic(self.session, self.gang, name, self.needed, lifted)
+            if name in (POD_SLOTS, TOPOLOGY, filters.CARDS):
+                wanted = gangs.demand(self.needed)
+                cause.resource = PODS if name == POD_SLOTS else min(wanted, key=resources.importance)
+                cause.holders = self.holders.on_nodes(self._eligible(lifted), cause.resource)
+            yield cause
+
+    def _tightest(self, lifted: Collection[str], room: Ints) -> tuple[packing.Lot, str, int]:
+        """The kind of pod and the resource that the room serves worst, and for how many such pods it is enough."""
+        counts = [
+            (int(self.fleet.slots({resource: lot.request[resource]}, room, lot.nodes).sum()), lot, resource)
+            for lot in self._lots(lifted)
+            for resource in sorted(lot.request, key=resources.importance)
+        ]
+        slots, lot, resource = min(counts, key=lambda each: (each[0] > 0, each[0] >= each[1].count))
+        return lot, resource, slots
+
+    def _crowded(self, lifted: Collection[str]) -> Cause:
+        fleet, nodes, wanted = self.fleet, self._eligible(lifted), gangs.demand(self.needed)
+        where = "the cluster" if nodes.all() else f"its {words.count(int(nodes.sum()), 'eligible node')}"
+        for resource in sorted(wanted.keys() - {PODS}, key=resources.importance):
+            if (free := fleet.summed(fleet.future, resource, nodes)) < wanted[resource]:
+                total = fleet.summed(fleet.allocatable, resource, nodes)
+                holders = [h for h in self.holders.on_nodes(nodes, resource) if h.key != self.gang.key]
+                message = f"It is {phrase(resource, wanted[resource] - free)} short on {where}."
+                figures = (figure(resource, amount) for amount in (total, total - free, free, wanted[resource]))
+                detail = "{} = {} held + {} free; the job needs {}".format(*figures)
+                return Cause("insufficient-free-resources", message, resource, wanted[resource], free, holders, detail)
+        lot, resource, _ = self._tightest(lifted, fleet.future)
+        free, size = fleet.summed(fleet.future, resource, nodes), lot.request[resource]
+        slots = int(fleet.slots(lot.request, fleet.future, lot.nodes).sum())
+        largest = int(fleet.future[fleet.row[resource]][lot.nodes].max())
+        message = f"Enough is free on {where} ({phrase(resource, free)}), but in the wrong pieces."
+        detail = f"room for {slots} of its {words.count(lot.count, 'pod')} of {phrase(resource, size)}"
+        detail += (
+            f"; the most free on one node is {figure(resource, largest)}"
+            if slots < lot.count
+            else ", but not for all kinds at once"
+        )
+        holders = [h for h in self.holders.on_nodes(nodes, resource) if h.key != self.gang.key]
+        return Cause("fragmentation", message, resource, wanted[resource], free, holders, detail)
+
+    def _too_large(self, lifted: Collection[str], *, explained: bool) -> Iterator[Cause]:
+        """When a filter is to blame, the nodes that it leaves are worth a word only if they are of some use."""
+        fleet, room = self.fleet, self._empty
+        lot, resource, _ = self._tightest(lifted, fleet.allocatable)
+        size, nodes = lot.request[resource], words.count(int(lot.nodes.sum()), "eligible node")
+        largest = int(fleet.allocatable[fleet.row[resource]][lot.nodes].max(initial=0)) if resource in fleet.row else 0
+        if not fleet.total.get(resource) or (explained and not largest):
+            return
+        if not lot.nodes.any():
+            for name in self.session.shape(self.needed[0]).passes.keys() - {"", *lifted}:
+                yield filter_words.static(self.session, name, self.needed, lifted)
+            yield from self._too_large(STATIC, explained=False)
+        elif not fleet.fitting(lot.request, fleet.allocatable, lot.nodes).any():
+            message = f"One pod asks for {phrase(resource, size)}; its {nodes} have up to {figure(resource, largest)}."
+            if largest >= size:
+                message = f"None of its {nodes} has all that one pod asks for."
+            yield Cause("pod-larger-than-any-node", message, resource, size, largest)
+        else:
+            slots, wanted = int(fleet.slots(lot.request, room, lot.nodes).sum()), gangs.demand(self.needed)[resource]
+            message = (
+                f"Even when empty, its {nodes} would hold {slots} of its {lot.count} pods of {phrase(resource, size)}."
+            )
+            if slots >= lot.count:
+                message = f"Even when empty, its {nodes} would not hold all of its {len(self.needed)} pods."
+            total = fleet.summed(room, resource, self._eligible(lifted))
+            yield Cause("gang-larger-than-eligible-nodes", message, resource, wanted, total)
+
+    def _terminating(self, lifted: Collection[str]) -> Cause:
+        resource = min(gangs.demand(self.needed), key=resources.importance)
+        fleet = self.fleet
+        nodes = (self._eligible(lifted) & (fleet.future != fleet.idle).any(axis=0)).nonzero()[0]
+        leaving = [task for node in nodes for task in self.session.residents[node] if task.state == RELEASING]
+        leaving.sort(key=lambda task: (-task.request.get(resource, 0), task.pod.key))
+        holders = [self.holders.holder(task, task.request.get(resource, 0)) for task in leaving[:10]]
+        names = words.few(f"{task.pod.namespace}/{task.pod.name}" for task in leaving)
+        return Cause(
+            "waiting-for-terminating-pods",
+            f"It fits once terminating pods are gone: {names}.",
+            resource,
+            holders=holders,
+        )
+
+
+def _culprits(suspects: Sequence[str], passes: Callable[[frozenset[str]], bool]) -> list[str]:
+    """Each suspect whose lifting alone is enough; failing that, a least set that is enough together."""
+    alone = [name for name in suspects if passes(frozenset({name}))]
+    if alone or len(suspects) < 2 or not passes(kept := frozenset(suspects)):
+        return alone
+    for name in reversed(suspects):
+        if passes(kept - {name}):
+            kept -= {name}
+    return [name for name in suspects if name in kept]

@@ -1,0 +1,97 @@
+"""Who holds a resource in a queue or on some nodes. Many gangs ask the same question, so answers are kept."""
+
+import heapq
+from collections.abc import Callable, Iterable
+from functools import cached_property
+
+import numpy as np
+
+from vcctl.analysis.diagnosis.findings import Holder
+from vcctl.objects import ownership
+from vcctl.scheduler.fleet import Floats, Ints, Mask
+from vcctl.scheduler.gangs import ALLOCATED, RELEASING, Gang, Task
+from vcctl.scheduler.queues import Account
+from vcctl.scheduler.session import Session
+
+MOST = 10
+Unit = Gang | Task
+
+
+class Holders:
+    """Valid while nothing in the session moves."""
+
+    def __init__(self, session: Session) -> None:
+        self.session = session
+        self._answers: dict[object, list[Holder]] = {}
+        self._tables: dict[str, tuple[list[Unit], Ints, Ints, Floats]] = {}
+        self._names: dict[Unit, tuple[str, tuple[str, str], int | None]] = {}
+
+    def in_queue(self, account: Account, resource: str) -> list[Holder]:
+        return self._kept(
+            ("held", account, resource), lambda: ((g, g.allocated.get(resource, 0)) for g in self._under[account])
+        )
+
+    def reserving(self, account: Account | None, resource: str) -> list[Holder]:
+        """Admitted gangs that do not run: in a queue, or in the cluster as the overcommit plugin counts them."""
+        bookings = self.session.bookings
+
+        def amounts() -> Iterable[tuple[Unit, int]]:
+            if account:
+                return ((g, bookings[g].reserved.get(resource, 0)) for g in self._under[account] if g in bookings)
+            return ((gang, booking.admitted.get(resource, 0)) for gang, booking in bookings.items())
+
+        return self._kept(("reserved", account, resource), amounts)
+
+    def on_nodes(self, nodes: Mask, resource: str) -> list[Holder]:
+        def amounts() -> Iterable[tuple[Unit, int]]:
+            units, owner, node, amount = self._table(resource)
+            sums = np.bincount(owner, amount * nodes[node], len(units))
+            floor = np.partition(sums, -MOST)[-MOST] if len(sums) > MOST else 0
+            largest = [*(sums > floor).nonzero()[0], *(sums == floor).nonzero()[0][:MOST]]
+            return ((units[i], round(sums[i])) for i in largest)
+
+        return self._kept((nodes.tobytes(), resource), amounts)
+
+    def holder(self, unit: Unit, amount: int) -> Holder:
+        if unit not in self._names:
+            snapshot = self.session.snapshot
+            subject = unit.group if isinstance(unit, Gang) else unit.pod
+            running = unit.having(*ALLOCATED) if isinstance(unit, Gang) else [unit]
+            starts = [(task.pod.started or task.pod.created) if task.pod.node else snapshot.now for task in running]
+            since = min(filter(None, starts), default=subject.created)
+            seconds = None if since is None else max(int(snapshot.now - since), 0)
+            self._names[unit] = ownership.label_of(snapshot, subject), subject.key, seconds
+        target, key, seconds = self._names[unit]
+        return Holder(target, key[0], amount, seconds, key)
+
+    def _kept(self, question: object, amounts: Callable[[], Iterable[tuple[Unit, int]]]) -> list[Holder]:
+        if question not in self._answers:
+            largest = heapq.nsmallest(MOST, (p for p in amounts() if p[1] > 0), key=lambda p: (-p[1], _key(p[0])))
+            self._answers[question] = [self.holder(unit, amount) for unit, amount in largest]
+        return self._answers[question]
+
+    @cached_property
+    def _under(self) -> dict[Account, list[Gang]]:
+        index: dict[Account, list[Gang]] = {account: [] for account in self.session.queues.accounts.values()}
+        for gang in self.session.gangs.values():
+            for account in gang.account.chain if gang.account else ():
+                index[account].append(gang)
+        return index
+
+    def _table(self, resource: str) -> tuple[list[Unit], Ints, Ints, Floats]:
+        if resource not in self._tables:
+            everyone = (task for residents in self.session.residents for task in residents)
+            tasks = [task for task in everyone if resource in task.request and task.state != RELEASING]
+            units = sorted({task.gang or task for task in tasks}, key=_key)
+            number = {unit: i for i, unit in enumerate(units)}
+            self._tables[resource] = (
+                units,
+                np.array([number[task.gang or task] for task in tasks], np.int64),
+                np.array([task.node for task in tasks], np.int64),
+                np.array([task.request[resource] for task in tasks], float),
+            )
+        return self._tables[resource]
+
+
+def _key(unit: Unit) -> tuple[str, str]:
+    return unit.key if isinstance(unit, Gang) else unit.pod.key

@@ -1,0 +1,203 @@
+"""Causes that lie in a queue, a quota or the cluster's size: the enqueue gates, and allocate's check of the queue."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from functools import partial
+
+from msgspec.structs import replace
+
+from vcctl.analysis.diagnosis import words
+from vcctl.analysis.diagnosis.findings import Cause, Holder
+from vcctl.analysis.diagnosis.holders import Holders
+from vcctl.errors import nearest
+from vcctl.objects import ownership, quantity, resources
+from vcctl.objects.quantity import Amounts
+from vcctl.objects.resources import figure, phrase
+from vcctl.objects.volcano import QUEUE, ROOT
+from vcctl.scheduler import allocate, gangs
+from vcctl.scheduler.enqueue import Gates
+from vcctl.scheduler.gangs import UNBORN, Gang, Task
+from vcctl.scheduler.queues import UNLIMITED, Account, Shortage
+from vcctl.scheduler.session import Session
+
+
+class Limits:
+    def __init__(self, session: Session, holders: Holders, *, blind: bool) -> None:
+        """When `blind`, nodes or pods are hidden, so only a queue's own capability and quotas can be judged."""
+        self.session, self.holders, self.blind = session, holders, blind
+        self.gates, self.queues = Gates(session), session.queues
+
+    def causes(self, gang: Gang, needed: Sequence[Task]) -> Iterator[Cause]:
+        account, held_at_enqueue = gang.account, gang.phase == "Pending"
+        if account and (allocate.is_barred(self.session, gang) or (held_at_enqueue and self.gates.is_shut_out(gang))):
+            yield from self._shut(gang, account)
+        wanted = gangs.demand(needed)
+        absent = [] if self.blind else self._not_offered({**(gang.needs or {} if held_at_enqueue else {}), **wanted})
+        yield from absent
+        at_enqueue = list(self.gates.shortages(gang)) if held_at_enqueue else []
+        if at_enqueue and (real := self.real_minimum(gang, needed)) is not None:
+            resource = min((s.resource for s in at_enqueue), key=resources.importance)
+            stated, true = (gang.needs or {}).get(resource, 0), real.get(resource, 0)
+            message = f"Its minResources says {phrase(resource, stated)}, but its pods need {figure(resource, true)}."
+            yield Cause("min-resources-overstated", message, resource, stated, true)
+        unborn = gangs.demand(gang.having(UNBORN))
+        later = list(self.queues.allocation(account, wanted, unborn)) if account else []
+        found: dict[tuple[str, str], list[Shortage]] = {}
+        stopped = {s.resource for s in at_enqueue if s.gate == "queue" and s.needed + s.allocated > s.limit}
+        for shortage in at_enqueue + [s for s in later if s.resource not in stopped]:
+            if all(shortage.resource != cause.resource for cause in absent):
+                for code, each in self._classified(gang, shortage, any(shortage is s for s in at_enqueue)):
+                    found.setdefault((code, each.account.name if each.account else each.quota), []).append(each)
+        for (code, subject), shortages in found.items():
+            shortages.sort(key=lambda s: resources.importance(s.resource.removeprefix("requests.")))
+            yield replace(self._described(gang, code, shortages[0]), subject=subject, shortages=shortages)
+
+    def real_minimum(self, gang: Gang, needed: Sequence[Task]) -> Amounts | None:
+        """What a hand-made podgroup's pods need, if that would pass the gates."""
+        if gang.job or not needed or not gang.is_valid:
+            return None
+        real = quantity.add(gangs.demand(needed), gang.allocated)
+        real = {resource: amount for resource, amount in real.items() if amount and resource != quantity.PODS}
+        by_quota = any(shortage.gate == "quota" for shortage in self.gates.shortages(gang))
+        return None if by_quota or next(self.gates.shortages(gang, real), None) else real
+
+    def _shut(self, gang: Gang, account: Account) -> Iterator[Cause]:
+        if account.children:
+            children = words.few(child.name for child in account.children)
+            message = f"Queue {account.name} has children ({children}), so it takes no work."
+            yield Cause("queue-not-leaf", message, subject=account.name)
+        if malformed := self.queues.malformed:
+            yield Cause("queue-hierarchy-broken", f"No queue is served, because {malformed[1]}.", subject=malformed[0])
+        for parent in self.queues.crowded_parents:
+            misplaced = [g for g in self.session.gangs.values() if g.account is parent and g is not gang]
+            if holders := [self.holders.holder(each, 0) for each in sorted(misplaced, key=lambda g: g.key)]:
+                names = words.few(f"{h.target} ({h.namespace})" for h in holders)
+                message = f"No queue is served, because the parent queue {parent.name} holds {names}."
+                yield Cause("queue-hierarchy-broken", message, holders=holders, subject=parent.name)
+        if not account.queue.is_open:
+            state = account.queue.status.state or "not open yet"
+            yield Cause("queue-closed", f"Queue {account.name} is {state}.", subject=account.name)
+
+    def _not_offered(self, wanted: Amounts) -> list[Cause]:
+        total, causes = self.session.fleet.total, []
+        for resource in sorted(wanted) if self.session.fleet.size else ():
+            if not total.get(resource) and not resource.startswith("deviceclass/"):
+                near = nearest(resource, (name for name, amount in total.items() if amount))
+                message = f"No node offers {resource}." + (f" Nodes have {near}." if near else "")
+                causes.append(Cause("resource-not-offered", message, resource, wanted[resource], 0, subject=near or ""))
+        return causes
+
+    def _classified(self, gang: Gang, shortage: Shortage, at_enqueue: bool) -> Iterator[tuple[str, Shortage]]:
+        """The codes that a shortage stands for: which limit binds, and what fills it."""
+        account, resource, need = shortage.account, shortage.resource, shortage.needed
+        with_held = need + shortage.allocated
+        if shortage.gate == "quota":
+            yield "namespace-quota", shortage
+            return
+        capability = account.queue.capability.get(resource, UNLIMITED) if account else UNLIMITED
+        if account and (self.blind or (shortage.gate == "queue" and capability <= self.queues.pool(account, resource))):
+            if (shortage := replace(shortage, limit=capability)).gap <= 0:
+                return
+            own = "exceeds-queue-capability" if need > capability else "queue-capability-full"
+            own = "queue-dra-quota" if resource.startswith("deviceclass/") else own
+            full = own if account is gang.account else "ancestor-queue-full"
+            yield ("queue-held-by-inqueue" if with_held <= capability else full), shortage
+        elif self.blind or not self.session.fleet.size:
+            return
+        elif not account:
+            yield ("cluster-too-small" if need > shortage.limit else "cluster-overcommitted"), shortage
+        elif shortage.gate == "share":
+            yield "queue-share-exceeded", shortage
+        elif with_held <= shortage.limit:
+            yield "queue-held-by-inqueue", shortage
+        elif with_held <= (whole := self.queues.above(account, resource)[0]):
+            yield "guarantee-reserved-by-others", shortage
+        elif self.queues.is_tree and account.name != ROOT:
+            return  # an ancestor's own shortage says more
+        elif self.queues.is_tree and account.queue.capability:
+            yield "ancestor-queue-full", shortage
+        elif need > whole:
+            yield "cluster-too-small", shortage
+        elif need > shortage.limit:
+            yield "guarantee-reserved-by-others", shortage
+        elif at_enqueue:
+            yield "cluster-full-at-enqueue", shortage
+        elif self.queues.is_proportion:
+            yield "queue-share-exceeded", replace(shortage, limit=self.queues.deserved(account, resource))
+
+    def _described(self, gang: Gang, code: str, shortage: Shortage) -> Cause:
+        account, resource = shortage.account, shortage.resource
+        name, short, need = (
+            account.name if account else "",
+            phrase(resource, shortage.gap),
+            phrase(resource, shortage.needed),
+        )
+        total = self.session.fleet.total.get(resource, 0)
+        everywhere = self.session.fleet.everywhere
+        running = self.holders.in_queue(account, resource) if account else self.holders.on_nodes(everywhere, resource)
+        reserving = self.holders.reserving(account, resource) if shortage.reserved else []
+        running, reserving = ([h for h in each if h.key != gang.key] for each in (running, reserving))
+        limit, holders = "capability", running
+        match code:
+            case "cluster-too-small":
+                message = f"It needs {need}, and the whole cluster has {figure(resource, total)}."
+                return Cause(code, message, resource, shortage.needed, total)
+            case "exceeds-queue-capability":
+                message = f"It needs {need}, and the capability of queue {name} is {figure(resource, shortage.limit)}."
+                return Cause(code, message, resource, shortage.needed, shortage.limit)
+            case "namespace-quota":
+                return quota_cause(code, shortage, gang.group.namespace)
+            case "cluster-overcommitted":
+                message = f"The cluster admits nothing more for now: it is {short} short."
+                limit = f"{figure(resource, total)} x {float(self.gates.factor):g} ="
+                holders = sorted(reserving + running, key=lambda holder: -holder.amount)
+            case "queue-held-by-inqueue":
+                message = (
+                    f"Admitted gangs that do not run reserve {phrase(resource, shortage.reserved)} of queue {name}."
+                )
+                limit, holders = "limit", reserving
+            case "guarantee-reserved-by-others":
+                message = f"Other queues' guarantees leave queue {name} {short} short."
+                holders = self._rivals(account, resource, guaranteed=True)
+                limit = f"after the guarantees of {_named(resource, holders)}:"
+            case "queue-share-exceeded":
+                message = f"Queue {name} would be {short} above its share."
+                rivals = self._rivals(account, resource, guaranteed=False)
+                limit, holders = f"beside {_named(resource, rivals)}: share" if rivals else "share", running + rivals
+            case "cluster-full-at-enqueue":
+                message, limit = f"Queue {name} fills the cluster, and is {short} short.", "cluster"
+            case _:
+                message = f"{'Parent queue' if code == 'ancestor-queue-full' else 'Queue'} {name} is {short} short."
+        shown, free = partial(figure, resource), shortage.needed - shortage.gap
+        detail = f"{limit} {shown(shortage.limit)} = {shown(shortage.allocated)} running"
+        detail += f" + {shown(shortage.reserved)} reserved" if shortage.reserved else ""
+        detail += f" + {shown(free)} free" if free >= 0 else f" - {shown(-free)} over"
+        detail += f"; the job needs {shown(shortage.needed)}"
+        return Cause(code, message, resource, shortage.needed, shortage.available, holders, detail)
+
+    def _rivals(self, account: Account | None, resource: str, *, guaranteed: bool) -> list[Holder]:
+        """The other queues that share a pool with this one, by their guarantee or by their share."""
+        pool: Iterable[Account] = self.queues.accounts.values()
+        if account and len(account.chain) > 1:
+            pool = account.chain[1].children
+        amounts = (
+            (each.queue.guarantee.get(resource, 0) if guaranteed else self.queues.deserved(each, resource), each.name)
+            for each in pool
+            if each is not account
+        )
+        largest = sorted((pair for pair in amounts if pair[0]), key=lambda pair: -pair[0])[:10]
+        return [Holder(ownership.label(QUEUE, name), "", amount, key=("", name)) for amount, name in largest]
+
+
+def quota_cause(code: str, shortage: Shortage, namespace: str) -> Cause:
+    key = shortage.resource
+    resource = key.removeprefix("requests.").removeprefix("limits.")
+    limit, used, free, need = (
+        figure(resource, amount) for amount in (shortage.limit, shortage.allocated, shortage.available, shortage.needed)
+    )
+    message = f"ResourceQuota {shortage.quota} of namespace {namespace} is {phrase(resource, shortage.gap)} short."
+    detail = f"{key} {limit} = {used} used + {free} free; the job needs {need}"
+    return Cause(code, message, resource, shortage.needed, shortage.available, (), detail, shortage.quota, [shortage])
+
+
+def _named(resource: str, holders: Sequence[Holder]) -> str:
+    return words.few((f"{holder.target} ({figure(resource, holder.amount)})" for holder in holders), 2)

@@ -1,0 +1,119 @@
+"""Causes that lie in a gang's own pods: too few of them, ones that cannot be created, gates and claims."""
+
+from collections.abc import Iterator, Sequence
+
+from msgspec.structs import replace
+
+from vcctl.analysis.diagnosis import words
+from vcctl.analysis.diagnosis.findings import Cause
+from vcctl.analysis.diagnosis.limits import quota_cause
+from vcctl.errors import nearest
+from vcctl.objects import ownership, quantity
+from vcctl.objects.owners import Owner
+from vcctl.objects.quantity import UNIT
+from vcctl.objects.snapshot import Snapshot
+from vcctl.objects.storage import CLAIM
+from vcctl.objects.volcano import PodGroup
+from vcctl.scheduler import controllers, cycles, placement
+from vcctl.scheduler.gangs import FAILED, UNBORN, Gang, Task
+from vcctl.scheduler.session import Session
+
+
+def has_live_owner(snapshot: Snapshot, group: PodGroup) -> bool:
+    """Whether something may still create pods for it. An owner that cannot be read is taken to be alive."""
+    links = list(ownership.chain(snapshot, group))
+    for link in links:
+        if link.found is None:
+            return not snapshot.sees(link.kind, group.namespace)
+        if getattr(link.found, "is_finished", False) or (
+            isinstance(link.found, Owner) and link.found.spec.replicas == 0
+        ):
+            return False
+    return bool(links)
+
+
+def awaits_its_pods(session: Session, gang: Gang) -> bool:
+    """Operators such as Kubeflow's create a gang's pods only once it is admitted, so their shape is not known yet."""
+    unadmitted = gang.group.status.phase in ("", "Pending")
+    return unadmitted and not (gang.job or gang.tasks or gang.strays) and has_live_owner(session.snapshot, gang.group)
+
+
+def is_leaked(session: Session, gang: Gang) -> bool:
+    """It reserves room, has no live pod, and nothing is left to create one."""
+    reserves = any(session.bookings[gang].reserved.values()) if gang in session.bookings else False
+    live = gang.strays or any(not task.pod.is_finished for task in gang.tasks)
+    return reserves and not live and not has_live_owner(session.snapshot, gang.group)
+
+
+def causes(session: Session, gang: Gang, needed: Sequence[Task]) -> Iterator[Cause]:
+    if gang.strays:
+        names = words.few(pod.spec.scheduler_name or "default-scheduler" for pod in gang.strays)
+        served = session.scheduler.names[0]
+        message = f"{words.count(len(gang.strays), 'member')} of the gang name scheduler {names}, not {served}."
+        yield Cause("scheduler-name-mismatch", message, subject=served)
+    elif session.config.plugin("gang") and not awaits_its_pods(session, gang):
+        yield from _too_few(gang)
+    yield from _not_created(session, gang, [task for task in needed if task.state == UNBORN])
+    if placement.has_topology(gang) and session.network.broken:
+        yield Cause("hypernode-tree-broken", f"{session.network.broken}.")
+    if gated := [task for task in needed if session.is_gated(task)]:
+        gates = words.few(gate.name for task in gated for gate in task.pod.spec.scheduling_gates)
+        yield Cause(
+            "scheduling-gated", f"Scheduling gate {gates} holds {words.count(len(gated), 'pod')} that it needs."
+        )
+    for code, what in dict.fromkeys(fault for task in needed for fault in session.shape(task).faults):
+        yield claim_cause(session.snapshot, code, what, gang.group.namespace)
+    if "backfill" not in session.config.actions and any(task.is_best_effort for task in needed):
+        yield Cause("backfill-disabled", "Its pods request nothing, and the backfill action is not configured.")
+
+
+def claim_cause(snapshot: Snapshot, code: str, name: str, namespace: str) -> Cause:
+    if code.endswith("pvc-missing"):
+        near = nearest(name, (claim.name for claim in snapshot.all(CLAIM) if claim.namespace == namespace))
+        message = f"PersistentVolumeClaim {name} does not exist." + (f" There is one named {near}." if near else "")
+        return Cause(code, message, subject=name)
+    if code == "pvc-unbound":
+        return Cause(code, f"PersistentVolumeClaim {name} has no volume.", subject=name)
+    return Cause(code, f"{name[:1].upper()}{name[1:].rstrip('.')}.")
+
+
+def _too_few(gang: Gang) -> Iterator[Cause]:
+    tasks = gang.valid_tasks + gang.having(UNBORN)
+    if len(tasks) < gang.minimum:
+        failed = f", and {gang.states[FAILED]} failed" if gang.states[FAILED] else ""
+        message = f"Its minimum is {words.count(gang.minimum, 'pod')}, but it has {len(tasks)}{failed}."
+        yield Cause("gang-too-few-pods", message, quantity.PODS, gang.minimum * UNIT, len(tasks) * UNIT)
+        return
+    for role, have, minimum in gang.short_roles(tasks):
+        present = words.few(sorted(task.role for task in tasks if task.role)) or "none"
+        message = f"Role {role} needs {words.count(minimum, 'pod')} and has {have}. The pods' roles are: {present}."
+        yield Cause("role-too-few-pods", message, quantity.PODS, minimum * UNIT, have * UNIT, subject=role)
+    valid = set(tasks)
+    complete = (part for part in gang.parts.values() if len(valid.intersection(part.tasks)) >= part.minimum)
+    for policy, have, minimum in gang.short_policies(complete):
+        message = f"Policy {policy} needs {words.count(minimum, 'complete sub-group')}, and the pods form {have}."
+        yield Cause("subgroup-too-few", message, subject=policy, needed=minimum * UNIT, available=have * UNIT)
+
+
+def _not_created(session: Session, gang: Gang, unborn: Sequence[Task]) -> Iterator[Cause]:
+    if not gang.job or not unborn:
+        return
+    if session.controller_is_down:
+        yield Cause("controller-down", "Volcano's controller has no ready replica, so its pods are not created.")
+    if gang.group.namespace in session.admission.quotas:
+        usage = quantity.total(controllers.quota_usage(task.pod.spec) for task in unborn)
+        if shortages := list(session.admission.shortages(gang.group.namespace, usage, scoped=False)):
+            cause = quota_cause("pod-creation-refused", shortages[0], gang.group.namespace)
+            yield replace(cause, message=f"Not all of its pods can be created. {cause.message}", shortages=shortages)
+    for refusal in dict.fromkeys(session.admission.refusal(gang.job, task.pod) for task in unborn):
+        if refusal:
+            yield Cause("pod-creation-refused", f"The API server refuses its pods: {refusal}")
+    later = cycles.awaiting_others(gang)
+    if later and session.all_or_nothing and not gang.has_started:
+        first = [task for task in gang.valid_tasks + gang.having(UNBORN) if task.role not in later]
+        if len(first) < gang.minimum or any(gang.role_minimums.get(role) for role in later):
+            message = (
+                f"Its minimum of {gang.minimum} includes {words.few(sorted(later))}, which dependsOn holds back "
+                f"until the other {words.count(len(first), 'pod')} run."
+            )
+            yield Cause("depends-on-deadlock", message, quantity.PODS, gang.minimum * UNIT, len(first) * UNIT)

@@ -1,0 +1,77 @@
+"""Why the scheduler's own eviction actions do nothing for a gang that lacks room."""
+
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+
+from vcctl.analysis.diagnosis import words
+from vcctl.analysis.diagnosis.findings import Cause
+from vcctl.objects.quantity import PODS
+from vcctl.scheduler import config, gangs, victims, votes
+from vcctl.scheduler.gangs import ALLOCATED, Gang, Task
+from vcctl.scheduler.session import Session
+
+_SAMPLE = 200
+
+
+class NoEviction:
+    def __init__(self, session: Session) -> None:
+        self.session = session
+        self.actions = [action for action in session.config.actions if action in config.EVICTING]
+        self._answers: dict[object, Cause] = {}
+
+    def causes(self, gang: Gang, needed: Sequence[Task]) -> Iterator[Cause]:
+        if not self.actions:
+            ignored = " Its ConfigMap is ignored." if self.session.scheduler.invalid else ""
+            yield Cause("preemption-disabled", f"The scheduler runs no preempt or reclaim action.{ignored}")
+        seen = set()
+        for action in self.actions:
+            if obstacle := victims.obstacle(self.session, gang, action):
+                cause = Cause("preemptor-ineligible", f"It may not evict: {obstacle}.")
+            elif action.endswith("reclaim") and (reason := self._not_entitled(gang, needed)):
+                cause = Cause("reclaim-not-entitled", reason)
+            else:
+                question = action, gang.queue, gang.priority
+                if question not in self._answers:
+                    self._answers[question] = Cause("no-eligible-victims", self._too_few(gang, needed, action))
+                cause = self._answers[question]
+            if cause.message not in seen:
+                seen.add(cause.message)
+                yield cause
+
+    def _not_entitled(self, gang: Gang, needed: Sequence[Task]) -> str:
+        queues, wanted = self.session.queues, gangs.demand(needed)
+        if not victims.is_entitled(self.session, gang, wanted):
+            deserving = gang.account and (queues.is_proportion or queues.dimensions(gang.account))
+            return f"Queue {gang.queue} " + (
+                "would be above its share." if deserving else "has no deserved share to reclaim."
+            )
+        lenders = (
+            a for a in queues.accounts.values() if a is not gang.account and a.gangs and a.queue.spec.reclaimable
+        )
+        if not any(a.allocated.get(r, 0) > queues.deserved(a, r) for a in lenders for r in wanted if r != PODS):
+            return "No other reclaimable queue is above its share."
+        return ""
+
+    def _too_few(self, gang: Gang, needed: Sequence[Task], action: str) -> str:
+        session, own = self.session, action.endswith("preempt")
+        pool = (t for queue, tasks in self._running.items() if (queue == gang.queue) == own for t in tasks)
+        offered = [task for task in pool if victims.is_candidate(gang, task, action)]
+        if own and session.config.plugin("priority", "enablePreemptable"):
+            offered = [task for task in offered if task.gang and task.gang.priority < gang.priority]
+        if not offered or not needed:
+            return f"No preemptable work of {'lower priority runs in its queue' if own else 'other queues runs'}."
+        voters = (plugin.name for tier in votes.voters(session, action) for plugin in tier)
+        if shields := [
+            name for name in voters if not votes.allowed_by(session, name, needed[0], offered[:_SAMPLE], action)
+        ]:
+            hint = " gang spares every pod that a running gang needs for its minimum." if "gang" in shields else ""
+            pods = words.count(len(offered), "pod")
+            return f"The {words.few(shields)} plugin lets {action} take none of the {pods} in reach.{hint}"
+        return f"What {action} may take would not make room for its whole minimum."
+
+    @cached_property
+    def _running(self) -> dict[str, list[Task]]:
+        running: dict[str, list[Task]] = {}
+        for gang in self.session.gangs.values():
+            running.setdefault(gang.queue, []).extend(gang.having(*ALLOCATED))
+        return running

@@ -1,0 +1,251 @@
+"""The diagnosis of waiting work: run the model to rest, name what blocks each gang, then let all other work end."""
+
+import heapq
+from collections.abc import Collection, Iterable, Iterator, Sequence
+
+from vcctl.analysis.diagnosis import blockers, catalogue, doubts, membership, placed, unscheduled, waits, words
+from vcctl.analysis.diagnosis.blockers import Blockers
+from vcctl.analysis.diagnosis.findings import Cause, Diagnosis, Finding
+from vcctl.analysis.diagnosis.fit import Fit
+from vcctl.analysis.diagnosis.no_eviction import NoEviction
+from vcctl.analysis.diagnosis.scope import EVERYTHING, Scope
+from vcctl.objects import ownership, quantity
+from vcctl.objects.core import PRIORITY_CLASS
+from vcctl.objects.jobs import JOB
+from vcctl.objects.meta import Meta
+from vcctl.objects.pods import POD, Pod
+from vcctl.objects.snapshot import Snapshot
+from vcctl.objects.volcano import PodGroup, PodGroupSpec
+from vcctl.scheduler import allocate, controllers, cycles, devices, drain, gangs, installation, order, placement
+from vcctl.scheduler.enqueue import Gates
+from vcctl.scheduler.gangs import BOUND, PENDING, UNBORN, Gang, Task
+from vcctl.scheduler.session import Session
+
+SECONDS = 60.0
+"""How long the model may search before it answers `unknown`."""
+
+
+def diagnose(
+    snapshot: Snapshot,
+    scope: Scope = EVERYTHING,
+    *,
+    version: str = "",
+    funnel: bool = False,
+    seconds: float = SECONDS,
+) -> Diagnosis:
+    """`version` overrides Volcano's release. With `funnel`, findings say how many nodes survive each constraint."""
+    return Examination(snapshot, scope, version=version, funnel=funnel, seconds=seconds).looking_ahead()
+
+
+class Examination:
+    """The model at rest, and the findings so far: gangs that do not start have causes but no final verdict."""
+
+    def __init__(
+        self, snapshot: Snapshot, scope: Scope, *, version: str = "", funnel: bool = False, seconds: float = SECONDS
+    ) -> None:
+        self.snapshot, self.scope, self.funnel = snapshot, scope, funnel
+        self.is_blind = blockers.is_blind(snapshot)
+        self.sessions = [
+            Session(snapshot, each, seconds=seconds) for each in installation.schedulers(snapshot, version)
+        ]
+        self.findings: list[Finding] = []
+        self.blocked: dict[Session, dict[Gang, Finding]] = {session: {} for session in self.sessions}
+        self.starting: set[str] = set()
+        """All work that starts with nothing changed, in scope or not, as `target (namespace)`."""
+        self._served = {name: session for session in reversed(self.sessions) for name in session.scheduler.names}
+        self._is_contested = False
+        self._lone: dict[Gang, Finding] = {}
+        self._without_gang()
+        for session in self.sessions:
+            self._examine(session)
+
+    def looking_ahead(self) -> Diagnosis:
+        """Tell waiting from stuck. This uses the sessions up."""
+        for session, blocked in self.blocked.items():
+            lone = self._lone if session is self.sessions[0] else {}
+            if (blocked or lone) and not self.is_blind:
+                self._drain(session, blocked, lone)
+            for gang, finding in blocked.items():
+                doubts.temper(session, gang, finding, contested=self._is_contested)
+        self.findings.sort(
+            key=lambda finding: (finding.namespace, finding.target, finding.group.name if finding.group else "")
+        )
+        return Diagnosis(self.findings, self.warnings, self.snapshot.now)
+
+    @property
+    def warnings(self) -> list[str]:
+        found = self.snapshot.warnings(*blockers.WHOLE, JOB, PRIORITY_CLASS)
+        for session in self.sessions:
+            found += session.scheduler.warnings + session.scheduler.doubts
+            found += [doubts.TIMED_OUT] * session.timed_out
+        found += (note for finding in self.findings if finding.verdict == "unknown" for note in finding.notes)
+        return list(dict.fromkeys(found))
+
+    def _session_of(self, gang: Gang) -> Session:
+        """With several Volcano schedulers, the one that the gang's pods name."""
+        names = (pod.spec.scheduler_name for pod in (*gang.strays[:1], *(task.pod for task in gang.tasks[:1])))
+        return next((self._served[name] for name in names if name in self._served), self.sessions[0])
+
+    def _examine(self, session: Session) -> None:
+        mine = [g for g in session.gangs.values() if len(self.sessions) == 1 or self._session_of(g) is session]
+        self.findings += (
+            self._bound(g) for g in mine if g.states[BOUND] and not is_waiting(g) and self.scope.has_gang(g)
+        )
+        waiting = [gang for gang in mine if is_waiting(gang)]
+        surplus = {gang for gang in waiting if gang.has_started}
+        findings = {gang: self._opened(session, gang) for gang in waiting if self.scope.has_gang(gang)}
+        for line in (
+            order.lines(session, (gang for gang in waiting if gang not in surplus)).values() if findings else ()
+        ):
+            for position, gang in enumerate(line, 1):
+                if gang in findings:
+                    findings[gang].place = position, len(line)
+        if not findings:
+            return
+        free_to_go = set() if self.is_blind else set(_unhindered(session, findings))
+        if not self.is_blind:
+            cycles.settle(session)
+        started = {g for g in waiting if g.has_started and not (g in surplus and placement.unplaced(session, g))}
+        self.starting |= {f"{ownership.label_of(self.snapshot, g.group)} ({g.key[0]})" for g in started}
+        self._is_contested = bool(session.evicted) or len(started) < len(waiting)
+        state, reasons = Blockers(session), NoEviction(session)
+        for gang, finding in findings.items():
+            if gang in started:
+                evicted = (task.gang for task, beneficiary, _ in session.evicted if beneficiary is gang and task.gang)
+                finding.evicts = sorted({ownership.label_of(self.snapshot, victim.group) for victim in evicted})
+                finding.verdict = "starting"
+                doubts.temper(session, gang, finding, contested=self._is_contested)
+                continue
+            finding.causes, needed = state.of(gang), placement.needed(session, gang)
+            if gang in free_to_go and finding.causes and (ahead := started - {gang}):
+                names = words.few(
+                    sorted(ownership.label_of(self.snapshot, g.group) for g in _nearest(gang, ahead)), total=len(ahead)
+                )
+                finding.causes.append(Cause("outranked", f"It would start now, but the room goes to {names} first."))
+            if not self.is_blind and any(cause.code in catalogue.ROOM for cause in finding.causes):
+                finding.no_eviction = list(reasons.causes(gang, needed))
+            if self.funnel and needed and state.on_nodes(gang):
+                finding.funnel = list(Fit(session, state.holders, gang, needed).funnel())
+            self.blocked[session][gang] = finding
+        self.findings += findings.values()
+
+    def _opened(self, session: Session, gang: Gang) -> Finding:
+        requests = [task.request for task in placement.needed(session, gang)]
+        pods = [task.pod for task in placement.unplaced(session, gang)] + gang.strays
+        requests = requests or [pod.requests for pod in gang.strays]
+        return Finding(
+            target=ownership.label_of(self.snapshot, gang.group),
+            namespace=gang.key[0],
+            verdict="unknown",
+            group=gang.group,
+            job=gang.job,
+            pods=pods,
+            queue=gang.queue,
+            since=waits.of_gang(gang),
+            needs=quantity.total(requests) if requests else gang.needs or {},
+            shapes=waits.shapes(requests),
+            scheduler_message=waits.message(pods, gang.group),
+        )
+
+    def _bound(self, gang: Gang) -> Finding:
+        pods = [task.pod for task in gang.having(BOUND)]
+        cause, verdict = placed.not_started(pods, self.snapshot.now)
+        return Finding(
+            target=ownership.label_of(self.snapshot, gang.group),
+            namespace=gang.key[0],
+            verdict=verdict,
+            causes=[cause],
+            group=gang.group,
+            job=gang.job,
+            pods=pods,
+            queue=gang.queue,
+            since=min(filter(None, (pod.started or pod.created for pod in pods)), default=None),
+        )
+
+    def _without_gang(self) -> None:
+        snapshot, scope, session = self.snapshot, self.scope, self.sessions[0]
+        with_gang = {gang.job.key for gang in session.gangs.values() if gang.job}
+        for job in snapshot.all(JOB):
+            # A Job that was suspended or has ended is not waiting, unless the user asks about it.
+            if (
+                job.key not in with_gang
+                and scope.has(job.key, scope.jobs)
+                and (scope.label or controllers.is_active(job))
+            ):
+                self.findings += filter(None, [unscheduled.of_job(session, job)])
+        strays: dict[object, list[Pod]] = {}
+        for pod in snapshot.all(POD):
+            if not pod.spec.node_name and pod.is_unscheduled and scope.has(pod.key, scope.pods):
+                home = self._served.get(pod.spec.scheduler_name, session)
+                group = pod.group or (controllers.implied_group(pod) if pod.spec.scheduler_name in self._served else "")
+                if (pod.namespace, group) not in home.gangs:
+                    owner = pod.group or ownership.label_of(snapshot, pod)
+                    strays.setdefault((pod.namespace, owner, pod.spec.scheduler_name), []).append(pod)
+        for pods in strays.values():
+            finding = unscheduled.of_pods(session, sorted(pods, key=lambda pod: pod.name), self._served)
+            if devices.by_hami(finding.pods[0]) and finding.verdict == "unknown" and not self.is_blind:
+                self._by_cards(session, finding)
+            self.findings.append(finding)
+        named = {(finding.namespace, finding.target) for finding in self.findings}
+        for finding in unscheduled.of_workloads(snapshot):
+            wanted = scope.namespace in (None, finding.namespace) and scope.label in ("", finding.target)
+            self.findings += [finding] * (wanted and (finding.namespace, finding.target) not in named)
+
+    def _by_cards(self, session: Session, finding: Finding) -> None:
+        """HAMi's scheduler knows no queues or gangs, so the node filters and the cards decide for one pod."""
+        pod = finding.pods[0]
+        gang = Gang(PodGroup(Meta(pod.name, pod.namespace), PodGroupSpec(1)), "", 0, job=None, sub_groups=False)
+        ignored = session.devices.ignored(pod)
+        gang.adopt(task := Task(pod, {r: n for r, n in pod.requests.items() if r not in ignored}, gang))
+        session.move(task, UNBORN)
+        if causes := Blockers(session).on_nodes(gang):
+            finding.causes, self._lone[gang] = causes, finding
+
+    def _drain(self, session: Session, blocked: dict[Gang, Finding], lone: dict[Gang, Finding]) -> None:
+        def passes_through(gang: Gang) -> bool:
+            elsewhere = len(self.sessions) > 1 and self._session_of(gang) is not session
+            return (
+                elsewhere or membership.awaits_its_pods(session, gang) or doubts.kueue(self.snapshot, gang) is not None
+            )
+
+        started = drain.drain(session, blocked, passes_through)
+        lasting = Blockers(session)
+        for gang, finding in blocked.items():
+            finding.verdict = "waiting" if gang in started else "stuck"
+            if gang not in started and gang.key in session.gangs:
+                finding.causes = blockers.merged(finding.causes, lasting.of(gang))
+        for gang, finding in lone.items():
+            finding.verdict = "waiting" if placement.fits(session, gang) else "stuck"
+
+
+def is_waiting(gang: Gang) -> bool:
+    """Whether it has, or should have, pods that lack a node."""
+    if gang.group.is_terminating or (gang.job and not controllers.is_active(gang.job)):
+        return False
+    if gang.states[PENDING] or gang.strays:
+        return True
+    return (not gang.has_started and gang.phase not in ("Completed", "Running")) or (
+        not gang.has_started and gang.states[UNBORN] > 0
+    )
+
+
+def _unhindered(session: Session, candidates: Iterable[Gang]) -> Iterator[Gang]:
+    """The gangs that would start now if no other waited."""
+    gates = Gates(session)
+    for gang in candidates:
+        needed = placement.needed(session, gang)
+        if not needed or not gang.account or allocate.is_barred(session, gang) or any(map(session.is_gated, needed)):
+            continue
+        if gang.phase == "Pending" and next(gates.shortages(gang), None):
+            continue
+        unborn = gangs.demand(gang.having(UNBORN))
+        if len(needed) + gang.bound >= gang.minimum and not next(
+            session.queues.allocation(gang.account, gangs.demand(needed), unborn), None
+        ):
+            if placement.fits(session, gang) == placement.NOW:
+                yield gang
+
+
+def _nearest(gang: Gang, others: Collection[Gang]) -> Sequence[Gang]:
+    """A few of the others, those of its own queue first."""
+    return heapq.nsmallest(3, others, key=lambda other: (other.queue != gang.queue, other.key))

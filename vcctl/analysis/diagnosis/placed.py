@@ -1,0 +1,44 @@
+"""Trouble after the scheduler has chosen a node: a bind that failed, or a pod that the kubelet does not start."""
+
+from collections.abc import Sequence
+
+from vcctl.analysis.diagnosis import words
+from vcctl.analysis.diagnosis.findings import Cause, Verdict
+from vcctl.objects.pods import Pod
+
+_HOPELESS = (
+    "ImagePullBackOff",
+    "ErrImage",
+    "InvalidImageName",
+    "CreateContainer",
+    "RunContainerError",
+    "CrashLoopBackOff",
+)
+_USUAL_START = 120
+"""Seconds for which a bound pod with no error is taken to be starting normally."""
+_UNMODELLED_REFUSALS = ("exceeds the upper limit", "revocable", "numa", "extender", "proportional", "node shard")
+
+
+def bind_failure(pods: Sequence[Pod]) -> Cause | None:
+    for pod in pods:
+        if (condition := pod.condition("PodScheduled")) and condition.reason == "SchedulerError":
+            return Cause("bind-failed", f"Binding pod {pod.name} failed: {condition.message}")
+    return None
+
+
+def plugin_refusal(message: str | None) -> Cause | None:
+    if message and any(phrase in message.lower() for phrase in _UNMODELLED_REFUSALS):
+        return Cause("plugin-filter-rejected", f"The scheduler says: {message}")
+    return None
+
+
+def not_started(pods: Sequence[Pod], now: float) -> tuple[Cause, Verdict]:
+    """For pods that have a node and are still Pending."""
+    statuses = (status for pod in pods for status in pod.status.init_container_statuses + pod.status.container_statuses)
+    reasons = [status.state.waiting.reason for status in statuses if status.state.waiting]
+    errors = [reason for reason in reasons if reason.startswith(_HOPELESS)]
+    why = words.few(errors or reasons) or "the kubelet gives no reason"
+    names, nodes = words.few(pod.name for pod in pods), words.few(pod.node for pod in pods)
+    message = f"The kubelet has not started {names} on {nodes}: {why}."
+    young = all(now - (pod.started or pod.created or 0) < _USUAL_START for pod in pods)
+    return Cause("bound-not-started", message), "stuck" if errors else "starting" if young else "unknown"

@@ -1,0 +1,79 @@
+"""Whether the API server lets a controller create a pod: namespace quotas, priority classes, and past refusals."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterator
+
+from vcctl.objects import quantity
+from vcctl.objects.core import EVENT, PRIORITY_CLASS, QUOTA, Event, Quota
+from vcctl.objects.jobs import Job
+from vcctl.objects.pods import Pod
+from vcctl.objects.quantity import Amounts
+from vcctl.objects.snapshot import Snapshot
+from vcctl.scheduler import controllers
+from vcctl.scheduler.queues import Shortage
+
+_SERVER_MESSAGE = re.compile(r'Message:"((?:[^"\\]|\\.)*)"')
+
+
+class Admission:
+    def __init__(self, snapshot: Snapshot) -> None:
+        self.snapshot = snapshot
+        self.quotas: dict[str, list[Quota]] = defaultdict(list)
+        for quota in sorted(snapshot.all(QUOTA), key=lambda quota: quota.key):
+            self.quotas[quota.namespace].append(quota)
+        self._growth: dict[str, Amounts] = defaultdict(dict)
+        self._events: dict[tuple[str, str], list[Event]] = defaultdict(list)
+        for event in sorted(snapshot.all(EVENT), key=lambda event: (event.time, event.name)):
+            if event.involved_object.kind == "Job":
+                self._events[event.namespace, event.involved_object.name].append(event)
+
+    def count(self, pod: Pod, sign: int) -> None:
+        """A pod is created, or with -1 deleted."""
+        if pod.metadata.namespace in self.quotas:
+            quantity.add(self._growth[pod.namespace], controllers.quota_usage(pod.spec), sign)
+
+    def shortages(
+        self, namespace: str, usage: Amounts, *, scoped: bool, reserved: Amounts | None = None
+    ) -> Iterator[Shortage]:
+        """The quotas that `usage` would exceed; those limited to a scope only if `scoped`."""
+        for quota in self.quotas.get(namespace, ()):
+            if scoped or not (quota.spec.scopes or quota.spec.scope_selector):
+                for name in sorted(quota.hard.keys() & usage.keys()):
+                    used = max(quota.used.get(name, 0) + self._growth[namespace].get(name, 0), 0)
+                    shortage = Shortage(
+                        gate="quota",
+                        quota=quota.name,
+                        resource=name,
+                        needed=usage[name],
+                        limit=quota.hard[name],
+                        allocated=used,
+                        reserved=(reserved or {}).get(name, 0),
+                    )
+                    if shortage.gap > 0:
+                        yield shortage
+
+    def exceeds_quota(self, pod: Pod) -> bool:
+        limited = pod.namespace in self.quotas
+        return limited and any(self.shortages(pod.namespace, controllers.quota_usage(pod.spec), scoped=False))
+
+    def refusal(self, job: Job, pod: Pod) -> str:
+        """Why the server turns a Job's pod down, apart from the quotas that the model follows; empty if it does not."""
+        rank = pod.spec.priority_class_name
+        if rank and self.snapshot.sees(PRIORITY_CLASS) and not self.snapshot.get(PRIORITY_CLASS, rank):
+            return f"no PriorityClass is named {rank}"
+        message = self._latest(job, "FailedCreate")
+        quotas = (q.name for q in self.quotas.get(job.namespace, ()) if not (q.spec.scopes or q.spec.scope_selector))
+        decided = ["already exists", *(f"exceeded quota: {name}," for name in quotas)]
+        decided += ["no PriorityClass with name"] if self.snapshot.sees(PRIORITY_CLASS) else []
+        return "" if any(words in message for words in decided) else message
+
+    def setup_failure(self, job: Job) -> str:
+        return self._latest(job, "PluginError", "PodGroupError")
+
+    def _latest(self, job: Job, *reasons: str) -> str:
+        for event in reversed(self._events.get(job.key, ())):
+            if event.reason in reasons and event.involved_object.uid in ("", job.uid):
+                quoted = _SERVER_MESSAGE.search(event.message)
+                return quoted[1].replace('\\"', '"') if quoted else event.message
+        return ""

@@ -1,0 +1,154 @@
+"""The scheduler's configuration file: its actions, and its tiers of plugins."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import msgspec
+import yaml
+from msgspec import Struct
+
+from vcctl.errors import nearest
+
+Release = tuple[int, int, int]
+LATEST: Release = (1, 15, 1)
+OLDEST: Release = (1, 9, 0)
+
+EVICTING = ("preempt", "reclaim", "gangpreempt", "gangreclaim")
+_ACTIONS = ("enqueue", "allocate", "backfill", "shuffle", *EVICTING)
+MODELLED = {
+    *("priority", "gang", "conformance", "overcommit", "drf", "predicates", "proportion", "capacity", "nodeorder"),
+    *("binpack", "resourcequota", "sla", "nodegroup", "network-topology-aware", "deviceshare", "pdb", "cdp"),
+}
+ONLY_SCORING = {"task-topology", "rescheduling", "resource-strategy-fit"}
+FILTERING = {"tdm", "usage", "numa-aware", "extender"}
+_SWITCHES = {
+    *("enableJobOrder", "enableHierarchy", "enableJobReady", "enableJobPipelined", "enableTaskOrder"),
+    *("enablePreemptable", "enableReclaimable", "enablePreemptive", "enableQueueOrder", "EnabledClusterOrder"),
+    *("enablePredicate", "enableBestNode", "enableNodeOrder", "enableTargetJob", "enableReservedNodes"),
+    *("enableJobEnqueued", "enabledVictim", "enableJobStarving", "enabledOverused", "enabledAllocatable"),
+    *("enabledHyperNodeOrder", "enabledSubJobReady", "enabledSubJobPipelined", "enabledSubJobOrder"),
+    "enabledHyperNodeGradient",
+}
+_LARGEST = 256 * 1024
+_DEEPEST = 32
+
+
+class Plugin(Struct):
+    name: str
+    settings: dict[str, Any] = {}
+    arguments: dict[str, Any] = {}
+
+    def on(self, switch: str) -> bool:
+        return bool(self.settings.get(switch, switch != "enableHierarchy"))
+
+    def number(self, argument: str, default: float) -> float:
+        """Volcano falls back to the default for a value of the wrong type, a quoted number included."""
+        value = self.arguments.get(argument)
+        return value if isinstance(value, int | float) and not isinstance(value, bool) else default
+
+    def flag(self, argument: str, default: bool) -> bool:
+        value = self.arguments.get(argument)
+        return value if isinstance(value, bool) else default
+
+
+class Config(Struct):
+    actions: tuple[str, ...]
+    tiers: list[list[Plugin]]
+    action_arguments: dict[str, dict[str, Any]] = {}
+
+    @property
+    def plugins(self) -> Iterator[Plugin]:
+        return (plugin for tier in self.tiers for plugin in tier)
+
+    def plugin(self, name: str, switch: str = "") -> Plugin | None:
+        """The plugin, if it is configured and the hook behind `switch` is on."""
+        return next((p for p in self.plugins if p.name == name and (not switch or p.on(switch))), None)
+
+    def voters(self, switch: str, *names: str) -> list[list[Plugin]]:
+        """Tier by tier, those of the named plugins whose hook is on."""
+        return [[p for p in tier if p.name in names and (not switch or p.on(switch))] for tier in self.tiers]
+
+    def misspelt_switches(self) -> Iterator[tuple[str, str, str | None]]:
+        """Plugin, key and likely meaning of each key that Volcano silently ignores."""
+        for plugin in self.plugins:
+            for key in plugin.settings.keys() - _SWITCHES - {"name", "arguments"}:
+                yield plugin.name, key, nearest(key, {*_SWITCHES, "arguments"})
+
+
+class InvalidConfig(ValueError):
+    """Volcano would refuse this file and keep the configuration that it had."""
+
+
+class _Tier(Struct):
+    plugins: list[dict[str, Any]] | None = None
+
+
+class _Action(Struct):
+    name: str = ""
+    arguments: dict[str, Any] | None = None
+
+
+class _File(Struct):
+    actions: str | None = None
+    tiers: list[_Tier] | None = None
+    configurations: list[_Action] | None = None
+
+
+def known_actions(release: Release) -> tuple[str, ...]:
+    return tuple(action for action in _ACTIONS if release >= (1, 15, 0) or not action.startswith("gang"))
+
+
+def load(text: str) -> dict[str, Any]:
+    """The file as plain data. Raises InvalidConfig."""
+    try:
+        depth = 0
+        for event in yaml.parse(text[:_LARGEST], Loader=yaml.CSafeLoader):
+            depth += isinstance(event, yaml.CollectionStartEvent) - isinstance(event, yaml.CollectionEndEvent)
+            if depth > _DEEPEST or len(text) > _LARGEST:
+                raise InvalidConfig("it is too large or too deeply nested to be a scheduler configuration")
+        return msgspec.convert(next(yaml.load_all(text, Loader=yaml.CSafeLoader), None) or {}, dict[str, Any])
+    except (yaml.YAMLError, msgspec.ValidationError) as error:
+        raise InvalidConfig(f"it does not parse ({' '.join(str(error).split())})") from error
+
+
+def parse(text: str, release: Release = LATEST) -> Config:
+    """Raises InvalidConfig."""
+    try:
+        file = msgspec.convert(load(text), _File)
+        tiers = [[_plugin(entry) for entry in tier.plugins or ()] for tier in file.tiers or ()]
+    except msgspec.ValidationError as error:
+        raise InvalidConfig(f"it does not parse ({error})") from error
+    actions = [action.strip() for action in (file.actions or "").split(",")]
+    unknown = [action for action in actions if action not in known_actions(release)]
+    if unknown and release[:2] not in ((1, 12), (1, 13)):
+        raise InvalidConfig(f"it names the unknown action {unknown[0]!r}")
+    for tier in tiers:
+        if any(p.name == "drf" and p.on("enableHierarchy") for p in tier) and any(p.name == "proportion" for p in tier):
+            raise InvalidConfig("it has hierarchical drf beside proportion")
+    arguments = {action.name: action.arguments or {} for action in file.configurations or ()}
+    return Config(tuple(action for action in actions if action not in unknown), tiers, arguments)
+
+
+def _plugin(entry: dict[str, Any]) -> Plugin:
+    settings = {key: value for key, value in entry.items() if value is not None}
+    msgspec.convert({key: value for key, value in settings.items() if key in _SWITCHES}, dict[str, bool])
+    name = msgspec.convert(settings.get("name", ""), str)
+    return Plugin(name, settings, msgspec.convert(settings.get("arguments", {}), dict[str, Any]))
+
+
+def built_in() -> Config:
+    """What the scheduler runs when it starts with no usable file."""
+    tiers = [["priority", "gang", "conformance"], ["overcommit", "drf", "predicates", "proportion", "nodeorder"]]
+    return Config(("enqueue", "allocate", "backfill"), [[Plugin(name) for name in tier] for tier in tiers])
+
+
+def shipped(release: Release = LATEST) -> Config:
+    """What Volcano's installer puts in the ConfigMap."""
+    config = built_in()
+    config.tiers[1].append(Plugin("binpack"))
+    for plugin in config.plugins:
+        if plugin.name in ("gang", "drf"):
+            plugin.settings["enablePreemptable"] = False
+        if plugin.name == "proportion" and release[:2] == (1, 10):
+            plugin.name = "capacity"
+    return config

@@ -1,0 +1,171 @@
+"""What Volcano's controllers will make of Jobs and of pods without a group: podgroups and pods."""
+
+from collections.abc import Iterator, Sequence
+
+from msgspec.structs import replace
+
+from vcctl.objects import clock, keys, pods, quantity
+from vcctl.objects.core import PRIORITY_CLASS
+from vcctl.objects.jobs import JOB, Job, Task
+from vcctl.objects.meta import Meta, OwnerReference
+from vcctl.objects.ownership import chain
+from vcctl.objects.placement import Toleration
+from vcctl.objects.pods import ClaimSource, Pod, PodSpec, Volume
+from vcctl.objects.quantity import CPU, MEMORY, PODS, UNIT, Amounts
+from vcctl.objects.selectors import LabelSelector
+from vcctl.objects.snapshot import Snapshot
+from vcctl.objects.storage import CLAIM
+from vcctl.objects.volcano import PodGroup, PodGroupSpec, SubGroupPolicy
+
+PARTITION = "volcano.sh/partition-id"
+MOST_REPLICAS = 50_000
+"""The model makes no more pods than this for one task."""
+_SERVICES = ("ReplicaSet", "ReplicationController", "Deployment", "StatefulSet", "DaemonSet", "Node")
+_ADMITTED = [Toleration(f"node.kubernetes.io/{k}", "Exists", "", "NoExecute") for k in ("not-ready", "unreachable")]
+
+
+def never_ends(pod: Pod) -> bool:
+    return any(owner.kind in _SERVICES for owner in pod.metadata.owner_references)
+
+
+def is_active(job: Job) -> bool:
+    """Whether the controller keeps a podgroup and pods for it."""
+    return job.phase in ("", "Pending", "Running") and not job.is_terminating
+
+
+def missing_claims(snapshot: Snapshot, job: Job) -> list[str]:
+    if not snapshot.sees(CLAIM, job.namespace):
+        return []
+    named = (v.volume_claim_name for v in job.spec.volumes if v.volume_claim_name and not v.volume_claim)
+    return [name for name in named if not snapshot.get(CLAIM, name, job.namespace)]
+
+
+def quota_usage(spec: PodSpec, *, admitted: bool = True) -> Amounts:
+    """What a pod counts against a ResourceQuota. Before admission, limits do not yet stand in for requests."""
+
+    def summed(side: str) -> Amounts:
+        def only(containers: list[pods.Container]) -> list[pods.Container]:
+            return [replace(c, resources=pods.Requirements(getattr(c.resources, side))) for c in containers]
+
+        both = replace(spec, containers=only(spec.containers), init_containers=only(spec.init_containers))
+        return pods.requests(both)
+
+    usage = {"count/pods": UNIT, PODS: UNIT}
+    for resource, amount in (pods.requests(spec) if admitted else summed("requests")).items():
+        if resource != PODS:
+            usage[resource] = usage[f"requests.{resource}"] = amount
+    limits = summed("limits")
+    return usage | {f"limits.{r}": limits[r] for r in (CPU, MEMORY, "ephemeral-storage") if r in limits}
+
+
+def podgroup_spec(snapshot: Snapshot, job: Job) -> PodGroupSpec:
+    """The spec that the job controller writes on a Job's podgroup at every sync."""
+    minimum = job.spec.min_available or sum(task.minimum for task in job.spec.tasks)
+    tasks = sorted(job.spec.tasks, key=lambda task: -_priority(snapshot, task.template.spec.priority_class_name))
+    wishes = [(task, task.replicas) for task in tasks]
+    if minimum >= sum(task.minimum for task in tasks):
+        wishes = [(task, task.minimum) for task in tasks] + [(task, task.replicas - task.minimum) for task in tasks]
+    needs, left = Amounts(), minimum
+    for task, count in wishes:
+        quantity.add(needs, quota_usage(task.template.spec, admitted=False), min(count, left))
+        left -= min(count, left)
+    return PodGroupSpec(
+        min_member=minimum,
+        min_task_member={task.name: task.minimum for task in job.spec.tasks},
+        min_resources=_quantities(needs),
+        queue=job.spec.queue,
+        priority_class_name=job.spec.priority_class_name,
+        network_topology=job.spec.network_topology,
+        sub_group_policy=[
+            SubGroupPolicy(
+                task.name,
+                LabelSelector({keys.ROLE: task.name}),
+                [PARTITION],
+                parts.partition_size,
+                parts.min_partitions,
+                parts.network_topology,
+            )
+            for task in job.spec.tasks
+            if (parts := task.partition_policy)
+        ],
+    )
+
+
+def podgroup_for_job(snapshot: Snapshot, job: Job) -> PodGroup:
+    meta = _child_of(job, job.group_names[0], snapshot.now, job.labels, job.annotations)
+    return PodGroup(meta, podgroup_spec(snapshot, job))
+
+
+def implied_group(pod: Pod) -> str:
+    """The podgroup that the podgroup controller gives a pod that names none."""
+    owner = pod.controller
+    return f"podgroup-{(owner.uid or owner.name) if owner else (pod.uid or pod.name)}"
+
+
+def podgroup_for_pod(snapshot: Snapshot, pod: Pod) -> PodGroup:
+    link = next(chain(snapshot, pod), None)
+    wish = link.found.annotations.get("scheduling.volcano.sh/group-min-member", "") if link and link.found else ""
+    minimum = int(wish) if wish.isdecimal() and len(wish) < 10 else 1
+    owner = pod.controller or OwnerReference("v1", "Pod", pod.name, pod.uid, True)
+    meta = Meta(implied_group(pod), pod.namespace, creation_timestamp=clock.stamp(snapshot.now))
+    spec = PodGroupSpec(
+        min_member=minimum,
+        min_resources=_quantities(quantity.add({}, quota_usage(pod.spec), minimum)),
+        queue=pod.annotations.get(keys.QUEUE_OF_POD, "default"),
+        priority_class_name=pod.spec.priority_class_name,
+    )
+    return PodGroup(replace(meta, owner_references=[owner]), spec)
+
+
+def missing_pods(snapshot: Snapshot, job: Job, group: str, existing: Sequence[Pod]) -> Iterator[Pod]:
+    """The pods that the job controller has yet to create, or will create again once a terminating one is gone."""
+    taken = {pod.metadata.name for pod in existing if not pod.is_terminating}
+    for position, task in enumerate(job.spec.tasks):
+        role, spec = task.name or f"default{position}", None
+        for index in range(min(task.replicas, MOST_REPLICAS)):
+            if (name := f"{job.name}-{role}-{index}") not in taken:
+                spec = spec or _pod_spec(snapshot, job, task)
+                marks = {keys.JOB: job.name, keys.ROLE: role, keys.QUEUE: job.spec.queue, keys.TASK_INDEX: str(index)}
+                if task.partition_policy and task.partition_policy.partition_size > 0:
+                    marks[PARTITION] = str(index // task.partition_policy.partition_size)
+                labels = task.template.metadata.labels | marks | {"volcano.sh/job-namespace": job.namespace}
+                notes = task.template.metadata.annotations | marks | {keys.GROUP: group}
+                if keys.PREEMPTABLE in job.annotations:
+                    notes[keys.PREEMPTABLE] = job.annotations[keys.PREEMPTABLE]
+                yield Pod(_child_of(job, name, snapshot.now, labels, notes), spec)
+
+
+def _pod_spec(snapshot: Snapshot, job: Job, task: Task) -> PodSpec:
+    spec = task.template.spec
+    rank = spec.priority_class_name or job.spec.priority_class_name
+    found = snapshot.get(PRIORITY_CLASS, rank)
+    claims = (v.volume_claim_name for v in job.spec.volumes if v.volume_claim_name)
+    return replace(
+        spec,
+        scheduler_name=spec.scheduler_name or job.spec.scheduler_name or "volcano",
+        priority_class_name=rank,
+        priority=_priority(snapshot, rank),
+        preemption_policy=found.preemption_policy if found else spec.preemption_policy,
+        tolerations=spec.tolerations + _ADMITTED,
+        volumes=spec.volumes + [Volume(claim, None, ClaimSource(claim)) for claim in claims],
+    )
+
+
+def _priority(snapshot: Snapshot, name: str) -> int:
+    found = snapshot.get(PRIORITY_CLASS, name)
+    return found.value if found else 0
+
+
+def _quantities(needs: Amounts) -> dict[str, quantity.Quantity]:
+    return {resource: quantity.render(resource, amount) for resource, amount in needs.items() if amount}
+
+
+def _child_of(job: Job, name: str, now: float, labels: dict[str, str], annotations: dict[str, str]) -> Meta:
+    return Meta(
+        name,
+        job.namespace,
+        creation_timestamp=clock.stamp(now),
+        labels=labels,
+        annotations=annotations,
+        owner_references=[OwnerReference(JOB.api_version, JOB.name, job.name, job.uid, True)],
+    )

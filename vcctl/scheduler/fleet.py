@@ -1,0 +1,156 @@
+"""The nodes that a scheduler sees, as arrays: a set of nodes is a boolean mask, so one test covers them all."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from functools import cached_property
+
+import numpy as np
+from numpy.typing import NDArray
+
+from vcctl.objects import quantity
+from vcctl.objects.nodes import Node
+from vcctl.objects.placement import NodeSelector, NodeSelectorTerm, Taint
+from vcctl.objects.quantity import CPU, MEMORY, PODS, Amounts
+from vcctl.objects.selectors import Requirement
+
+Mask = NDArray[np.bool_]
+Ints = NDArray[np.int64]
+Floats = NDArray[np.float64]
+PLENTY = 2**61
+"""Amounts are held to this, 2 PiB, so that their sums and differences stay within 64 bits."""
+_OVERSUBSCRIBED = {CPU: ("volcano.sh/oversubscription-cpu", 1), MEMORY: ("volcano.sh/oversubscription-memory", 1000)}
+_NAME = "metadata.name"
+
+
+class Fleet:
+    def __init__(self, nodes: Iterable[Node], extra: Mapping[str, Mapping[str, int]]) -> None:
+        """`extra` gives further limits by resource and node name; nodes that it leaves out have none."""
+        self.nodes = sorted(nodes, key=lambda node: node.name)
+        self.size = len(self.nodes)
+        self.position = {node.name: i for i, node in enumerate(self.nodes)}
+        offers = [_allocatable(node) for node in self.nodes]
+        self.total = quantity.total(offers)
+        self.resources = sorted({CPU, MEMORY, PODS, *self.total, *extra})
+        self.row = {resource: i for i, resource in enumerate(self.resources)}
+        table = [
+            [extra[r].get(n.name, PLENTY) for n in self.nodes] if r in extra else [o.get(r, 0) for o in offers]
+            for r in self.resources
+        ]
+        self.allocatable: Ints = np.array([[min(max(a, 0), PLENTY) for a in row] for row in table], np.int64)
+        self.everywhere: Mask = np.ones(self.size, bool)
+        self._idle, self._future = self.allocatable.copy(), self.allocatable.copy()
+        self._vectors: dict[int, tuple[Amounts, Ints]] = {}
+        self._owed: dict[tuple[int, int], list[int]] = {}
+        self._domains: dict[str, tuple[Ints, dict[str, int]]] = {}
+
+    def charge(self, node: int, request: Amounts, *, idle: int, future: int) -> None:
+        """Take `request` that many times from a node's idle and future idle room. It is applied when next read."""
+        if id(request) not in self._vectors:
+            vector = np.array([min(request.get(resource, 0), PLENTY) for resource in self.resources], np.int64)
+            self._vectors[id(request)] = request, vector
+        owed = self._owed.setdefault((node, id(request)), [0, 0])
+        owed[0] += idle
+        owed[1] += future
+
+    @property
+    def idle(self) -> Ints:
+        """Room by resource and node, with terminating pods still counted."""
+        if self._owed:
+            self._pay()
+        return self._idle
+
+    @property
+    def future(self) -> Ints:
+        """Room once terminating pods are gone and pipelined ones have come."""
+        if self._owed:
+            self._pay()
+        return self._future
+
+    def _pay(self) -> None:
+        for (node, request), (idle, future) in self._owed.items():
+            if idle or future:
+                vector = self._vectors[request][1]
+                self._idle[:, node] -= vector * idle
+                self._future[:, node] -= vector * future
+        self._owed.clear()
+
+    def summed(self, room: Ints, resource: str, within: Mask) -> int:
+        """The room that these nodes have together. One that is overfull has none."""
+        if resource not in self.row:
+            return 0
+        values = np.maximum(room[self.row[resource]][within], 0)
+        return (int((values >> 31).sum()) << 31) + int((values & (2**31 - 1)).sum())
+
+    def fitting(self, request: Amounts, room: Ints, within: Mask) -> Mask:
+        for resource, amount in request.items():
+            if resource not in self.row:
+                return ~self.everywhere
+            within = within & (room[self.row[resource]] >= min(amount, PLENTY))
+        return within
+
+    def slots(self, request: Amounts, room: Ints, within: Mask) -> Ints:
+        """For each node of `within` that has room for one such pod, how many it has room for."""
+        nodes = self.fitting(request, room, within).nonzero()[0]
+        counts = np.full(len(nodes), 2**20, np.int64)
+        for resource, amount in request.items() if len(nodes) else ():
+            np.minimum(counts, room[self.row[resource]][nodes] // min(amount, PLENTY), out=counts)
+        return counts
+
+    def only(self, nodes: Iterable[int]) -> Mask:
+        mask = np.zeros(self.size, bool)
+        mask[list(nodes)] = True
+        return mask
+
+    def named(self, mask: Mask) -> list[Node]:
+        return [self.nodes[i] for i in mask.nonzero()[0]]
+
+    def domains(self, key: str) -> tuple[Ints, dict[str, int]]:
+        """A number for each node's value of a label, and the numbering. Nodes without the label get the last, -1."""
+        if key not in self._domains:
+            numbers: dict[str, int] = {}
+            values = (node.name if key == _NAME else node.labels.get(key) for node in self.nodes)
+            codes = [-1 if value is None else numbers.setdefault(value, len(numbers)) for value in values]
+            self._domains[key] = np.array(codes, np.int64), numbers
+        return self._domains[key]
+
+    def meeting(self, requirements: Sequence[Requirement]) -> Mask:
+        mask = self.everywhere
+        for need in requirements:
+            codes, numbers = self.domains(need.key)
+            listed = need.operator in ("In", "NotIn")
+            answers = np.full(len(numbers) + 1, need.matches({}))
+            for value in need.values if listed else numbers:
+                if value in numbers:
+                    answers[numbers[value]] = need.matches({need.key: value})
+            mask = mask & answers[codes]
+        return mask
+
+    def matching(self, term: NodeSelectorTerm) -> Mask:
+        needs = term.match_expressions + term.match_fields
+        return self.meeting(needs) if needs else ~self.everywhere
+
+    def selected(self, selector: NodeSelector) -> Mask:
+        mask = ~self.everywhere
+        for term in selector.node_selector_terms:
+            mask = mask | self.matching(term)
+        return mask
+
+    @cached_property
+    def taints(self) -> list[tuple[Taint, Mask]]:
+        """Each distinct taint, and the nodes that have it."""
+        having: dict[tuple[str, str, str], list[int]] = {}
+        for i, node in enumerate(self.nodes):
+            for taint in node.spec.taints:
+                having.setdefault((taint.key, taint.value, taint.effect), []).append(i)
+        return [(Taint(*taint), self.only(nodes)) for taint, nodes in sorted(having.items())]
+
+    @cached_property
+    def cordoned(self) -> Mask:
+        return self.only(i for i, node in enumerate(self.nodes) if node.spec.unschedulable)
+
+
+def _allocatable(node: Node) -> Amounts:
+    offer = node.allocatable
+    for resource, (key, scale) in _OVERSUBSCRIBED.items():
+        if (more := node.annotations.get(key, "")).isdecimal() and len(more) < 19:
+            offer = offer | {resource: offer.get(resource, 0) + int(more) * scale}
+    return offer

@@ -1,0 +1,196 @@
+"""A podgroup and its pods as the scheduler counts them: when a gang is valid, ready and pipelined."""
+
+from collections import Counter
+from collections.abc import Iterable
+from functools import lru_cache
+from typing import TYPE_CHECKING
+
+from vcctl.objects import keys, quantity
+from vcctl.objects.jobs import Job
+from vcctl.objects.pods import Pod
+from vcctl.objects.quantity import CPU, MEMORY, Amounts
+from vcctl.objects.volcano import NetworkTopology, PodGroup
+
+if TYPE_CHECKING:
+    from vcctl.scheduler.filters import Shape
+    from vcctl.scheduler.queues import Account
+
+UNBORN, PENDING, PIPELINED, BOUND, RUNNING, RELEASING, SUCCEEDED, FAILED, LOST, GONE = range(10)
+"""A task's state. UNBORN is a pod that a controller has yet to create; LOST is pod phase Unknown."""
+ALLOCATED = (BOUND, RUNNING)
+NOWHERE = -1
+
+
+def state_of(pod: Pod) -> int:
+    phase = pod.status.phase
+    if phase not in ("Running", "Pending"):
+        return {"Succeeded": SUCCEEDED, "Failed": FAILED}.get(phase, LOST)
+    if pod.metadata.deletion_timestamp is not None:
+        return RELEASING
+    return RUNNING if phase == "Running" else BOUND if pod.spec.node_name else PENDING
+
+
+class Task:
+    __slots__ = ("gang", "node", "part", "pod", "request", "role", "shape", "state")
+
+    def __init__(self, pod: Pod, request: Amounts, gang: "Gang | None") -> None:
+        self.pod, self.request, self.gang = pod, request, gang
+        self.state, self.node = GONE, NOWHERE
+        self.role = pod.role if gang else ""
+        self.part: Part | None = None
+        self.shape: Shape | None = None
+
+    @property
+    def is_best_effort(self) -> bool:
+        return len(self.request) == 1
+
+    @property
+    def priority(self) -> int:
+        try:
+            return int(self.pod.annotations[keys.TASK_PRIORITY])
+        except (KeyError, ValueError):
+            return 1 if self.pod.spec.priority is None else self.pod.spec.priority
+
+    @property
+    def rank(self) -> tuple[int, str, str, str]:
+        """Order among pods of equal priority. Volcano reads an index only from a name of three parts or more."""
+        meta = self.pod.metadata
+        *start, last = meta.name.split("-")
+        index = int(last) if len(start) >= 2 and last.isdecimal() and len(last) < 19 else 0
+        return index, meta.creation_timestamp or "", meta.uid, meta.name
+
+
+class Part:
+    """A sub-group: pods that are placed together. Pods outside every sub-group form one with no policy."""
+
+    __slots__ = ("index", "minimum", "occupied", "policy", "promised", "tasks", "topology")
+
+    def __init__(self, policy: str | None, minimum: int, topology: NetworkTopology | None, index: int = 0) -> None:
+        self.policy, self.minimum, self.topology, self.index = policy, minimum, topology, index
+        self.tasks: list[Task] = []
+        self.occupied = self.promised = 0
+
+
+class Gang:
+    def __init__(self, group: PodGroup, queue: str, priority: int, *, job: Job | None, sub_groups: bool) -> None:
+        spec = group.spec
+        self.group, self.queue, self.priority, self.job = group, queue, priority, job
+        self.key = group.key
+        self.phase = group.status.phase or "Pending"
+        self.minimum = spec.min_member
+        self.role_minimums = spec.min_task_member if sum(spec.min_task_member.values()) <= spec.min_member else {}
+        self.policies = spec.sub_group_policy if sub_groups else []
+        self.needs = None if spec.min_resources is None else _schedulable(tuple(group.min_resources.items()))
+        """What enqueue checks and reserves. None skips every gate."""
+        self.account: Account | None = None
+        """None if its queue does not exist, and the scheduler then does not see it."""
+        self.tasks: list[Task] = []
+        self.strays: list[Pod] = []
+        """Members that name a scheduler other than this one."""
+        self.parts: dict[tuple[str, ...], Part] = {}
+        self.states = [0] * (GONE + 1)
+        self.allocated: Amounts = {}
+        self.occupied = self.promised = 0
+        """Tasks that count towards the minimum now, and pipelined ones."""
+        self.role_occupied: dict[str, int] = {}
+        self.role_promised: dict[str, int] = {}
+
+    def adopt(self, task: Task) -> None:
+        self.tasks.append(task)
+        if self.policies:
+            task.part = self._part_for(task.pod)
+            task.part.tasks.append(task)
+
+    def count(self, task: Task, sign: int) -> None:
+        """Enter a task in its present state, or with -1 take it out."""
+        state = task.state
+        self.states[state] += sign
+        if state in ALLOCATED or state == SUCCEEDED or (state == PENDING and task.is_best_effort):
+            self.occupied += sign
+            self.role_occupied[task.role] = self.role_occupied.get(task.role, 0) + sign
+            if task.part:
+                task.part.occupied += sign
+        elif state == PIPELINED:
+            self.promised += sign
+            self.role_promised[task.role] = self.role_promised.get(task.role, 0) + sign
+            if task.part:
+                task.part.promised += sign
+
+    def having(self, *states: int) -> list[Task]:
+        return [task for task in self.tasks if task.state in states] if any(self.states[s] for s in states) else []
+
+    @property
+    def bound(self) -> int:
+        """Pods that have a node, or have succeeded on one."""
+        return self.states[BOUND] + self.states[RUNNING] + self.states[SUCCEEDED]
+
+    @property
+    def has_started(self) -> bool:
+        """Whether its minimum has nodes."""
+        return self.bound >= max(self.minimum, 1) and self.is_ready()
+
+    def is_ready(self, *, pipelined: bool = False) -> bool:
+        """With `pipelined`, counting tasks that were promised room which is still being released."""
+        if self.occupied + self.promised * pipelined < self.minimum:
+            return False
+        for role, minimum in self.role_minimums.items():
+            if self.role_occupied.get(role, 0) + self.role_promised.get(role, 0) * pipelined < minimum:
+                return False
+        return not self.policies or not self.short_policies(
+            part for part in self.parts.values() if part.occupied + part.promised * pipelined >= part.minimum
+        )
+
+    def short_policies(self, parts: Iterable[Part]) -> list[tuple[str, int, int]]:
+        """Name, count and minimum of each sub-group policy that `parts` do not satisfy."""
+        have = Counter(part.policy for part in parts)
+        return [(p.name, have[p.name], p.min_sub_groups) for p in self.policies if have[p.name] < p.min_sub_groups]
+
+    def short_roles(self, tasks: Iterable[Task]) -> list[tuple[str, int, int]]:
+        have = Counter(task.role for task in tasks)
+        return [(role, have[role], minimum) for role, minimum in self.role_minimums.items() if have[role] < minimum]
+
+    @property
+    def valid_tasks(self) -> list[Task]:
+        return self.having(PENDING, PIPELINED, BOUND, RUNNING, SUCCEEDED)
+
+    @property
+    def is_valid(self) -> bool:
+        """Whether enough pods exist for the scheduler to try at all."""
+        if self.bound + self.states[PENDING] + self.states[PIPELINED] < self.minimum:
+            return False
+        tasks = self.valid_tasks
+        return not self.short_roles(tasks) and not self.short_policies({task.part for task in tasks if task.part})
+
+    def closing_phase(self, *, gang_plugin: bool) -> str:
+        """The phase that the scheduler writes at the end of a cycle."""
+        states = self.states
+        if gang_plugin and states[RUNNING] and self.occupied < self.minimum:
+            return "Unknown"
+        if self.bound + states[FAILED] >= self.minimum:
+            return "Running" if states[BOUND] or states[RUNNING] else "Completed"
+        return "Inqueue" if self.phase == "Inqueue" else "Pending"
+
+    def _part_for(self, pod: Pod) -> Part:
+        for policy in self.policies:
+            values = tuple(pod.labels.get(key, "") for key in policy.match_label_keys)
+            if values and all(values) and (not policy.label_selector or policy.label_selector.matches(pod.labels)):
+                index = int(values[0]) if values[0].isdecimal() and len(values[0]) < 19 else 0
+                part = Part(policy.name, policy.sub_group_size, policy.network_topology, index)
+                return self.parts.setdefault((policy.name, *values), part)
+        return self.parts.setdefault((), Part(None, 1, None))
+
+
+@lru_cache(maxsize=16384)
+def _schedulable(amounts: tuple[tuple[str, int], ...]) -> Amounts:
+    """Of `minResources`, what the queue and overcommit gates compare: no pod count and no quota-style keys."""
+    return {
+        resource: amount
+        for resource, amount in amounts
+        if amount > 0
+        and not resource.startswith(("requests.", "limits.", "count/"))
+        and (resource in (CPU, MEMORY, "ephemeral-storage") or "/" in resource or resource.startswith("hugepages-"))
+    }
+
+
+def demand(tasks: Iterable[Task]) -> Amounts:
+    return quantity.total(task.request for task in tasks)

@@ -1,0 +1,149 @@
+"""Which Volcano schedulers run in a cluster, at which release and with which configuration."""
+
+import re
+from collections.abc import Iterator, Mapping
+
+from msgspec import Struct
+
+from vcctl.errors import UsageError
+from vcctl.objects.core import CONFIG_MAP, ConfigMap
+from vcctl.objects.deployments import DEPLOYMENT, USUAL_SCHEDULER_CONF, Deployment, Program
+from vcctl.objects.nodes import NODE
+from vcctl.objects.snapshot import Snapshot
+from vcctl.scheduler import config
+from vcctl.scheduler.config import Config, Release
+
+_VERSION = re.compile(r"v?(\d{1,3})\.(\d{1,3})(?:\.(\d{1,3}))?")
+
+
+class Scheduler(Struct, kw_only=True):
+    deployment: Deployment | None = None
+    names: tuple[str, ...] = ("volcano",)
+    """The values of `schedulerName` that it serves."""
+    release: Release = config.LATEST
+    config: Config
+    config_map: ConfigMap | None = None
+    config_key: str = ""
+    is_assumed: bool = False
+    """The configuration in force could not be read."""
+    invalid: str = ""
+    """Why Volcano ignores its configuration file, if it does."""
+    default_queue: str = "default"
+    node_labels: tuple[tuple[str, str], ...] = ()
+    """If any are given, it sees only nodes that have one of them."""
+    uses_priority_classes: bool = True
+    warnings: list[str] = []
+    doubts: list[str] = []
+    """What is not modelled and could keep a gang that the model places from starting."""
+
+    @property
+    def is_down(self) -> bool:
+        return self.deployment is not None and not self.deployment.status.ready_replicas
+
+    def since(self, minor: int, patch: int = 0) -> bool:
+        return self.release >= (1, minor, patch)
+
+    def sees(self, labels: Mapping[str, str]) -> bool:
+        return not self.node_labels or any(labels.get(key) == value for key, value in self.node_labels)
+
+
+def schedulers(snapshot: Snapshot, version: str = "") -> list[Scheduler]:
+    """Never empty, and the one that serves `volcano` comes first. `version` overrides what the images say."""
+    given = _release(version) if version else None
+    if version and not given:
+        raise UsageError(f"{version!r} is not a Volcano version such as 1.15 or v1.12.4")
+    deployments = sorted((d for d in snapshot.all(DEPLOYMENT) if d.scheduler), key=lambda d: d.key)
+    found = [_describe(snapshot, d, given) for d in deployments] or [_describe(snapshot, None, given)]
+    return sorted(found, key=lambda each: ("volcano" not in each.names, each.is_down))
+
+
+def controller(snapshot: Snapshot) -> Deployment | None:
+    found = [d for d in snapshot.all(DEPLOYMENT) if d.volcano_controller]
+    return max(found, key=lambda d: (d.status.ready_replicas, d.key), default=None)
+
+
+def controller_is_down(snapshot: Snapshot) -> bool:
+    deployment = controller(snapshot)
+    return deployment is not None and not deployment.status.ready_replicas
+
+
+def autoscaler(snapshot: Snapshot) -> str | None:
+    """The name of whatever adds nodes on demand, going by its Deployment or by the marks that it leaves on nodes."""
+    running = [d.name for d in snapshot.all(DEPLOYMENT) if d.is_autoscaler and d.spec.replicas != 0]
+    if not running and any("karpenter.sh/nodepool" in node.labels for node in snapshot.all(NODE)):
+        return "Karpenter"
+    return min(running, default=None)
+
+
+def _release(text: str) -> Release | None:
+    """A version with no patch number is taken as the newest patch."""
+    found = _VERSION.match(text)
+    return (int(found[1]), int(found[2]), int(found[3] or 99)) if found else None
+
+
+def _describe(snapshot: Snapshot, deployment: Deployment | None, given: Release | None) -> Scheduler:
+    program = (deployment and deployment.scheduler) or Program()
+    release = given or _release(program.image.partition("@")[0].rpartition("/")[2].partition(":")[2])
+    selectors = (pair.partition(":") for value in program.flag("node-selector") for pair in value.split(","))
+    result = Scheduler(
+        deployment=deployment,
+        names=tuple(program.flag("scheduler-name")) or ("volcano",),
+        release=release or config.LATEST,
+        config=config.shipped(release or config.LATEST),
+        default_queue=["default", *program.flag("default-queue")][-1],
+        node_labels=tuple((key.strip(), value.strip()) for key, _, value in selectors if value),
+        uses_priority_classes=program.flag("priority-class")[-1:] != ["false"],
+    )
+    if deployment and not release:
+        result.warnings.append("The scheduler's image names no release, so v1.15 is assumed; see --volcano-version.")
+    elif not config.OLDEST[:2] <= result.release[:2] <= config.LATEST[:2]:
+        result.warnings.append(
+            "Volcano v{}.{} is outside the modelled releases, v1.9 to v1.15.".format(*result.release)
+        )
+    _read_config(snapshot, result, program)
+    result.doubts += _unmodelled(result, program)
+    return result
+
+
+def _read_config(snapshot: Snapshot, scheduler: Scheduler, program: Program) -> None:
+    namespace, name, key = USUAL_SCHEDULER_CONF
+    if deployment := scheduler.deployment:
+        if not program.flag("scheduler-conf"):
+            scheduler.config = config.built_in()
+            return
+        namespace, (name, key) = deployment.namespace, deployment.scheduler_conf or ("", "")
+    config_map = snapshot.get(CONFIG_MAP, name, namespace)
+    if config_map is None or key not in config_map.data:
+        scheduler.is_assumed = True
+        scheduler.warnings.append("The scheduler's configuration could not be read, so the shipped one is assumed.")
+        return
+    if not deployment:
+        scheduler.warnings.append(
+            f"The scheduler's Deployment could not be found, so v{scheduler.release[0]}.{scheduler.release[1]} "
+            f"with default flags and ConfigMap {namespace}/{name} is assumed."
+        )
+    scheduler.config_map, scheduler.config_key = config_map, key
+    try:
+        scheduler.config = config.parse(config_map.data[key], scheduler.release)
+    except config.InvalidConfig as error:
+        scheduler.config, scheduler.invalid, scheduler.is_assumed = config.built_in(), str(error), True
+        scheduler.warnings.append(
+            f"Volcano ignores ConfigMap {namespace}/{name} because {error}. The built-in configuration is assumed, "
+            "but a scheduler that has not restarted still runs the last valid one."
+        )
+
+
+def _unmodelled(scheduler: Scheduler, program: Program) -> Iterator[str]:
+    stock = "volcanosh/" in program.image and not program.flag("plugins-dir")
+    for plugin in scheduler.config.plugins:
+        reserves = plugin.name == "resource-strategy-fit" and "proportional" in plugin.arguments
+        if plugin.name == "drf" and plugin.on("enableHierarchy"):
+            scheduler.warnings.append("Hierarchical drf is not modelled; it may change which queue is served first.")
+        elif plugin.name in config.ONLY_SCORING and not reserves:
+            scheduler.warnings.append(f"The {plugin.name} plugin is not modelled; it may choose other nodes.")
+        elif plugin.name in config.FILTERING or reserves or (plugin.name not in config.MODELLED and not stock):
+            yield f"The {plugin.name} plugin is not modelled, and it may turn nodes down."
+        elif plugin.name not in config.MODELLED:
+            scheduler.warnings.append(f"Volcano has no plugin named {plugin.name!r}, and skips it.")
+    if program.flag("scheduler-sharding-mode")[-1:] == ["hard"]:
+        yield "Hard node sharding is not modelled, and it may keep nodes from this scheduler."

@@ -1,0 +1,283 @@
+"""One scheduler's view of the cluster, which the actions then change. The snapshot itself is left alone."""
+
+import time
+from collections.abc import Iterable, Iterator
+from functools import cached_property
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from vcctl.objects import clock, keys, ownership, pods, quantity
+from vcctl.objects.core import PRIORITY_CLASS
+from vcctl.objects.jobs import JOB, Job
+from vcctl.objects.meta import AnyKind, Object
+from vcctl.objects.nodes import NODE
+from vcctl.objects.pods import POD, Pod
+from vcctl.objects.quantity import CPU, MEMORY, UNIT, Amounts
+from vcctl.objects.snapshot import Snapshot
+from vcctl.objects.volcano import HYPERNODE, PODGROUP, QUEUE, PodGroup
+from vcctl.scheduler import controllers, gangs, installation, volumes
+from vcctl.scheduler.admission import Admission
+from vcctl.scheduler.devices import Devices
+from vcctl.scheduler.filters import Filters, Shape
+from vcctl.scheduler.fleet import Fleet
+from vcctl.scheduler.gangs import (
+    ALLOCATED,
+    BOUND,
+    GONE,
+    LOST,
+    NOWHERE,
+    PENDING,
+    PIPELINED,
+    RELEASING,
+    RUNNING,
+    UNBORN,
+    Gang,
+    Task,
+)
+from vcctl.scheduler.hypernodes import Network
+from vcctl.scheduler.installation import Scheduler
+from vcctl.scheduler.neighbours import Neighbours
+from vcctl.scheduler.queues import Queues
+from vcctl.scheduler.scoring import Scoring
+
+OWN_GATE = "scheduling.volcano.sh/queue-allocation-gate"
+_ROOM = {BOUND: (1, 1), RUNNING: (1, 1), LOST: (1, 1), RELEASING: (1, 0), PIPELINED: (0, 1)}
+"""How often a task in each state is taken from its node's idle and future idle room."""
+_CHARGED = (BOUND, RUNNING, PIPELINED)
+
+
+class Booking(Struct):
+    """What a gang adds to its queue's account besides its allocation, and to the overcommit plugin's."""
+
+    requested: Amounts = {}
+    reserved: Amounts = {}
+    elastic: Amounts = {}
+    admitted: Amounts = {}
+
+
+class Session:
+    def __init__(self, snapshot: Snapshot, scheduler: Scheduler | None = None, *, seconds: float = 60) -> None:
+        """After `seconds`, searches give up and set `timed_out`."""
+        self.snapshot = snapshot
+        self.scheduler = scheduler = scheduler or installation.schedulers(snapshot)[0]
+        self.config = scheduler.config
+        self.deadline, self.timed_out = time.monotonic() + seconds, False
+        nodes = (n for n in snapshot.all(NODE) if scheduler.sees(n.labels) and (n.is_ready or scheduler.since(11)))
+        self._attach_limits = volumes.attach_limits(snapshot)
+        self.fleet = Fleet(nodes, self._attach_limits)
+        self.queues = Queues(snapshot.all(QUEUE), scheduler, self.fleet.total)
+        deviceshare = self.config.plugin("deviceshare")
+        self.devices = Devices(snapshot, deviceshare.arguments if deviceshare else None)
+        self.filters = Filters(snapshot, scheduler, self.fleet, self.devices)
+        self.neighbours = Neighbours(snapshot, self.fleet)
+        self.scoring = Scoring(self.config, self.filters, self.neighbours)
+        self.admission = Admission(snapshot)
+        self.gangs: dict[tuple[str, str], Gang] = {}
+        self.loose: list[Task] = []
+        """Pods that hold room and belong to no podgroup."""
+        self.residents: list[dict[Task, None]] = [{} for _ in self.fleet.nodes]
+        self.bookings: dict[Gang, Booking] = {}
+        self.admitted: Amounts = {}
+        """What the overcommit plugin counts as admitted and not yet running."""
+        self.changed: dict[Gang, None] = {}
+        """Gangs whose phase and booking the end of the cycle must look at."""
+        self.promised: list[Gang] = []
+        """Gangs that hold room until the end of this cycle without being bound."""
+        self.evicted: list[tuple[Task, Gang, str]] = []
+        """Victim, beneficiary and action, for each eviction that the scheduler itself would make."""
+        self.controller_is_down = installation.controller_is_down(snapshot)
+        self.all_or_nothing = self.config.plugin("gang", "enableJobReady") is not None
+        self._load()
+
+    @cached_property
+    def network(self) -> Network:
+        aware = self.config.plugin("network-topology-aware", "enabledHyperNodeGradient") and self.scheduler.since(12)
+        return Network(self.snapshot.all(HYPERNODE) if aware else (), self.fleet)
+
+    @property
+    def is_late(self) -> bool:
+        self.timed_out = self.timed_out or time.monotonic() > self.deadline
+        return self.timed_out
+
+    def move(self, task: Task, state: int, node: int = NOWHERE) -> None:
+        """The one way in which a task changes: every account follows."""
+        was = task.node if task.state in _ROOM else NOWHERE
+        self._enter(task, -1)
+        task.state, task.node = state, node if state in _ROOM else NOWHERE
+        self._enter(task, 1)
+        if was != task.node:
+            if was != NOWHERE:
+                self.devices.give_back(task.pod, self.fleet.nodes[was].name)
+            if task.node != NOWHERE:
+                self.devices.take(task.pod, self.fleet.nodes[node].name)
+
+    def _enter(self, task: Task, sign: int) -> None:
+        gang, state, node = task.gang, task.state, task.node
+        if node != NOWHERE:
+            idle, future = _ROOM[state]
+            self.fleet.charge(node, self._on_node(task), idle=idle * sign, future=future * sign)
+            self.neighbours.enter(task, node, sign)
+            if sign > 0:
+                self.residents[node][task] = None
+            else:
+                del self.residents[node][task]
+        if gang and state != GONE:
+            gang.count(task, sign)
+            if state in _CHARGED:
+                quantity.add(gang.allocated, task.request, sign)
+                for account in gang.account.chain if gang.account else ():
+                    quantity.add(account.allocated, task.request, sign)
+
+    def _on_node(self, task: Task) -> Amounts:
+        if not self._attach_limits or not task.pod.spec.volumes:
+            return task.request
+        attached = volumes.attachments(self.snapshot, task.pod)
+        limited = {name: count for name, count in attached.items() if name in self._attach_limits}
+        return task.request | limited if limited else task.request
+
+    def shape(self, task: Task) -> Shape:
+        if task.shape is None:
+            ignored = self.devices.ignored(task.pod)
+            request = {r: amount for r, amount in self._on_node(task).items() if r not in ignored}
+            task.shape = self.filters.shape(task.pod, task.gang.queue if task.gang else "", request)
+        return task.shape
+
+    def is_gated(self, task: Task) -> bool:
+        """Volcano lifts its own gate once the queue has room, so that one holds nothing back for long."""
+        return any(gate.name != OWN_GATE for gate in task.pod.spec.scheduling_gates)
+
+    def rebook(self, gang: Gang) -> None:
+        """Bring the accounts up to date with a gang's phase and pods."""
+        old = self.bookings.pop(gang, None)
+        new = self._booking(gang) if gang.account else None
+        for booking, sign in ((old, -1), (new, 1)):
+            if booking and gang.account:
+                quantity.add(self.admitted, booking.admitted, sign)
+                for account in gang.account.chain:
+                    quantity.add(account.requested, booking.requested, sign)
+                    quantity.add(account.reserved, booking.reserved, sign)
+                    quantity.add(account.elastic, booking.elastic, sign)
+        if new:
+            self.bookings[gang] = new
+
+    def _booking(self, gang: Gang) -> Booking:
+        waiting, needs, held = gang.having(PENDING), gang.needs, gang.allocated
+        booking = Booking(quantity.add(gangs.demand(waiting), held) if waiting else dict(held))
+        booking.elastic = quantity.excess(held, needs or {})
+        running = gang.phase == "Running" and gang.states[BOUND] + gang.states[RUNNING] >= gang.minimum
+        if needs and (running or gang.phase == "Inqueue"):
+            gated = gangs.demand(task for task in waiting if self.scheduler.since(10) and self.is_gated(task))
+            lacking, whole = quantity.excess(quantity.excess(needs, held), gated), quantity.excess(needs, gated)
+            booking.admitted = lacking if running else whole
+            booking.reserved = lacking if running or self.scheduler.since(15) else whole
+            if self.scheduler.release == (1, 15, 0):  # this release counts reserved scalars at a thousandth
+                booking.reserved = {r: n if r in (CPU, MEMORY) else n // UNIT for r, n in booking.reserved.items()}
+        return booking
+
+    def remove(self, gang: Gang) -> None:
+        """The gang ends: its pods and its podgroup go."""
+        for task in gang.tasks:
+            self.discard(task)
+        gang.phase = "Completed"
+        self.rebook(gang)
+        self.bookings.pop(gang, None)
+        if gang.account:
+            gang.account.gangs -= 1
+        del self.gangs[gang.key]
+        self.changed.pop(gang, None)
+
+    def discard(self, task: Task) -> None:
+        if task.state not in (UNBORN, GONE) and not task.pod.is_finished:
+            self.admission.count(task.pod, -1)
+        self.move(task, GONE)
+
+    def _load(self) -> None:
+        snapshot, served = self.snapshot, self.scheduler.names
+        for group, job in self._groups():
+            self._add_gang(group, job)
+        for pod in snapshot.all(POD):
+            ours = (pod.spec.scheduler_name or "default-scheduler") in served
+            gang = self.gangs.get((pod.metadata.namespace, pod.group))
+            if ours and not pod.group and pod.is_unscheduled and not self.controller_is_down:
+                gang = self.gangs.get((pod.namespace, controllers.implied_group(pod)))
+                gang = gang or self._add_gang(controllers.podgroup_for_pod(snapshot, pod), None)
+            if gang and not ours and not pod.spec.node_name:
+                gang.strays += [pod] if pod.is_unscheduled else []
+            elif gang or pod.holds_room:
+                self._add_task(pod, gang, gangs.state_of(pod))
+        for gang in self.gangs.values():
+            if gang.job and controllers.is_active(gang.job):
+                existing = [*(task.pod for task in gang.tasks), *gang.strays]
+                for pod in controllers.missing_pods(snapshot, gang.job, gang.group.name, existing):
+                    if pod.spec.scheduler_name in served:
+                        self._add_task(pod, gang, UNBORN)
+                    else:
+                        gang.strays.append(pod)
+            self.rebook(gang)
+        self.changed = dict.fromkeys(self.gangs.values())
+        self.queues.refresh()
+
+    def _groups(self) -> Iterator[tuple[PodGroup, Job | None]]:
+        """The podgroups that exist, and those that the job controller is about to create."""
+        snapshot, jobs = self.snapshot, dict[tuple[str, str], Job]()
+        for job in snapshot.all(JOB):
+            if group := ownership.group_of(snapshot, job):
+                jobs[group.key] = job
+            elif (
+                controllers.is_active(job)
+                and not self.controller_is_down
+                and snapshot.sees(PODGROUP, job.namespace)
+                and (snapshot.get(QUEUE, job.spec.queue) or not snapshot.sees(QUEUE))
+                and not controllers.missing_claims(snapshot, job)
+                and not self.admission.setup_failure(job)
+            ):
+                yield controllers.podgroup_for_job(snapshot, job), job
+        yield from ((group, jobs.get(group.key)) for group in snapshot.all(PODGROUP))
+
+    def _add_gang(self, group: PodGroup, job: Job | None) -> Gang:
+        queue = group.spec.queue or self.scheduler.default_queue
+        priority = self._priorities.get(group.spec.priority_class_name, self._priorities[""])
+        gang = self.gangs[group.key] = Gang(group, queue, priority, job=job, sub_groups=self.scheduler.since(14))
+        if account := self.queues.accounts.get(queue):
+            gang.account = account
+            account.gangs += 1
+        return gang
+
+    def _add_task(self, pod: Pod, gang: Gang | None, state: int) -> None:
+        task = Task(pod, pod.requests if self.scheduler.since(10) else pods.requests(pod.spec, sidecars=False), gang)
+        task.state = state
+        if state in _ROOM:
+            task.node = self.fleet.position.get(pod.spec.node_name, NOWHERE)
+        if gang:
+            gang.adopt(task)
+        else:
+            self.loose.append(task)
+        self._enter(task, 1)
+
+    @cached_property
+    def _priorities(self) -> dict[str, int]:
+        """By class name. The empty name gives the priority of a podgroup whose class is unset or missing."""
+        classes = self.snapshot.all(PRIORITY_CLASS) if self.scheduler.uses_priority_classes else ()
+        return {c.name: c.value for c in classes} | {"": min((c.value for c in classes if c.global_default), default=0)}
+
+    def to_snapshot(self) -> Snapshot:
+        """The cluster as the cycles have left it, for a further what-if. Pods that were placed are running."""
+        put: list[tuple[AnyKind, Object]] = []
+        for gang in self.gangs.values():
+            if gang.phase != gang.group.status.phase:
+                put.append((PODGROUP, replace(gang.group, status=replace(gang.group.status, phase=gang.phase))))
+            put += ((POD, pod) for pod in self._new_pods(gang))
+        return self.snapshot.edited(put, ((POD, task.pod) for task, _, _ in self.evicted))
+
+    def _new_pods(self, gang: Gang) -> Iterable[Pod]:
+        for task in gang.having(PENDING, *ALLOCATED):
+            pod = task.pod
+            meta = replace(pod.metadata, annotations=pod.annotations | {keys.GROUP: gang.group.name})
+            if task.node != NOWHERE and not pod.node:
+                status = replace(pod.status, phase="Running", start_time=clock.stamp(self.snapshot.now))
+                yield Pod(meta, replace(pod.spec, node_name=self.fleet.nodes[task.node].name), status)
+            elif task.state == PENDING and (
+                not pod.group or self.snapshot.get(POD, pod.name, pod.namespace) is not pod
+            ):
+                yield Pod(meta, pod.spec, pod.status)

@@ -1,0 +1,230 @@
+"""A diagnosis as a screen, a table and JSON."""
+
+from collections.abc import Iterator, Sequence
+from functools import partial
+from operator import attrgetter
+
+from vcctl.analysis.diagnosis import catalogue, words
+from vcctl.analysis.diagnosis.findings import Cause, Diagnosis, Finding, Fix, Holder, Stage
+from vcctl.objects import clock, quantity, resources
+from vcctl.objects.quantity import PODS
+from vcctl.views import cells, formats
+from vcctl.views.text import Line, line, prose
+from vcctl.views.view import Column, Screen, View
+
+STYLES = {"starting": "green", "waiting": "yellow", "stuck": "red", "unknown": "magenta"}
+_FUNNEL: list[Column[Stage]] = [
+    Column("Pod", lambda stage: stage.pod),
+    Column("Nodes left after", lambda stage: stage.constraint),
+    Column("Now", lambda stage: stage.now),
+    Column("If empty", lambda stage: stage.if_empty),
+]
+
+
+def view(diagnosis: Diagnosis, *, in_full: bool, empty: str = "Nothing is pending.") -> View[Finding]:
+    """`in_full` shows each finding with its arithmetic and fixes; otherwise there is a line for each, by cause."""
+    now = diagnosis.now
+    return View(
+        rows=diagnosis.items,
+        columns=columns(now),
+        name=lambda finding: finding.target,
+        data=lambda: {"items": [item(finding, now) for finding in diagnosis.items]},
+        warnings=diagnosis.warnings,
+        screen=partial(_details if in_full else _overview, diagnosis) if diagnosis.items else None,
+        empty=empty,
+    )
+
+
+def columns(now: float) -> list[Column[Finding]]:
+    return [
+        Column("Namespace", lambda f: f.namespace),
+        Column("Target", lambda f: f.target),
+        Column("Queue", lambda f: f.queue),
+        Column("Verdict", lambda f: f.verdict, style=lambda f: STYLES[f.verdict]),
+        Column("Pending", lambda f: cells.age(f.since, now)),
+        Column("GPUs", lambda f: cells.gpus(f.needs)),
+        Column("Cause", lambda f: f.main_cause and f.main_cause.code),
+        Column("Message", lambda f: f.main_cause and f.main_cause.message, wide=True),
+    ]
+
+
+def item(finding: Finding, now: float) -> dict[str, object]:
+    return {
+        "target": finding.target,
+        "namespace": finding.namespace,
+        "podGroup": finding.group.name if finding.group else None,
+        "queue": finding.queue,
+        "pendingSeconds": cells.seconds(finding.since, now),
+        "verdict": finding.verdict,
+        "causes": [_cause(cause) for cause in finding.causes],
+        "noEviction": [{"code": cause.code, "message": cause.message} for cause in finding.no_eviction],
+        "fixes": [_fix(fix) for fix in finding.fixes],
+        "needs": quantity.numbers(finding.needs),
+        "placeInQueue": finding.place and finding.place[0],
+        "waitingInQueue": finding.place and finding.place[1],
+        "evicts": finding.evicts,
+        "schedulerMessage": finding.scheduler_message,
+        "notes": finding.notes,
+        "funnel": [
+            {"pod": s.pod, "constraint": s.constraint, "now": s.now, "ifEmpty": s.if_empty} for s in finding.funnel
+        ],
+    }
+
+
+def _cause(cause: Cause) -> dict[str, object]:
+    return {
+        "code": cause.code,
+        "message": cause.message,
+        "resource": cause.resource,
+        "needed": None if cause.needed is None else quantity.number(cause.needed),
+        "available": None if cause.available is None else quantity.number(cause.available),
+        "holders": [holder_item(holder) for holder in cause.holders],
+        "detail": cause.detail or None,
+    }
+
+
+def holder_item(holder: Holder) -> dict[str, object]:
+    amount = quantity.number(holder.amount)
+    return {"target": holder.target, "namespace": holder.namespace or None, "amount": amount, "seconds": holder.seconds}
+
+
+def _fix(fix: Fix) -> dict[str, object]:
+    return {key: getattr(fix, key) for key in ("summary", "verified", "commands", "changes", "delays")}
+
+
+def by_cause(findings: Sequence[Finding]) -> list[tuple[str, list[Finding]]]:
+    """Grouped by first cause, the one that blocks most GPUs first. Work that has none comes last."""
+    groups: dict[str, list[Finding]] = {}
+    for finding in sorted(findings, key=lambda f: (-resources.gpus(f.needs), f.since or 0)):
+        groups.setdefault(finding.main_cause.code if finding.main_cause else finding.verdict, []).append(finding)
+    return sorted(
+        groups.items(), key=lambda g: (g[0] in STYLES, -sum(resources.gpus(f.needs) for f in g[1]), -len(g[1]))
+    )
+
+
+def weight(findings: Sequence[Finding]) -> str:
+    """`3 gangs, 24 GPUs`."""
+    gpus = sum(resources.gpus(finding.needs) for finding in findings)
+    return words.count(len(findings), "gang") + (f", {resources.phrase('nvidia.com/gpu', gpus)}" if gpus else "")
+
+
+def _overview(diagnosis: Diagnosis, screen: Screen) -> Iterator[Line]:
+    groups = by_cause(diagnosis.items)
+    shown = [column for column in columns(diagnosis.now) if column.header != "Cause"]
+    ordered = [finding for _, findings in groups for finding in findings]
+    header, *rest = formats.table(
+        ordered, shown, wide=screen.wide, indent=2, width=screen.width if screen.is_terminal else None
+    )
+    rows = iter(rest)
+    yield header
+    for code, findings in groups:
+        yield line((code, "bold"), (f"  {weight(findings)}", "dim"))
+        yield from (next(rows) for _ in findings)
+    if screen.is_terminal:
+        yield line()
+        yield line(
+            ("For the arithmetic and fixes: ", "dim"),
+            f"vcctl diagnose pending {ordered[0].target} -n {ordered[0].namespace}",
+        )
+
+
+def _details(diagnosis: Diagnosis, screen: Screen) -> Iterator[Line]:
+    for position, finding in enumerate(diagnosis.items):
+        yield from [line()] * bool(position)
+        yield from lines(finding, diagnosis.now, screen)
+
+
+def lines(finding: Finding, now: float, screen: Screen, indent: int = 0) -> Iterator[Line]:
+    """One finding in full."""
+    facts = [f"queue {finding.queue}"] if finding.queue else []
+    facts += [f"place {finding.place[0]} of {finding.place[1]}"] if finding.place and finding.place[1] > 1 else []
+    waited = f" {cells.age(finding.since, now)}" if finding.since and now > finding.since else ""
+    verdict = (finding.verdict + waited, f"bold {STYLES[finding.verdict]}")
+    rest = "".join(f"  {fact}" for fact in (*facts, _size(finding)) if fact)
+    yield prose((finding.target, "bold"), f" ({finding.namespace})  ", verdict, rest, indent=indent, hang=2)
+    yield line()
+    for cause in finding.causes:
+        yield prose((cause.code, "bold"), "  ", cause.message, indent=indent + 2, hang=2)
+        yield from [prose(cause.detail, indent=indent + 4)] * bool(cause.detail)
+        if held := _held(cause):
+            yield prose((held, "dim"), indent=indent + 4)
+    for cause in finding.no_eviction:
+        yield prose((f"{cause.code}  {cause.message}", "dim"), indent=indent + 2, hang=2)
+    if finding.funnel:
+        yield line()
+        yield from formats.table(finding.funnel, _FUNNEL, indent=indent + 2)
+    yield from [line()] * bool(finding.causes)
+    yield prose(_outlook(finding) + _lead_in(finding), indent=indent + 2)
+    for number, fix in enumerate(finding.fixes, 1):
+        mark = "" if fix.verified or not any(each.verified for each in finding.fixes) else " (not checked)"
+        yield prose((f"{number}. {fix.summary}", "bold"), mark, indent=indent + 2, hang=3)
+        yield from [prose(f"This delays {words.few(fix.delays)}.", indent=indent + 5)] * bool(fix.delays)
+        yield from (line((command, "cyan"), indent=indent + 5) for command in fix.commands)
+
+
+def _size(finding: Finding) -> str:
+    def main(request: quantity.Amounts) -> str:
+        resource = min(request, key=resources.importance)
+        return "no requests" if resource == PODS else f"{resources.figure(resource, request[resource])} {resource}"
+
+    counts: dict[str, int] = {}
+    for count, request in finding.shapes:
+        counts[main(request)] = counts.get(main(request), 0) + count
+    sizes = [f"{count} x {size}" for size, count in counts.items()]
+    return " + ".join([*sizes[:3], "..."][: len(sizes)]) or (main(finding.needs) if finding.needs else "")
+
+
+def _held(cause: Cause) -> str:
+    resource = cause.resource or PODS
+    named = (
+        f"{h.target} ({resources.figure(resource, h.amount)} for {clock.age(h.seconds)})"
+        for h in cause.holders
+        if h.amount and h.namespace
+    )
+    listed = words.few(list(named)[:3])
+    return f"held by {listed}{' among others' if len(cause.holders) > 3 else ''}" if listed else ""
+
+
+def _outlook(finding: Finding) -> str:
+    notes = " ".join(finding.notes)
+    said = f"The scheduler says: {finding.scheduler_message}" if finding.scheduler_message else ""
+    cause = finding.main_cause
+    match finding.verdict:
+        case "starting":
+            evicts = f", after evicting {words.few(finding.evicts)}" if finding.evicts else ""
+            return (
+                "It is starting." if cause else f"With nothing changed, the scheduler's next cycles place it{evicts}."
+            )
+        case "waiting" if cause and cause.code == "held-by-kueue":
+            return "It reaches Volcano once Kueue admits it."
+        case "waiting":
+            holders = {h.target for each in finding.causes for h in each.holders if h.namespace}
+            until = f"{holders.pop()} ends" if len(holders) == 1 and len(finding.causes) == 1 else "other work ends"
+            return f"It starts by itself when {until}. {notes}".strip()
+        case "stuck":
+            return f"It will not start until someone changes something. {notes}".strip()
+    relayed = cause and finding.scheduler_message and finding.scheduler_message in cause.message
+    return " ".join(filter(None, ["Whether it will start is not known.", notes, "" if relayed else said]))
+
+
+def _lead_in(finding: Finding) -> str:
+    if not finding.fixes:
+        return ""
+    how = "checked against the scheduler's rules" if any(f.verified for f in finding.fixes) else "not checked"
+    return f" Or, {how}:" if finding.verdict == "waiting" else f" Fixes, {how}:"
+
+
+def manual(entry: catalogue.Entry) -> View[catalogue.Entry]:
+    def screen(_: Screen) -> Iterator[Line]:
+        yield line((entry.code, "bold"), (f"  {entry.stage.lower()}", "dim"))
+        yield prose(entry.meaning, indent=2)
+        yield prose(("What to do: ", "bold"), entry.remedy, indent=2)
+
+    fields = ("code", "stage", "meaning", "remedy")
+    return View(
+        rows=[entry],
+        columns=[Column(name.title(), attrgetter(name)) for name in fields],
+        name=attrgetter("code"),
+        data=lambda: {"items": [entry]},
+        screen=screen,
+    )
