@@ -49,6 +49,7 @@ def run(
     if explain:
         return _explain(env, explain)
     from vcctl.analysis.diagnosis import pending
+    from vcctl.analysis.diagnosis.scope import Scope
     from vcctl.objects import ownership
     from vcctl.objects.volcano import QUEUE
     from vcctl.sources import survey
@@ -60,7 +61,7 @@ def run(
     if queue and snapshot.sees(QUEUE):
         snapshot.require(QUEUE, queue)
     with env.terminal.progress("Replaying the scheduler"):
-        scope = pending.Scope.of(ownership.resolve(snapshot, target, space)) if target else pending.Scope(space)
+        scope = Scope.of(ownership.resolve(snapshot, target, space)) if target else Scope(space)
         wide = env.output == "wide"
         result = pending.diagnose(
             snapshot, scope, version=env.volcano_version, funnel=wide or bool(target and env.terminal.is_structured)

@@ -224,9 +224,7 @@ def is_waiting(gang: Gang) -> bool:
         return False
     if gang.states[PENDING] or gang.strays:
         return True
-    return (not gang.has_started and gang.phase not in ("Completed", "Running")) or (
-        not gang.has_started and gang.states[UNBORN] > 0
-    )
+    return not gang.has_started and (gang.phase not in ("Completed", "Running") or gang.states[UNBORN] > 0)
 
 
 def _unhindered(session: Session, candidates: Iterable[Gang]) -> Iterator[Gang]:
@@ -239,11 +237,9 @@ def _unhindered(session: Session, candidates: Iterable[Gang]) -> Iterator[Gang]:
         if gang.phase == "Pending" and next(gates.shortages(gang), None):
             continue
         unborn = gangs.demand(gang.having(UNBORN))
-        if len(needed) + gang.bound >= gang.minimum and not next(
-            session.queues.allocation(gang.account, gangs.demand(needed), unborn), None
-        ):
-            if placement.fits(session, gang) == placement.NOW:
-                yield gang
+        short = next(session.queues.allocation(gang.account, gangs.demand(needed), unborn), None)
+        if not short and len(needed) + gang.bound >= gang.minimum and placement.fits(session, gang) == placement.NOW:
+            yield gang
 
 
 def _nearest(gang: Gang, others: Collection[Gang]) -> Sequence[Gang]:

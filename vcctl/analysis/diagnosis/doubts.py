@@ -1,0 +1,73 @@
+"""Taking back a verdict that rests on something unreadable or not modelled."""
+
+from collections.abc import Iterator
+
+from vcctl.analysis.diagnosis import blockers, catalogue, membership, placed, unscheduled
+from vcctl.analysis.diagnosis.findings import Cause, Finding
+from vcctl.objects.core import PRIORITY_CLASS, QUOTA
+from vcctl.objects.jobs import JOB
+from vcctl.objects.pods import POD
+from vcctl.objects.snapshot import Snapshot
+from vcctl.objects.volcano import HYPERNODE
+from vcctl.scheduler import installation, placement
+from vcctl.scheduler.gangs import Gang
+from vcctl.scheduler.session import Session
+
+TIMED_OUT = "The search reached its time limit, so some verdicts are unknown."
+
+
+def kueue(snapshot: Snapshot, gang: Gang) -> Cause | None:
+    subjects = (gang.group, *(task.pod for task in gang.tasks[:1]))
+    workload = next(filter(None, (unscheduled.held_by_kueue(snapshot, each) for each in subjects)), None)
+    return unscheduled.kueue_cause(workload) if workload else None
+
+
+def temper(session: Session, gang: Gang, finding: Finding, *, contested: bool) -> None:
+    """`contested` says that gangs compete for room, so that their order matters."""
+    snapshot, codes = session.snapshot, {cause.code for cause in finding.causes}
+    blind = snapshot.derived(blockers.is_blind)
+    if held := kueue(snapshot, gang):
+        finding.causes.insert(0, held)
+        finding.verdict = "waiting"
+    elif (blind or session.timed_out) and not codes.isdisjoint(catalogue.SELF_EVIDENT):
+        finding.verdict = "stuck"
+    elif blind:
+        finding.notes = ["The cluster could not be read whole, so the scheduler's decision cannot be replayed."]
+    elif finding.verdict == "stuck":
+        finding.notes = list(_against_stuck(session, finding, codes))
+    else:
+        finding.notes = list(dict.fromkeys(_against_starting(session, gang, finding, contested)))
+    if finding.notes:
+        finding.verdict = "unknown"
+    refusal = placed.plugin_refusal(finding.scheduler_message) if finding.notes else None
+    if not finding.causes and (evidence := placed.bind_failure(finding.pods) or refusal):
+        finding.verdict, finding.causes = "unknown", [evidence]
+    autoscaler = snapshot.derived(installation.autoscaler) if gang.job and codes & catalogue.NODES else None
+    if autoscaler and not any(snapshot.get(POD, pod.name, pod.namespace) for pod in finding.pods):
+        finding.notes.append(f"A Job that is held at enqueue has no pods, so {autoscaler} does not see its demand.")
+
+
+def _against_stuck(session: Session, finding: Finding, codes: set[str]) -> Iterator[str]:
+    snapshot, jobs_hidden = session.snapshot, not session.snapshot.sees(JOB, finding.namespace)
+    if session.timed_out:
+        yield TIMED_OUT
+    elif not codes:
+        yield "The model finds no lasting cause for a gang that it does not start."
+    elif codes <= catalogue.NODES and (name := snapshot.derived(installation.autoscaler)):
+        yield f"{name} may add nodes, and which it would add is not modelled."
+    elif "gang-too-few-pods" in codes and jobs_hidden and finding.target.startswith("job/"):
+        yield "Jobs could not be read, so the pods that they will create are not known."
+
+
+def _against_starting(session: Session, gang: Gang, finding: Finding, contested: bool) -> Iterator[str]:
+    snapshot = session.snapshot
+    yield from session.scheduler.doubts
+    yield from filter(None, (session.neighbours.doubt, *(task.shape.doubt for task in gang.tasks if task.shape)))
+    if membership.awaits_its_pods(session, gang):
+        yield "An operator creates pods only once its podgroup is admitted, so their fit cannot be checked yet."
+    if placement.has_topology(gang):
+        yield from snapshot.warnings(HYPERNODE)
+    if session.config.plugin("resourcequota") and not snapshot.sees(QUOTA, finding.namespace):
+        yield from snapshot.warnings(QUOTA)
+    if finding.verdict == "starting" and contested:
+        yield from snapshot.warnings(PRIORITY_CLASS)
