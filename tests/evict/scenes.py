@@ -44,3 +44,6 @@ def held(cluster, *kinds):
     items = (item for kind in kinds or ("Job", "PodGroup", "Pod", "Node") for item in cluster.items(kind))
     staying = (item["metadata"] for item in items if "deletionTimestamp" not in item["metadata"])
     return sorted(meta["name"] for meta in staying if HOLD in meta.get("annotations", {}))
+
+
+RANKS = [build.priority_class(name, value) for name, value in (("low", 10), ("mid", 100), ("high", 1000))]

@@ -280,6 +280,8 @@ def _check_unchanged(hold: Hold, manifest: Manifest) -> None:
         by = f" by {other.record.by}" if other.record else ""
         raise Contested(f"{hold.label} is already {other.state}{by}")
     moved = any(_get(manifest, change.path) not in _same_as(change.before) for change in hold.changes)
+    if hold.lever == "admit" and _get(manifest, holds.PHASE) == "Inqueue":
+        moved = False  # the scheduler has admitted it meanwhile
     if isinstance(fresh, Job) and isinstance(seen := hold.subject, Job):
         moved |= fresh.status.retry_count != seen.status.retry_count or fresh.is_finished or fresh.phase in _ABORTED
     if moved or fresh.is_terminating:

@@ -25,7 +25,7 @@ _STATES = {
     "suspend": "suspended",
     "abort": "aborted",
     "admit": "set to Inqueue",
-    "claim": "claimed by a preempt",
+    "claim": "claimed for preemption",
     "cordon": "cordoned",
     "mark": "marked as a victim",
 }

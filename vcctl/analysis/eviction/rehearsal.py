@@ -61,6 +61,8 @@ class Rehearsal:
         return [task for task in found if task and task.state in (*ALLOCATED, LOST)]
 
     def settle(self, until: Gang | None = None) -> None:
+        if until:
+            self._touch(until)  # its controller tries again for any pods that a quota refused
         cycles.settle(self.session, lambda: until is not None and until.has_started)
 
     def finish_terminating(self) -> bool:

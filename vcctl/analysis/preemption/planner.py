@@ -174,7 +174,7 @@ def _is_among(spared: Spared, tactic: Tactic) -> bool:
 
 def _accept(result: Preemption, race: Race, room: Room, found: Found, tactic: Tactic, rules: Rules) -> None:
     checked, group = plans.plan(room.session.snapshot, tactic.victims, rules), result.group
-    own = levers.admit(group) if race.admits and group.status.phase in ("", "Pending") else levers.claim(group)
+    own = levers.admit(group) if race.has_pods and group.status.phase in ("", "Pending") else levers.claim(group)
     rivals = {hold.subject.uid or hold.subject.key: hold for hold in map(race.holdable.__getitem__, tactic.rivals)}
     result.victims, result.objections, result.warnings = checked.victims, checked.objections, checked.warnings
     result.holds, result.has_pods = [own, *rivals.values()], race.has_pods

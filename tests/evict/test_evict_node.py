@@ -1,0 +1,70 @@
+"""`evict node`, and `diagnose evicted` for evictions that others made."""
+
+from tests.evict.scenes import held, leaving, running_job, web
+from tests.support import build
+from tests.support.programs import eventually
+
+
+def test_gangs_go_whole_or_by_surplus_and_the_plan_says_who_fits_elsewhere(cluster, kubelet, vcctl):
+    cluster.create(build.volcano(), build.nodes(2))
+    running_job(cluster.create, "gang", on=["gpu-0", "gpu-1"], gpus=1)
+    running_job(cluster.create, "elastic", on=["gpu-0", "gpu-1"], gpus=5, minimum=1)
+    cluster.create(build.pod("agent", node="gpu-0", gpus=0, owner=build.obj("DaemonSet", "agent")))
+    result = vcctl.json("evict", "node", "gpu-0", "--yes")
+    assert {each["target"]: (each["pods"], each["fitsElsewhere"]) for each in result["victims"]} == {
+        "job/gang": (["gang-worker-0", "gang-worker-1"], True),
+        "job/elastic": (["elastic-worker-0"], False),
+    }
+    assert any("takes 1 member on gpu-1 too" in each["note"] for each in result["victims"])
+    assert cluster.names("Pod") == ["agent", "elastic-worker-1"]
+    assert cluster.get("Node", "gpu-0")["spec"]["unschedulable"]
+    assert vcctl.json("release")["items"][0]["outcome"] == "left"
+    vcctl("release", "node/gpu-0", code=0)
+    assert not cluster.get("Node", "gpu-0")["spec"].get("unschedulable") and held(cluster) == []
+
+
+def test_a_protected_pod_stops_it_before_the_cordon(cluster, proxy, vcctl):
+    cluster.create(build.volcano(), build.nodes(1), build.pod("bare", node="gpu-0"))
+    assert "--force" in vcctl("evict", "node", "gpu-0", "--yes", code=3).stderr
+    assert not proxy.writes
+
+
+def test_it_waits_for_budgets_and_never_takes_part_of_a_gang(cluster, vcctl):
+    cluster.create(build.volcano(), build.nodes(1))
+    running_job(cluster.create, "gang")
+    web(cluster, 2)
+    cluster.create(build.disruption_budget(app, {"app": app}, allowed=1, healthy=2) for app in ("gang", "web"))
+    assert "3 of 4 pods stayed" in vcctl("evict", "node", "gpu-0", "--yes", "--timeout", "0s", code=4).stderr
+    assert [name[:3] for name in leaving(cluster)] == ["web"]
+    command = vcctl.start("evict", "node", "gpu-0", "--yes")
+    command.expect("waits until --timeout")
+    for name in ("gang", "web"):
+        cluster.patch("PodDisruptionBudget", name, {"status": {"disruptionsAllowed": 2}})
+    for name in eventually(lambda: len(leaving(cluster)) == 4 and leaving(cluster)):
+        cluster.delete("Pod", name)
+    assert command.wait().code == 0
+
+
+def event(pod, reason, message, hours, component):
+    subject = {"kind": "Pod", "name": pod, "uid": f"{pod}-{hours}"}
+    told = {"reason": reason, "message": message, "lastTimestamp": build.ago(hours), "source": {"component": component}}
+    return build.obj("Event", f"{pod}.{hours}", involvedObject=subject, **told)
+
+
+def test_evictions_by_volcano_and_the_kubelet_are_named_and_priced(offline, saved):
+    phases = [
+        {"status": phase, "lastTransitionTime": build.ago(hours)}
+        for phase, hours in (("Running", 6), ("Restarting", 1))
+    ]
+    job = build.job("train", 2, gpus=4, phase="Pending", hours=9, status={"retryCount": 1, "conditions": phases})
+    preempted = [
+        event(f"train-worker-{n}", "Evict", "Pod is evicted, because of reclaim", 1, "volcano") for n in (0, 1)
+    ]
+    others = [event(pod, "Evicted", "The node was low on memory.", 5, "kubelet") for pod in ("train-worker-1", "x-0")]
+    file = saved(job, preempted, others, build.node("clock"))
+    result = offline.json("diagnose", "evicted", "train", "--from", file, "-n", "default")
+    assert [(each["by"], len(each["pods"]), each["gpuHours"], each["estimated"]) for each in result["items"]] == [
+        ("Volcano's scheduler", 2, 40, True),
+        ("the kubelet", 1, 4, True),
+    ]
+    assert result["restartsLeft"] == 1

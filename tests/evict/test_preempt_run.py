@@ -1,0 +1,200 @@
+"""Carrying out a preemption. Where no scheduler runs, the target is never placed unless the test binds it."""
+
+import signal
+import threading
+
+import pytest
+
+from tests.evict.scenes import HOLD, RANKS, RESTART, held, leaving, running_job
+from tests.support import build
+from tests.support.programs import eventually
+
+CAPACITY = build.scheduler_config(shares="capacity", drop=["overcommit"])
+QUEUES = [build.queue("mine", deserved=build.amounts(16)), build.queue("first", priority=5)]
+PREEMPT = ("preempt", "podgroup/train", "--yes")
+CHANGES = "/(jobs|podgroups|pods)/"
+WAITING = "Waiting for the victims"
+
+
+@pytest.fixture
+def contest(cluster):
+    """It takes every kind of step: an admission, a mark, a held backlog and a held victim."""
+    cluster.create(build.volcano(CAPACITY), QUEUES, build.nodes(1))
+    running_job(cluster.create, "old", 1, gpus=8, queue="first", namespace="other")
+    backlog = cluster.create(build.job("next", gpus=8, queue="first", phase="Pending", namespace="other"))
+    cluster.create(build.job_members(backlog, phase="Pending")[0], build.gang("train", gpus=8, queue="mine"))
+
+    def state():
+        items = (item for kind in ("Job", "PodGroup", "Pod") for item in cluster.items(kind))
+        return [(item["spec"], item.get("status"), item["metadata"].get("annotations") or {}) for item in items]
+
+    before = state()
+    return lambda: state() == before
+
+
+def place(cluster, pod="train-0"):
+    binding = {"metadata": {"name": pod}, "target": {"kind": "Node", "name": "gpu-0"}}
+    cluster.must("POST", cluster.path("Pod", pod) + "/binding", binding)
+
+
+def test_a_victim_is_told_first_and_everything_is_given_back_once_the_target_is_bound(cluster, contest, proxy, vcctl):
+    command = vcctl.start(*PREEMPT, "--reason", "deadline", "-o", "json")
+    command.expect(WAITING)
+    (condition,) = [c for c in cluster.get("Pod", "old-worker-0", "other")["status"]["conditions"] if "reason" in c]
+    assert condition["type"] == "DisruptionTarget"
+    assert condition["message"].endswith("to make room for work in queue mine: deadline")
+    assert {event["message"] for event in cluster.items("Event")} == {condition["message"]}
+    assert "train" not in cluster.get("Job", "old", "other")["metadata"]["annotations"][HOLD]
+    real = [request.path for request in proxy.writes if not request.query]
+    assert max(n for n, path in enumerate(real) if "/events" in path) < [p.endswith("/old") for p in real].index(True)
+    cluster.delete("Pod", "old-worker-0", "other")
+    place(cluster)
+    result = command.wait()
+    assert (result.code, result.json["started"], result.json["victims"][0]["outcome"]) == (0, True, "evicted")
+    assert held(cluster) == [] and [job["spec"]["minAvailable"] for job in cluster.items("Job")] == [1, 1]
+
+
+def test_a_time_out_undoes_everything(contest, vcctl):
+    assert "was not placed within" in vcctl(*PREEMPT, "--timeout", "300ms", code=4).stderr
+    assert contest()
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP])
+def test_a_signal_undoes_everything(contest, vcctl, number):
+    command = vcctl.start(*PREEMPT)
+    command.expect(WAITING)
+    assert not contest()
+    assert command.signal(number).code == 130
+    assert contest()
+
+
+def test_a_reverted_hold_stops_the_run_and_the_persons_value_stays(cluster, contest, vcctl):
+    tasks = cluster.get("Job", "next", "other")["spec"]["tasks"]
+    command = vcctl.start(*PREEMPT)
+    command.expect(WAITING)
+    cluster.patch("Job", "next", {"spec": {"tasks": [tasks[0] | {"replicas": 3}]}}, "other")
+    result = command.wait()
+    assert result.code == 4 and "job/next (other) is no longer scaled to 0" in result.stderr
+    assert [job["spec"]["tasks"][0]["replicas"] for job in cluster.items("Job")] == [3, 1] and held(cluster) == []
+
+
+def steps(proxy, vcctl):
+    """The number of each write that changes a job, podgroup or pod, in a run that times out at once."""
+    vcctl(*PREEMPT, "--timeout", "0s", code=4)
+    count = sum(request.method != "GET" for request in proxy.seen(CHANGES))
+    assert count >= 9
+    for number in range(1, count + 1):
+        proxy.clear()
+        yield number
+
+
+def test_after_kill_9_at_any_step_release_restores_everything(contest, proxy, vcctl):
+    for step in steps(proxy, vcctl):
+        command = vcctl.start(*PREEMPT, "--timeout", "0s")
+        proxy.on(lambda _, process=command.process: process.kill(), CHANGES, method="WRITE", nth=step, after=True)
+        assert command.wait().code == -signal.SIGKILL
+        vcctl("release", "--stale-after", "0s", code=0)
+        assert contest(), f"step {step}"
+
+
+@pytest.mark.parametrize("fault", ["error", "lost reply", "ctrl-c"])
+def test_a_fault_at_any_step_leaves_nothing_behind(contest, proxy, vcctl, fault):
+    for step in steps(proxy, vcctl):
+        command, when = vcctl.start(*PREEMPT, "--timeout", "0s"), {"method": "WRITE", "nth": step}
+        if fault == "ctrl-c":
+            struck = proxy.on(lambda _, process=command.process: process.send_signal(signal.SIGINT), CHANGES, **when)
+        else:
+            struck = proxy.fail(500, CHANGES, **when) if fault == "error" else proxy.drop(CHANGES, after=True, **when)
+        assert command.wait().code in (1, 4, 130) and struck.hits
+        assert contest(), f"step {step}"
+
+
+def test_a_victim_that_stays_is_not_left_on_record_as_evicted(contest, proxy, vcctl):
+    proxy.fail(403, "/jobs/old$", method="PATCH")
+    assert "Nothing was evicted" in vcctl(*PREEMPT, code=1).stderr
+    assert contest() and vcctl.json("diagnose", "evicted", "job/old", "-n", "other")["items"] == []
+
+
+def test_release_leaves_a_running_command_alone_and_then_cleans_up_after_it(contest, vcctl):
+    command = vcctl.start(*PREEMPT)
+    command.expect(WAITING)
+    assert {each["outcome"] for each in vcctl.json("release")["items"]} == {"left"}
+    assert "already set to Inqueue" in vcctl(*PREEMPT, code=3).stderr
+    command.signal(signal.SIGKILL)
+    assert {each["outcome"] for each in vcctl.json("release", "--stale-after", "1s")["items"]} == {"released"}
+    assert contest()
+
+
+def test_two_at_once_for_one_target_make_room_once(cluster, contest, proxy, vcctl):
+    both_planned = threading.Barrier(2, timeout=60)
+    proxy.on(lambda _: both_planned.wait(), "selfsubjectreviews", times=2)
+    commands = [vcctl.start(*PREEMPT, "--timeout", "60s") for _ in range(2)]
+    (loser,) = eventually(lambda: [command for command in commands if command.process.poll() is not None])
+    assert loser.wait().code == 3
+    (winner,) = set(commands) - {loser}
+    winner.expect(WAITING)
+    assert held(cluster) == ["next", "old", "old-worker-0", "train"]
+    assert winner.signal().code == 130 and contest()
+
+
+def test_two_targets_that_plan_on_one_victim(cluster, proxy, vcctl):
+    cluster.create(build.volcano(), RANKS, build.nodes(1))
+    running_job(cluster.create, "old", 2, gpus=4, priorityClassName="low")
+    cluster.create(build.gang(name, gpus=8, priorityClassName="high") for name in ("train", "second"))
+    both_planned = threading.Barrier(2, timeout=60)
+    proxy.on(lambda _: both_planned.wait(), "selfsubjectreviews", times=2)
+    commands = [vcctl.start("preempt", f"podgroup/{name}", "--yes", "--timeout", "2s") for name in ("train", "second")]
+    assert sorted(command.wait().code for command in commands) == [3, 4]
+    assert sum("dryRun" not in request.json["deleteOptions"] for request in proxy.seen("/eviction")) == 2
+    assert (leaving(cluster), held(cluster)) == (["old-worker-0", "old-worker-1"], [])
+
+
+def test_a_cluster_that_changes_during_the_prompt_is_planned_again(cluster, contest, proxy, vcctl):
+    command = vcctl.start("preempt", "podgroup/train", terminal=True)
+    command.expect("[y/N]")
+    cluster.create(build.nodes(3)[1:])
+    command.type("y\n")
+    result = command.wait()
+    assert result.code == 0 and "starts by itself" in result.plain and not proxy.writes
+
+
+def olds(queue="default", **options):
+    return [build.job(f"old-{n}", 2, gpus=2, queue=queue, priorityClassName="low", **options) for n in range(2)]
+
+
+ABORT = [{"event": "PodEvicted", "action": "AbortJob"}]
+RACES = {
+    "a backlog": (None, olds(), [build.job("next", gpus=2, priorityClassName="low")], "default", 0),
+    "served first": (CAPACITY, olds("first"), [build.job("next", gpus=2, queue="first")], "mine", 0),
+    "restarts": (None, olds(policies=RESTART), [], "default", 1),
+    "aborts": (None, olds(policies=ABORT), [], "default", 1),
+}
+
+
+@pytest.mark.parametrize(("config", "running", "backlog", "queue", "retries"), RACES.values(), ids=list(RACES))
+def test_under_volcano_the_room_goes_to_the_target_and_the_victims_return(
+    cluster, kubelet, volcano, vcctl, config, running, backlog, queue, retries
+):
+    def statuses():
+        return {job["metadata"]["name"]: job.get("status", {}) for job in cluster.items("Job")}
+
+    volcano.start(config)
+    cluster.create(RANKS, QUEUES, build.nodes(1), running)
+    eventually(lambda: all(status.get("running") == 2 for status in statuses().values()))
+    cluster.create(build.job("train", gpus=8, queue=queue, priorityClassName="high"), backlog)
+    volcano.settle()
+    kubelet.linger["old-1"] = 1.5
+    specs = [job["spec"] for job in cluster.items("Job")]
+    plan = vcctl.json("preempt", "job/train", "--yes", "--timeout", "60s")
+    assert cluster.get("Pod", "train-worker-0")["spec"]["nodeName"] == "gpu-0"
+    assert [victim["retries"] for victim in plan["victims"]] == [retries] * 2
+    assert [job["spec"] for job in cluster.items("Job")] == specs
+    assert vcctl.json("diagnose", "evicted", "job/old-0")["items"][0]["beneficiary"] == "job/train"
+    cluster.create(build.nodes(3)[1:])
+    eventually(
+        lambda: all(
+            status.get("state", {}).get("phase") == "Running" and status.get("running")
+            for status in statuses().values()
+        )
+    )
+    assert statuses()["old-0"].get("retryCount", 0) == retries
