@@ -50,19 +50,18 @@ def standing(pod: Pod) -> tuple[int, int, str, list[ContainerStatus]]:
         break
     if not initializing or any(c.type == "Initialized" and c.status == "True" for c in status.conditions):
         counted = [container for container in counted if container.name in sidecars] + status.container_statuses
-        running, failure = 0, ""
+        running = 0
         for container in reversed(status.container_statuses):
             waiting, ended = container.state.waiting, container.state.terminated
             if waiting and waiting.reason:
                 word = waiting.reason
             elif ended:
                 word = _ending(ended)
-                failure = word if ended.exit_code else failure
             elif container.ready and container.state.running:
                 running += 1
         ready += running
-        if word == "Completed":
-            word = "Running" if running and pod.is_ready else failure or ("NotReady" if running else word)
+        if word == "Completed" and running:
+            word = "Running" if pod.is_ready else "NotReady"
     if pod.is_terminating:
         word = "Unknown" if status.reason == "NodeLost" else word if pod.is_finished else "Terminating"
     return ready, len(pod.spec.containers) + len(sidecars), word, counted

@@ -26,6 +26,8 @@ def load(paths: Sequence[str]) -> Source:
     for path in dict.fromkeys(paths):
         read = documents.read(path)
         if not any(document.kind and document.api_version for document in read):
+            if any(document.api_version for document in read):
+                raise BadFile(path, "it lacks apiVersion or kind", hint="Was it cut short? kubectl writes kind last.")
             if read or len(paths) == 1:
                 raise BadFile(path, "it holds no Kubernetes objects", hint=_HOW)
         elif stray := next((d for d in read if not (d.kind and d.api_version)), None):

@@ -27,7 +27,7 @@ Tally = Counter[tuple[str, str]]
 MOST_NAMESPACES = 64
 """Rows name no namespace unless they carry all metadata, which costs six times as much. Up to this many namespaces,
 a bare Table for each is cheaper."""
-_FEW_ROWS = 500
+FEW_ROWS = 500
 
 
 class _Place(Struct, gc=False):
@@ -77,7 +77,7 @@ def pod_summaries(source: Source, want: Want) -> "list[PodSummary] | None":
     fetch = partial(fetch, columns="name ready status restarts age node")
     if want.namespace:
         rows = fetch(want)
-    elif (rows := fetch(want, placed=True, most=_FEW_ROWS)) is None:
+    elif (rows := fetch(want, placed=True, most=FEW_ROWS)) is None:
         rows = _by_namespace(fetch, want)
     if rows is None:
         return None

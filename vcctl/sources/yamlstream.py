@@ -47,6 +47,8 @@ def documents(data: bytes, most_depth: int) -> Iterator[tuple[Raw, int, list[int
                     yield Raw(msgspec.json.encode(value)), _line(event), builder.item_lines
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else None
+        if "nesting depth" in str(error.problem):  # libyaml looks ahead, and can meet its own limit before ours
+            raise Unreadable(f"it is nested more than {most_depth} levels deep", line) from error
         tabs = line and b"\t" in b"".join(data.split(b"\n", line)[line - 1 : line])
         raise Unreadable(f"it is not valid YAML: {error.problem}", line, "Indent with spaces." * bool(tabs)) from error
     except yaml.reader.ReaderError as error:

@@ -34,7 +34,7 @@ def plain_table(view: View[Any], *, wide: bool) -> str:
 
 def _cells(rows: Sequence[R], column: Column[R]) -> list[str]:
     values = map(column.cell, rows)
-    cells = [column.header, *[v if type(v) is str and v else text.cell(v) for v in values]]
+    cells = [column.header, *[text.NONE if v is None else str(v) or text.NONE for v in values]]
     return cells if "".join(cells).isprintable() else list(map(text.safe, cells))
 
 

@@ -1,0 +1,124 @@
+import json
+import re
+
+import msgspec
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from tests.support import build
+from vcctl.analysis.privacy import anonymizing, stripping, words
+from vcctl.analysis.privacy.pseudonyms import Pseudonyms
+from vcctl.objects import ownership
+from vcctl.objects.core import BUDGET, CONFIG_MAP
+from vcctl.objects.deployments import DEPLOYMENT
+from vcctl.objects.jobs import JOB
+from vcctl.objects.nodes import NODE
+from vcctl.objects.pods import POD
+from vcctl.objects.volcano import HYPERNODE, QUEUE
+from vcctl.sources import archive, capture, documents, files
+
+WORD = st.text("abdefgmorsz", min_size=1, max_size=5) | st.sampled_from(sorted(filter(str.islower, words.COMMON)))
+NAME = st.lists(
+    st.tuples(WORD, st.sampled_from(["", "-", ".", "-2-", "-10", "7"])).map("".join), min_size=1, max_size=3
+)
+
+
+@given(st.lists(NAME.map("".join), max_size=25), st.lists(st.uuids(), max_size=4))
+def test_pseudonyms_are_distinct_and_sort_as_the_names_did(names, uids):
+    names = sorted({*names, *(f"{name.partition('-')[0]}-{uid}" for name, uid in zip(names, uids, strict=False))})
+    name = Pseudonyms()
+    for each in names:
+        name(each)
+    name.settle()
+    renamed = [name(each) for each in names]
+    assert renamed == sorted(set(renamed))
+
+
+def cluster_of(private):
+    """A cluster with a private word in every place that can hold one."""
+    space, team, job, task, host, key, value, tier, scheduler, claim, vendor, gone = private
+    labels, taint = {f"{key}.com/{key}": value, f"node-role.kubernetes.io/{key}": ""}, {"key": key, "value": value}
+    arguments = {"binpack.resources": f"{vendor}.com/gpu", f"binpack.resources.{vendor}.com/gpu": 2}
+    config = f"# for {team}\n" + build.scheduler_config(binpack={"arguments": arguments}, add=[vendor])
+    flags = [f"--scheduler-name={scheduler}", f"--default-queue={team}", f"--node-selector={key}.com/{key}:{value}"]
+    volumes = [{"name": claim, "persistentVolumeClaim": {"claimName": claim}}]
+    pod = {"nodeSelector": labels, "tolerations": [taint], "schedulerName": scheduler, "volumes": volumes}
+    tasks = [build.task(task, 11, labels={key: job}, extra={f"{vendor}.com/gpu": 1}, **pod)]
+    made = build.job(job, namespace=space, queue=team, tasks=tasks, priorityClassName=tier)
+    member = {"type": "Node", "selector": {"regexMatch": {"pattern": f"^{host}-[01]$"}}}
+    said = f'pod {space}/{gone}-0 on ip-172-31-5-9 (172.31.5.9): exceeded quota: "{gone}"'
+    subject = {"kind": "Job", "name": job, "namespace": space}
+    custom = build.obj(f"{vendor.title()}Job", job, apiVersion=f"{vendor}.com/v1", namespace=space)
+    return build.flatten(
+        [
+            build.volcano(config, args=flags),
+            build.queue(team, annotations={"volcano.sh/hierarchy": f"root/{team}"}),
+            [build.node(f"{host}-{n}", labels=labels, taints=[taint | {"effect": "NoSchedule"}]) for n in range(3)],
+            build.node("172.31.5.9"),
+            build.priority_class(tier, 5),
+            [made, build.job_members(made, on=f"{host}-0"), custom, build.pod(gone, namespace=space, owner=custom)],
+            build.disruption_budget(job, {key: job}, namespace=space, annotations={"vcctl.volcano.sh/hold": gone}),
+            build.obj("HyperNode", tier, spec={"tier": 1, "tierName": tier, "members": [member]}),
+            build.obj("Event", f"{job}.1", namespace=space, involvedObject=subject, message=said),
+        ]
+    )
+
+
+PRIVATE = st.text("cjqwy", min_size=5, max_size=7)
+
+
+@settings(max_examples=25)
+@given(st.lists(PRIVATE, min_size=12, max_size=12, unique=True))
+def test_no_name_leaks_and_every_link_holds(private):
+    source = files.Files(documents.parse(json.dumps(cluster_of(private)).encode(), "f"), f"file {private[0]!r}")
+    before = stripping.stripped(capture.everything(source, private[0], scrape=False))
+    text = archive.encode(*anonymizing.anonymized(before, private[0])).decode()
+    assert not [word for word in private if word in text.lower()]
+    assert not re.search(r"172[.-]31", text)
+
+    reread = files.Files(documents.parse(text.encode(), "f"), "file 'f'")
+    after = capture.everything(reread, reread.namespace, scrape=False)
+    (job,), (budget,), (rack,) = after.all(JOB), after.all(BUDGET), after.all(HYPERNODE)
+    pods = ownership.members(after, ownership.group_of(after, job))
+    assert job.namespace == reread.namespace and after.get(QUEUE, job.spec.queue)
+    assert {pod.name for pod in pods} == {f"{job.name}-{job.spec.tasks[0].name}-{n}" for n in range(11)}
+    node = after.get(NODE, pods[0].node)
+    assert pods[0].spec.node_selector.items() <= node.labels.items()
+    assert pods[0].spec.tolerations[0].tolerates(node.spec.taints[0])
+    assert budget.spec.selector.matches(pods[0].labels)
+    assert [member.selector.exact_match.name for member in rack.spec.members] == [node.name, node.name[:-1] + "1"]
+    assert all(next(ownership.chain(after, pod)).found for pod in after.all(POD))
+    scheduler = next(each for each in after.all(DEPLOYMENT) if each.scheduler)
+    assert scheduler.scheduler.flag("scheduler-name") == [pods[0].spec.scheduler_name]
+    assert scheduler.scheduler.flag("default-queue") == [job.spec.queue]
+    assert scheduler.scheduler.image == "vc-scheduler:v1.15.1"
+    (gpu,) = (name for name in pods[0].requests if name.endswith("/gpu") and name != build.GPU)
+    name, key = scheduler.scheduler_conf
+    assert f"binpack.resources.{gpu}: 2" in after.get(CONFIG_MAP, name, "volcano-system").data[key]
+
+
+def skeleton(reply):
+    """A reply without the texts that hold names."""
+    if isinstance(reply, dict):
+        return [
+            value if key in ("code", "verdict", "op") else skeleton(value)
+            for key, value in reply.items()
+            if key != "patch"
+        ]
+    return [skeleton(each) for each in reply] if isinstance(reply, list) else "" if isinstance(reply, str) else reply
+
+
+@pytest.mark.parametrize(
+    "command", ["queue list", "queue describe", "gpu cards", "gpu pods", "diagnose pending", "preempt {} --dry-run"]
+)
+def test_the_anonymized_demo_gets_the_same_answers(offline, command):
+    offline("snapshot", "public.json", "--anonymize", "--demo", code=0)
+    jobs = [
+        [job["name"] for job in offline.json("job", "list", *source)["items"]]
+        for source in (["--demo"], ["--from=public.json"])
+    ]
+    target = dict(zip(*jobs, strict=True))["finetune"]
+    renamed = offline.json(*command.format(target).split(), "--from", "public.json")
+    assert skeleton(renamed) == skeleton(offline.json(*command.format("finetune").split(), "--demo"))
+    assert b"finetune" not in msgspec.json.encode(renamed)

@@ -1,0 +1,44 @@
+import csv
+import io
+import json
+
+import pytest
+import yaml
+
+from tests.support import build
+
+LISTS = ["queue list", "queue get research", "podgroup list", "podgroup stats", "pod list", "podgroup describe train"]
+HOSTILE = "=cmd|'/c'!A1 \x1b]0;title\x07\x9b31m [bold]x[/] <b> \u202e\nnext"
+
+
+@pytest.mark.parametrize("command", LISTS)
+def test_every_format_holds_the_same_rows(offline, command):
+    def output(format):
+        return offline(*command.split(), "--demo", "-o", format, code=0).stdout
+
+    reply = json.loads(output("json"))
+    names = [item["name"] for item in reply["items"]]
+    assert names and yaml.safe_load(output("yaml")) == reply
+    assert [line.partition("/")[2] for line in output("name").splitlines()] == names
+    assert [row[0] for row in csv.reader(io.StringIO(output("csv")))][1:] == names
+    assert [line.split()[1] for line in output("markdown").splitlines()[2:]] == names
+    assert all(name in text for text in (output("table"), output("wide")) for name in names)
+
+
+@pytest.mark.parametrize("command", ["queue list", "podgroup stats", "pod list", "podgroup describe eval"])
+def test_screens_fit_eighty_columns(offline, command):
+    assert max(map(len, offline.tty(*command.split(), "--demo", columns=80, code=0).plain.splitlines())) <= 80
+
+
+def test_escapes_markup_and_formulas_stay_text(offline, saved):
+    condition = {"type": "Unschedulable", "status": "True", "message": HOSTILE}
+    file = saved(build.podgroup("g", queue=HOSTILE, status={"conditions": [condition]}))
+
+    for words in (["list"], ["describe", "g"], ["stats"], *(["list", "-o", f] for f in ("json", "yaml", "markdown"))):
+        shown = offline.tty("podgroup", *words, "--from", file, columns=300, env={"NO_COLOR": "1"}, code=0).stdout
+        assert not set(shown) & set("\x1b\x07\x9b\u202e"), words
+        assert "bold" in shown
+    assert offline.json("podgroup", "list", "--from", file)["items"][0]["queue"] == HOSTILE
+    _, row = csv.reader(io.StringIO(offline("podgroup", "list", "--from", file, "-o", "csv").stdout))
+    assert row[1].startswith("'=cmd")
+    assert r"cmd\|" in offline("podgroup", "list", "--from", file, "-o", "markdown").stdout
