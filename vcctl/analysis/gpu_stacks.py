@@ -61,6 +61,8 @@ class Fitting(Struct, kw_only=True):
     """False if the seats do not stand for all that is advertised."""
     most_usable: int | None = None
     """A bound on whole cards, where some are unhealthy and nothing says which."""
+    unhealthy: int = 0
+    """How many those are."""
     problems: Sequence[str] = ()
 
 
@@ -140,12 +142,11 @@ def counted(node: Node, pods: Sequence[Pod], read: Sequence[CardReading]) -> Fit
         named = named if len(named) <= units // replicas and not rivals else []
         seats = _seats(node, resource, units // replicas, replicas, profile, named)
         _deal(seats, _holders(node, pods, resource), replicas)
-        if (
-            not _mark_unhealthy(seats, len(seats) - node.allocatable.get(resource, 0) // UNIT // replicas)
-            and not profile
-        ):
-            taken = sum(bool(seat.shares) for seat in seats)
-            fitting.most_usable = max(node.allocatable.get(resource, 0) // UNIT // replicas - taken, 0)
+        sound = node.allocatable.get(resource, 0) // UNIT // replicas
+        unpinned = _mark_unhealthy(seats, len(seats) - sound)
+        fitting.unhealthy += unpinned
+        if unpinned and not profile:
+            fitting.most_usable = max(sound - sum(bool(seat.shares) for seat in seats), 0)
         fitting.seats += seats
     fitting.cards = _physical(node, fitting, read)
     return fitting
@@ -248,11 +249,11 @@ def _fills(rest: Sequence[tuple[Pod, str]], seats: Sequence[Seat], replicas: int
     return len(rest) >= room and len({(pod.key, container) for pod, container in rest}) == 1
 
 
-def _mark_unhealthy(seats: Sequence[Seat], count: int) -> bool:
-    """The plugin says only how many are unhealthy. False if that cannot be pinned on particular seats."""
+def _mark_unhealthy(seats: Sequence[Seat], count: int) -> int:
+    """The plugin says only how many are unhealthy. Returns how many cannot be pinned on particular seats."""
     count -= sum(bool(seat.fatal_xid) for seat in seats)
     if count <= 0:
-        return True
+        return 0
     sound = [seat for seat in seats if not seat.fatal_xid]
     # An exporter leaves out a card that it cannot read.
     suspects = (
@@ -261,7 +262,7 @@ def _mark_unhealthy(seats: Sequence[Seat], count: int) -> bool:
     pinned = len(suspects) >= count
     for seat in suspects[:count] if pinned else sound:
         seat.card = msgspec.structs.replace(seat.card, healthy=False if pinned else None)
-    return pinned
+    return 0 if pinned else count
 
 
 def _physical(node: Node, fitting: Fitting, read: Sequence[CardReading]) -> int | None:

@@ -41,6 +41,7 @@ class NodeAccount(Struct, kw_only=True):
     closed: bool = False
     """Whether the node itself takes no pod."""
     most_pods: int = 0
+    unhealthy: int | None = None
     slots: int | None = None
     """Where cards are shared: the time-slices, MIG instances or places that the node offers."""
     free_slots: int | None = None
@@ -161,6 +162,8 @@ def _account(snapshot: Snapshot, node: Node, pods: Sequence[Pod], fitting: Fitti
     account = NodeAccount(
         node=node, sharing=fitting.sharing, model=model, seats=seats, cards=fitting.cards, problems=fitting.problems
     )
+    if fitting.counted:
+        account.unhealthy = sum(seat.healthy is False for seat in seats) + fitting.unhealthy
     in_slots = fitting.sharing not in (NONE, DRA, ledger.GPU_SHARE)
     sliced = [r for r in fitting.resources if "mig-" in r or r.endswith(".shared")] or fitting.resources
     if in_slots:

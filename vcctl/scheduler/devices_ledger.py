@@ -25,7 +25,6 @@ MOST_CARDS = 1024
 
 class Card(Struct, frozen=True, kw_only=True, gc=False):
     id: str
-    """Unique on its node."""
     uuid: str | None = None
     index: int | None = None
     model: str = ""
@@ -39,6 +38,11 @@ class Card(Struct, frozen=True, kw_only=True, gc=False):
     mode: str = ""
     profile: str = ""
     """Set if this is a MIG instance and not a whole card."""
+
+    @property
+    def is_named(self) -> bool:
+        """False for a card that is only one of a count. Those of one resource share their `id`."""
+        return self.uuid is not None or self.index is not None
 
 
 class Share(Struct, frozen=True, gc=False):

@@ -54,6 +54,6 @@ def for_pods(source: Source, namespace: str | None, *, labels: str, timeout: flo
 def with_devices(source: Source, snapshot: Snapshot, namespace: str | None) -> Snapshot:
     """With the sharing stacks' settings, and the claims if any driver publishes devices."""
     further = [want for want in device_settings.wants(snapshot) if want.name]
-    if snapshot.all(SLICE) or device_settings.uses_dra(snapshot):
+    if (snapshot.all(SLICE) or device_settings.uses_dra(snapshot)) and DEVICE_CLAIM not in snapshot.objects:
         further.append(Want(DEVICE_CLAIM, namespace, fallback=source.namespace))
     return snapshot.merged(source.read(*further)) if further else snapshot

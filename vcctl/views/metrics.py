@@ -1,0 +1,178 @@
+"""A snapshot as Prometheus metrics. What is not known has no series, and so never reads as 0."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import TypeVar
+
+from prometheus_client import generate_latest
+from prometheus_client.core import GaugeMetricFamily, Metric
+from prometheus_client.registry import CollectorRegistry
+
+from vcctl.analysis import census, gpu_use, gpus
+from vcctl.analysis.diagnosis import pending
+from vcctl.analysis.diagnosis.findings import Finding
+from vcctl.objects import quantity, resources
+from vcctl.objects.readings import READING
+from vcctl.objects.snapshot import Snapshot
+from vcctl.objects.volcano import PHASES, PODGROUP, QUEUE
+from vcctl.views import gpu_cards
+
+R = TypeVar("R")
+Samples = Iterable[tuple[Sequence[str], float | None]]
+DIAGNOSIS_SECONDS = 20.0
+
+
+def page(snapshot: Snapshot, *, volcano_names: bool = False, version: str = "") -> tuple[bytes, list[str]]:
+    """The text, and warnings about what it lacks."""
+    diagnosis = pending.diagnose(snapshot, version=version, seconds=DIAGNOSIS_SECONDS)
+    parts = [_status(snapshot), _podgroups(snapshot, volcano_names), _queues(snapshot, version)]
+    parts += [_pending(snapshot, diagnosis.items), _nodes(snapshot), _cards(snapshot), _containers(snapshot)]
+    warnings = [*diagnosis.warnings, *gpus.warnings(snapshot, snapshot.derived(gpus.accounts))]
+    return _text(family for part in parts for family in part), list(dict.fromkeys(warnings))
+
+
+def outage() -> bytes:
+    """All that is served while the cluster is out of sight."""
+    return _text([_up(False)])
+
+
+def _text(families: Iterable[Metric]) -> bytes:
+    class Page(CollectorRegistry):
+        def collect(self) -> Iterable[Metric]:
+            return (family for family in families if family.samples)
+
+    return generate_latest(Page())
+
+
+def _gauge(name: str, meaning: str, labels: str, samples: Samples) -> Metric:
+    family = GaugeMetricFamily(name, meaning, labels=labels.split())
+    for values, figure in samples:
+        if figure is not None:
+            family.add_metric(values, figure)
+    return family
+
+
+def _gauges(
+    labels: str,
+    rows: Sequence[tuple[Sequence[str], R]],
+    figures: Mapping[str, tuple[str, Callable[[R], float | None]]],
+) -> Iterator[Metric]:
+    for name, (meaning, figure) in figures.items():
+        yield _gauge(f"vcctl_{name}", meaning, labels, ((values, figure(row)) for values, row in rows))
+
+
+def _ratio(percent: float | None) -> float | None:
+    return None if percent is None else round(percent / 100, 6)
+
+
+def _up(current: bool) -> Metric:
+    return _gauge("vcctl_up", "1 while the figures are current; at 0 no others are served.", "", [((), current)])
+
+
+def _status(snapshot: Snapshot) -> Iterator[Metric]:
+    yield _up(True)
+    yield _gauge("vcctl_refreshed_timestamp_seconds", "The time that the figures describe.", "", [((), snapshot.now)])
+    gaps = (((repr(kind), gap.why), 1) for kind, gap in snapshot.gaps.items() if gap.why != "not-installed")
+    yield _gauge("vcctl_unreadable", "1 for a kind of object that could not all be read.", "kind reason", gaps)
+    exporters = (((r.namespace, r.name, r.node, r.exporter), not r.error) for r in snapshot.all(READING))
+    meaning, labels = "Whether a GPU exporter gave readings.", "exporter_namespace exporter_pod node exporter"
+    yield _gauge("vcctl_gpu_exporter_up", meaning, labels, exporters)
+
+
+def _podgroups(snapshot: Snapshot, volcano_names: bool) -> Iterator[Metric]:
+    counts = {row.queue.name: row.counts.phases for row in census.take(snapshot).queues if row.counts and row.whole}
+    samples = (((queue, phase.lower()), phases[phase]) for queue, phases in counts.items() for phase in PHASES)
+    yield _gauge("vcctl_queue_podgroups", "Podgroups of the queue itself, by phase.", "queue phase", samples)
+    for phase in PHASES if volcano_names else ():
+        name, each = f"volcano_queue_pod_group_{phase.lower()}_count", [((q,), n[phase]) for q, n in counts.items()]
+        yield _gauge(name, f"{phase} podgroups of the queue.", "queue_name", each)
+
+
+def _queues(snapshot: Snapshot, version: str) -> Iterator[Metric]:
+    for field in ("allocated", "guarantee", "capability"):
+        samples = (((q.name, r), quantity.number(n)) for q in snapshot.all(QUEUE) for r, n in getattr(q, field).items())
+        yield _gauge(f"vcctl_queue_{field}", f"The queue's {field}.", "queue resource", samples)
+
+
+def _pending(snapshot: Snapshot, findings: Sequence[Finding]) -> Iterator[Metric]:
+    """A gang counts once, under the first thing that blocks it."""
+    groups: dict[tuple[str, str, str], list[Finding]] = defaultdict(list)
+    waits = {queue.name: 0.0 for queue in snapshot.all(QUEUE)} if snapshot.sees(PODGROUP) else {}
+    for finding in findings:
+        queue, cause = finding.queue or "", finding.main_cause
+        groups[queue, cause.code if cause else "", finding.verdict].append(finding)
+        if finding.since is not None:
+            waits[queue] = max(waits.get(queue, 0), round(snapshot.now - finding.since))
+    yield from _gauges(
+        "queue cause verdict",
+        sorted(groups.items()),
+        {
+            "pending_gangs": ("Gangs that wait, by their first cause.", len),
+            "pending_gpus": (
+                "The GPUs that they still need, as their requests count them.",
+                lambda group: quantity.number(sum(resources.gpus(finding.needs) for finding in group)),
+            ),
+        },
+    )
+    meaning = "How long the queue's oldest pending gang has waited; 0 if none does."
+    yield _gauge("vcctl_pending_oldest_seconds", meaning, "queue", (((queue,), wait) for queue, wait in waits.items()))
+
+
+def _nodes(snapshot: Snapshot) -> Iterator[Metric]:
+    nodes = snapshot.derived(gpus.accounts)
+    yield from _gauges(
+        "node model sharing",
+        [((node.node.name, node.model, node.sharing), node) for node in nodes],
+        {
+            "node_cards": ("Physical cards.", lambda n: n.cards),
+            "node_allocated_cards": ("Cards with a holder.", lambda n: n.allocated),
+            "node_free_cards": ("Cards with no holder.", lambda n: n.free),
+            "node_usable_cards": ("Free cards that a pod could get.", lambda n: n.usable),
+            "node_unhealthy_cards": ("Cards or MIG instances that are unhealthy.", lambda n: n.unhealthy),
+            "node_free_slots": ("Free time-slices, MIG instances or places on shared cards.", lambda n: n.free_slots),
+        },
+    )
+    fits = ((str(size), count) for size, count in ((nodes and gpus.summed(nodes).fits) or {}).items())
+    meaning = "How many pods of that many whole cards would fit now."
+    yield _gauge("vcctl_fitting_pods", meaning, "cards", (((size,), count) for size, count in fits))
+
+
+def _cards(snapshot: Snapshot) -> Iterator[Metric]:
+    """A card that nothing names has no identity from one scrape to the next, so only its node's counts show it."""
+    rows = [
+        ((row.node, row.seat.card.id, gpus.short(row.seat.card.model)), row)
+        for row in gpu_cards.rows(snapshot)
+        if row.seat.card.is_named
+    ]
+    yield from _gauges(
+        "node card model",
+        rows,
+        {
+            "card_healthy": ("Whether the card is healthy.", lambda r: r.seat.healthy),
+            "card_fatal_xid": ("The card's last XID, if that is fatal.", lambda r: r.seat.fatal_xid),
+            "card_memory_bytes": ("The card's memory.", lambda r: r.seat.card.memory),
+            "card_memory_allocated_bytes": ("Memory given out.", lambda r: r.memory),
+            "card_memory_used_bytes": ("Memory in use.", lambda r: r.reading.memory_used_bytes),
+            "card_cores_allocated_ratio": ("Cores given out; 1 is the card.", lambda r: _ratio(r.cores)),
+            "card_utilization_ratio": ("How busy the card is.", lambda r: _ratio(r.reading.utilization_percent)),
+            "card_temperature_celsius": ("The card's temperature.", lambda r: r.reading.temperature_celsius),
+            "card_power_watts": ("The power that the card draws.", lambda r: r.reading.power_watts),
+        },
+    )
+
+
+def _containers(snapshot: Snapshot) -> Iterator[Metric]:
+    """The job is `workload`, since Prometheus keeps `job` for itself."""
+    holders = snapshot.derived(gpu_use.holders)
+    yield from _gauges(
+        "namespace pod container workload queue node",
+        [((*h.pod.key, h.container, h.job, h.queue or "", h.node), h) for h in holders],
+        {
+            "container_gpus": ("Physical cards held; a share is a fraction.", lambda h: h.gpus),
+            "container_gpu_memory_allocated_bytes": ("Card memory held.", lambda h: h.memory),
+            "container_gpu_memory_used_bytes": ("Card memory in use.", lambda h: h.memory_used),
+            "container_gpu_cores_allocated_ratio": ("Cores held of each card.", lambda h: _ratio(h.cores)),
+            "container_gpu_utilization_ratio": ("Mean use of its cards.", lambda h: _ratio(h.utilization)),
+            "container_gpu_last_kernel_seconds": ("Time since its last kernel.", lambda h: h.last_kernel),
+        },
+    )
