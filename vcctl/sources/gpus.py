@@ -15,20 +15,31 @@ _UNFINISHED = "status.phase!=Succeeded,status.phase!=Failed"
 
 def for_nodes(source: Source, *, names: list[str], labels: str, queues: bool, timeout: float | None) -> Snapshot:
     """The cluster's cards and their holders. With no `timeout`, no exporter is scraped."""
-    snapshot = source.read(
+    snapshot = source.read(*node_wants(source, labels=labels, queues=queues))
+    for name in names:
+        snapshot.require(NODE, name)
+    return only(for_nodes_extras(source, snapshot, names=names, timeout=timeout), names)
+
+
+def node_wants(source: Source, *, labels: str, queues: bool) -> list[Want]:
+    """Even for one node all pods are needed, since HAMi charges a pod to it before the pod is bound."""
+    return [
         Want(NODE, labels=labels, required=True),
         Want(POD, fields=_UNFINISHED, fallback=source.namespace),
         Want(SLICE),
         *[Want(PODGROUP, fallback=source.namespace)] * queues,
-    )
-    for name in names:
-        snapshot.require(NODE, name)
-    if names:
-        snapshot = snapshot.edited(drop=((NODE, node) for node in snapshot.all(NODE) if node.name not in names))
-    snapshot = with_devices(source, snapshot, None)
-    if timeout is None:
-        return snapshot
-    return exporters.with_readings(source, snapshot, timeout=timeout, nodes={n.name for n in snapshot.all(NODE)})
+    ]
+
+
+def for_nodes_extras(source: Source, snapshot: Snapshot, *, names: list[str], timeout: float | None) -> Snapshot:
+    """With what only the nodes and pods can point to: settings, claims and readings."""
+    snapshot, nodes = with_devices(source, snapshot, None), {*names} or {node.name for node in snapshot.all(NODE)}
+    return snapshot if timeout is None else exporters.with_readings(source, snapshot, timeout=timeout, nodes=nodes)
+
+
+def only(snapshot: Snapshot, names: list[str]) -> Snapshot:
+    """Without the other nodes, if any are named."""
+    return snapshot.edited(drop=((NODE, n) for n in snapshot.all(NODE) if n.name not in names)) if names else snapshot
 
 
 def for_pods(source: Source, namespace: str | None, *, labels: str, timeout: float | None) -> Snapshot:
