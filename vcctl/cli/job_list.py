@@ -30,6 +30,7 @@ def run(
     labels: options.Labels = "",
     scheduler: upstream.Scheduler = "",
     part: upstream.NamePart = "",
+    with_causes: Annotated[bool, typer.Option("--causes", help="Say why pending jobs wait, as -o wide does.")] = False,
 ) -> None:
     """List jobs.
 
@@ -66,4 +67,13 @@ def run(
     warnings = read.warnings()
     if "=" in part:
         warnings.append("--selector matches part of a job's name; for labels use -l.")
-    env.terminal.show(jobs.listing(chosen, namespaces=everywhere, warnings=warnings))
+    causes: dict[tuple[str, str], str] = {}
+    explains = with_causes or env.output == "wide"
+    if explains and (waiting := [job for job in chosen if job.phase in ("", "Pending")]):
+        from vcctl.cli import forecast
+
+        causes, more = forecast.causes(env, waiting)
+        warnings = list(dict.fromkeys(warnings + more))
+    env.terminal.show(
+        jobs.listing(chosen, namespaces=everywhere, causes=causes if explains else None, warnings=warnings)
+    )

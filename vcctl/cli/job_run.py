@@ -1,3 +1,4 @@
+import sys
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -99,4 +100,9 @@ def submit(env: Env, flags: "Flags", files: list[str], namespace: str | None, *,
     else:
         jobs = [jobspec.build(flags)]
     planned = [writes.creation(JOB, upstream.placed(env, job, namespace, dry_run=dry_run)) for job in jobs]
-    upstream.apply(env, planned, lambda write: f"run job {write.name} successfully", dry_run=dry_run)
+    done = upstream.apply(env, planned, lambda write: f"run job {write.name} successfully", dry_run=dry_run)
+    if check and not upstream.only_prints(env, dry_run):
+        from vcctl.cli import forecast
+
+        sys.stdout.flush()
+        forecast.warn_if_stuck(env, done)

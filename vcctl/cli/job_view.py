@@ -31,4 +31,11 @@ def run(
         *(Want(EVENT, namespace, fields=f"involvedObject.name={each}") for each in found.group_names),
     )
     detail = job_detail.Detail(found, manifest, around.edited(put=[(JOB, found)]))
-    env.terminal.show(job_detail.view(detail))
+    is_waiting = found.phase in ("", "Pending") or (found.phase == "Running" and found.status.pending)
+    if not is_waiting:
+        env.terminal.show(job_detail.view(detail))
+        return
+    from vcctl.cli import forecast
+    from vcctl.views import diagnosis
+
+    env.terminal.show(job_detail.view(detail, diagnosis.view(forecast.diagnosis(env, found), in_full=True)))

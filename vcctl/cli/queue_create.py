@@ -1,9 +1,12 @@
-from typing import Annotated, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
 
 from vcctl.cli import options, queue_options, upstream
 from vcctl.cli.env import Env
+
+if TYPE_CHECKING:
+    from vcctl.actions.writes import Write
 
 
 def run(
@@ -54,7 +57,7 @@ def run(
     if parent and not upstream.only_prints(env, dry_run):
         queues.check_parent(env.source, name, parent)
     if dry_run:
-        upstream.apply(env, [write], None, dry_run=True)
+        _rehearse(env, write, spec, state)
         return
     write = queues.create(env.cluster, write)
     if state == "Closed":
@@ -63,3 +66,16 @@ def run(
     if wait:
         states = queues.SHUT if state == "Closed" else ("Open",)
         queues.await_state(env.cluster, lookup.require(env.cluster, QUEUE, name), states, timeout)
+
+
+def _rehearse(env: Env, write: "Write", spec: dict[str, Any], state: Literal["Open", "Closed"]) -> None:
+    if upstream.only_prints(env, dry_run=True):
+        upstream.report(env, [write])
+        return
+    from vcctl.actions import writes
+    from vcctl.analysis.queue_change import with_spec, with_state
+    from vcctl.cli import forecast
+
+    if error := next(writes.rehearse(env.source, [write])).error:
+        raise error
+    forecast.show_effects(env, write, lambda now: with_state(with_spec(now, write.name, spec), write.name, state))

@@ -29,4 +29,11 @@ def run(
     write = writes.Write("delete", QUEUE, "", upstream.one_name("queue", queue, name))
     if not force:
         queues.check_delete(env.source, lookup.require(env.source, QUEUE, write.name))
-    upstream.apply(env, [write], None, dry_run=dry_run)
+    if not dry_run:
+        upstream.apply(env, [write], None, dry_run=False)
+        return
+    from vcctl.analysis import queue_change
+    from vcctl.cli import forecast
+
+    lookup.require(env.source, QUEUE, write.name)
+    forecast.show_effects(env, write, lambda now: queue_change.without(now, write.name))

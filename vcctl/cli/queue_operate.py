@@ -74,10 +74,14 @@ def _update(env: Env, write: "Write", spec: dict[str, Any], dry_run: bool) -> No
     if "parent" in spec:
         queues.check_parent(env.source, write.name, spec["parent"])
     if dry_run:
+        from vcctl.analysis import queue_change
+        from vcctl.cli import forecast
+
         lookup.require(env.source, write.kind, write.name)
-    else:
-        queues.update(env.cluster, write, spec)
-        write.outcome = "done"
+        forecast.show_effects(env, write, lambda now: queue_change.with_spec(now, write.name, spec))
+        return
+    queues.update(env.cluster, write, spec)
+    write.outcome = "done"
     upstream.report(env, [write])
 
 
@@ -94,7 +98,15 @@ def _switch(env: Env, write: "Write", namespace: str, seconds: float | None, dry
         queues.check_open(env.source, queue)
     else:
         queues.check_close(queue)
-    if write.outcome == "planned" and not dry_run:
+    if write.outcome == "planned" and dry_run:
+        from vcctl.analysis import queue_change
+        from vcctl.cli import forecast
+
+        forecast.show_effects(
+            env, write, lambda now: queue_change.with_state(now, queue.name, "Open" if opening else "Closed")
+        )
+        return
+    if write.outcome == "planned":
         commands.send(env.cluster, QUEUE, queue, "OpenQueue" if opening else "CloseQueue", namespace=namespace)
         write.outcome = "done"
     upstream.report(env, [write])

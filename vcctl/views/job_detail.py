@@ -1,7 +1,7 @@
 """One Job in full. The labels are Go vcctl's, so that scripts which look for `Phase:` still find it."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from typing import Any
 
 from msgspec import Struct
@@ -55,7 +55,7 @@ class Detail(Struct):
         ]
 
 
-def view(detail: Detail, diagnosis: View[Any] | None = None, warnings: Sequence[str] = ()) -> View[Job]:
+def view(detail: Detail, diagnosis: View[Any] | None = None) -> View[Job]:
     def data() -> dict[str, object]:
         around, group = detail.around, detail.group
         diagnosed = diagnosis.data()["items"] if diagnosis else None
@@ -78,9 +78,7 @@ def view(detail: Detail, diagnosis: View[Any] | None = None, warnings: Sequence[
 
     shown = jobs.listing([detail.job])
     shown.data, shown.screen = data, screen
-    shown.warnings = list(
-        dict.fromkeys([*detail.around.warnings(), *warnings, *(diagnosis.warnings if diagnosis else ())])
-    )
+    shown.warnings = list(dict.fromkeys([*detail.around.warnings(), *(diagnosis.warnings if diagnosis else ())]))
     return shown
 
 

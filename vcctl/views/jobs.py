@@ -74,7 +74,7 @@ def listing(
         Column("RetryCount", attrgetter("status.retry_count")),
         Column("Queue", lambda job: job.spec.queue, wide=True),
         Column("GPUs", gpus, wide=True),
-        Column("Cause", lambda job: cause_of(job.key), wide=True),
+        Column("Cause", lambda job: cause_of(job.key), wide=causes is None),
     ]
     return View(
         rows=jobs,

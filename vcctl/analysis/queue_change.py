@@ -1,0 +1,122 @@
+"""What a change to a queue would do to the gangs: the scheduler model is run with it and without it."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any, Literal
+
+import msgspec
+from msgspec import Struct
+from msgspec.structs import replace
+
+from vcctl.analysis.diagnosis import pending
+from vcctl.analysis.diagnosis.findings import Finding
+from vcctl.analysis.diagnosis.scope import EVERYTHING, Key
+from vcctl.objects import clock, decoding, ownership
+from vcctl.objects.meta import Meta
+from vcctl.objects.snapshot import Snapshot
+from vcctl.objects.volcano import QUEUE, Queue, QueueStatus
+from vcctl.scheduler import votes
+from vcctl.scheduler.gangs import RUNNING, Gang
+from vcctl.scheduler.session import Session
+
+CLOSED_BY_PARENT = "volcano.sh/closed-by-parent"
+Kind = Literal["starts", "stalls", "reclaimable", "unknown"]
+_PROSPECTS = {"stuck": 0, "waiting": 1, "starting": 2}
+
+
+class Effect(Struct):
+    target: str
+    namespace: str
+    queue: str | None
+    effect: Kind
+    reason: str
+
+
+class Effects(Struct):
+    items: list[Effect] | None
+    """None if too little could be read to tell."""
+    warnings: list[str]
+
+
+def with_spec(snapshot: Snapshot, name: str, patch: Mapping[str, Any]) -> Snapshot:
+    """With a merge patch applied to the queue's spec. A queue that is not there is created, and opened."""
+    queue = snapshot.get(QUEUE, name)
+    queue = queue or Queue(Meta(name, creation_timestamp=clock.stamp(snapshot.now)), status=QueueStatus("Open"))
+    return snapshot.edited(put=[(QUEUE, decoding.convert(QUEUE, _merged(msgspec.to_builtins(queue), {"spec": patch})))])
+
+
+def _merged(base: Any, patch: Any) -> Any:
+    """Nulls stay, for decoding to drop."""
+    if not (isinstance(base, dict) and isinstance(patch, dict)):
+        return patch
+    return base | {key: _merged(base.get(key), value) for key, value in patch.items()}
+
+
+def with_state(snapshot: Snapshot, name: str, state: Literal["Open", "Closed"]) -> Snapshot:
+    """Closing reaches every descendant; opening, those that were closed along with their parent."""
+    children: dict[str, list[Queue]] = {}
+    for queue in snapshot.all(QUEUE):
+        if state == "Closed" or queue.annotations.get(CLOSED_BY_PARENT) == "true":
+            children.setdefault(queue.spec.parent, []).append(queue)
+    reached = [snapshot.require(QUEUE, name)]
+    for queue in reached:
+        reached += children.pop(queue.name, [])
+    return snapshot.edited(
+        put=[(QUEUE, replace(queue, status=replace(queue.status, state=state))) for queue in reached]
+    )
+
+
+def without(snapshot: Snapshot, name: str) -> Snapshot:
+    return snapshot.edited(drop=[(QUEUE, snapshot.require(QUEUE, name))])
+
+
+def effects(before: Snapshot, after: Snapshot, *, version: str = "") -> Effects:
+    old, new = (pending.Examination(each, EVERYTHING, version=version) for each in (before, after))
+    if old.is_blind:
+        return Effects(None, old.warnings)
+    exposed_before, exposed = _exposed(old), _exposed(new)
+    was = {_identity(finding): finding for finding in old.looking_ahead().items}
+    now = new.looking_ahead()
+    found = [effect for finding in now.items if (effect := _compared(was.get(_identity(finding)), finding))]
+    for key, (gang, is_taken) in sorted(exposed.items()):
+        if key not in exposed_before or is_taken > exposed_before[key][1]:
+            fate = "The scheduler would evict it" if is_taken else "It could be evicted"
+            label = ownership.label_of(after, gang.group)
+            found.append(Effect(label, key[0], gang.queue, "reclaimable", f"{fate} for another queue's work."))
+    return Effects(found, now.warnings)
+
+
+def _identity(finding: Finding) -> tuple[str, str, str]:
+    return finding.namespace, finding.target, finding.group.name if finding.group else ""
+
+
+def _compared(old: Finding | None, new: Finding) -> Effect | None:
+    def effect(kind: Kind, reason: str) -> Effect:
+        return Effect(new.target, new.namespace, new.queue, kind, reason)
+
+    if old is None or old.verdict == new.verdict:
+        return None
+    if "unknown" in (old.verdict, new.verdict):
+        return effect("unknown", " ".join([f"From {old.verdict} to {new.verdict}.", *new.notes, *old.notes]))
+    if _PROSPECTS[new.verdict] > _PROSPECTS[old.verdict]:
+        return effect("starts", "At once." if new.verdict == "starting" else "Once other work ends.")
+    until = "until other work ends" if new.verdict == "waiting" else "for good"
+    return effect("stalls", f"It would wait {until}. {new.main_cause.message if new.main_cause else ''}".strip())
+
+
+def _exposed(examination: pending.Examination) -> dict[Key, tuple[Gang, bool]]:
+    """The running gangs that reclaim may take pods from, and whether the model's scheduler does."""
+    found: dict[Key, tuple[Gang, bool]] = {}
+    for session in examination.sessions:
+        found |= {gang.key: (gang, False) for gang in _at_risk(session)}
+        taken = (task.gang for task, _, action in session.evicted if task.gang and action.endswith("reclaim"))
+        found |= {gang.key: (gang, True) for gang in taken}
+    return found
+
+
+def _at_risk(session: Session) -> Iterator[Gang]:
+    """The claimant is taken to want what the victim holds."""
+    for action in {"reclaim", "gangreclaim"}.intersection(session.config.actions):
+        for gang in session.gangs.values():
+            running = [task for task in gang.having(RUNNING) if task.pod.node and votes.is_preemptable(task.pod)]
+            if running and votes.may_give(session, gang.queue, action):
+                yield from [gang] * bool(votes.victims(session, running[0], running, action))

@@ -1,0 +1,96 @@
+"""What the scheduler model adds to the job and queue commands. Where it cannot be run, they work all the same."""
+
+import shlex
+import sys
+from collections.abc import Callable, Sequence
+
+from msgspec.structs import replace
+
+from vcctl.actions.writes import Write
+from vcctl.analysis import queue_change
+from vcctl.analysis.diagnosis import pending
+from vcctl.analysis.diagnosis.findings import Diagnosis
+from vcctl.analysis.diagnosis.scope import Key, Scope
+from vcctl.cli.env import Env
+from vcctl.errors import VcctlError
+from vcctl.objects import clock, decoding
+from vcctl.objects.jobs import JOB, Job
+from vcctl.objects.snapshot import Snapshot
+from vcctl.objects.volcano import QUEUE
+from vcctl.sources import survey
+from vcctl.views import queue_change as views
+
+SECONDS = 10.0
+"""For the model's search, which is a sideline here."""
+
+
+def _scope(jobs: Sequence[Job]) -> Scope:
+    return Scope(label="jobs", jobs=frozenset(job.key for job in jobs))
+
+
+def _surveyed(env: Env, namespace: str | None) -> Snapshot:
+    with env.terminal.progress(f"Reading {env.source.origin}"):
+        return survey.survey(env.source, namespace)
+
+
+def causes(env: Env, jobs: Sequence[Job]) -> tuple[dict[Key, str], list[str]]:
+    """For each job the code of its first cause, else `starting` or `unknown`; and warnings."""
+    try:
+        snapshot = _surveyed(env, jobs[0].namespace)
+    except VcctlError as error:
+        return {job.key: "unknown" for job in jobs}, [f"Cannot work out the causes: {error.message}"]
+    examined = pending.Examination(snapshot, _scope(jobs), version=env.volcano_version, seconds=SECONDS)
+    found = {f.job.key: f.main_cause.code if f.main_cause else f.verdict for f in examined.findings if f.job}
+    return found, examined.warnings
+
+
+def diagnosis(env: Env, job: Job) -> Diagnosis:
+    try:
+        snapshot = _surveyed(env, job.namespace)
+    except VcctlError as error:
+        return Diagnosis([], [f"Cannot diagnose the job: {error.message}"], 0)
+    return pending.diagnose(snapshot, _scope([job]), version=env.volcano_version, seconds=SECONDS)
+
+
+def warn_if_stuck(env: Env, submitted: Sequence[Write]) -> None:
+    """The jobs exist by now, so nothing here may make the command fail: a script would submit them again."""
+    try:
+        snapshot = _surveyed(env, submitted[0].namespace)
+        jobs = [_as_admitted(write, snapshot) for write in submitted]
+        snapshot = snapshot.edited(put=[(JOB, job) for job in jobs])
+        found = pending.diagnose(snapshot, _scope(jobs), version=env.volcano_version, seconds=SECONDS)
+    except Exception as error:
+        if not isinstance(error, VcctlError):
+            env.terminal.warn(f"could not check whether it can start: internal error ({type(error).__name__})")
+        elif sys.stderr.isatty():
+            env.terminal.note(f"Not checked whether it can start: {error.message}")
+        return
+    for finding in found.items:
+        if finding.verdict == "stuck":
+            why = finding.main_cause.message if finding.main_cause else ""
+            env.terminal.warn(f"{finding.target} can never start as things are. {why}".strip())
+            if submitted[0].outcome == "done":
+                words = ["vcctl", "diagnose", "pending", finding.target, "-n", finding.namespace]
+                env.terminal.note(f"For the fixes: {shlex.join(words)}")
+
+
+def _as_admitted(write: Write, snapshot: Snapshot) -> Job:
+    """With what the server and Volcano's webhook fill in, which a dry run has not been through."""
+    job = snapshot.get(JOB, write.name, write.namespace) or decoding.convert(JOB, write.manifest)
+    born = job.metadata.creation_timestamp or clock.stamp(snapshot.now)
+    tasks = [replace(task, name=task.name or f"default{number}") for number, task in enumerate(job.spec.tasks)]
+    metadata = replace(job.metadata, name=write.name, creation_timestamp=born)
+    return replace(job, metadata=metadata, spec=replace(job.spec, tasks=tasks))
+
+
+def show_effects(env: Env, write: Write, change: Callable[[Snapshot], Snapshot]) -> None:
+    try:
+        snapshot = _surveyed(env, None)
+    except VcctlError as error:
+        effects = queue_change.Effects(None, [error.message])
+    else:
+        effects = queue_change.Effects(None, snapshot.warnings())
+        if snapshot.sees(QUEUE):
+            with env.terminal.progress("Replaying the scheduler"):
+                effects = queue_change.effects(snapshot, change(snapshot), version=env.volcano_version)
+    env.terminal.show(views.view(write, effects))
