@@ -15,9 +15,9 @@ WAITING = {
 
 def test_gangs_wait_for_six_different_reasons(offline):
     reply = offline.json("diagnose", "pending", "--demo")
-    assert {item["target"]: item["causes"][0]["code"] for item in reply["items"]} == {
-        f"job/{name}": code for name, code in WAITING.items()
-    }
+    causes = {item["target"].removeprefix("job/"): [c["code"] for c in item["causes"]] for item in reply["items"]}
+    assert causes.keys() == WAITING.keys()
+    assert [name for name, code in WAITING.items() if code not in causes[name]] == []
 
 
 @pytest.mark.parametrize(

@@ -4,8 +4,12 @@ import json
 
 import pytest
 import yaml
+from hypothesis import given
+from hypothesis import strategies as st
 
 from tests.support import build
+from vcctl.sources import documents
+from vcctl.views import formats
 
 LISTS = ["queue list", "queue get research", "podgroup list", "podgroup stats", "pod list", "podgroup describe train"]
 HOSTILE = "=cmd|'/c'!A1 \x1b]0;title\x07\x9b31m [bold]x[/] <b> \u202e\nnext"
@@ -42,3 +46,16 @@ def test_escapes_markup_and_formulas_stay_text(offline, saved):
     _, row = csv.reader(io.StringIO(offline("podgroup", "list", "--from", file, "-o", "csv").stdout))
     assert row[1].startswith("'=cmd")
     assert r"cmd\|" in offline("podgroup", "list", "--from", file, "-o", "markdown").stdout
+
+
+TRICKY = st.sampled_from(["y", "1e3", "0o7", "null", "22:22", "2027-01-01", "", "a: b", 1e22, 0.5, True, 1, None])
+NESTED = st.recursive(
+    TRICKY | st.text(max_size=6) | st.integers(-(2**63), 2**63),
+    lambda inner: st.lists(inner, max_size=3) | st.dictionaries(st.text("ab1 :", max_size=3), inner, max_size=3),
+)
+
+
+@given(NESTED)
+def test_yaml_reads_back_alike_by_pyyamls_rules_and_by_kubectls(value):
+    written = formats.as_yaml({"value": value})
+    assert yaml.safe_load(written) == documents.parse(written.encode(), "-")[0].manifest() == {"value": value}

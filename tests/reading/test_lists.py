@@ -43,6 +43,12 @@ def test_pod_list_selects_as_upstream_does_and_also_through_podgroups(work, vcct
         assert names(vcctl("pod", "list", *flags.split(), code=0)) == expected, flags
 
 
+def test_a_pod_is_in_its_podgroups_queue_whatever_its_label_says(work, cluster, vcctl):
+    cluster.patch("PodGroup", f"train-{work['metadata']['uid']}", {"spec": {"queue": "batch"}}, "ml")
+    assert names(vcctl("pod", "list", "-n", "ml", "-q", "batch", code=0)) == ["train-worker-0", "train-worker-1"]
+    assert names(vcctl("pod", "list", "-n", "ml", "-q", "nlp", code=0)) == ["operator-0"]
+
+
 def test_filters_that_match_nothing_say_why(work, vcctl):
     assert (
         "is in queue 'nlp', not 'batch'"

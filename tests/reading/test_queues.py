@@ -105,3 +105,4 @@ def test_one_malformed_queue_does_not_hide_the_others(cluster, vcctl):
     reply = vcctl.json("queue", "list")
     assert list(by_name(reply)) == ["good"]
     assert "Queue bad is malformed" in reply["warnings"][0]
+    assert "'lots' is not a quantity" in vcctl("queue", "get", "bad", code=1).stderr

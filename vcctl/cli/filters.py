@@ -1,6 +1,5 @@
 """Choosing podgroups and pods, for the commands that list them."""
 
-import re
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -16,9 +15,11 @@ if TYPE_CHECKING:
 
 
 def _job_name(name: str) -> str:
-    name = name.removeprefix("job/")
-    if name and not re.fullmatch(r"[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?", name):
-        raise typer.BadParameter(f"{name!r} cannot be the name of a job")
+    if name := name.removeprefix("job/"):
+        from vcctl.sources.queue_pods import LABEL_VALUE
+
+        if not LABEL_VALUE.fullmatch(name):
+            raise typer.BadParameter(f"{name!r} cannot be the name of a job")
     return name
 
 

@@ -4,7 +4,7 @@ import typer
 
 from vcctl.cli import names, options
 from vcctl.cli.env import Env
-from vcctl.errors import NotFound, UsageError
+from vcctl.errors import NotFound, UsageError, VcctlError
 
 
 def run(
@@ -50,6 +50,8 @@ def run(
             labels = {f"podgroup/{group.name}", podgroups.owner(group) or group.name}
             known |= (labels := labels if noun else {label.rpartition("/")[2] for label in labels})
             groups += [group] if wanted in labels else []
+        if not groups and (unseen := snapshot.warnings(PODGROUP)):
+            raise VcctlError(f"no podgroup named {wanted!r} could be read", hint=unseen[0])
         if not groups:
             where = f"namespace {scope!r} of {source.origin}" if scope else source.origin
             raise NotFound("podgroup", wanted, where=where, known=known)

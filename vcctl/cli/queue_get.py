@@ -4,7 +4,7 @@ import typer
 
 from vcctl.cli import names
 from vcctl.cli.env import Env
-from vcctl.errors import UsageError
+from vcctl.errors import UsageError, VcctlError
 
 if TYPE_CHECKING:
     from vcctl.analysis.census import QueueCount
@@ -44,6 +44,6 @@ def view(env: Env, *wanted: str) -> "View[QueueCount]":
     for name in wanted:
         if not snapshot.get(QUEUE, name):
             if (gap := snapshot.gaps.get(QUEUE)) and gap.why == "malformed":
-                env.terminal.warn(gap.message)
+                raise VcctlError(f"no queue named {name!r} could be read", hint=gap.message)
             env.source.read(Want(QUEUE)).require(QUEUE, name)
     return queues.listing(snapshot, tally, every_queue=False)

@@ -26,6 +26,12 @@ MOST_DEPTH = 100
 
 _CHUNK = 1 << 20
 _JSON_START = re.compile(rb'\s*(?:\[\s*)?\{\s*"')
+_SLIPS = {
+    rb"(?m)^```": "Remove the lines of backticks around it.",
+    rb"(?m)^[ \t]*//": "Neither JSON nor YAML has // comments.",
+    rb"(?m)(^ *|[:-])\xc2\xa0": "It has non-breaking spaces, as text pasted from a web page can. Use plain ones.",
+    rb"(?m)^ *\t+[\w-]": "Indent YAML with spaces, not tabs.",
+}
 _TOO_DEEP = f"it is nested more than {MOST_DEPTH} levels deep"
 
 
@@ -124,6 +130,9 @@ def parse(data: bytes, file: str) -> list[Document]:
             return [found for raw, line, lines in parsed for found in _unwrapped(raw, file, line, lines)]
         except yamlstream.Unreadable as error:
             raise BadFile(file, error.why, line=error.line, hint=error.hint) from error
+    except BadFile as error:
+        error.hint = error.hint or next((hint for slip, hint in _SLIPS.items() if re.search(slip, data[:_CHUNK])), "")
+        raise
     except (UnicodeError, RecursionError) as error:
         raise BadFile(file, explain(error)) from error
 

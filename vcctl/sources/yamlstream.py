@@ -49,8 +49,7 @@ def documents(data: bytes, most_depth: int) -> Iterator[tuple[Raw, int, list[int
         line = error.problem_mark.line + 1 if error.problem_mark else None
         if "nesting depth" in str(error.problem):  # libyaml looks ahead, and can meet its own limit before ours
             raise Unreadable(f"it is nested more than {most_depth} levels deep", line) from error
-        tabs = line and b"\t" in b"".join(data.split(b"\n", line)[line - 1 : line])
-        raise Unreadable(f"it is not valid YAML: {error.problem}", line, "Indent with spaces." * bool(tabs)) from error
+        raise Unreadable(f"it is not valid YAML: {error.problem}", line) from error
     except yaml.reader.ReaderError as error:
         raise Unreadable("it is not UTF-8 or UTF-16 text", data.count(b"\n", 0, error.position) + 1) from error
 
@@ -80,7 +79,7 @@ class _Builder:
         if type(event) is yaml.ScalarEvent:
             self.size += _NODE_BYTES + len(event.value)
             is_plain = event.implicit[0] or (event.tag or "").endswith((":int", ":float", ":bool", ":null"))
-            return _plain(event.value) if is_plain else event.value
+            return plain(event.value) if is_plain else event.value
         self.size += _NODE_BYTES
         self._reach(depth, event)
         if type(event) is yaml.MappingStartEvent:
@@ -135,7 +134,7 @@ class _Builder:
 
 
 @lru_cache(maxsize=4096)
-def _plain(text: str) -> object:
+def plain(text: str) -> object:
     """An unquoted scalar by the rules of go-yaml v2, which kubectl uses."""
     if text in _WORDS:
         return _WORDS[text]

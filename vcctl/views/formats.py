@@ -1,7 +1,9 @@
 """A view in each output format."""
 
 import io
+import re
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import Any, TypeVar
 
 import msgspec
@@ -58,18 +60,51 @@ def as_json(data: object, *, indent: int = 2) -> str:
     if not encoded.isascii():  # JSON escapes only C0 controls; a terminal also obeys C1 and direction marks
         import json
 
-        encoded = "".join(c if c.isprintable() or c == "\n" else json.dumps(c)[1:-1] for c in encoded)
+        encoded = re.sub(r"[^\n -~]", lambda c: c[0] if c[0].isprintable() else json.dumps(c[0])[1:-1], encoded)
     return encoded + "\n"
 
 
 def as_yaml(data: object) -> str:
+    """Straight to libyaml's emitter: `yaml.dump` first builds a node for each value, which takes five times as long."""
     import yaml
 
-    class Dumper(yaml.CSafeDumper):
-        def ignore_aliases(self, data: object) -> bool:
-            return True
+    from vcctl.sources import yamlstream
 
-    return yaml.dump(msgspec.to_builtins(data), Dumper=Dumper, sort_keys=False, width=2**20)
+    out = io.StringIO()
+    dumper: Any = yaml.CSafeDumper(out, width=2**20)
+    mapping = yaml.MappingStartEvent(None, None, True, flow_style=False), yaml.MappingEndEvent()
+    sequence = yaml.SequenceStartEvent(None, None, True, flow_style=False), yaml.SequenceEndEvent()
+
+    @lru_cache(maxsize=4096, typed=True)
+    def scalar(value: object) -> yaml.ScalarEvent:
+        node = dumper.represent_data(value)
+        # kubectl reads `y` and `1e3` as a boolean and a number, though PyYAML takes them for text.
+        is_plain = dumper.resolve(yaml.ScalarNode, node.value, (True, False)) == node.tag and (
+            not isinstance(value, str) or yamlstream.plain(value) == value
+        )
+        return yaml.ScalarEvent(None, None, (is_plain, isinstance(value, str)), node.value)
+
+    def emit(value: object) -> None:
+        if isinstance(value, dict):
+            dumper.emit(mapping[0])
+            for key, inner in value.items():
+                dumper.emit(scalar(key))
+                emit(inner)
+            dumper.emit(mapping[1])
+        elif isinstance(value, list | tuple):
+            dumper.emit(sequence[0])
+            for inner in value:
+                emit(inner)
+            dumper.emit(sequence[1])
+        else:
+            dumper.emit(scalar(value))
+
+    dumper.open()
+    dumper.emit(yaml.DocumentStartEvent())
+    emit(msgspec.to_builtins(data))
+    dumper.emit(yaml.DocumentEndEvent())
+    dumper.close()
+    return out.getvalue()
 
 
 def as_names(view: View[Any]) -> str:
