@@ -202,6 +202,10 @@ LABELS = {
 }
 
 
+class _Server(ThreadingHTTPServer):
+    request_queue_size = 128
+
+
 class Exporters(contextlib.ExitStack):
     """Stand-ins for exporters, which need real cards. Use it only inside the private network namespace."""
 
@@ -231,7 +235,7 @@ class Exporters(contextlib.ExitStack):
                 pass
 
         if text is not None:
-            server = ThreadingHTTPServer((address, 9400 if kind == "dcgm" else 9394), Handler)
+            server = _Server((address, 9400 if kind == "dcgm" else 9394), Handler)
             threading.Thread(target=server.serve_forever, args=(0.1,), daemon=True).start()
             self.callback(server.server_close)
             self.callback(server.shutdown)

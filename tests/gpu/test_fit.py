@@ -230,3 +230,13 @@ def test_claims_that_were_not_read_are_not_called_missing():
     pod = typed(build.pod("p", **claiming("c")))
     assert devices.fault(pod) is None
     assert "could not be read" in devices.demand(pod).undecidable
+
+
+def test_a_tally_and_the_largest_request_that_would_fit():
+    devices = ledger(vgpu_node("n"), vgpu_node("m", 1), build.pod("x", node="n", **vgpu_held("n", 10000)))
+    pod = typed(build.pod("p", **vgpu(1, 9000, 10)))
+    count, (_, why) = devices.tally(pod, "nm", 5)
+    assert (count, "7000Mi left" in why) == (2, True)
+    assert devices.tally(pod, "nm", 2) == (2, None)
+    assert list(devices.smaller(pod, "nm", 4)) == [{stacks.MEMORY: 8000 * 1000}]
+    assert list(devices.smaller(typed(build.pod("p", **vgpu(3, 100))), "nm", 1)) == [{stacks.NUMBER: 2 * 1000}]

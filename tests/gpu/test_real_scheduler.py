@@ -9,7 +9,7 @@ import random
 import pytest
 
 from tests.gpu import stacks
-from tests.gpu.stacks import typed, vgpu
+from tests.gpu.stacks import claiming, request, template, typed, vgpu
 from tests.support import build
 from vcctl.objects import gpu_marks
 from vcctl.scheduler import devices_fit, devices_ledger
@@ -84,3 +84,78 @@ def test_volcano_does_not_skip_hamis_memory_resource(cluster, volcano, start):
     start(stacks.deviceshare(), controllers=())
     volcano.settle()
     assert [pod["spec"].get("nodeName") for pod in cluster.items("Pod")] == [None, "n"]
+
+
+def share(name, size=1, **asked):
+    return build.gang(name, size, gpus=0, extra={f"volcano.sh/gpu-{key}": amount for key, amount in asked.items()})
+
+
+BIG = "device.capacity['gpu.nvidia.com'].memory.isGreaterThan(quantity('40Gi'))"
+MIXED = stacks.dra_slice("n", [*(stacks.device("n", i) for i in range(3)), stacks.device("n", 3, memory="16Gi")])
+SCENES = {
+    "vGPU gangs": (
+        stacks.deviceshare(),
+        [stacks.vgpu_node("n")],
+        [
+            build.gang(f"g{i}", size, **vgpu(1, memory))
+            for i, (size, memory) in enumerate([(3, 9000), (2, 9000), (1, 7001), (2, 7000)])
+        ],
+        [False, True, False, True],
+    ),
+    "gpu-share": (
+        stacks.deviceshare("GPUSharing"),
+        [stacks.share_node("n")],
+        [share("a", 2, memory=9000), share("b", memory=7001), share("c", memory=7000)],
+        [True, False, True],
+    ),
+    "gpu-share by number": (
+        stacks.deviceshare("GPUNumber"),
+        [stacks.share_node("n", 3, annotations={gpu_marks.SHARE_UNHEALTHY: "1"})],
+        [share("a", number=3), share("b", number=2)],
+        [False, True],
+    ),
+    "DRA": (
+        None,
+        [
+            build.node("n", gpus=0),
+            stacks.device_class(),
+            MIXED,
+            template("big", request(1, BIG)),
+            template("any"),
+            stacks.claim("ours"),
+        ],
+        [
+            [stacks.claim("five", count=5), *build.gang("a", **claiming("five"))],
+            build.gang("b", 2, **claiming(template="big")),
+            build.gang("c", 2, **claiming(template="big")),
+            build.gang("d", 2, **claiming("ours")),
+            build.gang("one-first", 2, minimum=1, **claiming("ours")),
+            build.gang("then-all", 2, **claiming("ours")),
+            build.gang("e", **claiming("typo")),
+        ],
+        [False, True, False, False, True, True, False],
+    ),
+}
+
+
+@pytest.mark.parametrize(("config", "setting", "gangs", "expected"), SCENES.values(), ids=list(SCENES))
+def test_the_verdict_foretells_which_gangs_start(cluster, vcctl, volcano, start, config, setting, gangs, expected):
+    cluster.create(build.queue("root"), build.queue(), setting)
+    if config is None:
+        cluster.start_controllers("resourceclaim-controller")
+    start(config, controllers=())
+    foretold, started = [], []
+    for *others, last in gangs:
+        name = last["metadata"]["labels"]["app"]
+        vcctl("snapshot", "before.json", code=0)
+        new = build.write_list(vcctl.folder / "new.json", others, last)
+        [item] = vcctl.json("diagnose", "pending", name, "--from", "before.json", "--from", new)["items"]
+        foretold.append(item["verdict"] == "starting")
+        cluster.create(others, last)
+        volcano.settle()
+        started.append(all(pod["spec"].get("nodeName") for pod in cluster.items("Pod", labelSelector=f"app={name}")))
+        for pod in () if started[-1] else cluster.names("Pod", labelSelector=f"app={name}"):
+            cluster.delete("Pod", pod)
+        if not started[-1]:
+            cluster.delete("PodGroup", name)
+    assert foretold == started == expected

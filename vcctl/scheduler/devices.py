@@ -1,17 +1,20 @@
 """Per-card fit for the scheduler model: HAMi, Volcano's deviceshare plugin and DRA claims behind one ledger."""
 
 import copy
-from collections.abc import Mapping, Sequence
+from bisect import bisect_left
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from vcctl.objects import device_settings
 from vcctl.objects.core import QUOTA
 from vcctl.objects.dra import DEVICE_CLAIM, DeviceId
 from vcctl.objects.nodes import NODE
 from vcctl.objects.placement import NodeSelector
-from vcctl.objects.pods import POD, Pod
+from vcctl.objects.pods import POD, Pod, Requirements
+from vcctl.objects.quantity import UNIT
 from vcctl.objects.resources import is_gpu
 from vcctl.objects.snapshot import Snapshot
 from vcctl.scheduler import devices_fit as fit
@@ -22,6 +25,7 @@ from vcctl.scheduler.devices_ledger import HAMI, VGPU, Rig, Share
 
 CARD, CLAIM = "gpu-card-unavailable", "dra-claim-unsatisfied"
 PodKey = tuple[str, str]
+_SETTINGS = {HAMI: device_settings.hami, VGPU: device_settings.vgpu}
 
 
 class Demand(Struct, frozen=True, cache_hash=True):
@@ -41,6 +45,8 @@ class _Held(Struct, frozen=True):
     users: frozenset[PodKey]
     node: str = ""
     selector: NodeSelector | None = None
+    gang: str = ""
+    """The gang in whose placing the model allocated it. Volcano lets no other pod use it until that gang is bound."""
 
 
 def by_hami(pod: Pod) -> bool:
@@ -100,7 +106,10 @@ class Devices:
 
     def take(self, pod: Pod, node_name: str) -> None:
         """Charge the pod to the node. One that the snapshot has there gets back the very cards that it had."""
-        demand, rules = self.demand(pod), self._rules
+        self._take(pod, self.demand(pod), node_name)
+
+    def _take(self, pod: Pod, demand: Demand | None, node_name: str) -> None:
+        rules = self._rules
         if rig := rules.rigs.get(node_name):
             others = [share for share in self._held(node_name) if share.pod.key != pod.key]
             own = [share for share in rules.held(node_name) if share.pod.key == pod.key and ledger.node_of(pod)]
@@ -125,9 +134,42 @@ class Devices:
         for key in self._claims_of.get(pod.key, self._rules.claims_of.get(pod.key, ())):
             if claim := self._claim(key):
                 users = claim.users - {pod.key}
-                self._claims[key] = _Held(claim.devices, users, claim.node, claim.selector) if users else None
+                self._claims[key] = replace(claim, users=users) if users else None
                 self._busy |= dict.fromkeys(claim.devices, bool(users))
             self._claims_of[pod.key] = ()
+
+    def tally(self, pod: Pod, node_names: Iterable[str], most: int) -> tuple[int, tuple[str, str] | None]:
+        """How many pods like this one the nodes' devices take, up to `most`, and what refuses the next."""
+        demand, trial, count, refusal = self.demand(pod), self.copy(), 0, None
+        for name in node_names if demand else ():
+            while demand and count < most and not (why := trial.refusal(demand, name)):
+                trial._take(Pod(replace(pod.metadata, name=f"{pod.name}/{count}")), demand, name)
+                count, refusal = count + 1, None
+            if count == most:
+                break
+            refusal = refusal or why
+        return (count, refusal) if demand else (most, None)
+
+    def smaller(self, pod: Pod, node_names: Sequence[str], count: int) -> Iterator[dict[str, int]]:
+        """For fixes: each way to ask for less with which the cards take `count` such pods now, as resource and amount.
+
+        Each is the largest that fits. There are none unless exactly one container asks for shared cards.
+        """
+        demand = self.demand(pod)
+        if not demand or not demand.cards or len(demand.cards.asks) != 1:
+            return
+        asking = [container for container in pod.spec.containers if ledger.asks(container)]
+        for resource in self._rules.resources(demand.cards.sharing) if len(asking) == 1 else ():
+
+            def refused(amount: int, resource: str = resource) -> bool:
+                main = replace(
+                    asking[0], resources=Requirements(limits=asking[0].resources.effective | {resource: amount})
+                )
+                return self.tally(Pod(pod.metadata, replace(pod.spec, containers=[main])), node_names, count)[0] < count
+
+            asked = ledger.limit(asking[0], resource, or_request=True) or 0
+            if asked > 1 and not refused(1) and refused(asked):
+                yield {resource: bisect_left(range(1, asked), True, key=refused) * UNIT}
 
     def _held(self, node: str) -> Sequence[Share]:
         return self._shares[node] if node in self._shares else self._rules.held(node)
@@ -142,7 +184,7 @@ class Devices:
         current = self._claim(key)
         held = current or fresh
         users = frozenset({pod.key, *(current.users if current else ())})
-        self._claims[key] = _Held(held.devices, users, held.node, held.selector)
+        self._claims[key] = replace(held, users=users)
         self._claims_of[pod.key] = (*self._claims_of.get(pod.key, ()), key)
         self._busy |= dict.fromkeys(held.devices, True)
 
@@ -155,14 +197,16 @@ class Devices:
                 reachable = not held.selector or held.selector.matches(node_name, node.labels if node else {})
                 if held.node not in ("", node_name) or not reachable:
                     return f"claim {ask.shared[1]} already has its devices on another node"
+                if ask.gang and ask.gang == held.gang:
+                    return f"Volcano gives the unallocated claim {ask.shared[1]} to only one pod of a gang at a time"
         open_needs = [() if held else self._rules.needs(ask) for ask, held in zip(asks, settled, strict=True)]
         picked = self._rules.stock.pick([need for needs in open_needs for need in needs], node_name, self._is_busy)
         if isinstance(picked, str):
             return picked
         each = iter(picked)
         return [
-            held or _Held(tuple(device for _ in needs for device in next(each)), frozenset(), node_name)
-            for held, needs in zip(settled, open_needs, strict=True)
+            held or _Held(tuple(device for _ in needs for device in next(each)), frozenset(), node_name, gang=ask.gang)
+            for ask, held, needs in zip(asks, settled, open_needs, strict=True)
         ]
 
 
@@ -199,6 +243,14 @@ class _Rules:
     @cached_property
     def stock(self) -> Stock:
         return Stock(self.snapshot)
+
+    def resources(self, sharing: str) -> tuple[str, ...]:
+        """The names under which a stack is asked for memory, cores and cards."""
+        if sharing not in _SETTINGS:
+            return ledger.SHARE_MEMORY, ledger.SHARE_NUMBER
+        names = self.snapshot.derived(_SETTINGS[sharing])
+        memory = names.resource_memory_name, names.resource_memory_percentage_name
+        return *memory, names.resource_core_name, names.resource_count_name
 
     def needs(self, ask: ClaimAsk) -> Sequence[Need]:
         """A claim that the snapshot has allocated asks afresh once the model has released it."""
@@ -265,7 +317,7 @@ class _Rules:
         return found or (fit.hami_demand(pod, self.snapshot.derived(device_settings.hami)) if self.hami else None)
 
     def _doubt(self, pod: Pod, demand: CardDemand) -> str:
-        settings = {HAMI: device_settings.hami, VGPU: device_settings.vgpu}.get(demand.sharing)
+        settings = _SETTINGS.get(demand.sharing)
         nodes = (
             node for node in self._murky.get(demand.sharing, ()) if pod.spec.node_selector.items() <= node[0].items()
         )

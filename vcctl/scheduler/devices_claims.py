@@ -8,12 +8,14 @@ from functools import lru_cache
 
 from msgspec import Struct
 
-from vcctl.objects import dra, quantity
+from vcctl.objects import dra, keys, quantity
 from vcctl.objects.dra import CLAIM_TEMPLATE, DEVICE_CLAIM, DEVICE_CLASS, SLICE, ClaimSpec, DeviceId, Scalar, Traits
+from vcctl.objects.jobs import JOB
 from vcctl.objects.meta import AnyKind
 from vcctl.objects.placement import Toleration
 from vcctl.objects.pods import Pod
 from vcctl.objects.snapshot import Snapshot
+from vcctl.objects.volcano import PODGROUP
 
 Test = Callable[[str, Traits], bool]
 ClaimKey = tuple[str, str]
@@ -58,6 +60,8 @@ class ClaimAsk(Struct, frozen=True):
     shared: ClaimKey | None
     """The claim, unless each pod gets a fresh one from a template."""
     needs: tuple[Need, ...] = ()
+    gang: str = ""
+    """For a shared claim that is not allocated yet: the podgroup, if several of its pods must be placed at once."""
 
 
 class Stock:
@@ -78,7 +82,10 @@ class Stock:
                 if claim is None or claim.is_terminating:
                     raise self._absent(DEVICE_CLAIM, name, pod.namespace)
                 shared = claim.key if entry.resource_claim_name or claim.status.allocation else None
-                asks.append(ClaimAsk(shared, () if claim.status.allocation else self._needs(claim.spec)))
+                if claim.status.allocation:
+                    asks.append(ClaimAsk(shared))
+                else:
+                    asks.append(ClaimAsk(shared, self._needs(claim.spec), self._gang(pod) if shared else ""))
             elif entry.name not in made:
                 name = entry.resource_claim_template_name or ""
                 if (template := self.snapshot.get(CLAIM_TEMPLATE, name, pod.namespace)) is None:
@@ -119,6 +126,12 @@ class Stock:
         if not all(seat(position, set()) for position, need in enumerate(needs) for _ in range(need.count)):
             return f"its claims need {sum(need.count for need in needs)} distinct devices and too few are free"
         return [[device for device, taker in owner.items() if taker == position] for position in range(len(needs))]
+
+    def _gang(self, pod: Pod) -> str:
+        group = self.snapshot.get(PODGROUP, pod.group, pod.namespace)
+        job = self.snapshot.get(JOB, pod.mark(keys.JOB) or "", pod.namespace)
+        minimum = group.spec.min_member if group else job.spec.min_available or job.replicas if job else 1
+        return pod.group if minimum > 1 else ""
 
     def _absent(self, kind: AnyKind, name: str, namespace: str = "") -> Exception:
         if self.snapshot.sees(kind, namespace):

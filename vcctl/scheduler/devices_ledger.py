@@ -128,7 +128,7 @@ def shares(pod: Pod, sharing: str, block: int) -> list[Share]:
         memory = share_request(pod, SHARE_MEMORY)
         if not (memory or share_request(pod, SHARE_NUMBER)):
             return []
-        names = [c.name for c in pod.spec.containers if _asks(c)]
+        names = [c.name for c in pod.spec.containers if asks(c)]
         container = names[0] if len(names) == 1 else ""
         held = gpu_marks.indexes(pod.annotations.get(gpu_marks.SHARE_INDEXES, ""))
         return [Share(pod, container, str(index), memory * block or None) for index in held]
@@ -169,7 +169,7 @@ def _first(marks: Mapping[str, str], names: Sequence[str]) -> str | None:
     return None
 
 
-def _asks(container: Container) -> bool:
+def asks(container: Container) -> bool:
     return any("gpu" in r or is_gpu(r) for r, amount in container.resources.effective.items() if quantity.parse(amount))
 
 
@@ -178,7 +178,7 @@ def _named(pod: Pod, segments: list[list[Grant]]) -> Iterable[tuple[str, list[Gr
     filled = [segment for segment in segments if segment]
     layouts = pod.spec.containers, pod.spec.init_containers + pod.spec.containers
     for containers in layouts:
-        if len(asking := [c.name for c in containers if _asks(c)]) == len(filled):
+        if len(asking := [c.name for c in containers if asks(c)]) == len(filled):
             return zip(asking, filled, strict=True)
     for containers in layouts:
         if len(containers) == len(segments):
