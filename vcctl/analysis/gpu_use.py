@@ -117,6 +117,17 @@ def holders(snapshot: Snapshot) -> list[Holder]:
     return [found[key] for key in sorted(found)]
 
 
+def physical(snapshot: Snapshot) -> dict[tuple[str, str], float]:
+    """By pod, the physical cards that it holds, where a ledger or claims know better than its request."""
+    held: dict[tuple[str, str], float] = defaultdict(float)
+    fittings = [gpu_stacks.shared(rig, ()) for rig in snapshot.derived(ledger.rigs).values()]
+    for fitting in (*fittings, *gpu_stacks.claimed(snapshot).values()):
+        for seat in fitting.seats:
+            for share in seat.shares:
+                held[share.pod.key] += fraction(seat, share) or 0
+    return dict(held)
+
+
 def idle(holder: Holder, longer_than: float | None = None) -> Idle | None:
     """With `longer_than`, only the age of the last kernel counts as evidence."""
     quiet = [p for p in holder.parts if p.utilization is not None and p.utilization < QUIET_PERCENT]
