@@ -240,3 +240,14 @@ def test_a_tally_and_the_largest_request_that_would_fit():
     assert devices.tally(pod, "nm", 2) == (2, None)
     assert list(devices.smaller(pod, "nm", 4)) == [{stacks.MEMORY: 8000 * 1000}]
     assert list(devices.smaller(typed(build.pod("p", **vgpu(3, 100))), "nm", 1)) == [{stacks.NUMBER: 2 * 1000}]
+
+
+def test_a_refusal_is_remembered_until_the_node_frees_something():
+    held = build.pod("x", node="n", **vgpu_held("n", 16000))
+    devices, position = ledger(vgpu_node("m", 1), vgpu_node("n", 1), held), {"m": 0, "n": 1}
+    demand = devices.demand(typed(build.pod("p", **vgpu())))
+    assert list(devices.refusing(demand, position)) == [0, 0]
+    assert [bool(devices.refusal(demand, name)) for name in position] == [False, True]
+    assert list(devices.refusing(demand, position)) == [0, 1]
+    devices.give_back(typed(held), "n")
+    assert list(devices.refusing(demand, position)) == [0, 0]

@@ -63,7 +63,8 @@ def test_vgpu_pods_get_the_cards_that_the_model_says(cluster, volcano, start, po
         if (demand := devices.demand(typed(pod))) is None:
             continue
         rig = snapshot.derived(devices_ledger.rigs)["n"]
-        expected = devices_fit.place(demand.cards, rig, devices_fit.as_volcano_counts(rig.shares))
+        held = devices_fit.as_volcano_counts(rig.shares)
+        expected = devices_fit.place(demand.cards, rig, held, devices_ledger.loads(held))
         cluster.create(pod)
         volcano.settle(3)
         real = typed(cluster.get("Pod", f"p{number}"))

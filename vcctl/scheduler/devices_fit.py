@@ -113,16 +113,22 @@ def as_volcano_counts(held: Sequence[Share]) -> list[Share]:
     return list({(share.pod.key, share.card): share for share in reversed(held)}.values())
 
 
-def place(demand: CardDemand, rig: Rig, held: Sequence[Share], pod: Pod = _NOBODY) -> list[Share] | str:
-    """The pod's shares, or the reason that it gets none. Like the schedulers, it never revisits a container's cards."""
+def place(
+    demand: CardDemand, rig: Rig, held: Sequence[Share], base: Mapping[str, Load], pod: Pod = _NOBODY
+) -> list[Share] | str:
+    """The pod's shares, or the reason that it gets none. `base` is the load of `held`.
+
+    Like the schedulers, it never revisits a container's cards.
+    """
     cards, taken = rig.cards or (), list[Share]()
     siblings = {s.card for s in held if demand.apart == (s.pod.namespace, s.pod.group)} if demand.apart else set()
     for ask in demand.asks:
         if ask.count > len(cards):
             return f"needs {_cards(ask.count, 'distinct ')} and the node has {len(cards)}"
-        loads = ledger.loads([*held, *(share for share in taken if not (ask.starting or share.starting))])
+        beside = [share for share in taken if not (ask.starting or share.starting)]
+        loads = ledger.loads([*held, *beside]) if beside else base
         fitting, objections = [], Counter[str]()
-        for card in sorted(cards, key=_order(demand, loads)):
+        for card in cards:
             objection = _unwanted(demand, card, siblings) or _full(demand, ask, card, loads[card.id], rig.block)
             if objection:
                 objections[objection] += 1
@@ -130,6 +136,7 @@ def place(demand: CardDemand, rig: Rig, held: Sequence[Share], pod: Pod = _NOBOD
                 fitting.append(card)
         if len(fitting) < ask.count:
             return _explained(ask, rig, loads, len(fitting), objections)
+        fitting.sort(key=_order(demand, loads))
         if demand.one_numa:
             sizes = Counter(card.numa for card in fitting)
             numa = next((numa for numa, size in sizes.items() if size >= ask.count), None)
