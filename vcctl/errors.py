@@ -40,8 +40,8 @@ class NotFound(VcctlError):
         super().__init__(f"{where} has no {noun} named {name!r}", hint=f"Did you mean {near!r}?" if near else "")
 
 
-def nearest(word: str, known: Iterable[str]) -> str | None:
+def nearest(word: str, known: Iterable[str], *, likeness: float = 0.6) -> str | None:
     """The known word that `word` is most likely a misspelling of."""
     import difflib  # late: a command that succeeds rarely needs it
 
-    return next(iter(difflib.get_close_matches(word, sorted(set(known)), n=1)), None)
+    return next(iter(difflib.get_close_matches(word, sorted(set(known)), n=1, cutoff=likeness)), None)

@@ -50,6 +50,7 @@ def run(
         return _explain(env, explain)
     from vcctl.analysis.diagnosis import pending
     from vcctl.analysis.diagnosis.scope import Scope
+    from vcctl.analysis.fixes import search
     from vcctl.objects import ownership
     from vcctl.objects.volcano import QUEUE
     from vcctl.sources import survey
@@ -62,10 +63,9 @@ def run(
         snapshot.require(QUEUE, queue)
     with env.terminal.progress("Replaying the scheduler"):
         scope = Scope.of(ownership.resolve(snapshot, target, space)) if target else Scope(space)
-        wide = env.output == "wide"
-        result = pending.diagnose(
-            snapshot, scope, version=env.volcano_version, funnel=wide or bool(target and env.terminal.is_structured)
-        )
+        funnel = env.output == "wide" or bool(target and env.terminal.is_structured)
+        diagnose = search.diagnose if (target if fixes is None else fixes) else pending.diagnose
+        result = diagnose(snapshot, scope, version=env.volcano_version, funnel=funnel)
         result.items = [finding for finding in result.items if queue in ("", finding.queue)]
     where = f" in namespace {space}" if space else ""
     empty = f"{scope.label} is not pending." if target else f"Nothing is pending{where}."

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from vcctl.analysis.diagnosis import membership, words
 from vcctl.analysis.diagnosis.catalogue import RANK
-from vcctl.analysis.diagnosis.findings import Cause
+from vcctl.analysis.diagnosis.findings import IGNORED, Cause
 from vcctl.analysis.diagnosis.fit import Fit
 from vcctl.analysis.diagnosis.holders import Holders
 from vcctl.analysis.diagnosis.limits import Limits
@@ -69,7 +69,7 @@ class Blockers:
             yield Cause("scheduler-down", "Volcano's scheduler has no ready replica.")
         if scheduler.invalid:
             message = f"Volcano ignores its configuration, because {scheduler.invalid}."
-            yield Cause("scheduler-config-invalid", message, subject="ignored")
+            yield Cause("scheduler-config-invalid", message, subject=IGNORED)
         elif "allocate" not in scheduler.config.actions:
             yield Cause("scheduler-config-invalid", "The scheduler's actions lack allocate, so it places nothing.")
 

@@ -14,6 +14,8 @@ from vcctl.scheduler.queues import Shortage
 Verdict = Literal["starting", "waiting", "stuck", "unknown"]
 Change = dict[str, Any]
 """A patch, create, delete or resubmit, in the form that the JSON output documents."""
+IGNORED = "an ignored configuration"
+"""The subject of a cause that is listed first but blocks nothing by itself."""
 
 
 class Holder(Struct, frozen=True):
@@ -88,8 +90,8 @@ class Finding(Struct, kw_only=True):
 
     @property
     def main_cause(self) -> Cause | None:
-        """The first blocker. An ignored configuration is listed ahead of it, but blocks nothing by itself."""
-        return min(self.causes, key=lambda cause: cause.subject == "ignored", default=None)
+        """The first cause that really blocks it."""
+        return min(self.causes, key=lambda cause: cause.subject == IGNORED, default=None)
 
 
 class Diagnosis(Struct):

@@ -45,6 +45,8 @@ class Fit:
         if outcome:
             return
         static = [name for name in STATIC if name not in lifted and any(name in shape.passes for shape in self.shapes)]
+        if all(shape.passes.get(filters.SELECTOR, self.fleet.everywhere).any() for shape in self.shapes):
+            static.sort(key=filters.SELECTOR.__eq__)  # a selector that matches nodes is most likely meant
         if self._packs(lifted, self.fleet.future):
             yield from self._obstructions(lifted)
         elif self._packs(lifted, self._empty):

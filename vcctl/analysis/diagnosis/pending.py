@@ -81,10 +81,15 @@ class Examination:
         found += (note for finding in self.findings if finding.verdict == "unknown" for note in finding.notes)
         return list(dict.fromkeys(found))
 
+    def session_of(self, finding: Finding) -> Session:
+        return self._serving(finding.pods[:1])
+
     def _session_of(self, gang: Gang) -> Session:
-        """With several Volcano schedulers, the one that the gang's pods name."""
-        names = (pod.spec.scheduler_name for pod in (*gang.strays[:1], *(task.pod for task in gang.tasks[:1])))
-        return next((self._served[name] for name in names if name in self._served), self.sessions[0])
+        return self._serving([*gang.strays[:1], *(task.pod for task in gang.tasks[:1])])
+
+    def _serving(self, pods: Iterable[Pod]) -> Session:
+        """With several Volcano schedulers, the one that these pods name."""
+        return next(filter(None, (self._served.get(pod.spec.scheduler_name) for pod in pods)), self.sessions[0])
 
     def _examine(self, session: Session) -> None:
         mine = [g for g in session.gangs.values() if len(self.sessions) == 1 or self._session_of(g) is session]

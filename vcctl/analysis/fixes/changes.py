@@ -1,0 +1,122 @@
+"""Changes in machine form, and the commands that carry them out."""
+
+import shlex
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import msgspec
+
+from vcctl.analysis.diagnosis.findings import Change
+from vcctl.objects import kinds
+from vcctl.objects.jobs import JOB
+from vcctl.objects.meta import AnyKind, Object
+
+Operation = dict[str, Any]
+"""One step of a JSON patch."""
+COMMAND_VERSION = "bus.volcano.sh/v1alpha1"
+
+
+def patch(kind: AnyKind, subject: Object, body: dict[str, Any], subresource: str = "") -> Change:
+    return {
+        "op": "patch",
+        **kind.reference(subject),
+        "patch": body,
+        **({"subresource": subresource} if subresource else {}),
+    }
+
+
+def create(
+    kind: AnyKind, name: str, namespace: str = "", metadata: dict[str, Any] | None = None, **body: Any
+) -> Change:
+    meta = {"name": name, **({"namespace": namespace} if namespace else {}), **(metadata or {})}
+    return {"op": "create", "object": {"apiVersion": kind.api_version, "kind": kind.name, "metadata": meta, **body}}
+
+
+def delete(kind: AnyKind, subject: Object) -> Change:
+    return {"op": "delete", **kind.reference(subject)}
+
+
+def resubmit(kind: AnyKind, subject: Object, operations: Sequence[Operation]) -> Change:
+    return {"op": "resubmit", **kind.reference(subject), "jsonPatch": list(operations)}
+
+
+def order(action: str, kind: AnyKind, subject: Object) -> Change:
+    """A Volcano Command."""
+    target = {"apiVersion": kind.api_version, "kind": kind.name, "name": subject.name, "uid": subject.uid}
+    name, namespace = f"{subject.name}-{action.lower()}", subject.namespace or "default"
+    return create(kinds.named(COMMAND_VERSION, "Command"), name, namespace, action=action, target=target)
+
+
+def put(path: Iterable[object], value: object) -> Operation:
+    return {"op": "add", "path": pointer(path), "value": value}
+
+
+def remove(path: Iterable[object]) -> Operation:
+    return {"op": "remove", "path": pointer(path)}
+
+
+def pointer(path: Iterable[object]) -> str:
+    return "".join("/" + str(step).replace("~", "~0").replace("/", "~1") for step in path)
+
+
+def identity(change: Change) -> tuple[str, ...]:
+    subject = change.get("object", change)
+    meta = subject.get("metadata", subject)
+    return change["op"], subject["kind"], meta.get("namespace", ""), meta["name"], change.get("subresource", "")
+
+
+def merge(base: Any, changed: Any, *, keep_nulls: bool = False) -> Any:
+    """A JSON merge patch applied to a document, or with `keep_nulls` to an earlier patch."""
+    if not isinstance(changed, dict):
+        return changed
+    result = dict(base) if isinstance(base, dict) else {}
+    for key, value in changed.items():
+        if value is None and not keep_nulls:
+            result.pop(key, None)
+        else:
+            result[key] = merge(result.get(key), value, keep_nulls=keep_nulls)
+    return result
+
+
+def combined(changes: Iterable[Change]) -> list[Change]:
+    """One change for each object. Resubmits go last, so that the new object meets a cluster that is ready for it."""
+    found: dict[tuple[str, ...], Change] = {}
+    for change in changes:
+        if (earlier := found.get(identity(change))) and change["op"] == "patch":
+            change = {**change, "patch": merge(earlier["patch"], change["patch"], keep_nulls=True)}
+        elif earlier and change["op"] == "resubmit":
+            change = {**change, "jsonPatch": earlier["jsonPatch"] + change["jsonPatch"]}
+        found[identity(change)] = change
+    return sorted(found.values(), key=lambda change: change["op"] == "resubmit")
+
+
+def command(change: Change) -> str:
+    """A line that can be pasted into a shell."""
+    op, _, namespace, name, _ = identity(change)
+    subject = change.get("object", change)
+    kind, scope = kinds.named(subject["apiVersion"], subject["kind"]), ["-n", namespace] if namespace else []
+    if kind.name == "Command":
+        target, action = subject["target"]["name"], subject["action"]
+        if action == "OpenQueue":
+            return shlex.join(["vcctl", "queue", "operate", target, "-a", "open"])
+        return shlex.join(["vcctl", "job", "suspend" if action == "AbortJob" else "resume", target, *scope])
+    # Other products also have a Queue or a PodGroup, so Volcano's kinds are named in full.
+    named = [repr(kind) if kind.group.endswith("volcano.sh") else kind.name.lower(), name, *scope]
+    if op == "create":
+        return f"printf %s {shlex.quote(_json(subject))} | kubectl create -f -"
+    if op == "delete":
+        return shlex.join(["kubectl", "delete", *named])
+    if op == "patch" and change["patch"] == {"spec": {"unschedulable": None}}:
+        return shlex.join(["kubectl", "uncordon", name])
+    if op == "patch":
+        return shlex.join(["kubectl", "patch", *named, "--type", "merge", "-p", _json(change["patch"])])
+    operations = _json(change["jsonPatch"])
+    if kind == JOB:
+        return shlex.join(["vcctl", "job", "resubmit", name, *scope, "--patch", operations])
+    edit = ["kubectl", "patch", "--local", "-f", "-", "--type", "json", "-p", operations, "-o", "json"]
+    steps = ["kubectl", "get", *named, "-o", "json"], edit, ["kubectl", "replace", "--force", "-f", "-"]
+    return " | ".join(map(shlex.join, steps))
+
+
+def _json(value: object) -> str:
+    return msgspec.json.encode(value).decode()

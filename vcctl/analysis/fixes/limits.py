@@ -1,0 +1,214 @@
+"""Remedies for queue limits, quotas and reservations."""
+
+import bisect
+import math
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import yaml
+
+from vcctl.analysis.diagnosis import membership, words
+from vcctl.analysis.diagnosis.findings import Cause, Change
+from vcctl.analysis.fixes import changes, setup
+from vcctl.analysis.fixes.steps import Case, Harm, Remedy, Step
+from vcctl.objects import ownership, quantity
+from vcctl.objects.core import PRIORITY_CLASS, QUOTA
+from vcctl.objects.jobs import JOB
+from vcctl.objects.pods import POD
+from vcctl.objects.quantity import UNIT, Amounts
+from vcctl.objects.resources import figure, phrase
+from vcctl.objects.volcano import PODGROUP, QUEUE
+from vcctl.scheduler import config, gangs, packing, placement
+from vcctl.scheduler.gangs import PENDING, UNBORN, Gang
+
+_HEAVIEST = 65535
+_MIB = 2**20 * UNIT
+
+
+def _rounded(resource: str, amount: int) -> int:
+    return -(-amount // _MIB) * _MIB if quantity.is_bytes(resource) else amount
+
+
+def _stated(amounts: Amounts) -> dict[str, str]:
+    return {resource: quantity.render(resource, amount) for resource, amount in amounts.items()}
+
+
+def _phrases(amounts: Amounts) -> str:
+    return words.few(phrase(resource, amount) for resource, amount in amounts.items())
+
+
+def _raise_capability(case: Case, cause: Cause) -> Iterator[Step]:
+    """The webhook refuses a child above its ancestors, so those are raised with it, and first."""
+    account = case.session.queues.accounts[cause.subject]
+    raised: Amounts = {}
+    for each in cause.shortages:
+        if each.limit == account.queue.capability.get(each.resource, 0):
+            raised[each.resource] = max(raised.get(each.resource, 0), _rounded(each.resource, each.limit + each.gap))
+    edits = [
+        changes.patch(QUEUE, above.queue, {"spec": {"capability": _stated(low)}})
+        for above in reversed(account.chain[1:])
+        if (low := {r: amount for r, amount in raised.items() if above.queue.capability.get(r, amount) < amount})
+    ]
+    if raised:
+        summary = f"Raise queue {account.name}{' and its ancestors' * bool(edits)} to {_phrases(raised)}"
+        edits.append(changes.patch(QUEUE, account.queue, {"spec": {"capability": _stated(raised)}}))
+        yield Step(Harm.RAISE_LIMIT, summary, edits, f"capability {account.name} {sorted(raised)}")
+
+
+def _raise_quota(case: Case, cause: Cause) -> Iterator[Step]:
+    if quota := case.snapshot.get(QUOTA, cause.subject, case.finding.namespace):
+        hard = {s.resource: _rounded(s.resource, s.limit + s.gap) for s in cause.shortages if s.quota == quota.name}
+        summary = f"Raise quota {quota.name} to {words.few(f'{key}={value}' for key, value in _stated(hard).items())}"
+        edit = changes.patch(QUOTA, quota, {"spec": {"hard": _stated(hard)}})
+        yield Step(Harm.RAISE_LIMIT, summary, [edit], f"quota {quota.name} {sorted(hard)}")
+
+
+def _lower_guarantee(case: Case, cause: Cause) -> Iterator[Step]:
+    for holder in cause.holders[:2]:
+        queue = case.snapshot.require(QUEUE, holder.key[1])
+        lowered = {
+            s.resource: max(queue.guarantee[s.resource] - s.gap, 0)
+            for s in cause.shortages
+            if queue.guarantee.get(s.resource)
+        }
+        edit = changes.patch(QUEUE, queue, {"spec": {"guarantee": {"resource": _stated(lowered)}}})
+        summary = f"Lower the guarantee of queue {queue.name} to {_phrases(lowered)}"
+        yield Step(Harm.RAISE_LIMIT, summary, [edit], f"guarantee {queue.name} {sorted(lowered)}")
+
+
+def _raise_weight(case: Case, cause: Cause) -> Iterator[Step]:
+    queues = case.session.queues
+    account, unborn = queues.accounts[cause.subject], gangs.demand(case.gang.having(UNBORN) if case.gang else ())
+    others = sum(each.queue.spec.weight for each in queues.accounts.values() if each.gangs and each is not account)
+
+    def suffices(weight: int) -> bool:
+        for each in cause.shortages:
+            want, total = each.needed + each.allocated, queues.total.get(each.resource, 0)
+            # Volcano works in floats, where a slice that is exactly enough can come out a hair short.
+            short = total * weight == want * (weight + others) and total * (weight / (weight + others)) < want
+            if (
+                short
+                or queues.deserved(account, each.resource, more=unborn.get(each.resource, 0), weight=weight) < want
+            ):
+                return False
+        return True
+
+    weight = bisect.bisect_left(range(_HEAVIEST + 1), True, account.queue.spec.weight + 1, key=suffices)
+    if weight <= _HEAVIEST:
+        edit = changes.patch(QUEUE, account.queue, {"spec": {"weight": weight}})
+        yield Step(
+            Harm.RAISE_LIMIT, f"Raise the weight of queue {account.name} to {weight}", [edit], f"weight {account.name}"
+        )
+
+
+def _raise_factor(case: Case, cause: Cause) -> Iterator[Step]:
+    if not (text := setup.config_text(case)) or case.session.scheduler.invalid:
+        return
+    percent = 0
+    for each in cause.shortages:
+        want, total = each.limit + each.gap, case.fleet.total[each.resource]
+        least = math.ceil(want * 100 / total)
+        percent = max(percent, least + (total * (least / 100) < want))
+    data: dict[str, Any] = config.load(text)
+    for plugin in (plugin for tier in data["tiers"] for plugin in tier.get("plugins") or ()):
+        if plugin.get("name") == "overcommit":
+            plugin["arguments"] = {**(plugin.get("arguments") or {}), "overcommit-factor": percent / 100}
+    summary = f"Raise overcommit-factor to {percent / 100:g}"
+    yield from setup.reconfigure(case, Harm.RAISE_LIMIT, summary, yaml.safe_dump(data, sort_keys=False), "factor")
+
+
+def _can_never_fit(case: Case, gang: Gang) -> bool:
+    tasks = placement.needed(case.session, gang)
+    shapes = [case.session.shape(task) for task in tasks]
+    lots = [packing.Lot(shapes.count(shape), shape.request, shape.eligible()) for shape in dict.fromkeys(shapes)]
+    return (
+        not gang.is_valid
+        or any(shape.faults for shape in shapes)
+        or packing.exists(case.fleet, lots, case.fleet.allocatable) is False
+    )
+
+
+def _withdrawn(gang: Gang) -> list[Change]:
+    """A Job is suspended. Bare pods go with their podgroup. What another controller would put back is left alone."""
+    if gang.job:
+        return [changes.order("AbortJob", JOB, gang.job)] if gang.job.restarts_left else []
+    if any(task.pod.controller for task in gang.tasks):
+        return []
+    return [*(changes.delete(POD, task.pod) for task in gang.tasks), changes.delete(PODGROUP, gang.group)]
+
+
+def _clear_the_way(case: Case, cause: Cause) -> Iterator[Step]:
+    """Remove the fewest gangs that claim room without running: leaked podgroups, else ones that can never run."""
+    session, shortage = case.session, cause.shortages[0]
+    resource, by_share = shortage.resource, cause.code == "queue-share-exceeded"
+
+    def claim(gang: Gang) -> int:
+        if gang is case.gang or gang.bound or not gang.account or gang not in session.bookings:
+            return 0
+        booking = session.bookings[gang]
+        if by_share:
+            return booking.requested.get(resource, 0) * (gang.account is not shortage.account)
+        if shortage.account:
+            return booking.reserved.get(resource, 0) * (shortage.account in gang.account.chain)
+        return booking.admitted.get(resource, 0)
+
+    def fewest(suits: Callable[[Gang], bool]) -> list[Gang]:
+        chosen, gap = list[Gang](), shortage.gap
+        for gang in filter(suits, claimants):
+            chosen.append(gang)
+            if (gap := gap - claim(gang)) <= 0:
+                return chosen
+        return []
+
+    claimants = sorted(filter(claim, session.gangs.values()), key=lambda gang: (-claim(gang), gang.key))[:500]
+    if leaked := fewest(lambda gang: membership.is_leaked(session, gang)):
+        names = words.few(f"{gang.key[0]}/{gang.key[1]}" for gang in leaked)
+        summary = f"Delete the leaked podgroup{'s' * (len(leaked) > 1)} {names}"
+        yield Step(Harm.REPAIR, summary, [changes.delete(PODGROUP, gang.group) for gang in leaked])
+    elif idle := fewest(
+        lambda g: bool(g.states[PENDING] + g.states[UNBORN] and _withdrawn(g)) and _can_never_fit(case, g)
+    ):
+        gentle = all(gang.job for gang in idle)
+        names = words.few(ownership.label_of(case.snapshot, gang.group) for gang in idle)
+        claimed = figure(resource, sum(map(claim, idle)))
+        summary = f"{'Suspend' if gentle else 'Withdraw'} {names}, which claims {claimed} {resource} and cannot run"
+        yield Step(Harm.PUSH_ASIDE if gentle else Harm.DESTROY, summary, [c for gang in idle for c in _withdrawn(gang)])
+
+
+def _correct_minimum(case: Case, cause: Cause) -> Iterator[Step]:
+    if gang := case.gang:
+        real = quantity.add(gangs.demand(case.needed), gang.allocated)
+        lowered = {r: real.get(r, 0) for r, amount in (gang.needs or {}).items() if amount > real.get(r, 0)}
+        yield from case.edit_group(
+            Harm.OWN_MISTAKE, f"Lower minResources to {_phrases(lowered)}", "minResources", _stated(lowered)
+        )
+
+
+def _raise_priority(case: Case, cause: Cause) -> Iterator[Step]:
+    gang = case.gang
+    classes = [
+        c
+        for c in case.snapshot.all(PRIORITY_CLASS)
+        if gang and c.value > gang.priority and not c.name.startswith("system-")
+    ]
+    if gang and classes:
+        name = min(classes, key=lambda each: (each.value, each.name)).name
+        body = {"spec": {"priorityClassName": name}}
+        edit = changes.patch(JOB, gang.job, body) if gang.job else changes.patch(PODGROUP, gang.group, body)
+        yield Step(Harm.PUSH_ASIDE, f"Give it priority class {name}", [edit], "priority")
+
+
+REMEDIES: dict[str, Sequence[Remedy]] = {
+    "min-resources-overstated": [_correct_minimum],
+    "cluster-overcommitted": [_clear_the_way, _raise_factor],
+    "exceeds-queue-capability": [_raise_capability],
+    "queue-capability-full": [_raise_capability],
+    "ancestor-queue-full": [_raise_capability],
+    "queue-dra-quota": [_raise_capability],
+    "queue-held-by-inqueue": [_clear_the_way, _raise_capability],
+    "guarantee-reserved-by-others": [_lower_guarantee],
+    "namespace-quota": [_raise_quota],
+    "pod-creation-refused": [_raise_quota],
+    "queue-share-exceeded": [_raise_weight, _clear_the_way],
+    "outranked": [_raise_priority],
+}

@@ -1,0 +1,312 @@
+"""Remedies that the job's owner can apply alone: to its pods, and to the size and make-up of the gang."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import msgspec
+
+from vcctl.analysis.diagnosis import filter_words, words
+from vcctl.analysis.diagnosis.findings import Cause
+from vcctl.analysis.fixes import changes
+from vcctl.analysis.fixes.changes import Operation, put, remove
+from vcctl.analysis.fixes.steps import Case, Harm, Remedy, Step
+from vcctl.objects import keys, pods, quantity
+from vcctl.objects.jobs import JOB
+from vcctl.objects.placement import PREFERRED, REQUIRED
+from vcctl.objects.pods import POD, Pod, PodTemplate
+from vcctl.objects.quantity import CPU, MEMORY, UNIT
+from vcctl.objects.resources import phrase
+from vcctl.objects.selectors import Requirement
+from vcctl.scheduler import filters, order
+from vcctl.scheduler.gangs import UNBORN
+
+Podlike = PodTemplate | Pod
+_NODE_AFFINITY = "spec", "affinity", "nodeAffinity", REQUIRED
+
+
+def _selector(case: Case, cause: Cause) -> Iterator[Step]:
+    pod = filter_words.affected(case.session, filters.SELECTOR, case.needed).pod
+    needs = filter_words.requirements(pod)
+    wrong = min(needs, key=lambda need: int(case.fleet.meeting([need]).sum()), default=None)
+    if wrong is None:
+        return
+
+    def edit(each: Podlike, meant: tuple[str, str] | None) -> list[Operation]:
+        operations = []
+        if [each.spec.node_selector.get(wrong.key)] == wrong.values:
+            operations += [remove(["spec", "nodeSelector", wrong.key])] * (not meant or meant[0] != wrong.key)
+            operations += [put(["spec", "nodeSelector", meant[0]], meant[1])] if meant else []
+        affinity = each.spec.affinity and each.spec.affinity.node_affinity
+        terms = affinity.required.node_selector_terms if affinity and affinity.required else []
+        places = [(i, j) for i, t in enumerate(terms) for j, need in enumerate(t.match_expressions) if need == wrong]
+        if meant:
+            right = msgspec.to_builtins(Requirement(meant[0], "In", [meant[1]]))
+            paths = (
+                changes.pointer([*_NODE_AFFINITY, "nodeSelectorTerms", i, "matchExpressions", j]) for i, j in places
+            )
+            return operations + [{"op": "replace", "path": path, "value": right} for path in paths]
+        return operations + [remove(_NODE_AFFINITY)] * bool(places or any(wrong in t.match_fields for t in terms))
+
+    if near := filter_words.misspelling(case.session, wrong):
+        yield from case.edit_pods(Harm.OWN_MISTAKE, f"Select {near[0]}={near[1]}", lambda each: edit(each, near))
+    else:
+        yield from case.edit_pods(
+            Harm.GIVE_UP_RULE, f"Stop selecting nodes by {wrong.key}", lambda each: edit(each, None)
+        )
+
+
+def _tolerate(case: Case, cause: Cause) -> Iterator[Step]:
+    found = filter_words.taints_in_the_way(
+        case.session, filter_words.affected(case.session, filters.TAINT, case.needed)
+    )
+    for taint, _ in sorted(found, key=lambda pair: -int(pair[1].sum()))[:1]:
+        match = {"operator": "Equal", "value": taint.value} if taint.value else {"operator": "Exists"}
+        toleration = {"key": taint.key, **match, "effect": taint.effect}
+
+        def edit(each: Podlike, toleration: dict[str, str] = toleration) -> list[Operation]:
+            if each.spec.tolerations:
+                return [put(["spec", "tolerations", "-"], toleration)]
+            return [put(["spec", "tolerations"], [toleration])]
+
+        yield from case.edit_pods(Harm.RELAX, f"Tolerate {taint}", edit)
+
+
+def _in_resources(each: Podlike, resource: str) -> Iterator[tuple[list[object], quantity.Quantity]]:
+    for field, containers in (("containers", each.spec.containers), ("initContainers", each.spec.init_containers)):
+        for i, container in enumerate(containers):
+            for side, stated in (("requests", container.resources.requests), ("limits", container.resources.limits)):
+                if resource in stated:
+                    yield ["spec", field, i, "resources", side], stated[resource]
+
+
+def _rename_resource(case: Case, cause: Cause) -> Iterator[Step]:
+    wrong, right = cause.resource or "", cause.subject
+
+    def edit(each: Podlike) -> list[Operation]:
+        found = _in_resources(each, wrong)
+        return [step for path, amount in found for step in (remove([*path, wrong]), put([*path, right], amount))]
+
+    for step in case.edit_pods(Harm.OWN_MISTAKE, f"Ask for {right}, not {wrong}", edit) if right else ():
+        stated = case.finding.group.spec.min_resources if case.finding.group and not case.job else None
+        if stated and wrong in stated:
+            for more in case.edit_group(step.harm, "", "minResources", {wrong: None, right: stated[wrong]}):
+                step.changes += more.changes
+        yield step
+
+
+def _smaller_pod(case: Case, cause: Cause) -> Iterator[Step]:
+    """Down to what is free on enough nodes. Trimming a little cpu or memory is no loss worth new hardware."""
+    resource, size, fleet = cause.resource or "", cause.needed or 0, case.fleet
+    large = [task for task in case.needed if task.request.get(resource, 0) >= size]
+    if not large:
+        return
+    shape = case.session.shape(large[0])
+    rest = {name: amount for name, amount in shape.request.items() if name != resource}
+    free = sorted(fleet.future[fleet.row[resource]][fleet.fitting(rest, fleet.future, shape.eligible())].tolist())
+    grain = 2**20 * UNIT if quantity.is_bytes(resource) else 1 if resource == CPU else UNIT
+    fitting = min(free[-len(large) :], default=0) // grain * grain
+    if not 0 < fitting < size:
+        return
+
+    def edit(each: Podlike) -> list[Operation]:
+        cut = pods.requests(each.spec).get(resource, 0) - fitting
+        stated = [
+            (path, quantity.parse(amount)) for path, amount in _in_resources(each, resource) if path[1] == "containers"
+        ]
+        main = max(stated, key=lambda pair: pair[1])[0][2] if stated else None
+        own = {str(path[4]): (path, amount) for path, amount in stated if path[2] == main}
+        asked = own.get("requests", own.get("limits", ([], 0)))[1]
+        sides = (path for path, amount in own.values() if amount == asked)
+        return (
+            [put([*path, resource], quantity.render(resource, asked - cut)) for path in sides]
+            if 0 < cut < asked
+            else []
+        )
+
+    harm = Harm.RELAX if resource in (CPU, MEMORY) and fitting * 10 >= size * 9 else Harm.SHRINK
+    yield from case.edit_pods(harm, f"Ask for {phrase(resource, fitting)} a pod", edit)
+
+
+def _give_requests(case: Case, cause: Cause) -> Iterator[Step]:
+    def edit(each: Podlike) -> list[Operation]:
+        idle = len(pods.requests(each.spec)) == 1 and bool(each.spec.containers)
+        return [put(["spec", "containers", 0, "resources"], {"requests": {CPU: "10m"}})] * idle
+
+    yield from case.edit_pods(Harm.RELAX, "Have the pods request some cpu", edit)
+
+
+def _drop_ports(case: Case, cause: Cause) -> Iterator[Step]:
+    def edit(each: Podlike) -> list[Operation]:
+        ports = ((i, j, port) for i, c in enumerate(each.spec.containers) for j, port in enumerate(c.ports))
+        return [remove(["spec", "containers", i, "ports", j, "hostPort"]) for i, j, port in ports if port.host_port]
+
+    if not any(task.pod.spec.host_network for task in case.needed):
+        yield from case.edit_pods(Harm.GIVE_UP_RULE, "Drop the host port", edit)
+
+
+def _prefer(case: Case, cause: Cause) -> Iterator[Step]:
+    anti = cause.code == filters.ANTI_AFFINITY
+    base = ["spec", "affinity", "podAntiAffinity" if anti else "podAffinity"]
+
+    def edit(each: Podlike) -> list[Operation]:
+        affinity = each.spec.affinity
+        rules = affinity and (affinity.pod_anti_affinity if anti else affinity.pod_affinity)
+        if not rules or not rules.required:
+            return []
+        wishes = [*rules.preferred, *({"weight": 100, "podAffinityTerm": term} for term in rules.required)]
+        return [remove([*base, REQUIRED]), put([*base, PREFERRED], msgspec.to_builtins(wishes))]
+
+    yield from case.edit_pods(Harm.GIVE_UP_RULE, f"Make its pod {'anti-' * anti}affinity a preference", edit)
+
+
+def _soften_spread(case: Case, cause: Cause) -> Iterator[Step]:
+    def edit(each: Podlike) -> list[Operation]:
+        operations = []
+        for i, rule in enumerate(each.spec.topology_spread_constraints):
+            path = ["spec", "topologySpreadConstraints", i]
+            if rule.when_unsatisfiable == "DoNotSchedule":
+                operations += [put([*path, "whenUnsatisfiable"], "ScheduleAnyway")]
+                operations += [remove([*path, "minDomains"])] * bool(rule.min_domains)
+        return operations
+
+    yield from case.edit_pods(Harm.GIVE_UP_RULE, "Make its topology spread ScheduleAnyway", edit)
+
+
+def _higher_tier(case: Case, cause: Cause) -> Iterator[Step]:
+    network = case.session.network
+    now = network.highest_tier(case.gang.group.spec.network_topology) if case.gang else None
+    if now is not None:
+        tier = min((each for each in network.tiers if each > now), default=None)
+        wish = {"mode": "hard", "highestTierAllowed": tier, "highestTierName": None} if tier else {"mode": "soft"}
+        summary = f"Allow network tier {tier}" if tier else "Make its network topology soft"
+        yield from case.edit_group(Harm.RELAX, summary, "networkTopology", wish)
+
+
+def _large_first(case: Case, cause: Cause) -> Iterator[Step]:
+    def size(request: quantity.Amounts) -> float:
+        return order.dominant_share(case.session, {r: amount for r, amount in request.items() if r != quantity.PODS})
+
+    sizes, base = sorted({size(task.request) for task in case.needed}), max(task.priority for task in case.needed)
+
+    def wish(each: Podlike) -> dict[str, str]:
+        rank = sum(smaller < size(pods.requests(each.spec)) for smaller in sizes)
+        return {keys.TASK_PRIORITY: str(base + rank)} if rank else {}
+
+    def edit(each: Podlike) -> list[Operation]:
+        if not (note := wish(each)):
+            return []
+        if each.metadata.annotations:
+            return [put(["metadata", "annotations", keys.TASK_PRIORITY], note[keys.TASK_PRIORITY])]
+        return [
+            put(["metadata", "annotations"], note) if each.metadata.labels else put(["metadata"], {"annotations": note})
+        ]
+
+    summary = "Have the larger pods placed first"
+    if case.job:
+        yield from case.edit_pods(Harm.OWN_MISTAKE, summary, edit)
+    elif edits := [changes.patch(POD, p, {"metadata": {"annotations": wish(p)}}) for p in case.finding.pods if wish(p)]:
+        yield Step(Harm.OWN_MISTAKE, summary, edits)
+
+
+def _ungate(case: Case, cause: Cause) -> Iterator[Step]:
+    gated = [task for task in case.needed if case.session.is_gated(task)]
+    summary = f"Remove scheduling gate {words.few(g.name for task in gated for g in task.pod.spec.scheduling_gates)}"
+    if any(task.state == UNBORN for task in gated):
+        yield from case.edit_pods(
+            Harm.RELAX, summary, lambda p: [remove(["spec", "schedulingGates"])] * bool(p.spec.scheduling_gates)
+        )
+    else:
+        edits = [changes.patch(POD, task.pod, {"spec": {"schedulingGates": None}}) for task in gated]
+        yield Step(Harm.RELAX, f"{summary}, if its owner agrees", edits)
+
+
+def _first_stage(case: Case, cause: Cause) -> Iterator[Step]:
+    if case.job and (count := (cause.available or 0) // UNIT):
+        edit = changes.patch(JOB, case.job, {"spec": {"minAvailable": count}})
+        yield Step(Harm.OWN_MISTAKE, f"Lower minAvailable to {count}, the pods that start first", [edit])
+
+
+def _role(case: Case, cause: Cause) -> Iterator[Step]:
+    if not (gang := case.gang) or gang.job:
+        return
+    have = Counter(task.role for task in gang.valid_tasks)
+    wrong, count = cause.subject, gang.role_minimums[cause.subject]
+    meant = [role for role in sorted(have) if role and role not in gang.role_minimums and have[role] >= count]
+    if meant and not have[wrong]:
+        yield from case.edit_group(
+            Harm.OWN_MISTAKE,
+            f"Rename role {wrong} to {meant[0]} in minTaskMember",
+            "minTaskMember",
+            {wrong: None, meant[0]: count},
+        )
+    else:
+        yield from case.edit_group(
+            Harm.GIVE_UP_RULE,
+            f"Lower the minimum of role {wrong} to {have[wrong]}",
+            "minTaskMember",
+            {wrong: have[wrong]},
+        )
+
+
+def _fewer_sub_groups(case: Case, cause: Cause) -> Iterator[Step]:
+    if case.gang and not case.job:
+        count, policies = (cause.available or 0) // UNIT, msgspec.to_builtins(case.gang.policies)
+        lowered = [p | {"minSubGroups": count} if p.get("name") == cause.subject else p for p in policies]
+        yield from case.edit_group(Harm.SHRINK, f"Lower minSubGroups to {count}", "subGroupPolicy", lowered)
+
+
+def _missing_pods(case: Case, cause: Cause) -> Iterator[Step]:
+    """Only the gang's operator can create them. They are taken to be like the ones that exist."""
+    if not (gang := case.gang) or gang.job or not gang.tasks or gang.minimum - len(gang.valid_tasks) > 5000:
+        return
+    have, count, edits = gang.valid_tasks, gang.minimum - len(gang.valid_tasks), list[dict[str, Any]]()
+    roles = [role for role, present, minimum in gang.short_roles(have) for _ in range(minimum - present)]
+    for i, role in enumerate([*roles, *[gang.tasks[-1].role] * count][: max(count, len(roles))]):
+        like = next((task.pod for task in gang.tasks if task.role == role), gang.tasks[-1].pod)
+        spec = msgspec.to_builtins(msgspec.structs.replace(like.spec, node_name="", priority=None, volumes=[]))
+        for container in spec["containers"] + spec.get("initContainers", []):
+            container["image"] = "its-own-image"
+        meta = {"labels": like.labels, "annotations": {keys.GROUP: gang.group.name, keys.ROLE: role}}
+        edits.append(changes.create(POD, f"{gang.group.name}-missing-{i}", like.namespace, meta, spec=spec))
+    yield Step(Harm.REPAIR, f"Have its {words.count(len(edits), 'missing pod')} created", edits, commands=[])
+    if have:
+        yield from case.edit_group(Harm.SHRINK, f"Lower minMember to {len(have)}", "minMember", len(have))
+
+
+def _fewer_pods(case: Case, cause: Cause) -> Iterator[Step]:
+    job, resource = case.job, cause.resource or ""
+    if job and len(job.spec.tasks) == 1 and not job.spec.tasks[0].partition_policy and case.needed:
+        count = (cause.available or 0) // max(case.needed[0].request.get(resource, 0), 1)
+        if 0 < count < len(case.needed):
+            paths: list[list[object]] = [
+                ["spec", "minAvailable"],
+                ["spec", "tasks", 0, "minAvailable"],
+                ["spec", "tasks", 0, "replicas"],
+            ]
+            yield from case.resubmit(
+                Harm.SHRINK, f"Run with {words.count(count, 'pod')}", [put(path, count) for path in paths]
+            )
+
+
+REMEDIES: dict[str, Sequence[Remedy]] = {
+    "resource-not-offered": [_rename_resource],
+    "cluster-too-small": [_fewer_pods],
+    "exceeds-queue-capability": [_fewer_pods],
+    "gang-larger-than-eligible-nodes": [_fewer_pods],
+    "depends-on-deadlock": [_first_stage],
+    "gang-too-few-pods": [_missing_pods],
+    "role-too-few-pods": [_role],
+    "subgroup-too-few": [_fewer_sub_groups],
+    "scheduling-gated": [_ungate],
+    "backfill-disabled": [_give_requests],
+    "pod-larger-than-any-node": [_smaller_pod],
+    "greedy-placement-failed": [_large_first],
+    filters.SELECTOR: [_selector],
+    filters.TAINT: [_tolerate],
+    filters.PORTS: [_drop_ports],
+    filters.AFFINITY: [_prefer],
+    filters.ANTI_AFFINITY: [_prefer],
+    filters.SPREAD: [_soften_spread],
+    filters.TOPOLOGY: [_higher_tier],
+}

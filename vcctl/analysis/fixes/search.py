@@ -1,0 +1,110 @@
+"""Finding fixes: take the gentlest step for the first blocker, replay the scheduler, and go on until it starts."""
+
+import heapq
+import itertools
+from collections.abc import Iterator, Sequence
+
+import msgspec
+
+from vcctl.analysis.diagnosis import catalogue, doubts
+from vcctl.analysis.diagnosis.findings import IGNORED, Change, Diagnosis, Finding, Fix
+from vcctl.analysis.diagnosis.pending import Examination
+from vcctl.analysis.diagnosis.scope import Scope
+from vcctl.analysis.fixes import changes, limits, nodes, pods, setup, whatif
+from vcctl.analysis.fixes.steps import Case, Harm, Step
+from vcctl.objects.pods import POD
+from vcctl.objects.snapshot import Snapshot
+from vcctl.objects.volcano import PODGROUP
+
+_ENOUGH = 3
+_MOST_STEPS = 10
+_EFFORT = 120_000
+"""Pods and podgroups that the replays for one gang may cover in all. A count, not a time, so that answers repeat."""
+_FEWEST_TRIES, _MOST_TRIES = 4, 80
+_TABLES = (setup.REMEDIES, limits.REMEDIES, pods.REMEDIES, nodes.REMEDIES)
+_ON_NODES = catalogue.RANK["node-selector-mismatch"]
+
+
+def diagnose(snapshot: Snapshot, scope: Scope, *, version: str = "", funnel: bool = False) -> Diagnosis:
+    """A diagnosis in which each blocked gang has its fixes."""
+    now = Examination(snapshot, scope, version=version, funnel=funnel)
+    exhausted = [finding for finding in now.findings if _is_blocked(finding) and not _attach(now, finding, version)]
+    result = now.looking_ahead()
+    for finding in exhausted:
+        finding.notes.append("The search for a fix reached its limit without finding one.")
+    return result
+
+
+def _attach(now: Examination, finding: Finding, version: str) -> bool:
+    """Give a finding its fixes, the least disruptive first. False if the search gave up with none."""
+    snapshot = now.snapshot
+    if finding.group and doubts.kueue(snapshot, now.session_of(finding).gangs[finding.group.key]):
+        return True
+    size = len(snapshot.all(POD)) + len(snapshot.all(PODGROUP)) + 1
+    tries, scope = max(min(_EFFORT // size, _MOST_TRIES), _FEWEST_TRIES), Scope.around(finding)
+    found: list[tuple[Harm, set[str], Fix]] = []
+    frontier: list[tuple[Harm, int, int, list[Step]]] = []
+    tickets, seen = itertools.count(), set[bytes]()
+
+    def extend(steps: list[Step], state: Examination, blocked: Finding) -> None:
+        for step in _next_steps(Case(snapshot, state.session_of(blocked), blocked)):
+            path = [*steps, step]
+            mark = msgspec.json.encode(sorted(_changes(path), key=changes.identity))
+            if mark not in seen:
+                seen.add(mark)
+                heapq.heappush(frontier, (max(each.harm for each in path), len(_topics(path)), next(tickets), path))
+
+    extend([], now, finding)
+    while frontier and tries and len(found) < _ENOUGH:
+        harm, _, _, steps = heapq.heappop(frontier)
+        if any(topics <= _topics(steps) for _, topics, _ in found):
+            continue
+        tries -= 1
+        after = Examination(whatif.applied(snapshot, _changes(steps)), scope, version=version)
+        if blocked_again := next((each for each in after.findings if _is_blocked(each)), None):
+            if len(steps) < _MOST_STEPS:
+                extend(steps, after, blocked_again)
+        elif after.findings and (after.is_blind or all(f.verdict == "starting" or f.notes for f in after.findings)):
+            fix = _described(steps, now, after)
+            found.append(
+                (max(harm, Harm.DESTROY) if any(f.evicts for f in after.findings) else harm, _topics(steps), fix)
+            )
+    finding.fixes = [fix for _, _, fix in sorted(found, key=lambda each: (not each[2].verified, each[0]))]
+    return bool(found or not frontier)
+
+
+def _is_blocked(finding: Finding) -> bool:
+    return any(cause.subject != IGNORED for cause in finding.causes)
+
+
+def _next_steps(case: Case) -> Iterator[Step]:
+    """For the first blocker that has remedies. Causes on the nodes are often alternatives, so all of them are tried."""
+    for cause in case.finding.causes:
+        steps = [step for table in _TABLES for remedy in table.get(cause.code, ()) for step in remedy(case, cause)]
+        yield from steps
+        optional = cause.subject == IGNORED or catalogue.RANK[cause.code] >= _ON_NODES
+        if not optional and (steps or cause.code not in catalogue.NODES):
+            return
+
+
+def _changes(steps: Sequence[Step]) -> list[Change]:
+    return changes.combined(change for step in steps for change in step.changes)
+
+
+def _topics(steps: Sequence[Step]) -> set[str]:
+    return {step.topic or step.summary for step in steps}
+
+
+def _described(steps: Sequence[Step], before: Examination, after: Examination) -> Fix:
+    first, *rest = {step.topic or step.summary: step.summary for step in steps}.values()
+    by_hand = [command for step in steps for command in step.commands or ()]
+    scripted = _changes([step for step in steps if step.commands is None])
+    assumed = any(after.session_of(finding).scheduler.is_assumed for finding in after.findings)
+    evicted = {f"{name} (evicted)" for finding in after.findings for name in finding.evicts}
+    return Fix(
+        summary="; ".join([first, *(summary[0].lower() + summary[1:] for summary in rest)]),
+        verified=not assumed and all(finding.verdict == "starting" for finding in after.findings),
+        commands=list(dict.fromkeys([*by_hand, *map(changes.command, scripted)])),
+        changes=_changes(steps),
+        delays=sorted(evicted | (before.starting - after.starting)),
+    )

@@ -1,0 +1,225 @@
+"""Remedies for what is missing or broken around a job: its queue, podgroup, claims, and Volcano itself."""
+
+import re
+import shlex
+from collections.abc import Iterator, Sequence
+
+import msgspec
+
+from vcctl.analysis.diagnosis import words
+from vcctl.analysis.diagnosis.findings import Cause
+from vcctl.analysis.fixes import changes, whatif
+from vcctl.analysis.fixes.changes import Operation, put
+from vcctl.analysis.fixes.steps import Case, Harm, Remedy, Step
+from vcctl.errors import nearest
+from vcctl.objects import keys
+from vcctl.objects.core import CONFIG_MAP
+from vcctl.objects.deployments import DEPLOYMENT
+from vcctl.objects.jobs import JOB
+from vcctl.objects.pods import Pod, PodTemplate
+from vcctl.objects.storage import CLAIM
+from vcctl.objects.volcano import PODGROUP, QUEUE, ROOT
+from vcctl.scheduler import config, installation
+from vcctl.scheduler.queues import Account
+
+_A_SLIP = 0.85
+"""How alike two names must be for one to be taken as a slip for the other, rather than as something else."""
+_ACTIONS = re.compile(r"^actions:.*$", re.MULTILINE)
+
+
+def reconfigure(case: Case, harm: Harm, summary: str, text: str, topic: str) -> Iterator[Step]:
+    scheduler = case.session.scheduler
+    if scheduler.config_map:
+        yield Step(
+            harm,
+            summary,
+            [changes.patch(CONFIG_MAP, scheduler.config_map, {"data": {scheduler.config_key: text}})],
+            topic,
+        )
+
+
+def config_text(case: Case) -> str:
+    scheduler = case.session.scheduler
+    return scheduler.config_map.data[scheduler.config_key] if scheduler.config_map else ""
+
+
+def _actions(case: Case, cause: Cause) -> Iterator[Step]:
+    """Correct misspelt actions and add the one that is missing, leaving the rest of the file as it is."""
+    text, known = config_text(case), config.known_actions(case.session.scheduler.release)
+    try:
+        stated = [word.strip() for word in str(config.load(text).get("actions") or "").split(",")]
+    except config.InvalidConfig:
+        return
+    actions = list(dict.fromkeys(filter(None, (word if word in known else nearest(word, known) for word in stated))))
+    if "allocate" not in actions:
+        actions.insert(actions.index("enqueue") + 1 if "enqueue" in actions else 0, "allocate")
+    if cause.code == "backfill-disabled":
+        actions.append("backfill")
+    line = f'actions: "{", ".join(actions)}"'
+    if actions != stated:
+        edited = _ACTIONS.sub(line, text) if _ACTIONS.search(text) else f"{line}\n{text}"
+        yield from reconfigure(
+            case, Harm.REPAIR, f"Set the scheduler's actions to {', '.join(actions)}", edited, "actions"
+        )
+
+
+def _restore(case: Case, cause: Cause) -> Iterator[Step]:
+    is_scheduler = cause.code == "scheduler-down"
+    if down := case.session.scheduler.deployment if is_scheduler else installation.controller(case.snapshot):
+        named = ["deployment", down.name, "-n", down.namespace]
+        stopped = down.spec.replicas == 0
+        edits = [changes.patch(DEPLOYMENT, down, {"spec": {"replicas": 1}})] * stopped
+        edits.append(changes.patch(DEPLOYMENT, down, {"status": {"readyReplicas": 1}}, "status"))
+        command = ["kubectl", "scale", *named, "--replicas=1"] if stopped else ["kubectl", "describe", *named]
+        yield Step(Harm.REPAIR, f"Get deployment/{down.name} running again", edits, commands=[shlex.join(command)])
+
+
+def _reactivate(case: Case, cause: Cause) -> Iterator[Step]:
+    if case.job and case.job.phase == "Aborted" and case.job.restarts_left:
+        yield Step(Harm.REPAIR, "Resume the job, which spends a retry", [changes.order("ResumeJob", JOB, case.job)])
+    elif case.job and case.job.phase != "Restarting":
+        yield from case.resubmit(Harm.REPAIR, "Resubmit the job", [])
+
+
+def _queue_missing(case: Case, cause: Cause) -> Iterator[Step]:
+    if near := nearest(
+        cause.subject, (queue.name for queue in case.snapshot.all(QUEUE) if queue.name != ROOT), likeness=_A_SLIP
+    ):
+        yield from case.edit_group(Harm.OWN_MISTAKE, f"Move it to queue {near}", "queue", near)
+    create = changes.create(QUEUE, cause.subject, spec={"weight": 1, "reclaimable": True})
+    yield Step(
+        Harm.REPAIR,
+        f"Create queue {cause.subject}",
+        [create],
+        commands=[shlex.join(["vcctl", "queue", "create", cause.subject])],
+    )
+
+
+def _queue_closed(case: Case, cause: Cause) -> Iterator[Step]:
+    """The controller refuses to open a queue under a closed parent, so the highest closed one goes first."""
+    line = [case.snapshot.require(QUEUE, cause.subject)]
+    while (parent := case.snapshot.get(QUEUE, line[-1].spec.parent)) and not parent.is_open and parent not in line:
+        line.append(parent)
+    own = [queue for queue in line[::-1] if queue is line[-1] or whatif.CLOSED_BY_PARENT not in queue.annotations]
+    yield Step(
+        Harm.REPAIR, f"Open queue {words.few(q.name for q in own)}", [changes.order("OpenQueue", QUEUE, q) for q in own]
+    )
+
+
+def _leaves(account: Account) -> Sequence[str]:
+    below = list(account.children)
+    for each in below:
+        below += each.children
+    return [each.name for each in below if not each.children and each.queue.is_open][:3]
+
+
+def _not_leaf(case: Case, cause: Cause) -> Iterator[Step]:
+    for leaf in _leaves(case.session.queues.accounts[cause.subject]):
+        yield from case.edit_group(Harm.OWN_MISTAKE, f"Move it to the leaf queue {leaf}", "queue", leaf)
+
+
+def _broken_tree(case: Case, cause: Cause) -> Iterator[Step]:
+    queue = case.snapshot.get(QUEUE, cause.subject)
+    if queue is None:
+        yield Step(
+            Harm.REPAIR,
+            "Create the root queue",
+            [changes.create(QUEUE, ROOT, spec={"weight": 1, "reclaimable": False})],
+        )
+    elif not cause.holders:
+        yield Step(
+            Harm.REPAIR,
+            f"Make root the parent of queue {queue.name}",
+            [changes.patch(QUEUE, queue, {"spec": {"parent": ROOT}})],
+        )
+    else:
+        gangs = [case.session.gangs[holder.key] for holder in cause.holders]
+        names = words.few(holder.target for holder in cause.holders)
+        if not any(gang.job or gang.strays or not all(task.pod.is_finished for task in gang.tasks) for gang in gangs):
+            yield Step(
+                Harm.REPAIR,
+                f"Delete {names}, which has no live pods",
+                [changes.delete(PODGROUP, g.group) for g in gangs],
+            )
+        for leaf in _leaves(case.session.queues.accounts[queue.name])[:1]:
+            moves = [
+                changes.resubmit(JOB, gang.job, [put(["spec", "queue"], leaf)])
+                if gang.job
+                else changes.patch(PODGROUP, gang.group, {"spec": {"queue": leaf}})
+                for gang in gangs
+            ]
+            harm = Harm.DESTROY if any(gang.job and gang.bound for gang in gangs) else Harm.RELAX
+            yield Step(harm, f"Move {names} to the leaf queue {leaf}", moves)
+
+
+def _podgroup_missing(case: Case, cause: Cause) -> Iterator[Step]:
+    pods, namespace = case.finding.pods, case.finding.namespace
+    namesake = next((group for group in case.snapshot.all(PODGROUP) if group.name == cause.subject), None)
+    spec = {"minMember": len(pods), "queue": pods[0].annotations.get(keys.QUEUE_OF_POD, "default")}
+    create = changes.create(
+        PODGROUP, cause.subject, namespace, spec=msgspec.to_builtins(namesake.spec) if namesake else spec
+    )
+    yield Step(Harm.OWN_MISTAKE, f"Create podgroup {cause.subject} in namespace {namespace}", [create])
+
+
+def _scheduler_name(case: Case, cause: Cause) -> Iterator[Step]:
+    def edit(each: PodTemplate | Pod) -> list[Operation]:
+        return [put(["spec", "schedulerName"], cause.subject)] * (each.spec.scheduler_name != cause.subject)
+
+    yield from case.edit_pods(Harm.OWN_MISTAKE, f"Set schedulerName to {cause.subject}", edit)
+
+
+def _claim_missing(case: Case, cause: Cause) -> Iterator[Step]:
+    name, namespace = cause.subject, case.finding.namespace
+    if near := nearest(
+        name, (claim.name for claim in case.snapshot.all(CLAIM) if claim.namespace == namespace), likeness=_A_SLIP
+    ):
+
+        def edit(each: PodTemplate | Pod) -> list[Operation]:
+            sources = enumerate(volume.persistent_volume_claim for volume in each.spec.volumes)
+            path = "persistentVolumeClaim", "claimName"
+            return [put(["spec", "volumes", i, *path], near) for i, s in sources if s and s.claim_name == name]
+
+        listed = enumerate(case.job.spec.volumes if case.job else ())
+        if own := [
+            put(["spec", "volumes", i, "volumeClaimName"], near) for i, v in listed if v.volume_claim_name == name
+        ]:
+            yield from case.resubmit(Harm.OWN_MISTAKE, f"Use claim {near}", own)
+        yield from case.edit_pods(Harm.OWN_MISTAKE, f"Use claim {near}", edit)
+    spec = {
+        "accessModes": ["ReadWriteMany"],
+        "resources": {"requests": {"storage": "1Gi"}},
+        "volumeName": f"{namespace}-{name}",
+    }
+    create = changes.create(CLAIM, name, namespace, spec=spec, status={"phase": "Bound"})
+    yield Step(Harm.REPAIR, f"Create claim {name}, with a volume that holds its data", [create], commands=[])
+
+
+def _claim_unbound(case: Case, cause: Cause) -> Iterator[Step]:
+    claim = case.snapshot.require(CLAIM, cause.subject, case.finding.namespace)
+    edits = [
+        changes.patch(
+            CLAIM, claim, {"spec": {"volumeName": claim.spec.volume_name or f"{claim.namespace}-{claim.name}"}}
+        ),
+        changes.patch(CLAIM, claim, {"status": {"phase": "Bound"}}, "status"),
+    ]
+    look = shlex.join(["kubectl", "describe", "pvc", claim.name, "-n", claim.namespace])
+    yield Step(Harm.REPAIR, f"Get a volume bound to claim {claim.name}", edits, commands=[look])
+
+
+REMEDIES: dict[str, Sequence[Remedy]] = {
+    "job-not-active": [_reactivate],
+    "controller-down": [_restore],
+    "scheduler-down": [_restore],
+    "scheduler-config-invalid": [_actions],
+    "backfill-disabled": [_actions],
+    "queue-missing": [_queue_missing],
+    "queue-closed": [_queue_closed],
+    "queue-not-leaf": [_not_leaf],
+    "queue-hierarchy-broken": [_broken_tree],
+    "podgroup-missing": [_podgroup_missing],
+    "scheduler-name-mismatch": [_scheduler_name],
+    "job-pvc-missing": [_claim_missing],
+    "pvc-missing": [_claim_missing],
+    "pvc-unbound": [_claim_unbound],
+}

@@ -1,0 +1,105 @@
+"""What a remedy is made of, and what it is given to work with."""
+
+import shlex
+from collections.abc import Callable, Iterator, Sequence
+from enum import IntEnum, auto
+
+from msgspec import Struct
+
+from vcctl.analysis.diagnosis.findings import Cause, Change, Finding
+from vcctl.analysis.fixes import changes
+from vcctl.analysis.fixes.changes import Operation
+from vcctl.objects import ownership
+from vcctl.objects.jobs import JOB
+from vcctl.objects.pods import POD, Pod, PodTemplate
+from vcctl.objects.snapshot import Snapshot
+from vcctl.objects.volcano import PODGROUP
+from vcctl.scheduler import placement
+from vcctl.scheduler.gangs import Gang, Task
+from vcctl.scheduler.session import Session
+
+
+class Harm(IntEnum):
+    """The order in which fixes are offered. A fix of several steps ranks as its worst."""
+
+    OWN_MISTAKE = auto()
+    """The job's owner corrects a slip."""
+    REPAIR = auto()
+    """Something that is broken, missing or left over is put right."""
+    RELAX = auto()
+    """The job's owner accepts more nodes."""
+    RAISE_LIMIT = auto()
+    GIVE_UP_RULE = auto()
+    """The job's owner drops a constraint that was probably there for a reason."""
+    PUSH_ASIDE = auto()
+    """Other waiting work steps back."""
+    HARDWARE = auto()
+    DESTROY = auto()
+    """Others' pods go."""
+    SHRINK = auto()
+
+
+class Step(Struct):
+    harm: Harm
+    summary: str
+    changes: list[Change]
+    topic: str = ""
+    """A later step on the same topic takes over this one's summary."""
+    commands: list[str] | None = None
+    """In place of those that follow from the changes; empty for what only a person can do."""
+
+
+class Case:
+    """One blocked gang, in the model as earlier steps have left it."""
+
+    def __init__(self, original: Snapshot, session: Session, finding: Finding) -> None:
+        self.original, self.session, self.finding = original, session, finding
+        self.snapshot, self.fleet, self.job = session.snapshot, session.fleet, finding.job
+        self.gang: Gang | None = session.gangs.get(finding.group.key) if finding.group else None
+        self.needed: Sequence[Task] = placement.needed(session, self.gang) if self.gang else ()
+
+    def edit_pods(
+        self, harm: Harm, summary: str, edit: Callable[[PodTemplate | Pod], list[Operation]]
+    ) -> Iterator[Step]:
+        """Create the pods anew, with the operations that `edit` gives for a template or a pod."""
+        if job := self.job:
+            operations = [
+                {
+                    **operation,
+                    **{k: f"/spec/tasks/{i}/template{operation[k]}" for k in ("path", "from") if k in operation},
+                }
+                for i, task in enumerate(job.spec.tasks)
+                for operation in edit(task.template)
+            ]
+            yield from self.resubmit(harm, summary, operations) if operations else ()
+        elif edits := [changes.resubmit(POD, pod, found) for pod in self.finding.pods if (found := edit(pod))]:
+            owners = [
+                link for link in ownership.chain(self.snapshot, self.finding.pods[0]) if link.reference.controller
+            ]
+            commands = None
+            if owners:
+                top = owners[-1]
+                summary += f", in the pod template of {ownership.label(top.kind, top.reference.name)}"
+                commands = [
+                    shlex.join(["kubectl", "edit", repr(top.kind), top.reference.name, "-n", self.finding.namespace])
+                ]
+            yield Step(harm, summary, edits, commands=commands)
+
+    def resubmit(self, harm: Harm, summary: str, operations: Sequence[Operation]) -> Iterator[Step]:
+        """Resubmitting ends the Job's own running pods."""
+        if self.job:
+            running = self.gang is not None and self.gang.bound > 0
+            summary += ", which restarts its running pods" * running
+            yield Step(
+                max(harm, Harm.DESTROY) if running else harm, summary, [changes.resubmit(JOB, self.job, operations)]
+            )
+
+    def edit_group(self, harm: Harm, summary: str, field: str, value: object) -> Iterator[Step]:
+        """Set a field that a Job and a podgroup share. On a Job it is fixed, so that takes a resubmit."""
+        if self.job:
+            yield from self.resubmit(harm, summary, [changes.put(["spec", field], changes.merge({}, value))])
+        elif (group := self.finding.group) and self.snapshot.get(PODGROUP, group.name, group.namespace):
+            yield Step(harm, summary, [changes.patch(PODGROUP, group, {"spec": {field: value}})], field)
+
+
+Remedy = Callable[[Case, Cause], Iterator[Step]]
