@@ -144,3 +144,12 @@ def test_under_volcano_a_held_job_stays_away_and_costs_what_the_plan_said(
     assert cluster.names("Pod") == []
     vcctl("release", "job/train", code=0)
     eventually(lambda: state() == (2, retries))
+
+
+def test_an_abort_that_the_controller_has_not_seen_is_withdrawn(cluster, vcctl):
+    running_job(cluster.create, "train", policies=[{"event": "PodEvicted", "action": "AbortJob"}])
+    command = vcctl.start("evict", "job", "train", "--hold", "--yes")
+    eventually(lambda: cluster.names("Command"))
+    command.close()
+    vcctl("release", "job/train", code=0)
+    assert cluster.names("Command") == held(cluster) == []

@@ -313,3 +313,17 @@ def test_planning_leaves_the_session_as_it_was():
     (gang,) = (gang for gang in session.gangs.values() if gang.queue == "mine")
     assert len(planner.find(session, gang).holds) == 2
     assert state() == before
+
+
+@pytest.mark.parametrize(
+    ("kind", "spec", "labels"),
+    [
+        ("batch/v1/Job", {"backoffLimit": 0}, {}),
+        ("kubeflow.org/v1/PyTorchJob", {}, {}),
+        ("ray.io/v1/RayCluster", {}, {"ray.io/node-type": "head"}),
+    ],
+)
+def test_a_job_that_an_eviction_could_fail_is_suspended_instead(kind, spec, labels):
+    owner = build.obj(kind.rpartition("/")[2], "a", apiVersion=kind.rpartition("/")[0], spec=spec)
+    result = plan(owner, bare("a", 2, gpus=4, on="gpu-0", owner=owner, labels=labels), waiting())
+    assert (pods(result), holds(result)["a"]) == (["a-0", "a-1"], "suspended")

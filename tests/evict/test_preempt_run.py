@@ -198,3 +198,17 @@ def test_under_volcano_the_room_goes_to_the_target_and_the_victims_return(
         )
     )
     assert statuses()["old-0"].get("retryCount", 0) == retries
+
+
+def test_where_volcano_preempts_too_nothing_goes_beyond_the_plan(cluster, kubelet, volcano, proxy, vcctl):
+    volcano.start(build.scheduler_config("enqueue, allocate, preempt, backfill"))
+    jobs = [build.job(name, size, gpus=4 // size, priorityClassName="low") for name, size in (("a", 1), ("b", 2))]
+    cluster.create(RANKS, build.nodes(1), jobs)
+    eventually(lambda: [pod["status"]["phase"] for pod in cluster.items("Pod")] == ["Running"] * 3)
+    cluster.create(build.job("train", gpus=4, priorityClassName="high"))
+    volcano.settle()
+    kubelet.linger[""] = 1
+    (victim,) = vcctl.json("preempt", "job/train", "--yes", "--timeout", "60s")["victims"]
+    assert sorted(kubelet.removed) == victim["pods"]
+    admissions = [n for n, write in enumerate(proxy.writes) if write.json.get("status") == {"phase": "Inqueue"}]
+    assert admissions[0] > max(n for n, write in enumerate(proxy.writes) if write.path.endswith("/eviction"))

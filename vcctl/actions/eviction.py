@@ -28,6 +28,8 @@ _BUDGET_POLL_SECONDS = 2.0
 _UNSETTLED_PAUSES = (0.5, 1.0, 2.0, 4.0)
 _REQUEST_SECONDS = 35.0  # an admission webhook may take 30
 
+_NOT_YET = "its controller has not deleted it yet"
+
 State = Literal["evicted", "already-gone", "terminating", "blocked", "failed", "not-tried"]
 _WORST_FIRST: tuple[State, ...] = ("failed", "blocked", "not-tried", "terminating", "evicted", "already-gone")
 
@@ -36,6 +38,8 @@ class Outcome(Struct, frozen=True):
     state: State
     """`terminating` becomes `evicted` once the pod is seen to be gone."""
     detail: str = ""
+    in_doubt: bool = False
+    """It failed in a way that leaves open whether the server carried it out."""
 
     @property
     def is_leaving(self) -> bool:
@@ -72,7 +76,8 @@ def evict(cluster: Cluster, pod: Pod, *, grace: int | None = None, dry_run: bool
         try:
             fresh = current(cluster, pod)
         except VcctlError as error:
-            return Outcome("failed", ("it may have been evicted: " if in_doubt else "") + error.message)
+            outcome = Outcome("failed", error.message)
+            break
         if fresh is None or fresh.is_terminating:
             left = Outcome("terminating", "it was already leaving") if fresh else Outcome("already-gone")
             return ACCEPTED if in_doubt else left
@@ -87,9 +92,10 @@ def evict(cluster: Cluster, pod: Pod, *, grace: int | None = None, dry_run: bool
         except VcctlError as error:
             outcome = Outcome("failed", error.message)
             if not (isinstance(error, Unreachable) and error.sent) or (in_doubt and error.timed_out):
-                return outcome
+                break
             in_doubt = True
-    return outcome
+    unsure = in_doubt and outcome.state == "failed" and not dry_run
+    return Outcome("failed", f"it may or may not be leaving: {outcome.detail}", True) if unsure else outcome
 
 
 def _understand(error: ApiError) -> tuple[Outcome, bool]:
@@ -104,7 +110,7 @@ def _understand(error: ApiError) -> tuple[Outcome, bool]:
         return Outcome("blocked", error.message), True
     if error.code == 500 and "more than one PodDisruptionBudget" in error.message:
         return Outcome("blocked", "more than one disruption budget selects it"), True
-    return Outcome("failed", error.message), error.code not in (404, 409, 502, 503, 504)
+    return Outcome("failed", error.message), error.code not in (404, 409, 500, 502, 503, 504)
 
 
 class Eviction:
@@ -175,13 +181,16 @@ class Eviction:
     def poll(self) -> bool:
         """Note which pods have gone, and return whether none is still terminating."""
         leaving = [pod for pod in self.plan.pods if self.outcomes[pod.uid].state == "terminating"]
+        held = {pod.uid for victim in self.plan.victims if not victim.by_eviction for pod in victim.pods}
         try:
             for pod, fresh in zip(
                 leaving, side_by_side([partial(current, self._cluster, p) for p in leaving]), strict=True
             ):
                 if fresh is None:
                     self.outcomes[pod.uid] = Outcome("evicted")
-        except (ApiError, Unreachable) as error:
+                elif pod.uid in held:
+                    self.outcomes[pod.uid] = Outcome("terminating", "" if fresh.is_terminating else _NOT_YET)
+        except VcctlError as error:
             self._warn([f"Could not check on the pods: {error.message}"])
         return all(outcome.state != "terminating" for outcome in self.outcomes.values())
 
@@ -217,7 +226,8 @@ class Eviction:
         outcome = evict(self._cluster, pod, grace=self._grace, dry_run=dry_run)
         if not (dry_run and outcome.is_leaving):
             self.outcomes[pod.uid] = outcome
-            self._changed |= outcome == ACCEPTED
+            if outcome == ACCEPTED or outcome.in_doubt:
+                self._changed = True
 
     def _hold(self, victim: Victim, dry_run: bool) -> None:
         assert victim.hold

@@ -28,7 +28,7 @@ from vcctl.sources.cluster import Cluster, side_by_side
 RENEW_SECONDS = 2.0
 CONDITION, CONDITION_REASON = "DisruptionTarget", "PreemptionByVcctl"
 _REQUEST_SECONDS = 10.0
-_COMMAND_SECONDS = 20.0
+_COMMAND_SECONDS, _ACTING_SECONDS = 20.0, 1.0
 _CONFLICT_TRIES = 10
 _UNDO_PAUSES = (0.5, 1.0, 2.0, 4.0)
 _ABORTED = ("Aborting", "Aborted")
@@ -68,24 +68,26 @@ class Released(Struct):
 
 
 class Run:
-    """The holds of one command. Unless they are deliberate, it renews them until `undo`, which shows it to be alive."""
+    """The holds of one command. Deliberate ones are meant to outlast it."""
 
     def __init__(self, cluster: Cluster, author: Author, *, deliberate: bool = False) -> None:
         self.id = secrets.token_hex(8)
         self._cluster, self._author, self._deliberate = cluster, author, deliberate
-        self._tried: list[Found] = []  # noted before the write, whose reply may be lost
-        self._placed: list[Found] = []
+        self._tried: dict[str, Found] = {}  # by UID, noted before the write, whose reply may be lost
+        self._placed: dict[str, Found] = {}
         self._done = threading.Event()
-        if not deliberate:
-            threading.Thread(target=self._renew, daemon=True).start()
+
+    def keep_alive(self) -> None:
+        """Renew the holds until `undo`, which shows `vcctl release` that the command still runs."""
+        threading.Thread(target=self._renew, daemon=True).start()
 
     def place(self, hold: Hold, *, dry_run: bool = False) -> None:
-        """Raises Contested if the object changed since the plan, or is held already."""
+        """Raises Contested if the object changed since the plan, or another command holds it."""
         record, subject = self._record(hold), hold.subject
         found = Found(hold.kind, subject, record)
 
         def edit(manifest: Manifest) -> None:
-            _check_unchanged(hold, manifest)
+            _check_unchanged(hold, manifest, self.id)
             for change in hold.changes:
                 _put(manifest, change.path, change.held)
             if hold.lever == "mark":
@@ -96,12 +98,14 @@ class Run:
             _annotate(manifest, record)
 
         if not dry_run:
-            self._tried.append(found)
+            self._tried[subject.uid] = found
         try:
             stored = _update(self._cluster, hold.kind, subject, edit, dry_run=dry_run)
         except (ApiError, Unreachable):  # the reply may be all that was lost
             stored = None if dry_run else _read(self._cluster, hold.kind, subject)
-            if not (stored and _is_there(found, stored)):
+            if not (
+                stored and (kept := _record_on(hold.kind, stored)) and (kept.run, kept.lever) == (self.id, hold.lever)
+            ):
                 raise
         if stored is None:
             raise Contested(f"{hold.label} has been deleted or replaced since the plan was made")
@@ -113,11 +117,11 @@ class Run:
             assert isinstance(subject, Job)
             self._abort(found, subject, dry_run)
         if not dry_run:
-            self._placed.append(found)
+            self._placed[subject.uid] = found
 
     def reverted(self) -> str:
         """Which hold someone else has undone; empty if none."""
-        watched = [found for found in self._placed if found.kind != POD]
+        watched = [found for found in self._placed.values() if found.kind != POD]
         manifests = side_by_side([partial(_read, self._cluster, found.kind, found.subject) for found in watched])
         for found, manifest in zip(watched, manifests, strict=True):
             if manifest and not (_is_there(found, manifest) and _is_in_force(found, manifest)):
@@ -131,7 +135,7 @@ class Run:
             kept = keep_admission and found.record is not None and found.record.lever == "admit"
             return release(self._cluster, found, restore=not kept)
 
-        results = side_by_side([partial(lift, found) for found in self._tried])
+        results = side_by_side([partial(lift, found) for found in self._tried.values()])
         for pause in _UNDO_PAUSES:
             if failed := [each.found for each in results if each.outcome == "failed"]:
                 time.sleep(pause)
@@ -158,32 +162,32 @@ class Run:
         )
 
     def _abort(self, found: Found, job: Job, dry_run: bool) -> None:
-        if dry_run:
-            body = commands.manifest(JOB, job, "AbortJob")
-            self._cluster.api.write("POST", commands.COMMAND.path(job.namespace), body, query={"dryRun": "All"})
-            return
+        """A Command cannot carry a UID, but the record was written with one just now."""
+        body: Manifest = commands.manifest(JOB, job, "AbortJob")
+        body["metadata"] = {**body["metadata"], "name": _command_name(found), "generateName": None}
         try:
-            commands.send(self._cluster, JOB, job, "AbortJob")
-        except VcctlError as error:
-            if isinstance(error, Refused) or (isinstance(error, ApiError) and error.code < 500):
+            query = {"dryRun": "All"} if dry_run else None
+            self._cluster.api.write("POST", commands.COMMAND.path(job.namespace), body, query=query)
+            if not dry_run:
+                _await_phase(self._cluster, job, aborted=True)
+        except VcctlError:
+            if not dry_run:
                 release(self._cluster, found)
-                raise
-            # The Command may have arrived all the same, and undoing before it acts would leave the job aborted.
-        _await_phase(self._cluster, job, aborted=True)
+            raise
 
     def _renew(self) -> None:
         while not self._done.wait(RENEW_SECONDS):
             renewed = set()
-            for found in sorted(self._placed, key=lambda found: found.kind == POD):
+            for found in sorted(self._placed.copy().values(), key=lambda found: found.kind == POD):
                 if found.subject.namespace not in renewed and self._touch(found):
                     renewed.add(found.subject.namespace)
 
     def _touch(self, found: Found) -> bool:
         def edit(manifest: Manifest) -> None:
-            if found.record and _is_there(found, manifest) and "deletionTimestamp" not in manifest["metadata"]:
-                _annotate(manifest, msgspec.structs.replace(found.record, renewed=clock.stamp(time.time())))
-            else:
+            record = _record_on(found.kind, manifest)
+            if not record or record.run != self.id or "deletionTimestamp" in manifest["metadata"]:
                 raise Contested(found.label)
+            _annotate(manifest, msgspec.structs.replace(record, renewed=clock.stamp(time.time())))
 
         try:
             return _update(self._cluster, found.kind, found.subject, edit) is not None
@@ -254,12 +258,30 @@ def _same_as(value: holds.Value) -> tuple[holds.Value, ...]:
     return (value,) if value else (None, 0, "")
 
 
+def _command_name(found: Found) -> str:
+    return f"vcctl-abort-{found.record.run if found.record else ''}-{found.subject.uid}"
+
+
 def _resume(cluster: Cluster, found: Found) -> None:
-    manifest = _read(cluster, JOB, found.subject)
-    if manifest and _is_there(found, manifest) and _is_in_force(found, manifest):
+    """A Command that still waits is withdrawn, or it would abort the job after the record is gone."""
+    for last in (False, True):
+        manifest = _read(cluster, JOB, found.subject)
+        if not (manifest and found.record and _is_there(found, manifest)):
+            return
         job = decoding.convert(JOB, manifest)
-        commands.send(cluster, JOB, job, "ResumeJob")
-        _await_phase(cluster, job, aborted=False)
+        if _is_in_force(found, manifest):
+            commands.send(cluster, JOB, job, "ResumeJob")
+            _await_phase(cluster, job, aborted=False)
+            return
+        if last or job.is_finished or job.status.retry_count != found.record.retry_count:
+            return
+        try:
+            cluster.api.write("DELETE", commands.COMMAND.path(job.namespace, _command_name(found)))
+            return
+        except ApiError as error:
+            if error.code != 404:
+                raise
+        time.sleep(_ACTING_SECONDS)  # the controller deletes a Command just before it acts
 
 
 def _await_phase(cluster: Cluster, job: Job, *, aborted: bool) -> None:
@@ -274,9 +296,10 @@ def _await_phase(cluster: Cluster, job: Job, *, aborted: bool) -> None:
         time.sleep(0.1)
 
 
-def _check_unchanged(hold: Hold, manifest: Manifest) -> None:
+def _check_unchanged(hold: Hold, manifest: Manifest, run: str) -> None:
     fresh = decoding.convert(hold.kind, manifest)
-    if (other := holds.on(hold.kind, fresh)) and not holds.is_spent(other):
+    other = holds.on(hold.kind, fresh)
+    if other and not holds.is_spent(other) and not (other.record and other.record.run == run):
         by = f" by {other.record.by}" if other.record else ""
         raise Contested(f"{hold.label} is already {other.state}{by}")
     moved = any(_get(manifest, change.path) not in _same_as(change.before) for change in hold.changes)

@@ -10,7 +10,7 @@ from functools import partial
 
 from vcctl.actions.eviction import POLL_SECONDS, Eviction
 from vcctl.actions.holds import Author, Contested, Released, Run
-from vcctl.analysis.eviction import consequences, protection, work
+from vcctl.analysis.eviction import consequences, levers, protection, work
 from vcctl.analysis.eviction.consequences import count
 from vcctl.analysis.preemption.planner import Preemption
 from vcctl.errors import Incomplete, VcctlError
@@ -22,7 +22,7 @@ from vcctl.objects.snapshot import Want
 from vcctl.objects.volcano import PODGROUP
 from vcctl.sources.cluster import Cluster, side_by_side
 
-_CREATION_SECONDS = 60.0
+_CREATION_SECONDS, _PLACING_SECONDS = 60.0, 300.0
 
 
 class Stopped(VcctlError):
@@ -52,9 +52,16 @@ class Attempt:
         self.started = False
         self.released: Sequence[Released] = ()
 
-    def carry_out(self, timeout: float) -> None:
-        """Return only if the target's minimum is bound and every hold is lifted."""
+    def carry_out(self, timeout: float | None = None) -> None:
+        """Return only if the target's minimum is bound and every hold is lifted.
+
+        By default it waits five minutes longer than the slowest victim may take to stop.
+        """
+        if timeout is None:
+            own = (pod.spec.termination_grace_period_seconds for one in self._plan.victims for pod in one.going)
+            timeout = _PLACING_SECONDS + max(own, default=0)
         failure: VcctlError | None = None
+        self._run.keep_alive()
         try:
             self._make_room(timeout)
         except VcctlError as error:
@@ -82,7 +89,8 @@ class Attempt:
         marks = [Hold(POD, pod, "mark") for pod in sorted(plan.pods, key=lambda pod: pod.key) if work.is_placed(pod)]
         own, *rivals = plan.holds
         # Two runs that want the same pods meet at the first, and the loser then takes none of the others.
-        for batch in ([own], marks[:1], marks[1:], rivals):
+        first = levers.claim(plan.group) if plan.admits_last else own
+        for batch in ([first], marks[:1], marks[1:], rivals):
             self._check_stop()
             side_by_side([partial(self._run.place, hold) for hold in batch])
         late = f"{plan.target} was let past enqueue, but its pods were not created"
@@ -93,13 +101,17 @@ class Attempt:
             self.eviction.announce(plan.victims)
             self.eviction.take(plan.victims)
             self.eviction.raise_if_incomplete(waited=False)
+            if first is not own:
+                self._run.place(own)
             self._say(f"Waiting for the victims to leave and {plan.target} to be placed.")
             late = f"{plan.target} was not placed within {clock.age(timeout)}"
             self._await(lambda _: self.started, deadline, late)
 
     def _has_pods(self, members: Sequence[Pod]) -> bool:
         present = [pod for pod in members if not pod.is_terminating]
-        return not self._plan.has_pods or consequences.meets_minimum(self._plan.group, present)
+        return (
+            self._plan.admits_last or not self._plan.has_pods or consequences.meets_minimum(self._plan.group, present)
+        )
 
     def _await(self, is_enough: Callable[[Sequence[Pod]], bool], deadline: float, late: str) -> None:
         group = self._plan.group

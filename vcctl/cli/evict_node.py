@@ -6,6 +6,7 @@ import typer
 
 from vcctl.cli import evicting, names, options
 from vcctl.cli.env import Env
+from vcctl.errors import Incomplete
 
 if TYPE_CHECKING:
     from vcctl.analysis.eviction.plans import Plan
@@ -48,4 +49,16 @@ def run(
         scheduler = installation.schedulers(snapshot, env.volcano_version)[0]
         return drain.plan(snapshot, name.removeprefix("node/"), evicting.rules(ctx), scheduler)
 
-    evicting.evict(env, plan, ctx.params, patient=True)
+    if evicting.evict(env, plan, ctx.params, patient=True):
+        _check_empty(env, name.removeprefix("node/"))
+
+
+def _check_empty(env: Env, node: str) -> None:
+    """A pod can be bound between the plan and the cordon, or tolerate the cordon."""
+    from vcctl.analysis.eviction import protection, work
+    from vcctl.objects.pods import POD
+    from vcctl.objects.snapshot import Want
+
+    here = env.cluster.read(Want(POD, fields=f"spec.nodeName={node}", required=True)).all(POD)
+    if new := [f"{p.namespace}/{p.name}" for p in here if work.is_placed(p) and not protection.belongs_to_node(p)]:
+        raise Incomplete(f"pods came to node {node} after the plan was made: {', '.join(new)}", hint="Run it again.")

@@ -89,11 +89,11 @@ def agree(env: Env, make: Callable[[], P], *, dry_run: bool, yes: bool) -> P | N
         terminal.note("The cluster changed while the question waited, so this is a new plan.")
 
 
-def evict(env: Env, make: Callable[[], "Plan"], params: dict[str, Any], *, patient: bool = False) -> None:
-    """Run a command whose parameters include dry_run, yes, reason, grace_period and timeout."""
+def evict(env: Env, make: Callable[[], "Plan"], params: dict[str, Any], *, patient: bool = False) -> "Plan | None":
+    """Run a command with the parameters dry_run, yes, reason, grace_period and timeout. Returns what it carried out."""
     plan = agree(env, make, dry_run=params["dry_run"], yes=params["yes"])
     if not plan:
-        return
+        return None
     from vcctl.actions import events
     from vcctl.actions.eviction import Eviction
     from vcctl.actions.holds import Author
@@ -106,6 +106,7 @@ def evict(env: Env, make: Callable[[], "Plan"], params: dict[str, Any], *, patie
     finally:
         report(env, eviction)
     eviction.raise_if_incomplete(waited=params["timeout"] > 0)
+    return plan
 
 
 def gang(ctx: typer.Context, kind: "AnyKind", name: str) -> None:

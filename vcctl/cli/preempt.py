@@ -22,7 +22,12 @@ def run(
     dry_run: options.DryRun = False,
     yes: options.Yes = False,
     reason: evicting.Reason = "",
-    timeout: options.Timeout = 300,
+    timeout: Annotated[
+        float | None,
+        typer.Option(
+            metavar="DURATION", parser=options.seconds, help="Default: 5m more than the longest grace period."
+        ),
+    ] = None,
     grace_period: evicting.Grace = None,
     solver_timeout: Annotated[
         float, typer.Option(metavar="DURATION", parser=options.seconds, help="How long to search for the least loss.")
@@ -71,7 +76,7 @@ def run(
         _carry_out(env, plan, reason, grace_period, timeout)
 
 
-def _carry_out(env: Env, plan: "Preemption", reason: str, grace: int | None, timeout: float) -> None:
+def _carry_out(env: Env, plan: "Preemption", reason: str, grace: int | None, timeout: float | None) -> None:
     from vcctl.actions import events
     from vcctl.actions.preemption import Attempt
     from vcctl.views import holds

@@ -26,9 +26,17 @@ def view(results: Sequence[Released], snapshot: Snapshot) -> View[Released]:
         ],
         name=lambda each: each.found.label,
         data=lambda: {"items": [data(each) for each in results]},
-        warnings=snapshot.warnings(),
+        warnings=_unsearched(snapshot),
         empty="Nothing is held.",
     )
+
+
+def _unsearched(snapshot: Snapshot) -> list[str]:
+    """In one sentence, as a tenant is also forbidden the many kinds that are not even installed."""
+    hidden = [kind for kind, gap in snapshot.gaps.items() if gap.why in ("forbidden", "not-in-file")]
+    rest = [gap.message for gap in snapshot.gaps.values() if gap.why in ("failed", "malformed")]
+    kinds = ", ".join(dict.fromkeys(kind.plural for kind in hidden))
+    return [f"Holds may have been missed on what could not be listed everywhere: {kinds}."] * bool(hidden) + rest
 
 
 def data(each: Released) -> dict[str, object]:

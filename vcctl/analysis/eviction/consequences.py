@@ -39,6 +39,8 @@ class Consequence(Struct):
     """The job fails or ends for good."""
     stops: bool = False
     """The job stays aborted until someone resumes it."""
+    uncertain: bool = False
+    """An operator decides, by rules that vcctl does not know."""
     also: Sequence[Pod] = ()
     """Further pods that the job's controller deletes."""
     stranded: Sequence[Pod] = ()
@@ -129,7 +131,7 @@ def for_owner(snapshot: Snapshot, work: Work, pods: Sequence[Pod], hold: Hold | 
         return Consequence("its leader and workers are all re-created", also=peers)
     if link.kind.group == "apps" or link.kind.name == "ReplicationController":
         return Consequence("is re-created")
-    return Consequence(f"its {link.kind.name} decides whether to re-create it or count a failure")
+    return Consequence(f"its {link.kind.name} decides whether to re-create it or count a failure", uncertain=True)
 
 
 def _owners(pods: Sequence[Pod]) -> list[object]:

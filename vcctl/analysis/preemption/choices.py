@@ -95,15 +95,16 @@ class Menu:
             self._offer(victims)
 
     def _gentlest(self, one: Victim) -> Victim:
-        """A hold is used even where the race needs none, if it saves a retry or the job would stay aborted."""
+        """A hold is used even where the race needs none, if it saves a retry or the job might not come back."""
         if one.consequence.also:
             one = plans.victim(self._snapshot, one.work, [pod for pod in one.going if work.is_placed(pod)])
         plain = one.consequence
-        if (plain.retries or plain.stops) and len(one.pods) == len(one.work.placed):
+        grave = plain.stops or plain.ends or plain.uncertain
+        if (grave or plain.retries) and len(one.pods) == len(one.work.placed):
             held = plans.held(self._snapshot, one.work)
             if not isinstance(held, str):
                 kept = held.consequence
-                if not (kept.ends or kept.stops) and (plain.stops or kept.retries < plain.retries):
+                if not (kept.ends or kept.stops) and (grave or kept.retries < plain.retries):
                     return held
         return one
 

@@ -14,7 +14,7 @@ from vcctl.analysis.preemption.entitlement import Reach
 from vcctl.analysis.preemption.race import Race, Tactic
 from vcctl.analysis.preemption.room import Found, Room
 from vcctl.errors import UsageError, VcctlError
-from vcctl.objects import holds, ownership
+from vcctl.objects import holds, ownership, resources
 from vcctl.objects.core import PRIORITY_CLASS
 from vcctl.objects.meta import Meta
 from vcctl.objects.nodes import NODE
@@ -22,7 +22,7 @@ from vcctl.objects.ownership import Target
 from vcctl.objects.pods import POD
 from vcctl.objects.snapshot import Snapshot
 from vcctl.objects.volcano import PODGROUP, QUEUE, PodGroup
-from vcctl.scheduler import allocate, controllers, installation, placement
+from vcctl.scheduler import allocate, controllers, installation, placement, victims
 from vcctl.scheduler.gangs import ALLOCATED, Gang
 from vcctl.scheduler.session import Session
 
@@ -36,6 +36,8 @@ class Preemption(Plan, kw_only=True):
     group: PodGroup
     has_pods: bool = True
     """Whether the gang's pods can be waited for before anything is evicted."""
+    admits_last: bool = False
+    """The scheduler evicts for any gang that is admitted, so this one is admitted only once the victims are leaving."""
     gap: float | None = None
     """The fraction by which another plan might lose less."""
 
@@ -76,6 +78,8 @@ def for_target(
         )
     result = plan(session, gang, target.label, rules, reach, seconds)
     result.warnings = [*result.warnings, *scheduler.warnings]
+    if result.hint == _diagnose(target.label, target.namespace):
+        result.hint = "\n".join([*_causes(snapshot, target, version), result.hint])
     return result
 
 
@@ -97,7 +101,8 @@ def plan(
         if reason := _needs_nothing(stage, gang):
             result.notes = [f"{label} {reason}, so nothing is evicted."]
         elif reason := _obstacle(session, gang, rules):
-            result.refusal, result.hint = f"{label} {reason}", _diagnose(label, gang.group.namespace)
+            result.refusal = f"{label} {reason}"
+            result.hint = "" if holds.on(PODGROUP, gang.group) else _diagnose(label, gang.group.namespace)
         else:
             _search(result, Room(stage, gang, reach, seconds), rules, explain)
     if session.timed_out and explain:
@@ -178,6 +183,7 @@ def _accept(result: Preemption, race: Race, room: Room, found: Found, tactic: Ta
     rivals = {hold.subject.uid or hold.subject.key: hold for hold in map(race.holdable.__getitem__, tactic.rivals)}
     result.victims, result.objections, result.warnings = checked.victims, checked.objections, checked.warnings
     result.holds, result.has_pods = [own, *rivals.values()], race.has_pods
+    result.admits_last = own.lever == "admit" and not victims.ACTIONS.keys().isdisjoint(room.session.config.actions)
     result.optimal, result.gap = found.optimal, found.gap
     if found.optimal:
         quality = "No plan loses less."
@@ -185,7 +191,20 @@ def _accept(result: Preemption, race: Race, room: Room, found: Found, tactic: Ta
         quality = (
             f"Another plan might lose up to {found.gap:.1%} less." if found.gap else "Another plan might lose less."
         )
-    result.notes = [f"In the scheduler model, {result.target} then starts. {quality} Holds last until it does."]
+    result.notes = [
+        *_limits(room),
+        f"In the scheduler model, {result.target} then starts. {quality} Holds last until it does.",
+    ]
+
+
+def _limits(room: Room) -> list[str]:
+    """The limits of queues, which can ask for far more to go than the gang itself needs."""
+    worst = {(s.account.name, s.resource): s for s in sorted(room.shortages(), key=lambda s: s.gap) if s.account}
+    return [
+        f"Queue {queue} may hold {resources.phrase(resource, each.limit)}{' as its share' * (each.gate == 'share')}, "
+        f"and with this gang it would have {resources.figure(resource, each.limit + each.gap)}."
+        for (queue, resource), each in worst.items()
+    ]
 
 
 def _why_not(result: Preemption, room: Room, winners: Sequence[Gang] | None) -> tuple[str, str]:
@@ -214,8 +233,16 @@ def _why_not(result: Preemption, room: Room, winners: Sequence[Gang] | None) -> 
             f"no way to make room for {label} was found, though one may exist",
             hint or "Try a longer --solver-timeout.",
         )
+    hint = "\n".join(filter(None, [*_limits(room), hint]))
     return f"the work that may be evicted does not make enough room for {label}", hint
 
 
+def _causes(snapshot: Snapshot, target: Target, version: str) -> list[str]:
+    from vcctl.analysis.diagnosis import catalogue, pending, scope  # late: the diagnosis asks this module for plans
+
+    findings = pending.Examination(snapshot, scope.Scope.of(target), version=version).findings
+    return [cause.message for finding in findings for cause in finding.causes if cause.code not in catalogue.ROOM]
+
+
 def _diagnose(label: str, namespace: str) -> str:
-    return f"For the cause: {shlex.join(['vcctl', 'diagnose', 'pending', label, '-n', namespace])}"
+    return f"For more: {shlex.join(['vcctl', 'diagnose', 'pending', label, '-n', namespace])}"

@@ -89,11 +89,12 @@ class Race:
                 stage.admit(gang)
             leaving = [task for one in tactic.victims for task in self._terminate(one)]
             before = {each: (each.bound, each.phase) for each in session.gangs.values()}
-            slowest = [leaving.pop(last)] if leaving else []
+            evicted, slowest = len(session.evicted), [leaving.pop(last)] if leaving else []
             for gone in ([], leaving, slowest):
                 stage.remove(gone)
                 stage.settle(until=gang)
-            if gang.has_started:
+            # A start that takes further evictions by the scheduler itself is not the plan that was shown.
+            if gang.has_started and not any(each is gang for _, each, _ in session.evicted[evicted:]):
                 return True
             placed = [each for each, (bound, _) in before.items() if each.bound > bound]
             admitted = [each for each, (_, phase) in before.items() if (phase, each.phase) == ("Pending", "Inqueue")]
@@ -113,10 +114,14 @@ class Race:
         snapshot = self._session.snapshot
         if self._room.rights.against(gang.account, gang.priority) or not gang.group.metadata.owner_references:
             return None
+        if gang.account is not self._gang.account and self._room.rights.excess:
+            return None  # less demand elsewhere would swell a share that its own queue already exceeds
         if not snapshot.get(PODGROUP, gang.group.name, gang.group.namespace):
             return None
         each = work.of(snapshot, gang.group)
-        if any(pod.node for pod in each.pods) or isinstance(held := plans.held(snapshot, each), str):
+        if self._room.is_own(each) or any(pod.node for pod in each.pods):
+            return None
+        if isinstance(held := plans.held(snapshot, each), str):
             return None
         costs = held.consequence.retries or held.consequence.stops or held.consequence.ends
         return None if costs or plans.objections(snapshot, held, self._rules) else held.hold

@@ -84,7 +84,11 @@ class Room:
             tasks = self.stage.tasks(each.placed)
             if len(tasks) < len(each.placed) or any(self.rights.against(*rank) for rank in set(map(self._rank, tasks))):
                 barred.add(each)
-        return {each: priority for each, priority in allowed.items() if each not in barred}
+        return {each: priority for each, priority in allowed.items() if each not in barred and not self.is_own(each)}
+
+    def is_own(self, each: Work) -> bool:
+        """Another podgroup of the gang's own owner is no victim: holding it would stop the gang too."""
+        return each.namespace == self.gang.group.namespace and self.gang.group.name in each.groups
 
     def out_of_reach(self) -> list[Spared]:
         """The rest of the work that holds what the gang lacks."""
