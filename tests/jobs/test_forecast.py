@@ -31,7 +31,8 @@ def test_a_tenant_who_sees_little_gets_no_false_alarm(cluster, vcctl):
     for name, rules in (("a", rule("create get list", "jobs")), ("b", rule("create get list", "jobs pods podgroups"))):
         tenant = cluster.user(name, [rules], namespace="default")
         assert vcctl("job", "run", name, "--gpus", "1", kubeconfig=tenant, code=0).stderr == ""
-        assert vcctl("job", "list", "-o", "wide", kubeconfig=tenant, code=0).rows[1][-1] == "unknown"
+    cluster.create(build.job("c"))
+    assert vcctl("job", "list", "-o", "wide", kubeconfig=cluster.user("a"), code=0).rows[-1][-1] == "unknown"
 
 
 @pytest.fixture

@@ -126,3 +126,17 @@ def test_it_waits_for_the_old_pods_and_an_interruption_puts_the_job_back(cluster
     eventually(lambda: not cluster.get("Job", "a"))
     assert running.signal(ending).code == 130
     assert cluster.get("Job", "a")["spec"] == job["spec"]
+
+
+def test_with_the_real_controller_and_collector_the_new_job_gets_its_own_objects(cluster, vcctl, volcano, kubelet):
+    cluster.create(build.nodes(1), build.queue("other"))
+    cluster.start_controllers("garbagecollector")
+    volcano.start()
+    cluster.create(build.job("a", 2, plugins={"svc": []}))
+    vcctl("job", "wait", "a", "--for", "running", "--timeout", "1m", code=0)
+    kubelet.linger["a-"] = 1
+    vcctl("job", "resubmit", "a", "--patch", MOVE, "--yes", "--force", code=0)
+    vcctl("job", "wait", "a", "--for", "running", "--timeout", "1m", code=0)
+    owned = [*cluster.items("Pod"), *cluster.items("PodGroup"), cluster.get("ConfigMap", "a-svc")]
+    uid = cluster.get("Job", "a")["metadata"]["uid"]
+    assert [each["metadata"]["ownerReferences"][0]["uid"] for each in owned] == [uid] * 4

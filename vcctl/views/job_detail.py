@@ -10,6 +10,7 @@ from vcctl.objects import ownership
 from vcctl.objects.core import EVENT, Event
 from vcctl.objects.jobs import JOB, Job
 from vcctl.objects.pods import POD, Pod
+from vcctl.objects.quantity import PODS
 from vcctl.objects.snapshot import Snapshot
 from vcctl.objects.volcano import PODGROUP, PodGroup
 from vcctl.views import cells, events, formats, jobs, podgroups, pods, text
@@ -111,7 +112,8 @@ def _screen(detail: Detail, screen: Screen) -> Iterator[Line]:
 
 def _group(group: PodGroup) -> list[Line]:
     """With no `Phase:` or `Name:` of its own, which a script would take for the job's."""
-    needs = f", {cells.amounts(group.min_resources)}" if group.min_resources else ""
+    minimum = {resource: amount for resource, amount in group.min_resources.items() if resource != PODS}
+    needs = f", with {cells.amounts(minimum)}" if minimum else ""
     return [
         text.prose(f"{group.name} is {group.status.phase or 'new'}", indent=2, hang=2),
         text.prose(f"Needs at least {group.spec.min_member} of its pods{needs}", indent=2, hang=2),
