@@ -92,7 +92,7 @@ def test_no_name_leaks_and_every_link_holds(private):
     scheduler = next(each for each in after.all(DEPLOYMENT) if each.scheduler)
     assert scheduler.scheduler.flag("scheduler-name") == [pods[0].spec.scheduler_name]
     assert scheduler.scheduler.flag("default-queue") == [job.spec.queue]
-    assert scheduler.scheduler.image == "vc-scheduler:v1.15.1"
+    assert scheduler.scheduler.image == "volcanosh/vc-scheduler:v1.15.1"
     (gpu,) = (name for name in pods[0].requests if name.endswith("/gpu") and name != build.GPU)
     name, key = scheduler.scheduler_conf
     assert f"binpack.resources.{gpu}: 2" in after.get(CONFIG_MAP, name, "volcano-system").data[key]

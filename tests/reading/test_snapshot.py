@@ -27,8 +27,10 @@ COMMANDS = [
 def timeless(reply):
     """Without what depends on the second in which it was asked."""
     if isinstance(reply, dict):
-        return {key: timeless(value) for key, value in reply.items() if not key.endswith(("Seconds", "Hours"))}
-    return [timeless(each) for each in reply] if isinstance(reply, list) else reply
+        return {key: timeless(value) for key, value in reply.items() if not key.lower().endswith(("seconds", "hours"))}
+    if isinstance(reply, list):
+        return [timeless(each) for each in reply]
+    return re.sub(r"\b\d+s\b", "a while", reply) if isinstance(reply, str) else reply
 
 
 @pytest.fixture

@@ -138,7 +138,8 @@ class _Renamer:
                 return text
             case "image" | "command":
                 program, version = _PROGRAMS.search(text), re.search(r":v?[0-9]+(\.[0-9]+)+", text.rpartition("/")[2])
-                return (program[0] if program else "image") + (version[0] if version else "")
+                publisher = "volcanosh/" if "volcanosh/" in text else ""  # only its images are known to add no plugins
+                return publisher + (program[0] if program else "image") + (version[0] if version else "")
             case "args":
                 return self._flag(text)
             case "string":
@@ -163,7 +164,8 @@ class _Renamer:
         return self.name(domain) + slash + rest if resources.is_gpu(key) else self.name(key)
 
     def _label(self, key: str, text: str) -> str:
-        return text if words.HARDWARE_LABEL.fullmatch(key) else self.name(text)
+        is_duration = key == "volcano.sh/cooldown-time" and _MEASURE.fullmatch(text)
+        return text if is_duration or words.HARDWARE_LABEL.fullmatch(key) else self.name(text)
 
     def _annotation(self, key: str, text: str) -> str:
         if key.endswith(("name", "-spec", "node", "-class")):
@@ -184,7 +186,7 @@ class _Renamer:
         if flag == "--node-selector":
             pairs = (pair.partition(":") for pair in value.split(","))
             value = ",".join(self.key(key) + colon + self._label(key, text) for key, colon, text in pairs)
-        elif flag.endswith(("-name", "-conf", "-queue", "-provisioners")):
+        elif flag.endswith(("-name", "-conf", "-queue", "-dir", "-provisioners")):
             value = self.name(value)
         return f"{flag}={value}"
 

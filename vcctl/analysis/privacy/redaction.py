@@ -18,7 +18,9 @@ _QUERY = re.compile(r"(://[^\s?\"']{1,2000}\?)[^\s\"']+")
 
 def message(text: str) -> str:
     """Of an event or a condition."""
-    return text and _plain(_QUOTING.sub(rf"\1: {BLANK}", text))
+    kept = text and _plain(_QUOTING.sub(rf"\1: {BLANK}", text))
+    # Volcano's controller prints the server's refusal as a Go value, from which the diagnosis takes the quoted message.
+    return kept + '"' if kept.endswith(BLANK) and 'Message:"' in kept else kept
 
 
 def settings(text: str) -> str:

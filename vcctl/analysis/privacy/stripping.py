@@ -49,7 +49,7 @@ _NEVER = re.compile(r"last-applied|original-|template$|-spec-json|description|se
 SCHEDULER_FLAGS = (
     *("scheduler-conf", "scheduler-name", "default-queue", "node-selector", "priority-class", "feature-gates"),
     *("scheduler-sharding-mode", "scheduler-sharding-name", "schedule-period", "csi-storage", "ignored-provisioners"),
-    *("minimum-feasible-nodes", "minimum-percentage-nodes-to-find", "percentage-nodes-to-find"),
+    *("minimum-feasible-nodes", "minimum-percentage-nodes-to-find", "percentage-nodes-to-find", "plugins-dir"),
 )
 CONTROLLER_FLAGS = ("scheduler-name", "controllers", "max-requeue-num", "feature-gates", "inherit-owner-annotations")
 

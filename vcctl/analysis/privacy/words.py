@@ -54,6 +54,6 @@ MESSAGES = _set("""
     succeed sure taint taint(s) task tasks than that the threshold to tolerate too topology unavailable unbound
     unresolvable unschedulable untolerated up usage used using value victims volume was webhook were with
     action abortjob restartjob resumejob terminatejob completejob cancelling deletion marking affinity/selector
-    allocated number numa cards cores vgpu exclusive deviceshare tdm numaaware extender revocable zone
+    message allocated number numa cards cores vgpu exclusive deviceshare tdm numaaware extender revocable zone
 """)
 """In lower case: what schedulers and controllers say around the names."""

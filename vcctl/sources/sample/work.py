@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator, Sequence
 
-from msgspec import Struct
+from msgspec import Struct, json
 
-from vcctl.objects import keys
+from vcctl.objects import evictions, keys
 from vcctl.sources.sample import hardware
 from vcctl.sources.sample.installation import PRIORITIES, replicated
 from vcctl.sources.sample.parts import GPU, NAMESPACE, SCHEDULING, Manifest, ago, event, make, present, reference, uid
@@ -27,6 +27,8 @@ class Gang(Struct):
     policies: list[dict[str, str]] = []
     protected: bool = False
     finished: bool = False
+    lost_hours: float = 0
+    """How long it had run before an administrator evicted it, and it started again."""
     admitted: bool = True
     said: str = ""
     """Volcano's reason for not placing it."""
@@ -41,7 +43,10 @@ def job(gang: Gang) -> Iterator[Manifest]:
     state = {"phase": phase, "lastTransitionTime": ago(gang.hours - 2 if gang.finished else gang.hours)}
     spec = _job_spec(gang)
     status = {"state": state, "minAvailable": gang.size} | counts
-    yield (made := make("batch.volcano.sh/v1alpha1", "Job", gang.name, hours=gang.hours, spec=spec, status=status))
+    age = gang.hours + gang.lost_hours
+    yield (made := make("batch.volcano.sh/v1alpha1", "Job", gang.name, hours=age, spec=spec, status=status))
+    if gang.lost_hours:
+        yield _eviction(gang, made)
     name, template = f"{gang.name}-{made['metadata']['uid']}", spec["tasks"][0]["template"]
     why = f"0/{len(hardware.MACHINES)} nodes are unavailable: {gang.said}."
     if not gang.finished:
@@ -64,6 +69,21 @@ def job(gang: Gang) -> Iterator[Manifest]:
             refusal = {"type": "PodScheduled", "status": "False", "reason": "Unschedulable", "message": why}
             yield pod | {"status": {"phase": "Pending", "conditions": [refusal]}}
             yield event(pod, "Warning", "FailedScheduling", why, hours=gang.hours)
+
+
+def _eviction(gang: Gang, job: Manifest) -> Manifest:
+    by, why = "ops@example.com", f"XID 79 on {hardware.CORDONED}"
+    made = event(job, "Warning", "Evicted", f"Evicted by {by}: {why}", hours=gang.hours)
+    note = evictions.Note(
+        version=evictions.VERSION,
+        target=f"job/{gang.name}",
+        by=by,
+        reason=why,
+        gpu_hours=gang.lost_hours * gang.size * gang.gpus,
+        consequence="is re-created",
+    )
+    made["metadata"]["annotations"] = {evictions.KEY: json.encode(note).decode()}
+    return made | {"source": {"component": "vcctl"}}
 
 
 def _needs(gpus: int, times: int = 1) -> Manifest:
