@@ -22,11 +22,11 @@ def load(paths: Sequence[str], kind: AnyKind, namespace: str | None) -> list[tup
         found = [document for document in documents.read(path) if document.kind != f"{kind.name}List"]
         if not found:
             raise VcctlError(f"{documents.describe(path)} holds no {kind.name}")
-        loaded += [(document.where, _checked(document, kind, namespace)) for document in found]
+        loaded += [(document.where, checked(document, kind, namespace)) for document in found]
     return loaded
 
 
-def _checked(document: documents.Document, kind: AnyKind, namespace: str | None) -> Manifest:
+def checked(document: documents.Document, kind: AnyKind, namespace: str | None) -> Manifest:
     def fault(why: str, hint: str = "Nothing was sent.") -> VcctlError:
         return VcctlError(f"{document.where}: {why}", hint=hint)
 

@@ -5,7 +5,7 @@ from typing import Any, Literal, TypeVar, cast
 
 from msgspec import Struct
 
-from vcctl.errors import NotFound
+from vcctl.errors import NotFound, VcctlError
 from vcctl.objects.meta import AnyKind, Kind, Object, T
 
 V = TypeVar("V")
@@ -72,6 +72,8 @@ class Snapshot:
         """Like `get`, but a name that nothing has is an error that suggests the nearest."""
         if (found := self.get(kind, name, namespace)) is not None:
             return found
+        if (gap := self.gaps.get(kind)) and not self.sees(kind, namespace or None):
+            raise VcctlError(f"no {kind.name.lower()} named {name!r} could be read from {self.origin}", hint=gap.message)
         where = f"namespace {namespace!r} of {self.origin}" if kind.namespaced else self.origin
         known = (item.name for item in self.all(kind) if item.namespace == namespace or not kind.namespaced)
         raise NotFound(kind.name.lower(), name, where=where, known=known)

@@ -30,9 +30,11 @@ def wants(namespace: str) -> list[Want]:
     ]
 
 
-def survey(source: Source, namespace: str | None = None) -> Snapshot:
+def survey(source: Source, namespace: str | None = None, *, also: Iterable[Want] = ()) -> Snapshot:
+    """`also` is read in the same round, where it names further kinds."""
     namespace = namespace or source.namespace
-    return completed(source, source.read(*wants(namespace)), namespace)
+    first = {want.kind: want for want in (*also, *wants(namespace))}
+    return completed(source, source.read(*first.values()), namespace)
 
 
 def completed(source: Source, snapshot: Snapshot, namespace: str) -> Snapshot:

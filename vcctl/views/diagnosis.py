@@ -89,7 +89,7 @@ def holder_item(holder: Holder) -> dict[str, object]:
 
 
 def _fix(fix: Fix) -> dict[str, object]:
-    return {key: getattr(fix, key) for key in ("summary", "verified", "commands", "changes", "delays")}
+    return {key: getattr(fix, key) for key in ("summary", "verified", "commands", "changes", "delays", "preempts")}
 
 
 def by_cause(findings: Sequence[Finding]) -> list[tuple[str, list[Finding]]]:
@@ -156,9 +156,11 @@ def lines(finding: Finding, now: float, screen: Screen, indent: int = 0) -> Iter
     yield from [line()] * bool(finding.causes)
     yield prose(_outlook(finding) + _lead_in(finding), indent=indent + 2)
     for number, fix in enumerate(finding.fixes, 1):
-        mark = "" if fix.verified or not any(each.verified for each in finding.fixes) else " (not checked)"
+        mark = " (not checked)" * (not _is_checked(fix) and any(map(_is_checked, finding.fixes)))
         yield prose((f"{number}. {fix.summary}", "bold"), mark, indent=indent + 2, hang=3)
-        yield from [prose(f"This delays {words.few(fix.delays)}.", indent=indent + 5)] * bool(fix.delays)
+        yield from [prose(f"This delays {words.few(fix.delays)}.", indent=indent + 5)] * bool(
+            fix.delays and not fix.preempts
+        )
         yield from (line((command, "cyan"), indent=indent + 5) for command in fix.commands)
 
 
@@ -167,6 +169,8 @@ def _size(finding: Finding) -> str:
         resource = min(request, key=resources.importance)
         return "no requests" if resource == PODS else f"{resources.figure(resource, request[resource])} {resource}"
 
+    if claims := [claim.name for pod in finding.pods[:1] for claim in pod.spec.resource_claims]:
+        return f"{sum(count for count, _ in finding.shapes)} x claim {words.few(claims)}"
     counts: dict[str, int] = {}
     for count, request in finding.shapes:
         counts[main(request)] = counts.get(main(request), 0) + count
@@ -207,10 +211,14 @@ def _outlook(finding: Finding) -> str:
     return " ".join(filter(None, ["Whether it will start is not known.", notes, "" if relayed else said]))
 
 
+def _is_checked(fix: Fix) -> bool:
+    return fix.verified or fix.preempts
+
+
 def _lead_in(finding: Finding) -> str:
     if not finding.fixes:
         return ""
-    how = "checked against the scheduler's rules" if any(f.verified for f in finding.fixes) else "not checked"
+    how = "checked against the scheduler's rules" if any(map(_is_checked, finding.fixes)) else "not checked"
     return f" Or, {how}:" if finding.verdict == "waiting" else f" Fixes, {how}:"
 
 

@@ -12,7 +12,6 @@ from vcctl.objects.selectors import LabelSelector, Requirement
 from vcctl.scheduler import filters, neighbours, volumes
 from vcctl.scheduler.fleet import Fleet, Mask
 from vcctl.scheduler.gangs import Gang, Task
-from vcctl.scheduler.placement import Placement
 from vcctl.scheduler.session import Session
 
 LABELS = {
@@ -111,7 +110,7 @@ def dynamic(session: Session, gang: Gang, name: str, needed: Sequence[Task], lif
     fleet = session.fleet
     task = next((t for t in needed if name in session.neighbours.constraints(t.pod)), needed[0])
     if name == filters.CARDS:
-        return _cards(session, gang, next(t for t in needed if session.shape(t).cards), lifted)
+        return _cards(session, needed, lifted)
     pod, shape, members = task.pod, session.shape(task), words.count(len(needed), "pod")
     roomy = fleet.fitting(shape.wants(filters.DYNAMIC), fleet.future, shape.eligible(lifted))
     left = roomy & session.neighbours.passing(name, pod, shape, lifted) if name in LABELS else roomy
@@ -153,17 +152,21 @@ def dynamic(session: Session, gang: Gang, name: str, needed: Sequence[Task], lif
     return Cause(name, message)
 
 
-def _cards(session: Session, gang: Gang, task: Task, lifted: Collection[str]) -> Cause:
+def _cards(session: Session, needed: Sequence[Task], lifted: Collection[str]) -> Cause:
+    task = next(task for task in needed if session.shape(task).cards)
     fleet, shape = session.fleet, session.shape(task)
-    roomy = Placement(session, gang, lifted=lifted).open_to(
-        task, fleet.fitting(shape.request, fleet.future, fleet.everywhere)
-    )
+    roomy = fleet.fitting(shape.request, fleet.future, shape.eligible(lifted))
+    roomy = roomy if roomy.any() else fleet.fitting(shape.request, fleet.allocatable, shape.eligible(lifted))
     refusals = {
         node.name: refusal
         for node in fleet.named(roomy)[:200]
         if shape.cards and (refusal := session.devices.refusal(shape.cards, node.name))
     }
     if not refusals:
+        alike = sum(session.shape(each) is shape for each in needed)
+        count, refusal = session.devices.tally(task.pod, (node.name for node in fleet.named(roomy)), alike)
+        if refusal:
+            return Cause(refusal[0], f"The cards take {count} of its {alike} pods. For the next: {refusal[1]}.")
         code = "dra-claim-unsatisfied" if shape.cards and shape.cards.claims else filters.CARDS
         return Cause(code, "The free cards serve some of its pods, but not all that it needs.")
     (code, reason), _ = Counter(refusals.values()).most_common(1)[0]

@@ -48,8 +48,10 @@ class Fix(Struct, kw_only=True):
     verified: bool
     commands: list[str]
     changes: list[Change]
+    preempts: bool = False
+    """It is the plan of `vcctl preempt`, which holds victims back in stages and so is no list of changes."""
     delays: list[str] = []
-    """Gangs that would start as things are, or are evicted, and would not or no longer with this fix."""
+    """Work that it evicts, and work that would start without it and does not with it."""
 
 
 class Stage(Struct):

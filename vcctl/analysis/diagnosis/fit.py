@@ -9,7 +9,7 @@ from vcctl.analysis.diagnosis import filter_words, words
 from vcctl.analysis.diagnosis.findings import Cause, Stage
 from vcctl.analysis.diagnosis.holders import Holders
 from vcctl.objects import resources
-from vcctl.objects.quantity import PODS
+from vcctl.objects.quantity import MEMORY, PODS
 from vcctl.objects.resources import figure, phrase
 from vcctl.scheduler import filters, gangs, packing, placement
 from vcctl.scheduler.filters import ATTACH, DYNAMIC, POD_SLOTS, STATIC, TOPOLOGY
@@ -51,6 +51,7 @@ class Fit:
             yield from self._obstructions(lifted)
         elif self._packs(lifted, self._empty):
             yield self._crowded(lifted)
+            yield from self._cards_too(lifted)
         else:
             blamed = _culprits(static, lambda more: self._packs(lifted | more, self._empty))
             yield from (filter_words.static(self.session, name, self.needed, lifted) for name in blamed)
@@ -121,9 +122,21 @@ class Fit:
             cause = filter_words.dynamic(self.session, self.gang, name, self.needed, lifted)
             if name in (POD_SLOTS, TOPOLOGY, filters.CARDS):
                 wanted = gangs.demand(self.needed)
-                cause.resource = PODS if name == POD_SLOTS else min(wanted, key=resources.importance)
+                memory = [r for r in wanted if name == filters.CARDS and "mem" in r and r != MEMORY]
+                cause.resource = PODS if name == POD_SLOTS else min(memory or wanted, key=resources.importance)
                 cause.holders = self.holders.on_nodes(self._eligible(lifted), cause.resource)
             yield cause
+
+    def _cards_too(self, lifted: Collection[str]) -> Iterator[Cause]:
+        """On shared GPUs a node's totals say less than its cards do."""
+        for shape, count in self.shapes.items():
+            if shape.cards and any("mem" in resource and resource != MEMORY for resource in shape.request):
+                nodes = self.fleet.named(
+                    self.fleet.fitting(shape.request, self.fleet.allocatable, shape.eligible(lifted))
+                )
+                if self.session.devices.tally(shape.pod, (node.name for node in nodes), count)[0] < count:
+                    yield filter_words.dynamic(self.session, self.gang, filters.CARDS, self.needed, lifted)
+                    return
 
     def _tightest(self, lifted: Collection[str], room: Ints) -> tuple[packing.Lot, str, int]:
         """The kind of pod and the resource that the room serves worst, and for how many such pods it is enough."""

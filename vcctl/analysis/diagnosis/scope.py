@@ -37,7 +37,11 @@ class Scope(Struct, frozen=True):
     def has_gang(self, gang: Gang) -> bool:
         if self.has(gang.key, self.groups) or (gang.job and gang.job.key in self.jobs):
             return True
-        return gang.key[0] == self.namespace and bool(self.pods) and any(t.pod.key in self.pods for t in gang.tasks)
+        return (
+            self.namespace in (None, gang.key[0])
+            and bool(self.pods)
+            and any(t.pod.key in self.pods for t in gang.tasks)
+        )
 
 
 EVERYTHING = Scope()

@@ -128,6 +128,20 @@ def _smaller_pod(case: Case, cause: Cause) -> Iterator[Step]:
     yield from case.edit_pods(harm, f"Ask for {phrase(resource, fitting)} a pod", edit)
 
 
+def _smaller_share(case: Case, cause: Cause) -> Iterator[Step]:
+    task = next((task for task in case.needed if case.session.shape(task).cards), None)
+    nodes = [node.name for node in case.fleet.named(case.session.shape(task).eligible())] if task else []
+    for less in case.session.devices.smaller(task.pod, nodes, len(case.needed)) if task else ():
+        ((resource, amount),) = less.items()
+
+        def edit(
+            each: Podlike, resource: str = resource, stated: str = quantity.render(resource, amount)
+        ) -> list[Operation]:
+            return [put([*path, resource], stated) for path, _ in _in_resources(each, resource)]
+
+        yield from case.edit_pods(Harm.SHRINK, f"Ask for {phrase(resource, amount)}", edit)
+
+
 def _give_requests(case: Case, cause: Cause) -> Iterator[Step]:
     def edit(each: Podlike) -> list[Operation]:
         idle = len(pods.requests(each.spec)) == 1 and bool(each.spec.containers)
@@ -302,6 +316,7 @@ REMEDIES: dict[str, Sequence[Remedy]] = {
     "backfill-disabled": [_give_requests],
     "pod-larger-than-any-node": [_smaller_pod],
     "greedy-placement-failed": [_large_first],
+    filters.CARDS: [_smaller_share],
     filters.SELECTOR: [_selector],
     filters.TAINT: [_tolerate],
     filters.PORTS: [_drop_ports],

@@ -2,19 +2,22 @@
 
 import heapq
 import itertools
+import shlex
 from collections.abc import Iterator, Sequence
 
 import msgspec
 
-from vcctl.analysis.diagnosis import catalogue, doubts
+from vcctl.analysis.diagnosis import catalogue, doubts, words
 from vcctl.analysis.diagnosis.findings import IGNORED, Change, Diagnosis, Finding, Fix
 from vcctl.analysis.diagnosis.pending import Examination
 from vcctl.analysis.diagnosis.scope import Scope
 from vcctl.analysis.fixes import changes, limits, nodes, pods, setup, whatif
 from vcctl.analysis.fixes.steps import Case, Harm, Step
+from vcctl.analysis.preemption import planner
 from vcctl.objects.pods import POD
 from vcctl.objects.snapshot import Snapshot
 from vcctl.objects.volcano import PODGROUP
+from vcctl.scheduler.session import Session
 
 _ENOUGH = 3
 _MOST_STEPS = 10
@@ -25,17 +28,21 @@ _TABLES = (setup.REMEDIES, limits.REMEDIES, pods.REMEDIES, nodes.REMEDIES)
 _ON_NODES = catalogue.RANK["node-selector-mismatch"]
 
 
-def diagnose(snapshot: Snapshot, scope: Scope, *, version: str = "", funnel: bool = False) -> Diagnosis:
-    """A diagnosis in which each blocked gang has its fixes."""
+def diagnose(
+    snapshot: Snapshot, scope: Scope, *, version: str = "", funnel: bool = False, unsent: bool = False
+) -> Diagnosis:
+    """A diagnosis in which each blocked gang has its fixes. Work that is `unsent` is mended in its file."""
     now = Examination(snapshot, scope, version=version, funnel=funnel)
-    exhausted = [finding for finding in now.findings if _is_blocked(finding) and not _attach(now, finding, version)]
+    exhausted = [
+        finding for finding in now.findings if _is_blocked(finding) and not _attach(now, finding, version, unsent)
+    ]
     result = now.looking_ahead()
     for finding in exhausted:
         finding.notes.append("The search for a fix reached its limit without finding one.")
     return result
 
 
-def _attach(now: Examination, finding: Finding, version: str) -> bool:
+def _attach(now: Examination, finding: Finding, version: str, unsent: bool) -> bool:
     """Give a finding its fixes, the least disruptive first. False if the search gave up with none."""
     snapshot = now.snapshot
     if finding.group and doubts.kueue(snapshot, now.session_of(finding).gangs[finding.group.key]):
@@ -65,12 +72,29 @@ def _attach(now: Examination, finding: Finding, version: str) -> bool:
             if len(steps) < _MOST_STEPS:
                 extend(steps, after, blocked_again)
         elif after.findings and (after.is_blind or all(f.verdict == "starting" or f.notes for f in after.findings)):
-            fix = _described(steps, now, after)
+            fix = _described(steps, now, after, unsent)
             found.append(
                 (max(harm, Harm.DESTROY) if any(f.evicts for f in after.findings) else harm, _topics(steps), fix)
             )
     finding.fixes = [fix for _, _, fix in sorted(found, key=lambda each: (not each[2].verified, each[0]))]
-    return bool(found or not frontier)
+    finding.fixes += () if unsent else _preemption(now, finding)
+    return bool(finding.fixes or not frontier)
+
+
+def _preemption(now: Examination, finding: Finding) -> Iterator[Fix]:
+    scheduler = now.session_of(finding).scheduler
+    if finding.group and not now.is_blind and not scheduler.is_assumed and finding.no_eviction:
+        session = Session(now.snapshot, scheduler)
+        if plan := planner.find(session, session.gangs[finding.group.key]):
+            victims = [victim.work.label for victim in plan.victims]
+            yield Fix(
+                summary=f"Preempt {words.few(victims)}, losing {plan.gpu_hours:.1f} GPU-hours",
+                verified=False,
+                preempts=True,
+                commands=[shlex.join(["vcctl", "preempt", finding.target, "-n", finding.namespace])],
+                changes=[],
+                delays=victims,
+            )
 
 
 def _is_blocked(finding: Finding) -> bool:
@@ -95,10 +119,14 @@ def _topics(steps: Sequence[Step]) -> set[str]:
     return {step.topic or step.summary for step in steps}
 
 
-def _described(steps: Sequence[Step], before: Examination, after: Examination) -> Fix:
+def _described(steps: Sequence[Step], before: Examination, after: Examination, unsent: bool) -> Fix:
     first, *rest = {step.topic or step.summary: step.summary for step in steps}.values()
     by_hand = [command for step in steps for command in step.commands or ()]
     scripted = _changes([step for step in steps if step.commands is None])
+    if unsent:
+        own = ("Job", "PodGroup", "Pod")
+        names = {key[1] for key in before.scope.jobs | before.scope.groups | before.scope.pods}
+        scripted = [change for change in scripted if not (change.get("kind") in own and change["name"] in names)]
     assumed = any(after.session_of(finding).scheduler.is_assumed for finding in after.findings)
     evicted = {f"{name} (evicted)" for finding in after.findings for name in finding.evicts}
     return Fix(

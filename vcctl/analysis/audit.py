@@ -1,0 +1,173 @@
+"""Mistakes in a cluster's set-up that hurt everyone and that Volcano reports nowhere, or only in its log."""
+
+from collections.abc import Iterator, Sequence
+from typing import Literal
+
+from msgspec import Struct
+
+from vcctl.analysis.diagnosis import blockers, membership, words
+from vcctl.analysis.fixes import changes
+from vcctl.errors import nearest
+from vcctl.objects import ownership, quantity, resources
+from vcctl.objects.deployments import DEPLOYMENT
+from vcctl.objects.nodes import NODE
+from vcctl.objects.pods import POD
+from vcctl.objects.snapshot import Snapshot
+from vcctl.objects.volcano import HYPERNODE, PODGROUP, QUEUE, ROOT
+from vcctl.scheduler import config, installation, votes
+from vcctl.scheduler.hypernodes import Network
+from vcctl.scheduler.queues import tree_faults
+from vcctl.scheduler.session import Session
+
+_SHARES = {"proportion", "capacity"}
+
+
+class Problem(Struct):
+    severity: Literal["error", "warning"]
+    """An error keeps work from starting now."""
+    code: str
+    message: str
+    remedy: str
+    commands: list[str] = []
+
+
+class Audit(Struct):
+    items: list[Problem]
+    warnings: list[str]
+
+
+def take(snapshot: Snapshot, *, version: str = "") -> Audit:
+    return of([Session(snapshot, scheduler) for scheduler in installation.schedulers(snapshot, version)])
+
+
+def of(sessions: Sequence[Session]) -> Audit:
+    snapshot = sessions[0].snapshot
+    problems, warnings = list[Problem](), snapshot.warnings(*blockers.WHOLE, DEPLOYMENT)
+    if installation.controller_is_down(snapshot):
+        message = "Volcano's controller has no ready replica, so Jobs get no pods and queues do not open or close."
+        problems.append(Problem("error", "controller-down", message, "Restore its Deployment."))
+    for session in sessions:
+        scheduler = session.scheduler
+        problems += _installation(session)
+        if scheduler.is_assumed and not scheduler.invalid:
+            warnings.append("The scheduler's configuration could not be read, so it was not checked.")
+        elif not scheduler.invalid:
+            problems += [*_settings(session), *_tiers(session), *_tree(session)]
+        problems += [*_guarantees(session), *_podgroups(session)]
+    unique = {(problem.code, problem.message): problem for problem in problems}
+    return Audit(sorted(unique.values(), key=lambda problem: problem.severity), list(dict.fromkeys(warnings)))
+
+
+def _installation(session: Session) -> Iterator[Problem]:
+    scheduler = session.scheduler
+    if scheduler.is_down:
+        message = f"Scheduler {scheduler.names[0]} has no ready replica, so nothing is placed."
+        yield Problem("error", "scheduler-down", message, "Restore its Deployment.")
+    if scheduler.invalid:
+        message = f"Volcano ignores its configuration, because {scheduler.invalid}."
+        remedy = "Correct the ConfigMap. Until then the last valid one runs, or after a restart the built-in one."
+        yield Problem("error", "scheduler-config-invalid", message, remedy)
+    if session.config.plugin("network-topology-aware") and (
+        broken := Network(session.snapshot.all(HYPERNODE), session.fleet).broken
+    ):
+        yield Problem("error", "hypernode-tree-broken", f"{broken}, so no gang with a topology starts.", "Repair it.")
+
+
+def _settings(session: Session) -> Iterator[Problem]:
+    settings, names = session.config, [plugin.name for plugin in session.config.plugins]
+    if "allocate" not in settings.actions:
+        yield Problem(
+            "error", "scheduler-config-invalid", "The actions lack allocate, so nothing is placed.", "Add it."
+        )
+    for plugin, key, meant in sorted(settings.misspelt_switches()):
+        remedy = f"Write {meant}." if meant else "Move it under arguments, or remove it."
+        yield Problem("warning", "switch-misspelt", f"Volcano ignores {key} on the {plugin} plugin.", remedy)
+    known = config.MODELLED | config.ONLY_SCORING | config.FILTERING
+    for name in sorted(set(names) - known):
+        near = nearest(name, known)
+        message = f"Volcano has no plugin named {name}; unless this build adds one, it is skipped."
+        yield Problem("warning", "plugin-unknown", message, f"Write {near}." if near else "Remove it.")
+    if _SHARES.issubset(names):
+        message = "Both proportion and capacity are on, and a queue must satisfy the two; vcctl follows the first."
+        yield Problem("warning", "share-plugins-conflict", message, "Keep one of them.")
+    if not session.all_or_nothing:
+        message = "Without the gang plugin pods bind one by one, and half-started jobs hold room."
+        yield Problem("warning", "gang-plugin-off", message, "Add gang to the first tier.")
+    evicting = [action for action in settings.actions if action in config.EVICTING]
+    if len({action.startswith("gang") for action in evicting}) > 1:
+        message = f"The actions {words.few(evicting)} are not meant to run together."
+        yield Problem("warning", "eviction-actions-conflict", message, "Use either the gang actions or the others.")
+
+
+def _tiers(session: Session) -> Iterator[Problem]:
+    """The first tier that names any victim decides alone, and one that names none is no veto."""
+    for action in (action for action in session.config.actions if action in config.EVICTING):
+        tiers = [{plugin.name for plugin in tier} for tier in votes.voters(session, action) if tier]
+        ungoverned = next((tier for tier in tiers if "gang" not in tier), None)
+        if ungoverned and not action.startswith("gang"):
+            pickers = words.few(sorted(ungoverned))
+            message = f"{action} can leave a gang below its minimum: {pickers} can pick victims without gang."
+            remedy = f"Put gang in that tier with its vote on, or use gang{action}."
+            yield Problem("warning", f"{action}-breaks-gangs", message, remedy)
+        blind = next((tier for tier in tiers if not tier & _SHARES), None)
+        if blind and action.endswith("reclaim"):
+            pickers = words.few(sorted(blind))
+            message = f"{action} can take from a queue that is within its share: {pickers} can pick victims alone."
+            remedy = f"Put {'proportion or ' * (action == 'reclaim')}capacity in that tier."
+            yield Problem("warning", "reclaim-ignores-shares", message, remedy)
+
+
+def _tree(session: Session) -> Iterator[Problem]:
+    queues, snapshot = session.queues, session.snapshot
+    if not snapshot.sees(QUEUE):
+        return
+    if not queues.is_tree:
+        parents = {queue.spec.parent for queue in snapshot.all(QUEUE)} - {"", ROOT}
+        if limited := sorted(q.name for q in snapshot.all(QUEUE) if q.name in parents and q.capability):
+            message = (
+                f"The capability of {words.few(limited)} does not limit its children: the scheduler keeps no tree."
+            )
+            yield Problem("warning", "queue-hierarchy-ignored", message, "Use capacity with enableHierarchy: true.")
+        return
+    for name, fault in tree_faults(snapshot.all(QUEUE), children_must_fit=not session.scheduler.since(14)):
+        yield Problem(
+            "error", "queue-hierarchy-broken", f"No queue is served, because {fault}.", f"Repair queue {name}."
+        )
+    for parent in queues.crowded_parents:
+        held = words.few(sorted("/".join(gang.key) for gang in session.gangs.values() if gang.account is parent))
+        message = f"No queue is served, because the parent queue {parent.name} holds podgroup {held}."
+        yield Problem("error", "queue-hierarchy-broken", message, "Move that work to a leaf queue, or delete it.")
+
+
+def _guarantees(session: Session) -> Iterator[Problem]:
+    queues = session.queues
+    if not queues.plugin or not session.snapshot.sees(NODE) or queues.malformed:
+        return
+    top = queues.accounts[ROOT].children if queues.is_tree else list(queues.accounts.values())
+    promised = quantity.total(account.queue.guarantee for account in top)
+    for resource in sorted(quantity.excess(promised, queues.total), key=resources.importance):
+        total = resources.figure(resource, queues.total.get(resource, 0))
+        message = f"Guarantees add up to {resources.phrase(resource, promised[resource])}, and the cluster has {total}."
+        message += "" if queues.is_tree else " A queue with no guarantee gets none."
+        guaranteed = words.few(account.name for account in top if account.queue.guarantee.get(resource))
+        yield Problem("error", "guarantees-exceed-cluster", message, f"Lower those of {guaranteed}.")
+
+
+def _podgroups(session: Session) -> Iterator[Problem]:
+    snapshot, everyone = session.snapshot, sorted(session.gangs.values(), key=lambda gang: gang.key)
+    visible = (gang for gang in everyone if snapshot.sees(POD, gang.key[0]))
+    if leaked := [gang for gang in visible if membership.is_leaked(session, gang)]:
+        reserved = quantity.total(session.bookings[gang].reserved for gang in leaked)
+        resource = min(reserved, key=resources.importance)
+        message = (
+            f"{resources.phrase(resource, reserved[resource])} are reserved by podgroups with no live pod and no live "
+            f"owner: {words.few('/'.join(gang.key) for gang in leaked)}."
+        )
+        commands = [changes.command(changes.delete(PODGROUP, gang.group)) for gang in leaked]
+        yield Problem(
+            "error", "podgroup-leaked", message, "Delete them, or run vcctl recover -A --allow clean.", commands
+        )
+    if snapshot.sees(QUEUE) and (lost := [gang for gang in everyone if not gang.account]):
+        names = words.few(f"{ownership.label_of(snapshot, gang.group)} ({gang.key[0]})" for gang in lost)
+        message = f"The scheduler does not see {names}: there is no queue {words.few(gang.queue for gang in lost)}."
+        yield Problem("error", "queue-missing", message, "Create the queue, or move the work.")

@@ -1,0 +1,25 @@
+import typer
+
+from vcctl.cli.env import Env
+
+
+def run(ctx: typer.Context) -> None:
+    """Find mistakes that silently hurt everyone.
+
+    It looks for an ignored configuration or a misspelt switch, a broken queue tree, guarantees above the cluster's
+    size, leaked podgroups, and plugin tiers that let eviction break gangs or go below a share. It exits 0 whatever
+    it finds.
+
+    \b
+    Examples:
+      vcctl diagnose cluster
+      vcctl diagnose cluster -o json
+    """
+    from vcctl.analysis import audit
+    from vcctl.sources import survey
+    from vcctl.views import audit as views
+
+    env = Env.of(ctx)
+    with env.terminal.progress(f"Reading {env.source.origin}"):
+        result = audit.take(survey.survey(env.source), version=env.volcano_version)
+    env.terminal.show(views.view(result))

@@ -1,0 +1,51 @@
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from vcctl.cli import names
+from vcctl.cli.env import Env
+from vcctl.errors import VcctlError
+
+if TYPE_CHECKING:
+    from vcctl.analysis.queue_report import Reports
+
+
+def run(
+    ctx: typer.Context,
+    given: Annotated[
+        list[str] | None, typer.Argument(metavar="[NAME]...", help="Default: every queue.", autocompletion=names.queues)
+    ] = None,
+    name: Annotated[
+        str, typer.Option("-n", "--name", metavar="NAME", help="The queue.", autocompletion=names.queues)
+    ] = "",
+) -> None:
+    """Show what queues hold, deserve and could give a new job.
+
+    Reserved is what admitted gangs that do not run yet have set aside. Available is the most that one new job could
+    get now, with the limit that sets it. Waiting gangs are listed in the order that the scheduler tries them.
+
+    \b
+    Examples:
+      vcctl queue describe research
+      vcctl queue describe -o json
+    """
+    from vcctl.views import queue_shares
+
+    env = Env.of(ctx)
+    wanted = [each.removeprefix("queue/") for each in (name, *(given or ())) if each]
+    env.terminal.show(queue_shares.described(reports(env, wanted)))
+
+
+def reports(env: Env, wanted: Sequence[str] = ()) -> "Reports":
+    from vcctl.analysis import queue_report
+    from vcctl.objects.volcano import QUEUE
+    from vcctl.sources import survey
+
+    with env.terminal.progress(f"Reading {env.source.origin}"):
+        snapshot = survey.survey(env.source)
+    if QUEUE not in snapshot.objects:
+        raise VcctlError(f"the queues of {snapshot.origin} could not be read", hint=snapshot.gaps[QUEUE].message)
+    for name in wanted:
+        snapshot.require(QUEUE, name)
+    return queue_report.take(snapshot, wanted, version=env.volcano_version)

@@ -1,0 +1,130 @@
+"""The whole cluster on one screen."""
+
+from collections.abc import Iterator, Sequence
+
+from msgspec import Struct
+
+from vcctl.analysis.audit import Audit
+from vcctl.analysis.diagnosis import words
+from vcctl.analysis.diagnosis.findings import Diagnosis
+from vcctl.analysis.gpus import Totals
+from vcctl.analysis.queue_report import Report, Reports
+from vcctl.objects import quantity, resources
+from vcctl.objects.deployments import Deployment
+from vcctl.objects.holds import Found
+from vcctl.scheduler.installation import Scheduler
+from vcctl.views import audit, diagnosis, gpu_nodes, queue_shares, text
+from vcctl.views.text import Line, line, prose
+from vcctl.views.view import Column, Screen, View
+
+_FEW_QUEUES, _FEW_CAUSES = 8, 5
+
+
+class Status(Struct, kw_only=True):
+    origin: str
+    schedulers: Sequence[Scheduler]
+    controller: Deployment | None
+    gpus: Totals | None
+    queues: Reports
+    pending: Diagnosis
+    audit: Audit
+    holds: Sequence[Found]
+
+
+def view(status: Status) -> View[tuple[str, str]]:
+    warnings = [*status.pending.warnings, *status.queues.warnings, *status.audit.warnings]
+    return View(
+        rows=_summary(status),
+        columns=[Column("Topic", lambda row: row[0]), Column("Status", lambda row: row[1])],
+        name=lambda row: row[0].lower(),
+        data=lambda: _data(status),
+        warnings=list(dict.fromkeys(warnings)),
+        screen=lambda screen: _screen(status, screen),
+    )
+
+
+def _readiness(deployment: Deployment | None) -> bool | None:
+    return deployment.status.ready_replicas > 0 if deployment else None
+
+
+def _version(scheduler: Scheduler) -> str | None:
+    """None where it is only assumed."""
+    program = scheduler.deployment and scheduler.deployment.scheduler
+    major, minor, patch = scheduler.release
+    stated = program and f"{major}.{minor}" in program.image
+    return f"v{major}.{minor}" + f".{patch}" * (patch < 99) if stated else None
+
+
+def _data(status: Status) -> dict[str, object]:
+    return {
+        "schedulers": [
+            {
+                "names": each.names,
+                "version": _version(each),
+                "ready": _readiness(each.deployment),
+                "actions": None if each.is_assumed else each.config.actions,
+            }
+            for each in status.schedulers
+        ],
+        "controllerReady": _readiness(status.controller),
+        "gpus": status.gpus and gpu_nodes.totals_data(status.gpus),
+        "queues": [queue_shares.item(report, status.queues.now) for report in status.queues.items],
+        "pending": [
+            {"cause": code, "gangs": len(found), "gpus": quantity.number(sum(resources.gpus(f.needs) for f in found))}
+            for code, found in diagnosis.by_cause(status.pending.items)
+        ],
+        "problems": status.audit.items,
+        "holds": [
+            {"target": h.label, "namespace": h.subject.namespace or None, "state": h.state} for h in status.holds
+        ],
+    }
+
+
+def _summary(status: Status) -> list[tuple[str, str]]:
+    states = {True: "ready", False: "NOT READY", None: "not found"}
+    rows = [("Cluster", status.origin)]
+    for each in status.schedulers:
+        facts = [
+            _version(each),
+            states[_readiness(each.deployment)],
+            ", ".join(each.config.actions) * (not each.is_assumed),
+        ]
+        rows.append(("Scheduler", "  ".join(filter(None, [each.names[0], *facts]))))
+    rows.append(("Controller", states[_readiness(status.controller)]))
+    if (gpus := status.gpus) and gpus.cards:
+        known = f": {gpus.allocated} allocated, {gpus.free} free, {gpus.usable} usable" * (gpus.free is not None)
+        rows.append(("GPUs", f"{gpus.cards} on {words.count(gpus.nodes, 'node')}{known}"))
+    verdicts = [finding.verdict for finding in status.pending.items]
+    tally = ", ".join(f"{verdicts.count(verdict)} {verdict}" for verdict in diagnosis.STYLES if verdict in verdicts)
+    rows.append(("Pending", f"{diagnosis.weight(status.pending.items)}: {tally}" if verdicts else "nothing"))
+    if status.holds:
+        held = words.few(f"{hold.label} ({hold.state})" for hold in status.holds)
+        rows.append(("Held", f"{held}; see vcctl release"))
+    return rows
+
+
+def _is_busy(report: Report) -> bool:
+    return bool(report.holders or report.waiting or (report.reserved is None and any(report.allocated.values())))
+
+
+def _screen(status: Status, screen: Screen) -> Iterator[Line]:
+    yield from text.fields(_summary(status))
+    busy = sorted(filter(_is_busy, status.queues.items), key=lambda report: -resources.gpus(report.allocated))
+    if busy:
+        shown = busy[: None if screen.wide else _FEW_QUEUES]
+        yield line()
+        yield from queue_shares.table(shown, screen)
+        yield from [line((f"and {len(busy) - len(shown)} more; see vcctl queue tree", "dim"))] * (
+            len(busy) > len(shown)
+        )
+    blocked = [group for group in diagnosis.by_cause(status.pending.items) if group[0] not in diagnosis.STYLES]
+    if blocked:
+        yield line()
+        yield line(("What blocks most work", "bold"), ("  (vcctl diagnose pending -A)", "dim"))
+    for code, findings in blocked[: None if screen.wide else _FEW_CAUSES]:
+        names = words.few((finding.target for finding in findings[:2]), 2, total=len(findings))
+        yield prose((code, "yellow"), f"  {diagnosis.weight(findings)}: {names}", indent=2, hang=2)
+    if status.audit.items:
+        yield line()
+        yield line(("Mistakes in the set-up", "bold"), ("  (vcctl diagnose cluster)", "dim"))
+    yield from (audit.headline(problem, 2) for problem in status.audit.items)
