@@ -64,6 +64,8 @@ def test_queues_causes_and_cards_in_one_page(offline, saved):
     assert len(counts) == 15
     assert values(text, "volcano_queue_pod_group_running_count", "queue_name") == {"a": 1, "default": 0, "root": 0}
     assert values(text, "vcctl_queue_capability", "queue", "resource") == {"a nvidia.com/gpu": 8}
+    for amount, gpus in {"allocated": 8, "deserved": 8, "available": 0}.items():
+        assert values(text, f"vcctl_queue_{amount}", "queue", "resource")["a nvidia.com/gpu"] == gpus
     assert values(text, "vcctl_pending_gpus", "queue", "cause", "verdict") == {
         "a queue-capability-full waiting": 4,
         "default node-selector-mismatch stuck": 2,

@@ -82,3 +82,13 @@ def test_allocation_shows_without_the_right_to_proxy(vcctl, cluster, exporters):
     assert found["warnings"] == ["No readings from 1 of 1 GPU exporter: you may not get pods/proxy in monitoring (n)."]
     cluster.user("viewer", [rule("get", "pods/proxy")], namespace="monitoring")
     assert vcctl.json("gpu", "pods", kubeconfig=viewer)["items"][0]["memoryUsedBytes"] == GIB
+
+
+def test_a_firewall_is_not_waited_out_for_every_node(vcctl, cluster, exporters):
+    pods = [exporters.pod(f"gpu-{i}", ADDRESSES[0], None if i else "", delay=600) for i in range(150)]
+    cluster.create_all(build.nodes(150), pods)
+    found = vcctl.json("gpu", "nodes", "--scrape-timeout", "1s")
+    assert found["total"]["usableCards"] == 1200
+    assert "150 of 150" in found["warnings"][0]
+    assert "not tried" in found["warnings"][0]
+    assert len(exporters.scrapes) < 100

@@ -333,3 +333,19 @@ def test_the_map_has_a_cell_for_each_card_and_folds_when_large(offline, saved):
     large = saved(build.nodes(200, labels=gfd()), [build.pod(f"p{i}", gpus=8, node=f"gpu-{i}") for i in range(100)])
     screen = offline.tty("gpu", "nodes", "--from", large, columns=80, code=0).plain
     assert f"A100-SXM4-40GB {'■' * 23}{'□' * 23} 800 of 1600 usable" in screen
+
+
+def test_an_exporter_gives_away_time_slicing_that_no_label_declares(gpu):
+    found = gpu("nodes", build.node("n", gpus=80), reading("n", "".join(dcgm("n", i) for i in range(8))))
+    assert pick(found, "sharing", "cards", "slots") == [("time-slicing", 8, 80)]
+
+
+def test_one_long_kernel_is_not_idleness(gpu):
+    said = reading("n", monitor("n", 0, "p", used=MIB, busy=99, kernel=7200))
+    assert gpu("pods --idle", hami_node("n"), hami_pod("p", memory=1, node="n"), said)["items"] == []
+
+
+def test_a_card_with_no_memory_in_use_is_idle(gpu):
+    said = reading("n", "".join(monitor("n", i, "p", used=GIB * (not i), busy=None, old=True) for i in range(4)))
+    found = gpu("pods --idle", hami_node("n", 4), hami_pod("p", memory=16000, node="n", on=range(4)), said)
+    assert pick(found, "idleGpus") == [(3,)]

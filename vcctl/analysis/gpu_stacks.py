@@ -23,6 +23,9 @@ from vcctl.scheduler.devices_ledger import HAMI, MIB, MOST_CARDS, Card, Rig, Sha
 
 NONE, TIME_SLICING, MPS, MIG, DRA = "none", "time-slicing", "mps", "mig", "dra"
 _NEURON, _NEURON_CORE = "aws.amazon.com/neuron", "aws.amazon.com/neuroncore"
+_MOST_UNITS = 100_000
+_MOST_WHOLE = 20
+"""No server holds more NVIDIA cards."""
 _MODEL_LABELS = (
     *("nvidia.com/gpu.product", "amd.com/gpu.product-name", "gpu.intel.com/product"),
     *("cloud.google.com/gke-accelerator", "cloud.google.com/gke-tpu-accelerator", "k8s.amazonaws.com/accelerator"),
@@ -130,10 +133,12 @@ def counted(node: Node, pods: Sequence[Pod], read: Sequence[CardReading]) -> Fit
     unplaced = [each for each in read if each.uuid not in partitioned]
     for resource in resources:
         units, replicas, profile = node.capacity[resource] // UNIT, _replicas(node, resource), _profile(node, resource)
+        if replicas == 1 and not profile and units > _MOST_WHOLE and unplaced and units % len(unplaced) == 0:
+            replicas = units // len(unplaced)  # sliced, with no labels to say so
         if replicas != 1 and fitting.sharing != MIG:
             fitting.sharing = MPS if node.labels.get("nvidia.com/gpu.sharing-strategy") == MPS else TIME_SLICING
         fitting.sharing = MIG if profile else fitting.sharing
-        if replicas is None or not 0 < units // replicas <= MOST_CARDS:
+        if replicas is None or not 0 < units // replicas <= MOST_CARDS or units > _MOST_UNITS:
             fitting.counted = False
             continue
         named = [each for each in read if each.profile == profile] if profile else unplaced
@@ -148,7 +153,7 @@ def counted(node: Node, pods: Sequence[Pod], read: Sequence[CardReading]) -> Fit
         if unpinned and not profile:
             fitting.most_usable = max(sound - sum(bool(seat.shares) for seat in seats), 0)
         fitting.seats += seats
-    fitting.cards = _physical(node, fitting, read)
+    fitting.cards = _physical(node, fitting)
     return fitting
 
 
@@ -265,13 +270,14 @@ def _mark_unhealthy(seats: Sequence[Seat], count: int) -> int:
     return 0 if pinned else count
 
 
-def _physical(node: Node, fitting: Fitting, read: Sequence[CardReading]) -> int | None:
+def _physical(node: Node, fitting: Fitting) -> int | None:
     if fitting.sharing != MIG:
         return len(fitting.seats) if fitting.counted else None
-    if not _profile(node, "nvidia.com/gpu") and (stated := _label(node, "nvidia.com/gpu.count")):
+    whole, stated = sum(not seat.card.profile for seat in fitting.seats), _label(node, "nvidia.com/gpu.count")
+    if stated > whole and not _profile(node, "nvidia.com/gpu"):
         return stated
-    named = all(seat.reading for seat in fitting.seats)
-    return len({each.uuid for each in read}) if named and read else None
+    parents = {seat.card.uuid for seat in fitting.seats if seat.card.profile}
+    return whole + len(parents) if fitting.counted and None not in parents else None
 
 
 def claimed(snapshot: Snapshot) -> Mapping[str, Fitting]:

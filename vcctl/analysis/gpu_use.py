@@ -33,6 +33,11 @@ class Part(Struct, gc=False):
     utilization: float | None = None
     last_kernel: float | None = None
 
+    @property
+    def is_quiet(self) -> bool:
+        """Nothing computes without memory."""
+        return self.memory_used == 0 if self.utilization is None else self.utilization < QUIET_PERCENT
+
 
 class Holder(Struct, kw_only=True):
     """A container that holds GPUs. Sums are None unless every card's figure is known."""
@@ -76,7 +81,7 @@ class Holder(Struct, kw_only=True):
 
     @property
     def is_measured(self) -> bool:
-        return any(part.utilization is not None or part.last_kernel is not None for part in self.parts)
+        return any(p.is_quiet or p.utilization is not None or p.last_kernel is not None for p in self.parts)
 
 
 class Idle(Struct):
@@ -130,10 +135,11 @@ def physical(snapshot: Snapshot) -> dict[tuple[str, str], float]:
 
 def idle(holder: Holder, longer_than: float | None = None) -> Idle | None:
     """With `longer_than`, only the age of the last kernel counts as evidence."""
-    quiet = [p for p in holder.parts if p.utilization is not None and p.utilization < QUIET_PERCENT]
+    quiet = [part for part in holder.parts if part.is_quiet]
     busy = any((part.utilization or 0) >= QUIET_PERCENT for part in holder.parts)
     kernel = holder.last_kernel
-    if kernel is not None and kernel >= (IDLE_SECONDS if longer_than is None else longer_than):
+    # One kernel may run for hours, so its age counts only while nothing computes.
+    if kernel is not None and not busy and kernel >= (IDLE_SECONDS if longer_than is None else longer_than):
         return Idle(holder, holder.gpus, kernel, f"no kernel for {clock.age(kernel)}")
     if longer_than is not None or not quiet or (kernel is not None and not busy):
         return None

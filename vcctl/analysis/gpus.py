@@ -8,6 +8,7 @@ from msgspec import Struct
 from vcctl.analysis import gpu_stacks
 from vcctl.analysis.gpu_stacks import DRA, NONE, Fitting, Seat
 from vcctl.objects import device_settings, keys, ownership
+from vcctl.objects.core import CONFIG_MAP
 from vcctl.objects.dra import DEVICE_CLAIM, SLICE
 from vcctl.objects.meta import AnyKind
 from vcctl.objects.nodes import NODE, Node
@@ -130,8 +131,10 @@ def warnings(snapshot: Snapshot, nodes: Sequence[NodeAccount]) -> list[str]:
     found = snapshot.warnings(NODE, POD, DEVICE_CLAIM)
     if not nodes or device_settings.uses_dra(snapshot):  # elsewhere nobody misses them
         found += snapshot.warnings(SLICE)
-    if any(node.sharing == VGPU for node in nodes) and (doubt := snapshot.derived(device_settings.vgpu).doubt):
-        found.append(f"{doubt}, so vGPU memory is taken to be in MiB (gpuMemoryFactor 1).")
+    if any(node.sharing == VGPU for node in nodes):
+        unread = "The device ConfigMap is not in the file" * (CONFIG_MAP not in snapshot.objects)
+        if doubt := snapshot.derived(device_settings.vgpu).doubt or unread:
+            found.append(f"{doubt}, so vGPU memory is taken to be in MiB (gpuMemoryFactor 1).")
     if problems := [f"On {node.node.name}, {problem}" for node in nodes for problem in node.problems]:
         found.append(problems[0] + (f" (and {len(problems) - 1} more such)." if problems[1:] else "."))
     failures = defaultdict(list)

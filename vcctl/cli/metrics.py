@@ -1,4 +1,5 @@
 import contextlib
+import gc
 import signal
 import sys
 import threading
@@ -106,6 +107,7 @@ def _open(env: Env, server: "Server", text: bytes, is_stale: Callable[[], object
 def _follow(env: Env, server: "Server", mirror: "Mirror", page: Callable[["Snapshot"], bytes]) -> None:
     """Rests as long as it works, so that a busy cluster never takes more than half a core."""
     trouble, took = None, 0.0
+    gc.disable()  # the model's garbage would age unseen, and a full collection keeps scrapes waiting
     while True:
         time.sleep(max(took, SHORTEST_REST))
         mirror.wait(LONGEST_QUIET)
@@ -115,6 +117,7 @@ def _follow(env: Env, server: "Server", mirror: "Mirror", page: Callable[["Snaps
         except Exception as error:  # one odd object must not end the service; the next change may mend it
             trouble = f"internal error ({type(error).__name__}); 'vcctl metrics -v 1' gives a traceback to report"
         server.publish(text)
+        gc.collect(1)
         if trouble and not before:
             env.terminal.warn(f"Serving only vcctl_up 0: {trouble}")
         elif before and not trouble:

@@ -1,6 +1,8 @@
 """Finding GPU exporters among the pods, and scraping them side by side through the API server's pod proxy."""
 
+import random
 import time
+from collections import Counter
 from collections.abc import Collection, Iterable
 from functools import partial
 
@@ -18,6 +20,8 @@ from vcctl.sources.transport import POOL_SIZE
 
 SECONDS = 5.0
 MOST_BYTES = 8 << 20
+GIVE_UP = 32
+"""So many time-outs and no answer mean a firewall, and waiting for each of a thousand would take minutes."""
 EXPORTERS = {
     ("app.kubernetes.io/component", "hami-device-plugin"): ("hami-monitor", 9394),
     ("name", "volcano-device-plugin"): ("volcano-monitor", 9394),
@@ -42,8 +46,10 @@ def with_readings(
     if isinstance(source, Cluster):
         pods = snapshot.all(POD) if among is None else among
         found = [(pod, *what) for pod in pods if (what := _identify(pod)) and (nodes is None or pod.node in nodes)]
+        random.Random(0).shuffle(found)  # so that one dead rack does not look like a firewall
         scraper = _Scraper(source.api, timeout)
         readings = side_by_side([partial(scraper.read, *each) for each in found], POOL_SIZE)
+        readings.sort(key=lambda reading: reading.key)
     else:
         readings = [each for each in source.read(Want(READING)).all(READING) if nodes is None or each.node in nodes]
     objects = {**snapshot.objects, READING: readings}
@@ -71,8 +77,9 @@ class _Scraper:
     def __init__(self, api: Api, timeout: float) -> None:
         self._api, self._timeout = api, timeout
         self._forbidden: dict[str, str] = {}
-        self._silent = 0
-        """How many in a row have timed out."""
+        self._silent: Counter[tuple[str, int]] = Counter()
+        """Time-outs, by namespace and port."""
+        self._heard: set[tuple[str, int]] = set()
 
     def read(self, pod: Pod, exporter: str, port: int) -> Reading:
         outcome = self._cards(pod, port)
@@ -86,19 +93,20 @@ class _Scraper:
             return "its pod is not running"
         if pod.namespace in self._forbidden:
             return self._forbidden[pod.namespace]
-        if self._silent >= POOL_SIZE // 2:  # a firewall: waiting for each of a thousand would take minutes
-            return "not tried, as so many others timed out"
+        route = pod.namespace, port
+        if self._silent[route] >= GIVE_UP and route not in self._heard:
+            return f"not tried, as {GIVE_UP} others timed out and none answered"
         path = f"{POD.path(pod.namespace, pod.name)}:{port}/proxy/metrics"
         try:
             body = self._api.get(path, accept="text/plain, */*", timeout=self._timeout, retry=False, limit=MOST_BYTES)
         except VcctlError as error:
+            self._silent[route] += isinstance(error, Unreachable) and error.timed_out
             return self._explained(pod, error)
-        self._silent = 0
+        self._heard.add(route)
         return exporter_text.cards(body.decode(errors="replace")) or "its reply names no card"
 
     def _explained(self, pod: Pod, error: VcctlError) -> str:
         if isinstance(error, Unreachable) and error.timed_out:
-            self._silent += 1
             return f"no answer in {self._timeout:g}s"
         if isinstance(error, TooLarge):
             return f"its reply is over {MOST_BYTES >> 20} MiB"

@@ -26,7 +26,7 @@ def view(snapshot: Snapshot, *, namespaces: bool, queue: str = "") -> View[Holde
         screen=(lambda s: gpu_cells.table(holders, gpu_cells.fitted(holders, columns, s, _SPARE), s))
         if holders
         else None,
-        empty="No container holds a GPU" + ("." if namespaces else " in this namespace; -A looks in all of them."),
+        empty=_nobody(namespaces, queue),
     )
 
 
@@ -53,7 +53,7 @@ def idle_view(
         elif judged:
             yield text.prose(f"No idle GPU was found{' among those measured' * (len(judged) < len(holders))}.")
         else:
-            yield text.prose("Whether any GPU is idle is not known." if holders else "No container holds a GPU.")
+            yield text.prose("Whether any GPU is idle is not known." if holders else _nobody(namespaces, queue))
         if holders:
             yield text.prose(
                 ("Evidence: ", "bold"), _coverage(holders, judged, list(found.values()), longer_than), hang=2
@@ -80,6 +80,11 @@ def _coverage(holders: Sequence[Holder], judged: Sequence[Holder], found: Sequen
     if any(idle.seconds is None for idle in found):
         sentence += " One sample covers only an instant: a job that is loading data or saving looks the same."
     return sentence
+
+
+def _nobody(namespaces: bool, queue: str) -> str:
+    where = "." if namespaces else " in this namespace; -A looks in all of them."
+    return f"No container{f' of queue {queue!r}' if queue else ''} holds a GPU{where}"
 
 
 def _chosen(snapshot: Snapshot, queue: str) -> list[Holder]:

@@ -8,7 +8,7 @@ from prometheus_client import generate_latest
 from prometheus_client.core import GaugeMetricFamily, Metric
 from prometheus_client.registry import CollectorRegistry
 
-from vcctl.analysis import census, gpu_use, gpus
+from vcctl.analysis import census, gpu_use, gpus, queue_report
 from vcctl.analysis.diagnosis import pending
 from vcctl.analysis.diagnosis.findings import Finding
 from vcctl.objects import quantity, resources
@@ -20,6 +20,14 @@ from vcctl.views import gpu_cards
 R = TypeVar("R")
 Samples = Iterable[tuple[Sequence[str], float | None]]
 DIAGNOSIS_SECONDS = 20.0
+_QUEUE_AMOUNTS: dict[str, tuple[str, Callable[[queue_report.Report], quantity.Amounts | None]]] = {
+    "allocated": ("What the queue's pods hold", lambda report: report.allocated),
+    "reserved": ("What its admitted gangs do not hold yet", lambda report: report.reserved),
+    "deserved": ("Its share", lambda report: report.deserved),
+    "available": ("The most that a new gang could get", lambda report: report.available),
+    "guarantee": ("Its guarantee", lambda report: report.count.queue.guarantee),
+    "capability": ("Its limit", lambda report: report.count.queue.capability),
+}
 
 
 def page(snapshot: Snapshot, *, volcano_names: bool = False, version: str = "") -> tuple[bytes, list[str]]:
@@ -89,9 +97,11 @@ def _podgroups(snapshot: Snapshot, volcano_names: bool) -> Iterator[Metric]:
 
 
 def _queues(snapshot: Snapshot, version: str) -> Iterator[Metric]:
-    for field in ("allocated", "guarantee", "capability"):
-        samples = (((q.name, r), quantity.number(n)) for q in snapshot.all(QUEUE) for r, n in getattr(q, field).items())
-        yield _gauge(f"vcctl_queue_{field}", f"The queue's {field}.", "queue resource", samples)
+    reports = {report.count.queue.name: report for report in queue_report.take(snapshot, version=version).items}
+    for name, (meaning, amounts) in _QUEUE_AMOUNTS.items():
+        held = ((queue, amounts(report) or {}) for queue, report in reports.items())
+        samples = (((queue, resource), quantity.number(each[resource])) for queue, each in held for resource in each)
+        yield _gauge(f"vcctl_queue_{name}", f"{meaning}, in cores, bytes or devices.", "queue resource", samples)
 
 
 def _pending(snapshot: Snapshot, findings: Sequence[Finding]) -> Iterator[Metric]:
