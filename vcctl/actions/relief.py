@@ -1,0 +1,120 @@
+"""Carrying out a plan that relieves pressure. Where one victim will not go, the next in line is taken."""
+
+import time
+from collections import defaultdict
+from collections.abc import Callable
+from functools import partial
+
+import msgspec
+from msgspec.structs import replace
+
+from vcctl.actions import events, eviction
+from vcctl.actions.eviction import NOT_TRIED, Eviction, Outcome
+from vcctl.actions.holds import Author
+from vcctl.actions.yarn import Killing
+from vcctl.analysis.eviction.consequences import count
+from vcctl.analysis.pressure.choice import Candidate, Key, key_of, node_of
+from vcctl.analysis.pressure.planner import Relief
+from vcctl.errors import Incomplete, Refused, VcctlError
+from vcctl.objects import usage
+from vcctl.objects.nodes import NODE
+from vcctl.objects.pods import Pod
+from vcctl.sources.cluster import Cluster, side_by_side
+
+
+class Shedding:
+    """One plan being carried out. `result` and the outcomes are true at every moment."""
+
+    def __init__(self, cluster: Cluster, plan: Relief, author: Author, killing: Killing, grace: int | None) -> None:
+        self.killing = killing
+        self.eviction = Eviction(cluster, replace(plan, victims=[]), author, grace=grace)
+        self._cluster, self._plan, self._author = cluster, plan, author
+        self._frees = dict(plan.frees)
+
+    def carry_out(self, accept: Callable[[Relief], bool]) -> None:
+        """`accept` is asked before pods go that the plan did not name."""
+        step, agreed = self._plan, {pod.uid for pod in self._plan.pods}
+        while not (step.is_empty or step.objections):
+            if step.containers:  # first, and alone: what becomes of them decides which pods are needed
+                self.killing.kill(step.containers)
+            elif all(pod.uid in agreed for pod in step.pods) or accept(step):
+                self.eviction.plan = replace(step, victims=[*self.eviction.plan.victims, *step.victims])
+                self.eviction.outcomes |= {pod.uid: NOT_TRIED for pod in step.pods}
+                self._frees |= step.frees
+                self.eviction.take(step.victims)
+                self._settle_doubts(step)
+            else:
+                return
+            step = self._plan.planner.plan(self.gone, self._failed())
+
+    def wait(self, seconds: float) -> None:
+        deadline = time.monotonic() + seconds
+        while not self.eviction.poll() and time.monotonic() < deadline:
+            time.sleep(eviction.POLL_SECONDS)
+
+    @property
+    def tried(self) -> list[tuple[Candidate, Outcome]]:
+        pods = ((pod, self.eviction.outcomes[pod.uid]) for pod in self.eviction.plan.pods)
+        return [*self.killing.outcomes.items(), *pods]
+
+    @property
+    def gone(self) -> list[Candidate]:
+        """Or going."""
+        return [each for each, outcome in self.tried if outcome.is_leaving]
+
+    @property
+    def result(self) -> Relief:
+        """What was tried, and what that freed."""
+        planner = self._plan.planner
+        rest = planner.plan(self.gone, self._failed(), limit=0)
+        tried = {"victims": self.eviction.plan.victims, "containers": list(self.killing.outcomes)}
+        return replace(self._plan, freed=rest.freed, frees=self._frees, size=rest.size, notes=(), **tried)
+
+    def record(self) -> None:
+        """An Event on each node, by which any later run knows that older samples are out of date.
+
+        YARN keeps no record of who signalled a container, so it also names those.
+        """
+        names = defaultdict[str, list[str]](list)
+        for each in self.gone:
+            names[node_of(each)].append(f"pod {each.namespace}/{each.name}" if isinstance(each, Pod) else each.id)
+        note = {usage.RELIEF_NOTE: msgspec.json.encode({"version": 1}).decode()}
+        post = partial(events.post, self._cluster, NODE, reason=usage.RELIEVED, annotations=note)
+        nodes, lead = self._plan.planner.snapshot, self._author.sentence("Relieved", "")
+        calls = [
+            partial(post, nodes.require(NODE, node), message=f"{lead}. Shed: {', '.join(shed)}")
+            for node, shed in names.items()
+        ]
+        self.eviction.warnings += dict.fromkeys(filter(None, side_by_side(calls)))
+
+    def raise_if_incomplete(self, *, waited: bool) -> None:
+        """A failure that others made up for is only reported."""
+        refusals = [outcome for _, outcome in self.tried if not outcome.is_leaving]
+        if refusals and not self.gone:
+            error = Refused if all(each.state == "blocked" for each in refusals) else VcctlError
+            raise error(f"nothing was shed: {refusals[0].detail}")
+        result = self.result
+        if refusals and any(result.missing(gauge) > self._plan.missing(gauge) for gauge in self._plan.freed):
+            raise Incomplete(f"less was freed than planned: {refusals[0].detail}")
+        if unsure := [outcome for outcome in self.killing.outcomes.values() if outcome.state == "terminating"]:
+            raise Incomplete(f"{count(len(unsure), 'container')} may still run: {unsure[0].detail}")
+        if waited and (slow := sum(outcome.state == "terminating" for outcome in self.eviction.outcomes.values())):
+            raise Incomplete(f"timed out with {count(slow, 'pod')} still terminating", hint="The eviction stands.")
+
+    def _failed(self) -> set[Key]:
+        rosters = (roster for roster in self._plan.planner.rosters if roster.manager.key in self.killing.cut_off)
+        out_of_reach = {key_of(each) for roster in rosters for each in roster.containers}
+        return out_of_reach | {key_of(each) for each, outcome in self.tried if not outcome.is_leaving}
+
+    def _settle_doubts(self, step: Relief) -> None:
+        """A request that failed may have worked. Nobody goes in the place of a pod unless that is seen to stay."""
+        for pod in step.pods:
+            if (outcome := self.eviction.outcomes[pod.uid]).state == "failed":
+                try:
+                    fresh = eviction.current(self._cluster, pod)
+                except VcctlError as error:
+                    raise Incomplete(
+                        f"stopped, as pod {pod.name} may or may not be leaving: {outcome.detail}"
+                    ) from error
+                if not fresh or fresh.is_terminating:
+                    self.eviction.outcomes[pod.uid] = eviction.ACCEPTED

@@ -1,0 +1,202 @@
+"""Choosing victims: take candidates in order until every gauge is covered, then put back whoever was not needed."""
+
+from collections import Counter, defaultdict
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+
+from vcctl.analysis.eviction import budgets, consequences, plans, protection, work
+from vcctl.analysis.eviction.plans import Spared
+from vcctl.analysis.eviction.protection import Rules
+from vcctl.analysis.eviction.work import Work
+from vcctl.analysis.pressure.gauges import Gauge, Strain
+from vcctl.objects import colocation
+from vcctl.objects.pods import Pod
+from vcctl.objects.snapshot import Snapshot
+from vcctl.objects.yarn import YarnContainer
+
+Candidate = Pod | YarnContainer
+Key = tuple[str, str]
+
+
+def key_of(candidate: Candidate) -> Key:
+    return candidate.key if isinstance(candidate, Pod) else (candidate.manager.node, candidate.id)
+
+
+def node_of(candidate: Candidate) -> str:
+    return candidate.node if isinstance(candidate, Pod) else candidate.manager.node
+
+
+class Choice:
+    """One for all nodes, because gangs and budgets span them."""
+
+    def __init__(
+        self,
+        snapshot: Snapshot,
+        strains: Iterable[Strain],
+        containers: Mapping[str, Sequence[YarnContainer]],
+        may_go: Callable[[Pod], bool],
+        rules: Rules,
+        limit: int | None = None,
+    ) -> None:
+        """`containers` are those that may be killed, by node. `limit` caps how many pods and containers go."""
+        self.taken: dict[Key, Candidate] = {}
+        self.pods = defaultdict[Work, list[Pod]](list)
+        self.freed = Counter[Gauge]()
+        self.spared: dict[Key, Spared] = {}
+        self.is_capped = False
+        self.size = 0
+        """How many containers and pods go, with the pods that job policies delete."""
+        self._snapshot, self._containers, self._may_go = snapshot, containers, may_go
+        self._rules, self._limit = rules, limit
+        self._strains = {strain.name: strain for strain in strains}
+        self._going = defaultdict[Work, dict[Key, Pod]](dict)
+        self._spent = Counter[Key]()
+
+    def settle(self, done: Iterable[Candidate] = (), failed: Collection[Key] = ()) -> None:
+        """`done` have been taken already, and count as freed. `failed` would not go, and are passed over."""
+        for candidate in done:
+            self._put(candidate)
+        fixed = set(self.taken)
+        needs = [(s, gauge) for s in self._strains.values() for gauge in s.gauges if gauge.needed]
+        queues = [(gauge, [c for c in self._in_order(s, gauge) if key_of(c) not in failed]) for s, gauge in needs]
+        while True:  # whoever is put back returns a share of a budget or of the cap, which another may need
+            self.is_capped = False
+            for gauge, queue in queues:
+                self._fill(gauge, queue)
+            chosen = [candidate for key, candidate in self.taken.items() if key not in fixed]
+            if not sum(self._put_back(candidate) for candidate in sorted(chosen, key=_worth)[::-1]):
+                return
+
+    def gains(self, candidate: Candidate) -> Iterator[tuple[Gauge, int]]:
+        """What its going frees. A container is outside every pod's requests, so it eases only usage."""
+        if not (strain := self._strains.get(node_of(candidate))):
+            return
+        for gauge in (gauge for gauge in strain.gauges if gauge.needed):
+            if isinstance(candidate, Pod):
+                yield gauge, strain.frees(gauge, candidate) or 0
+            elif gauge.trigger.kind == "usage":
+                yield gauge, candidate.allocation.get(gauge.trigger.resource, 0)
+
+    def _in_order(self, strain: Strain, gauge: Gauge) -> list[Candidate]:
+        """Containers, opportunistic then newest; pods, lowest priority then largest."""
+        containers = sorted(self._containers.get(strain.name, ()), key=lambda each: each.birth, reverse=True)
+        pods = [pod for pod in strain.pods if not pod.is_terminating and self._may_go(pod)]
+        pods.sort(key=lambda pod: (-(strain.frees(gauge, pod) or 0), -(pod.started or 0), pod.key))
+        useful = (each for each in containers if dict(self.gains(each)).get(gauge))
+        candidates: list[Candidate] = [*useful, *(pod for pod in pods if strain.frees(gauge, pod) != 0)]
+        return sorted(candidates, key=_worth)
+
+    def _fill(self, gauge: Gauge, queue: Sequence[Candidate]) -> None:
+        hopeless: set[tuple[Work, str]] = set()
+        for candidate in queue:
+            if self.freed[gauge] >= gauge.needed:
+                return
+            if key_of(candidate) in self.taken:
+                continue
+            if isinstance(candidate, YarnContainer):
+                if self._fits(1):
+                    self._put(candidate)
+                continue
+            own = self._work(candidate)
+            if candidate.key in self._going[own] or (own, candidate.role) in hopeless:
+                continue
+            if not self._fits(1):
+                return
+            if why := self._unsuited(gauge, candidate):
+                self.spared[candidate.key] = Spared(f"pod/{candidate.name}", candidate.namespace, why)
+                continue
+            consequence = consequences.for_owner(self._snapshot, own, [*self.pods[own], candidate], None)
+            new = [pod for pod in (candidate, *consequence.also) if pod.key not in self._going[own]]
+            if against := self._objection(candidate, new, consequence):
+                self.spared[candidate.key] = spared = Spared(f"pod/{candidate.name}", candidate.namespace, *against)
+                if own.job and len(new) == len(own.placed) > 1:  # its peers would take down the very same pods
+                    spared.target = own.label
+                    hopeless.add((own, candidate.role))
+            elif self._fits(len(new)):
+                self.spared.pop(candidate.key, None)
+                self._put(candidate)
+
+    def _unsuited(self, gauge: Gauge, pod: Pod) -> str:
+        if not gauge.admits(pod):
+            return f"its annotation {colocation.EVICTION_POLICY} does not allow it"
+        return "" if dict(self.gains(pod))[gauge] else "no fresh sample says what it uses"
+
+    def _objection(
+        self, pod: Pod, new: Sequence[Pod], consequence: consequences.Consequence
+    ) -> tuple[str, str | None] | None:
+        """To taking this pod on top of those already taken: the reason, and the flag that lifts it."""
+        if other := next((each for each in new if not self._may_go(each)), None):
+            return f"pod/{other.name} would go with it, and is not best-effort work", None
+        if found := protection.objections(self._snapshot, [pod], consequence, self._rules):
+            worst = min(found, key=lambda each: bool(each.flag))
+            return worst.reason, worst.flag
+        for charge in budgets.charges(self._snapshot, new):
+            if self._spent[charge.budget.key] + len(charge.pods) > charge.allowed:
+                alone = protection.overspent(self._snapshot, new)
+                return alone[0].reason if alone else f"disruption budget {charge.budget.name} allows no more", None
+        return None
+
+    def _fits(self, more: int) -> bool:
+        fits = self._limit is None or self.size + more <= self._limit
+        self.is_capped |= not fits
+        return fits
+
+    def _work(self, pod: Pod) -> Work:
+        return next(iter(work.by_work(self._snapshot, [pod])))
+
+    def _going_with(self, own: Work, pods: Sequence[Pod]) -> dict[Key, Pod]:
+        also = consequences.for_owner(self._snapshot, own, pods, None).also if pods else ()
+        return {pod.key: pod for pod in (*pods, *also)}
+
+    def _put(self, candidate: Candidate) -> None:
+        self.taken[key_of(candidate)] = candidate
+        if isinstance(candidate, YarnContainer):
+            self._count([candidate], 1)
+            return
+        own = self._work(candidate)
+        self.pods[own].append(candidate)
+        before, self._going[own] = self._going[own], self._going_with(own, self.pods[own])
+        self._count([pod for key, pod in self._going[own].items() if key not in before], 1)
+
+    def _put_back(self, candidate: Candidate) -> bool:
+        """If no gauge would miss it."""
+        staying: list[Candidate] = [candidate]
+        if isinstance(candidate, Pod):
+            own = self._work(candidate)
+            rest = [pod for pod in self.pods[own] if pod is not candidate]
+            going = self._going_with(own, rest)
+            staying = [pod for key, pod in self._going[own].items() if key not in going]
+        lost = Counter[Gauge]()
+        for each in staying:
+            lost.update(dict(self.gains(each)))
+        if any(amount and self.freed[gauge] - amount < gauge.needed for gauge, amount in lost.items()):
+            return False
+        self._count(staying, -1)
+        del self.taken[key_of(candidate)]
+        if isinstance(candidate, Pod):
+            self.pods[own], self._going[own] = rest, going
+        return True
+
+    def _count(self, going: Sequence[Candidate], sign: int) -> None:
+        self.size += sign * len(going)
+        for each in going:
+            for gauge, amount in self.gains(each):
+                self.freed[gauge] += sign * amount
+        for charge in budgets.charges(self._snapshot, (each for each in going if isinstance(each, Pod))):
+            self._spent[charge.budget.key] += sign * len(charge.pods)
+
+    def victims(self, done: Collection[Key]) -> list[plans.Victim]:
+        """By job, leaving out the pods in `done`, whose retries and gaps in the gang still count."""
+        found = []
+        for own, pods in self.pods.items():
+            if new := [pod for pod in pods if pod.key not in done]:
+                found.append(plans.priced(self._snapshot, own, new, consequences.of(self._snapshot, own, pods), None))
+        return found
+
+
+def _worth(candidate: Candidate) -> tuple[int, int]:
+    """The least goes first, and the greatest is the first to be put back."""
+    if isinstance(candidate, Pod):
+        return 2, candidate.spec.priority or 0
+    if candidate.master != "no":
+        return 1, candidate.master == "yes"
+    return 0, not candidate.opportunistic

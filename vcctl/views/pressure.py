@@ -1,0 +1,197 @@
+"""A plan that relieves pressure: how each node stands, then the containers and pods that go."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING
+
+from msgspec import Struct
+
+from vcctl.analysis.eviction.consequences import count
+from vcctl.analysis.pressure.gauges import WORST_FIRST, Gauge, Strain
+from vcctl.analysis.pressure.planner import Relief, phrase
+from vcctl.objects import clock, quantity, resources
+from vcctl.objects.quantity import CPU, MEMORY
+from vcctl.objects.yarn import YarnContainer
+from vcctl.views import eviction, text
+from vcctl.views.text import Line
+from vcctl.views.view import Column, Screen, View
+
+if TYPE_CHECKING:
+    from vcctl.actions.eviction import Outcome
+    from vcctl.actions.relief import Shedding
+
+_SHOWN = 10
+
+
+class Row(Struct):
+    target: str
+    namespace: str
+    node: str
+    consequence: str
+    outcome: str
+
+
+def view(plan: Relief, done: "Shedding | None" = None) -> View[Row]:
+    pods = eviction.view(plan, done.eviction if done else None)
+    outcomes = done.killing.outcomes if done else {}
+    strains = sorted(plan.planner.strains, key=lambda strain: WORST_FIRST.index(strain.state))
+    rows = [
+        Row(f"container/{c.id}", c.manager.namespace, c.manager.node, _fate(c), _state(outcomes[c]) if done else "")
+        for c in plan.containers
+    ]
+    for victim in pods.rows:
+        for pod in victim.pods:
+            outcome = done.eviction.outcomes[pod.uid].state if done else ""
+            rows.append(Row(f"pod/{pod.name}", pod.namespace, pod.node, victim.consequence.text, outcome))
+    columns: list[Column[Row]] = [
+        Column("TARGET", lambda row: row.target),
+        Column("NAMESPACE", lambda row: row.namespace),
+        Column("NODE", lambda row: row.node),
+        Column("CONSEQUENCE", lambda row: row.consequence),
+    ]
+    if done:
+        columns.append(Column("OUTCOME", lambda row: row.outcome))
+
+    def data() -> dict[str, object]:
+        shown = pods.data()
+        if isinstance(victims := shown["victims"], list):
+            for entry, victim in zip(victims, pods.rows, strict=True):
+                entry["frees"] = quantity.numbers(plan.frees.get(victim, {}))
+        containers = [_container_data(each, outcomes.get(each)) for each in plan.containers]
+        return {"nodes": [_node_data(plan, strain) for strain in strains], "containers": containers, **shown}
+
+    def screen(screen: Screen) -> Iterator[Line]:
+        assert pods.screen
+        if done:
+            yield from _outcomes(outcomes)
+            yield from pods.screen(screen)
+            yield from _shortfalls(plan)
+            return
+        parts = [list(_nodes(plan, strains, screen)), list(_containers(plan.containers)), list(pods.screen(screen))]
+        for position, part in enumerate(filter(None, parts)):
+            yield from [text.line(), *part] if position else part
+
+    return View(rows=rows, columns=columns, name=lambda r: r.target, data=data, warnings=pods.warnings, screen=screen)
+
+
+def _state(outcome: "Outcome") -> str:
+    return "killed" if outcome.state == "evicted" else outcome.state
+
+
+def _fate(container: YarnContainer) -> str:
+    return {
+        "no": "its ApplicationMaster sees a failed task",
+        "maybe": "if it is the ApplicationMaster, the whole attempt fails",
+        "yes": "the whole attempt fails, and the application too if that was its last",
+    }[container.master]
+
+
+def _container_data(container: YarnContainer, outcome: "Outcome | None") -> dict[str, object]:
+    data: dict[str, object] = {
+        "id": container.id,
+        "application": container.application,
+        "user": container.user or None,
+        "node": container.manager.node,
+        "namespace": container.manager.namespace,
+        "nodeManager": container.manager.name,
+        "opportunistic": container.opportunistic if container.user else None,  # the copilot agent tells neither
+        "master": {"yes": True, "no": False}.get(container.master),
+        "frees": quantity.numbers(container.allocation),
+        "estimate": True,
+        "consequence": _fate(container),
+    }
+    return data | ({"outcome": _state(outcome), "detail": outcome.detail or None} if outcome else {})
+
+
+def _node_data(plan: Relief, strain: Strain) -> dict[str, object]:
+    return {"name": strain.name, "state": strain.state, "triggers": [_gauge_data(plan, g) for g in strain.gauges]}
+
+
+def _gauge_data(plan: Relief, gauge: Gauge) -> dict[str, object]:
+    trigger, sample, is_known = gauge.trigger, gauge.sample, gauge.state in ("pressed", "calm")
+    amounts = {"needed": gauge.needed, "terminating": gauge.leaving, "freed": plan.freed.get(gauge, 0)}
+    amounts["missing"] = plan.missing(gauge)
+    return {
+        "trigger": trigger.kind,
+        "resource": trigger.resource,
+        "state": gauge.state,
+        "percent": None if gauge.percent is None else round(gauge.percent, 2),
+        "actsAt": float(trigger.at),
+        "aimsFor": float(trigger.to),
+        "marksFrom": trigger.origin,
+        "sample": sample and {"source": sample.source, "time": clock.stamp(sample.time)},
+        **{name: quantity.number(amount) if is_known else None for name, amount in amounts.items()},
+    }
+
+
+def _nodes(plan: Relief, strains: Sequence[Strain], screen: Screen) -> Iterator[Line]:
+    notable = [s for s in strains if s.state in ("pressed", "waiting") or screen.wide or len(strains) == 1]
+    hot = sum(strain.state in ("pressed", "waiting") for strain in strains)
+    known = sum(strain.state not in ("stale", "unknown") for strain in strains)
+    if len(strains) > 1 and known:
+        yield text.prose((f"{hot or 'None'} of {count(known, 'measured node')} under pressure", "bold"))
+    for strain in notable if screen.wide else notable[:_SHOWN]:
+        for gauge in strain.gauges:
+            if gauge.state != "calm" or strain.state == "calm" or screen.wide:
+                yield from _gauge(plan, strain, gauge)
+    if not screen.wide and len(notable) > _SHOWN:
+        yield text.line(f"and {len(notable) - _SHOWN} more; -o wide lists them all")
+        yield from _shortfalls(plan, after={strain.name for strain in notable[:_SHOWN]})
+    origins = dict.fromkeys(trigger.origin for strain in strains for trigger in strain.triggers)
+    yield text.prose((f"Marks from {' and '.join(origins)}.", "dim"))
+
+
+def _gauge(plan: Relief, strain: Strain, gauge: Gauge) -> Iterator[Line]:
+    trigger, sample, resource = gauge.trigger, gauge.sample, gauge.trigger.resource
+    what = (
+        resource.rpartition("/")[2]
+        + {"usage": "", "satisfaction": " satisfaction", "allocatable": " requests"}[trigger.kind]
+    )
+    unknown = "with none allocatable" if gauge.excess else "unknown"
+    level = unknown if gauge.percent is None else f"at {round(gauge.percent, 1):g}%"
+    source = f"  {sample.source}, {clock.age(strain.now - sample.time)} old" if sample else ""
+    yield text.prose(
+        (strain.name, "bold"),
+        f"  {what} ",
+        (level, "red" if gauge.state == "pressed" else ""),
+        f"  marks {float(trigger.at):g}:{float(trigger.to):g}",
+        (source + (", stale" if gauge.state == "stale" else ""), "dim"),
+        hang=2,
+    )
+    if gauge.state == "waiting":
+        yield text.prose("Waiting for a sample taken wholly after the last eviction here.", indent=2)
+    elif gauge.state == "pressed":
+        said = f"{phrase(resource, gauge.excess)} must go"
+        said += f"; terminating pods free {_figure(resource, gauge.leaving)}" if gauge.leaving else ""
+        said += f"; this plan frees {_figure(resource, freed)}" if (freed := plan.freed.get(gauge)) else ""
+        short = f"; {_figure(resource, missing)} is still missing" if (missing := plan.missing(gauge)) else ""
+        yield text.prose(said, (short, "yellow"), indent=2)
+
+
+def _figure(resource: str, amount: int) -> str:
+    return resources.figure(MEMORY if resource.endswith(MEMORY) else CPU, amount)
+
+
+def _shortfalls(plan: Relief, after: frozenset[str] | set[str] = frozenset()) -> Iterator[Line]:
+    for strain in plan.planner.pressed:
+        for gauge in strain.gauges:
+            if strain.name not in after and (missing := plan.missing(gauge)):
+                yield text.prose(
+                    f"{strain.name}: ", (f"{phrase(gauge.trigger.resource, missing)} still missing", "yellow")
+                )
+
+
+def _containers(containers: Sequence[YarnContainer]) -> Iterator[Line]:
+    if containers:
+        yield text.line((f"Kill {count(len(containers), 'YARN container')}", "bold"))
+    for each in containers:
+        size = " and ".join(phrase(resource, amount) for resource, amount in each.allocation.items())
+        facts = [f"on {each.manager.node}", each.user and f"of {each.user}", "(opportunistic)" * each.opportunistic]
+        yield text.prose((each.id, "bold"), *(f" {fact}" for fact in facts if fact), indent=2, hang=2)
+        yield text.prose(f"frees about {size}", ("" if each.master == "no" else f"; {_fate(each)}", "yellow"), indent=4)
+
+
+def _outcomes(outcomes: Mapping[YarnContainer, "Outcome"]) -> Iterator[Line]:
+    for each, outcome in outcomes.items():
+        style = {"failed": "red", "terminating": "yellow"}.get(outcome.state, "green")
+        detail = f": {outcome.detail}" if outcome.detail else ""
+        yield text.prose(f"{each.id} ", (_state(outcome).replace("-", " "), style), detail, hang=2)
