@@ -137,3 +137,16 @@ def test_replies_of_the_eviction_api(cluster, proxy, vcctl, fault, code, outcome
 def test_a_pod_that_outlasts_the_time_out_is_a_partial_result(cluster, vcctl):
     web(cluster)
     assert "1 pod still terminating" in vcctl("evict", "pod", "web-0", "--yes", "--timeout", "300ms", code=4).stderr
+
+
+def test_a_restarted_job_that_is_left_without_a_podgroup_is_woken(cluster, kubelet, proxy, vcctl):
+    def restart_badly(_):
+        cluster.delete("PodGroup", *cluster.names("PodGroup"))
+        cluster.patch("Job", "train", {"status": {"state": {"phase": "Pending"}}})
+
+    running_job(cluster.create, "train", policies=RESTART)
+    vcctl("evict", "pod", "train-worker-0", "--yes", code=0)
+    assert cluster.items("Command") == []
+    proxy.on(restart_badly, "/eviction", after=True)
+    vcctl("evict", "pod", "train-worker-1", "--yes", code=0)
+    assert [(each["action"], each["target"]["name"]) for each in cluster.items("Command")] == [("SyncJob", "train")]

@@ -163,10 +163,12 @@ def olds(queue="default", **options):
 
 
 ABORT = [{"event": "PodEvicted", "action": "AbortJob"}]
+RESTART_TASK = [{"event": "PodEvicted", "action": "RestartTask"}]
 RACES = {
     "a backlog": (None, olds(), [build.job("next", gpus=2, priorityClassName="low")], "default", 0),
     "served first": (CAPACITY, olds("first"), [build.job("next", gpus=2, queue="first")], "mine", 0),
     "restarts": (None, olds(policies=RESTART), [], "default", 1),
+    "restarts of a task": (None, olds(policies=RESTART_TASK, maxRetry=2), [], "default", 1),
     "aborts": (None, olds(policies=ABORT), [], "default", 1),
 }
 
@@ -212,3 +214,24 @@ def test_where_volcano_preempts_too_nothing_goes_beyond_the_plan(cluster, kubele
     assert sorted(kubelet.removed) == victim["pods"]
     admissions = [n for n, write in enumerate(proxy.writes) if write.json.get("status") == {"phase": "Inqueue"}]
     assert admissions[0] > max(n for n, write in enumerate(proxy.writes) if write.path.endswith("/eviction"))
+
+
+def test_a_deployment_gives_up_just_the_pods_that_were_chosen(cluster, volcano, vcctl):
+    def placed():
+        return {pod["metadata"]["name"] for pod in cluster.items("Pod") if pod["status"]["phase"] == "Running"}
+
+    volcano.start(CAPACITY)
+    for name in cluster.names("Deployment"):  # their controller would report them as down
+        cluster.delete("Deployment", name, "volcano-system")
+    cluster.start_controllers("deployment", "replicaset")
+    marks = {"labels": {"app": "web"}, "annotations": {"scheduling.volcano.sh/queue-name": "first"}}
+    template = {"metadata": marks, "spec": build.pod_spec(gpus=2, restartPolicy="Always")}
+    spec = {"replicas": 4, "selector": {"matchLabels": {"app": "web"}}, "template": template}
+    cluster.create(QUEUES, build.nodes(1), build.obj("Deployment", "web", spec=spec))
+    before = eventually(lambda: len(placed()) == 4 and placed())
+    cluster.create(build.job("train", gpus=4, queue="mine"))
+    volcano.settle()
+    plan = vcctl.json("preempt", "job/train", "--yes", "--timeout", "60s")
+    assert "scaled down by 2" in [hold["state"] for hold in plan["holds"]]
+    eventually(lambda: placed() == before - set(plan["victims"][0]["pods"]) | {"train-worker-0"})
+    assert cluster.get("Deployment", "web")["spec"]["replicas"] == 4

@@ -75,7 +75,7 @@ JOBS = {
     "surplus": ({"minimum": 1}, 0, "is re-created"),
     "a restart": ({"policies": RESTART}, 0, "policy RestartJob restarts the job, spending 1 retry; it survives 1 more"),
     "the last retry": ({"policies": RESTART, "status": {"retryCount": 2}}, 3, "retryCount 2 + 1 reaches maxRetry 3"),
-    "a retry for each pod": ({"policies": on("*", "RestartPod"), "status": {"retryCount": 1}}, 3, "1 + 2 reaches"),
+    "a retry for each pod": ({"policies": on("PodEvicted", "RestartTask"), "maxRetry": 2}, 3, "0 + 2 reaches"),
     "an abort": (
         {"policies": on("PodEvicted", "AbortJob")},
         0,
@@ -90,9 +90,9 @@ JOBS = {
     "an exit code": ({"policies": [{"exitCode": 137, "action": "TerminateJob"}]}, 3, "ends the job for good"),
     "another exit code": ({"policies": [{"exitCode": 3, "action": "TerminateJob"}], "minimum": 1}, 0, "is re-created"),
     "the task's policy first": (
-        {"tasks": in_task(on("*", "RestartTask")), "policies": on("*", "TerminateJob")},
+        {"tasks": in_task(on("*", "RestartTask")), "policies": on("*", "TerminateJob"), "maxRetry": 6},
         0,
-        "policy RestartTask restarts the task, spending 1 retry; it survives 1 more",
+        "policy RestartTask restarts the task, spending up to 4 retries; it survives 1 more",
     ),
 }
 

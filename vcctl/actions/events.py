@@ -9,6 +9,7 @@ from vcctl.errors import VcctlError
 from vcctl.objects import clock
 from vcctl.objects.core import EVENT
 from vcctl.objects.meta import AnyKind, Object
+from vcctl.sources.api import ApiError
 from vcctl.sources.cluster import Cluster
 
 COMPONENT = "vcctl"
@@ -36,14 +37,21 @@ def post(
     *,
     type: str = "Warning",
     annotations: Mapping[str, str] | None = None,
+    name: str = "",
 ) -> str:
-    """Returns a warning if the Event could not be written, else nothing: no action fails for want of its Event."""
+    """Returns a warning if the Event could not be written, else nothing: no action fails for want of its Event.
+
+    Of Events with one subject and `name` (up to 20 characters), only the first is written, so a retry is safe.
+    """
     now = time.time_ns()
     namespace, stamp = subject.namespace or "default", clock.stamp(now / 1e9)
     event = {
         "apiVersion": EVENT.api_version,
         "kind": EVENT.name,
-        "metadata": {"name": f"{subject.name[:230].rstrip('.-')}.{now:x}", "annotations": annotations or {}},
+        "metadata": {
+            "name": f"{subject.name[:230].rstrip('.-')}.{name or format(now, 'x')}",
+            "annotations": annotations or {},
+        },
         "involvedObject": {**kind.reference(subject), "uid": subject.uid},
         "type": type,
         "reason": reason,
@@ -57,5 +65,7 @@ def post(
     try:
         cluster.api.write("POST", EVENT.path(namespace), event, timeout=_SECONDS)
     except VcctlError as error:
+        if name and isinstance(error, ApiError) and error.code == 409:
+            return ""
         return f"No Event could be written in namespace {namespace!r}: {error.message}"
     return ""

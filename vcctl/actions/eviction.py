@@ -3,12 +3,12 @@
 import time
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial
-from typing import Literal
+from typing import Literal, cast
 
 import msgspec
 from msgspec import Struct
 
-from vcctl.actions import events
+from vcctl.actions import commands, events
 from vcctl.actions.holds import Author, Run
 from vcctl.analysis.eviction import protection
 from vcctl.analysis.eviction.consequences import count
@@ -16,6 +16,7 @@ from vcctl.analysis.eviction.plans import Plan, Victim
 from vcctl.errors import Incomplete, Refused, VcctlError
 from vcctl.objects import decoding, evictions
 from vcctl.objects.core import BUDGET
+from vcctl.objects.jobs import JOB, Job
 from vcctl.objects.meta import AnyKind, Object
 from vcctl.objects.pods import POD, Pod
 from vcctl.objects.snapshot import Want
@@ -24,7 +25,7 @@ from vcctl.sources.api import ApiError, Unreachable
 from vcctl.sources.cluster import Cluster, side_by_side
 
 POLL_SECONDS = 0.25
-_BUDGET_POLL_SECONDS = 2.0
+_BUDGET_POLL_SECONDS, _RESTART_SECONDS = 2.0, 1.0
 _UNSETTLED_PAUSES = (0.5, 1.0, 2.0, 4.0)
 _REQUEST_SECONDS = 35.0  # an admission webhook may take 30
 
@@ -113,6 +114,17 @@ def _understand(error: ApiError) -> tuple[Outcome, bool]:
     return Outcome("failed", error.message), error.code not in (404, 409, 500, 502, 503, 504)
 
 
+def _wake(cluster: Cluster, job: Job) -> str:
+    wants = (Want(PODGROUP, job.namespace, name=name, required=True) for name in job.group_names)
+    try:
+        now = cluster.read(Want(JOB, job.namespace, name=job.name, required=True), *wants)
+        if not now.all(PODGROUP) and any(fresh.phase in ("Pending", "Restarting") for fresh in now.all(JOB)):
+            commands.send(cluster, JOB, job, cast(commands.Action, "SyncJob"))
+    except VcctlError as error:
+        return f"Check that job/{job.name} has a podgroup again after its restart: {error.message}"
+    return ""
+
+
 class Eviction:
     """One plan being carried out. `outcomes` is true at every moment, so it can be shown after an interruption."""
 
@@ -147,6 +159,18 @@ class Eviction:
             self.take(self.plan.victims)
         while not self.poll() and time.monotonic() < deadline:
             time.sleep(POLL_SECONDS)
+        self.wake_restarted()
+
+    def wake_restarted(self) -> None:
+        """Have the job controller look again at each Job that its policy restarted and that has no podgroup.
+
+        A restart deletes the podgroup. If the controller's next sync still sees it in its cache, it makes no new one,
+        and as it does not watch for deleted podgroups the Job would never queue again.
+        """
+        gone = (v for v in self.plan.victims if any(self.outcomes[pod.uid].state == "evicted" for pod in v.pods))
+        if jobs := [v.work.job for v in gone if v.work.job and v.consequence.retries and not v.hold]:
+            time.sleep(_RESTART_SECONDS)
+            self._warn(side_by_side([partial(_wake, self._cluster, job) for job in jobs]))
 
     def rehearse(self) -> bool:
         """Put every write to the server as a dry run, so that a missing right or a webhook breaks no gang half-way."""

@@ -89,7 +89,7 @@ class Run:
         def edit(manifest: Manifest) -> None:
             _check_unchanged(hold, manifest, self.id)
             for change in hold.changes:
-                _put(manifest, change.path, change.held)
+                put(manifest, change.path, change.held)
             if hold.lever == "mark":
                 condition = {"type": CONDITION, "status": "True", "reason": CONDITION_REASON}
                 condition["message"] = self._author.sentence("Preempted", subject.namespace)
@@ -100,9 +100,9 @@ class Run:
         if not dry_run:
             self._tried[subject.uid] = found
         try:
-            stored = _update(self._cluster, hold.kind, subject, edit, dry_run=dry_run)
+            stored = update(self._cluster, hold.kind, subject, edit, dry_run=dry_run)
         except (ApiError, Unreachable):  # the reply may be all that was lost
-            stored = None if dry_run else _read(self._cluster, hold.kind, subject)
+            stored = None if dry_run else read(self._cluster, hold.kind, subject)
             if not (
                 stored and (kept := _record_on(hold.kind, stored)) and (kept.run, kept.lever) == (self.id, hold.lever)
             ):
@@ -122,7 +122,7 @@ class Run:
     def reverted(self) -> str:
         """Which hold someone else has undone; empty if none."""
         watched = [found for found in self._placed.values() if found.kind != POD]
-        manifests = side_by_side([partial(_read, self._cluster, found.kind, found.subject) for found in watched])
+        manifests = side_by_side([partial(read, self._cluster, found.kind, found.subject) for found in watched])
         for found, manifest in zip(watched, manifests, strict=True):
             if manifest and not (_is_there(found, manifest) and _is_in_force(found, manifest)):
                 return f"{found.label} ({found.subject.namespace}) is no longer {found.state}"
@@ -190,7 +190,7 @@ class Run:
             _annotate(manifest, msgspec.structs.replace(record, renewed=clock.stamp(time.time())))
 
         try:
-            return _update(self._cluster, found.kind, found.subject, edit) is not None
+            return update(self._cluster, found.kind, found.subject, edit) is not None
         except VcctlError:
             return False
 
@@ -213,7 +213,7 @@ def release(cluster: Cluster, found: Found, *, restore: bool = True) -> Released
     try:
         if record.lever == "abort":
             _resume(cluster, found)
-        if _update(cluster, found.kind, found.subject, edit) is None:
+        if update(cluster, found.kind, found.subject, edit) is None:
             return Released(found, "gone", "it has been deleted")
     except Contested:
         return Released(found, "gone", "the hold was lifted already")
@@ -229,7 +229,7 @@ def running(cluster: Cluster, candidates: Sequence[Found], seconds: float) -> se
     alive, deadline = set[str](), time.monotonic() + seconds
     while watched and time.monotonic() < deadline:
         time.sleep(min(1.0, seconds))
-        manifests = side_by_side([partial(_read, cluster, found.kind, found.subject) for found, _ in watched])
+        manifests = side_by_side([partial(read, cluster, found.kind, found.subject) for found, _ in watched])
         records = [
             _record_on(found.kind, manifest) if manifest else None
             for (found, _), manifest in zip(watched, manifests, strict=True)
@@ -244,12 +244,12 @@ def _restore(manifest: Manifest, changes: Sequence[Change]) -> list[str]:
     """Returns the fields that someone has changed since, which stay as they are."""
     ours = [change for change in changes if _get(manifest, change.path) in _same_as(change.held)]
     for change in ours:
-        _put(manifest, change.path, change.before)
+        put(manifest, change.path, change.before)
     # A Job is refused whole if a minimum exceeds the replicas that someone has set meanwhile.
     for change in ours:
         if change.path[-1] == "minAvailable" and isinstance(change.before, int):
             tasks = [task for task in manifest["spec"]["tasks"] if change.path[2:3] in ((), (task.get("name"),))]
-            _put(manifest, change.path, min(change.before, sum(task.get("replicas", 0) for task in tasks)))
+            put(manifest, change.path, min(change.before, sum(task.get("replicas", 0) for task in tasks)))
     return [".".join(change.path) for change in changes if change not in ours]
 
 
@@ -265,7 +265,7 @@ def _command_name(found: Found) -> str:
 def _resume(cluster: Cluster, found: Found) -> None:
     """A Command that still waits is withdrawn, or it would abort the job after the record is gone."""
     for last in (False, True):
-        manifest = _read(cluster, JOB, found.subject)
+        manifest = read(cluster, JOB, found.subject)
         if not (manifest and found.record and _is_there(found, manifest)):
             return
         job = decoding.convert(JOB, manifest)
@@ -286,7 +286,7 @@ def _resume(cluster: Cluster, found: Found) -> None:
 
 def _await_phase(cluster: Cluster, job: Job, *, aborted: bool) -> None:
     deadline = time.monotonic() + _COMMAND_SECONDS
-    while manifest := _read(cluster, JOB, job):
+    while manifest := read(cluster, JOB, job):
         fresh = decoding.convert(JOB, manifest)
         if (fresh.phase in _ABORTED) == aborted or fresh.is_finished:
             return
@@ -348,7 +348,7 @@ def _get(manifest: Manifest, path: Sequence[str]) -> Any:
     return value
 
 
-def _put(manifest: Manifest, path: Sequence[str], value: holds.Value) -> None:
+def put(manifest: Manifest, path: Sequence[str], value: holds.Value) -> None:
     parent: Any = manifest
     for key in path[:-1]:
         parent = parent.setdefault(key, {}) if isinstance(parent, dict) else _step(parent, key) or {}
@@ -358,7 +358,7 @@ def _put(manifest: Manifest, path: Sequence[str], value: holds.Value) -> None:
         parent[path[-1]] = value
 
 
-def _read(cluster: Cluster, kind: AnyKind, subject: Object) -> Manifest | None:
+def read(cluster: Cluster, kind: AnyKind, subject: Object) -> Manifest | None:
     """None if it is gone, or its name now belongs to another object."""
     for version in (kind.api_version, *kind.older):
         try:
@@ -371,12 +371,12 @@ def _read(cluster: Cluster, kind: AnyKind, subject: Object) -> Manifest | None:
     return None
 
 
-def _update(
+def update(
     cluster: Cluster, kind: AnyKind, subject: Object, edit: Callable[[Manifest], None], *, dry_run: bool = False
 ) -> Manifest | None:
     """Read, edit and patch, again after a conflict. Returns what was stored; None if the object is gone."""
     for tries_left in reversed(range(_CONFLICT_TRIES)):
-        if (old := _read(cluster, kind, subject)) is None:
+        if (old := read(cluster, kind, subject)) is None:
             return None
         edit(new := copy.deepcopy(old))
         patch = _difference(old, new)

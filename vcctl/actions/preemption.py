@@ -70,6 +70,7 @@ class Attempt:
             self.released = self._run.undo(keep_admission=self.started)
         self.eviction.retract()
         self.eviction.poll()
+        self.eviction.wake_restarted()
         if stuck := [each for each in self.released if each.outcome == "failed"]:
             before = failure.message if failure else f"{self._plan.target} has started"
             left = f"{count(len(stuck), 'hold')} could not be lifted ({stuck[0].found.label}: {stuck[0].detail})"

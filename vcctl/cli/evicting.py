@@ -1,7 +1,10 @@
 """What the commands that evict share: the flags that lift protections, and plan, show, confirm, act, check."""
 
+import signal
 import sys
-from collections.abc import Callable
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import TYPE_CHECKING, Annotated, Any, TypeVar
 
 import typer
@@ -14,6 +17,7 @@ if TYPE_CHECKING:
     from vcctl.analysis.eviction.protection import Rules
     from vcctl.objects.meta import AnyKind
     from vcctl.objects.snapshot import Snapshot, Want
+    from vcctl.views.view import View
 
 P = TypeVar("P", bound="Plan")
 
@@ -61,7 +65,9 @@ def neighbourhood(env: Env, namespace: str, *more: "Want") -> "Snapshot":
     return survey.with_owners(env.source, snapshot, namespace)
 
 
-def agree(env: Env, make: Callable[[], P], *, dry_run: bool, yes: bool) -> P | None:
+def agree(
+    env: Env, make: Callable[[], P], *, dry_run: bool, yes: bool, view: "Callable[[P], View[Any]] | None" = None
+) -> P | None:
     """The plan that the user has accepted; None if there is nothing to carry out.
 
     A prompt can wait for long, so the plan is made again after it, and asked about again if it came out differently.
@@ -72,16 +78,16 @@ def agree(env: Env, make: Callable[[], P], *, dry_run: bool, yes: bool) -> P | N
     origin = env.source.origin if dry_run else env.cluster.origin
     plan = make()
     while True:
-        view = eviction.view(plan)
-        if dry_run or plan.objections or not (plan.victims or plan.holds):
-            terminal.show(view)
+        shown = (view or eviction.view)(plan)
+        if dry_run or plan.objections or plan.is_empty:
+            terminal.show(shown)
             plan.raise_if_refused()
             return None
         if not terminal.is_structured:
-            terminal.show(view)
+            terminal.show(shown)
             terminal.say("")
         elif not yes:
-            terminal.draw(view, sys.stderr)
+            terminal.draw(shown, sys.stderr)
         terminal.confirm(f"Go ahead on {origin}?", yes=yes)
         agreed, plan = plan, plan if yes else make()
         if plan.terms == agreed.terms:
@@ -134,3 +140,18 @@ def report(env: Env, eviction: "Eviction", **more: object) -> None:
     if not env.terminal.is_structured:
         view.warnings = eviction.warnings  # the plan's were shown with it
     env.terminal.show(view)
+
+
+@contextmanager
+def orderly_stop() -> Iterator[threading.Event]:
+    """Ctrl-C, a kill and a closed terminal all ask the run to stop, so that none can cut its undoing short."""
+    stop = threading.Event()
+    numbers = [getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGHUP") if hasattr(signal, name)]
+    watched = [number for number in numbers if signal.getsignal(number) != signal.SIG_IGN]  # as under nohup
+    # The handler may interrupt a wait on the very lock that setting the event takes.
+    before = {n: signal.signal(n, lambda *_: threading.Thread(target=stop.set).start()) for n in watched}
+    try:
+        yield stop
+    finally:
+        for number, handler in before.items():
+            signal.signal(number, handler)

@@ -1,9 +1,6 @@
 """`vcctl preempt`."""
 
-import signal
-import threading
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -86,7 +83,7 @@ def _carry_out(env: Env, plan: "Preemption", reason: str, grace: int | None, tim
             env.terminal.note(sentence)
 
     user = events.whoami(env.cluster)
-    with _orderly_stop() as stop:
+    with evicting.orderly_stop() as stop:
         attempt = Attempt(env.cluster, plan, user, reason, grace=grace, stop=stop, say=say)
         try:
             attempt.carry_out(timeout)
@@ -95,18 +92,3 @@ def _carry_out(env: Env, plan: "Preemption", reason: str, grace: int | None, tim
             evicting.report(env, attempt.eviction, started=attempt.started, released=released)
     if not env.terminal.is_structured:
         env.terminal.say(f"{plan.target} is placed, and every hold is lifted.")
-
-
-@contextmanager
-def _orderly_stop() -> Iterator[threading.Event]:
-    """Ctrl-C, a kill and a closed terminal all ask the run to stop, so that none can cut its undoing short."""
-    stop = threading.Event()
-    numbers = [getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGHUP") if hasattr(signal, name)]
-    watched = [number for number in numbers if signal.getsignal(number) != signal.SIG_IGN]  # as under nohup
-    # The handler may interrupt a wait on the very lock that setting the event takes.
-    before = {n: signal.signal(n, lambda *_: threading.Thread(target=stop.set).start()) for n in watched}
-    try:
-        yield stop
-    finally:
-        for number, handler in before.items():
-            signal.signal(number, handler)

@@ -148,12 +148,12 @@ def _for_volcano_job(job: Job, work: Work, pods: Sequence[Pod], hold: Hold | Non
         return Consequence(f"none, as the job is {job.phase}")
     if hold and hold.lever == "abort":
         return _spending(job, 1, "starts again when resumed", ())
-    fired = {pod.name: found for pod in pods if (found := _worst_policy(job, pod))}
+    fired = [(pod, *each) for pod in pods for each in _policies(job, pod)]
     rerun = sum(pod.is_finished for pod in pods)
     again = f"; {count(rerun, 'finished pod')} will run again" if rerun else ""
     if not fired:
         return Consequence(("starts again when the hold is lifted" if hold else "is re-created") + again)
-    policy, certain = max(fired.values(), key=lambda each: (_SEVERITY.index(each[0].action), each[1]))
+    _, policy, certain = max(fired, key=lambda each: (_SEVERITY.index(each[1].action), each[2]))
     when = "" if certain else "if a pod exits with an error, "
     when += f"unless it runs again within {policy.timeout}, " if policy.timeout else ""
     lead = f"{when}policy {policy.action}"
@@ -163,10 +163,13 @@ def _for_volcano_job(job: Job, work: Work, pods: Sequence[Pod], hold: Hold | Non
         fate = "until someone resumes it" if job.restarts_left else "for good, as no retry is left to resume it with"
         ends = not job.restarts_left
         return Consequence(f"{lead} stops the job {fate}", ends=ends, stops=not ends, also=_others(work, pods))
-    # Each restart spends a retry, and silences the events of the other pods that it deletes.
-    scopes = {_scope(fired[pod.name][0].action, pod) for pod in pods if pod.name in fired}
+    scopes = {_scope(each.action, pod) for pod, each, _ in fired}
     also = [pod for pod in _others(work, pods) if any(_scope(action, pod) in scopes for action in _SEVERITY[:4])]
-    return _spending(job, len(scopes), f"{lead} restarts the {policy.action[7:].lower()}{again}", also)
+    # RestartJob makes every later event stale. The narrower restarts silence only pods that still exist, so pods that
+    # go together can each spend a retry.
+    narrow = sum(each.action != "RestartJob" for _, each, _ in fired)
+    retries = narrow + (narrow < len(fired))
+    return _spending(job, retries, f"{lead} restarts the {policy.action[7:].lower()}{again}", also)
 
 
 def _scope(action: str, pod: Pod) -> tuple[str, ...]:
@@ -181,29 +184,28 @@ def _spending(job: Job, retries: int, what: str, also: Sequence[Pod]) -> Consequ
         used = f"retryCount {job.status.retry_count} + {retries} reaches maxRetry {job.spec.max_retry or 3}"
         return Consequence(f"{what}, which fails it for good ({used})", retries, ends=True, also=also)
     left = job.restarts_left - retries
-    text = f"{what}, spending {count(retries, 'retry', 'retries')}; it survives {left or 'no'} more"
+    spent = "1 retry" if retries == 1 else f"up to {retries} retries"
+    text = f"{what}, spending {spent}; it survives {left or 'no'} more"
     return Consequence(text, retries, also=also)
 
 
-def _worst_policy(job: Job, pod: Pod) -> tuple[Policy, bool] | None:
-    """The gravest policy that the pod's deletion can fire, and whether it surely does.
+def _policies(job: Job, pod: Pod) -> Iterator[tuple[Policy, bool]]:
+    """The policies that the pod's deletion can fire, and whether each surely does.
 
     Deletion always raises PodEvicted. A container that exits with an error as it is stopped raises PodFailed first.
     """
     role = pod.annotations.get(keys.ROLE) or pod.role
     policies = [*(each for task in job.spec.tasks if task.name == role for each in task.policies), *job.spec.policies]
 
-    def matches() -> Iterator[tuple[Policy, bool]]:
-        for event, code in (("PodEvicted", 0), *(("PodFailed", code) for code in KILLED if pod.holds_room)):
-            for each in policies:
-                if {event, "*"} & {each.event, *each.events} or (code and each.exit_code == code):
-                    if each.action in _SEVERITY:
-                        yield each, not code
-                    break
+    def first(event: str, code: int | None) -> Policy | None:
+        matches = (p for p in policies if {event, "*"} & {p.event, *p.events} or (code and p.exit_code == code))
+        found = next(matches, None)
+        return found if found and found.action in _SEVERITY else None
 
-    return (
-        max(matches(), key=lambda each: (_SEVERITY.index(each[0].action), each[1]), default=None) if policies else None
-    )
+    if policies and (evicted := first("PodEvicted", None)):
+        yield evicted, True
+    if policies and pod.holds_room and (failed := [found for code in KILLED if (found := first("PodFailed", code))]):
+        yield max(failed, key=lambda each: _SEVERITY.index(each.action)), False
 
 
 def _for_batch_job(snapshot: Snapshot, work: Work, pods: Sequence[Pod]) -> Consequence:

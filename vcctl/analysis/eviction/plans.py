@@ -11,7 +11,7 @@ from vcctl.analysis.eviction.consequences import Consequence
 from vcctl.analysis.eviction.protection import Objection, Rules
 from vcctl.analysis.eviction.work import Work
 from vcctl.errors import Refused, VcctlError
-from vcctl.objects import ownership, resources
+from vcctl.objects import ownership
 from vcctl.objects.core import BUDGET
 from vcctl.objects.holds import Hold
 from vcctl.objects.jobs import JOB, Job
@@ -27,6 +27,8 @@ class Victim(Struct, eq=False):
     work: Work
     pods: Sequence[Pod]
     consequence: Consequence
+    gpus: int
+    """Thousandths, of its pods and those that go with them."""
     gpu_hours: float
     """Lost by its pods, by those that go with them, and by those left below the gang's minimum."""
     core_hours: float
@@ -38,11 +40,6 @@ class Victim(Struct, eq=False):
     """Whether it finds room again, where a drain has worked that out."""
     at_once: bool = False
     """Whether its pods must go together or not at all, when a drain waits for budgets."""
-
-    @property
-    def gpus(self) -> int:
-        """Thousandths."""
-        return sum(resources.gpus(pod.requests) for pod in self.going if pod.holds_room)
 
     @property
     def going(self) -> list[Pod]:
@@ -75,6 +72,10 @@ class Plan(Struct, kw_only=True):
     refusal: str = ""
     """Why no plan exists."""
     hint: str = ""
+
+    @property
+    def is_empty(self) -> bool:
+        return not (self.victims or self.holds)
 
     @property
     def details(self) -> dict[str, object]:
@@ -128,7 +129,8 @@ def victim(snapshot: Snapshot, of: Work, pods: Sequence[Pod], hold: Hold | None 
 
 def priced(snapshot: Snapshot, of: Work, pods: Sequence[Pod], consequence: Consequence, hold: Hold | None) -> Victim:
     lost = [pod for pod in (*pods, *consequence.also, *consequence.stranded) if not pod.is_terminating]
-    return Victim(of, pods, consequence, work.gpu_hours(lost, snapshot.now), work.core_hours(lost, snapshot.now), hold)
+    gpus = sum(work.gpus(snapshot, pod) for pod in (*pods, *consequence.also) if pod.holds_room)
+    return Victim(of, pods, consequence, gpus, *work.loss(snapshot, lost), hold)
 
 
 def victims(snapshot: Snapshot, pods: Iterable[Pod]) -> list[Victim]:

@@ -6,6 +6,7 @@ from functools import cached_property
 
 from msgspec import Struct
 
+from vcctl.analysis import gpu_use
 from vcctl.objects import ownership, resources
 from vcctl.objects.jobs import JOB, Job
 from vcctl.objects.meta import OwnerReference
@@ -122,10 +123,18 @@ def hours_run(pod: Pod, now: float) -> float:
     return max(now - (pod.started or pod.created or now), 0.0) / 3600
 
 
-def gpu_hours(pods: Iterable[Pod], now: float) -> float:
-    return sum(resources.gpus(pod.requests) * hours_run(pod, now) for pod in pods) / UNIT
+def gpus(snapshot: Snapshot, pod: Pod) -> int:
+    """Thousandths of physical cards. For a shared card or a claim, the request does not tell."""
+    cards = snapshot.derived(gpu_use.physical).get(pod.key)
+    return round(cards * UNIT) if cards else resources.gpus(pod.requests)
 
 
-def core_hours(pods: Iterable[Pod], now: float) -> float:
-    """Of the pods that have no GPU."""
-    return sum(p.requests.get(CPU, 0) * hours_run(p, now) for p in pods if not resources.gpus(p.requests)) / UNIT
+def loss(snapshot: Snapshot, pods: Iterable[Pod]) -> tuple[float, float]:
+    """GPU-hours, and the core-hours of the pods that have no GPU."""
+    gpu_hours = core_hours = 0.0
+    for pod in pods:
+        if held := gpus(snapshot, pod):
+            gpu_hours += held * hours_run(pod, snapshot.now)
+        else:
+            core_hours += pod.requests.get(CPU, 0) * hours_run(pod, snapshot.now)
+    return gpu_hours / UNIT, core_hours / UNIT

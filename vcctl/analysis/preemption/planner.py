@@ -71,7 +71,9 @@ def for_target(
     session = Session(snapshot, scheduler, seconds=60 + seconds)
     gang = _gang_of(session, target)
     if gang is None:
+        others = ", ".join(sorted(names - {"", *scheduler.names}))
         why = f"{target.label} has no podgroup that waits, so eviction cannot help it"
+        why = f"{target.label} is scheduled by {others}, and preempt plans only for Volcano" if others else why
         nothing = PodGroup(Meta(namespace=target.namespace))
         return Preemption(
             target=target.label, group=nothing, refusal=why, hint=_diagnose(target.label, target.namespace)
@@ -182,6 +184,7 @@ def _accept(result: Preemption, race: Race, room: Room, found: Found, tactic: Ta
     own = levers.admit(group) if race.has_pods and group.status.phase in ("", "Pending") else levers.claim(group)
     rivals = {hold.subject.uid or hold.subject.key: hold for hold in map(race.holdable.__getitem__, tactic.rivals)}
     result.victims, result.objections, result.warnings = checked.victims, checked.objections, checked.warnings
+    result.warnings = [*result.warnings, *_outsiders(room, tactic)]
     result.holds, result.has_pods = [own, *rivals.values()], race.has_pods
     result.admits_last = own.lever == "admit" and not victims.ACTIONS.keys().isdisjoint(room.session.config.actions)
     result.optimal, result.gap = found.optimal, found.gap
@@ -195,6 +198,18 @@ def _accept(result: Preemption, race: Race, room: Room, found: Found, tactic: Ta
         *_limits(room),
         f"In the scheduler model, {result.target} then starts. {quality} Holds last until it does.",
     ]
+
+
+def _outsiders(room: Room, tactic: Tactic) -> list[str]:
+    """Another scheduler's waiting pods can take the room, and the model does not play them."""
+    freed = {r for one in tactic.victims for pod in one.going for r in pod.requests if resources.is_gpu(r)}
+    waiting = (pod for pod in room.session.snapshot.all(POD) if not pod.spec.node_name and pod.is_unscheduled)
+    served = room.session.scheduler.names
+    rivals = [pod for pod in waiting if pod.spec.scheduler_name not in served and not freed.isdisjoint(pod.requests)]
+    first = f"{rivals[0].namespace}/{rivals[0].name}" if rivals else ""
+    return [
+        f"Other schedulers have {count(len(rivals), 'pod')} waiting for GPUs ({first}), which may take the room."
+    ] * bool(rivals)
 
 
 def _limits(room: Room) -> list[str]:
