@@ -9,12 +9,13 @@ from hypothesis import strategies as st
 from tests.support import build
 from vcctl.analysis.privacy import anonymizing, stripping, words
 from vcctl.analysis.privacy.pseudonyms import Pseudonyms
-from vcctl.objects import ownership
+from vcctl.objects import colocation, ownership
 from vcctl.objects.core import BUDGET, CONFIG_MAP
 from vcctl.objects.deployments import DEPLOYMENT
 from vcctl.objects.jobs import JOB
 from vcctl.objects.nodes import NODE
 from vcctl.objects.pods import POD
+from vcctl.objects.usage import NODE_METRIC
 from vcctl.objects.volcano import HYPERNODE, QUEUE
 from vcctl.sources import archive, capture, documents, files
 
@@ -122,3 +123,27 @@ def test_the_anonymized_demo_gets_the_same_answers(offline, command):
     renamed = offline.json(*command.format(target).split(), "--from", "public.json")
     assert skeleton(renamed) == skeleton(offline.json(*command.format("finetune").split(), "--demo"))
     assert b"finetune" not in msgspec.json.encode(renamed)
+
+
+def test_usage_and_colocation_settings_survive_with_their_selectors_renamed(offline, saved, tmp_path):
+    strategy = {"name": "acme", "nodeSelector": {"matchLabels": {"pool": "acme"}}, "cpuEvictPolicy": "evictByRealLimit"}
+    namespace, name = colocation.KOORDINATOR_MAP
+    data = {colocation.KOORDINATOR_KEY: json.dumps({"nodeStrategies": [strategy], "token": "acme"}), "other": "acme"}
+    used = {"nodeMetric": {"nodeUsage": {"resources": {"cpu": "500m", "memory": "3Ki"}}}}
+    marks = {colocation.EVICTION_POLICY: '["MemoryEvict", "BECPUEvict"]'}
+    file = saved(
+        build.volcano(),
+        build.node("acme", labels={"pool": "acme"}),
+        build.pod("acme", labels={colocation.KOORDINATOR_QOS: "BE"}, annotations=marks),
+        build.obj("ConfigMap", name, namespace=namespace, data=data),
+        build.obj("NodeMetric", "acme", namespace=None, apiVersion=NODE_METRIC.api_version, status=used),
+    )
+    offline("snapshot", "public.json", "--anonymize", "--from", file, code=0)
+    assert "acme" not in (tmp_path / "public.json").read_text()
+    after = capture.everything(files.load([str(tmp_path / "public.json")]), "default", scrape=False)
+    (node,), (pod,) = after.all(NODE), after.all(POD)
+    (strategy,) = json.loads(after.get(CONFIG_MAP, name, namespace).data[colocation.KOORDINATOR_KEY])["nodeStrategies"]
+    assert strategy["nodeSelector"]["matchLabels"].items() <= node.labels.items()
+    assert strategy["cpuEvictPolicy"] == "evictByRealLimit"
+    assert colocation.is_best_effort(pod) and pod.annotations == marks
+    assert after.get(NODE_METRIC, node.name).status.node_metric.node_usage.resources == {"cpu": "500m", "memory": "3Ki"}

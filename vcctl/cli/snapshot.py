@@ -13,7 +13,7 @@ def run(
     ctx: typer.Context,
     file: Annotated[str, typer.Argument(metavar="FILE", help="Gzipped if it ends in .gz; - is standard output.")],
     anonymize: Annotated[bool, typer.Option("--anonymize", help="Replace names too, for a public report.")] = False,
-    scrape: Annotated[bool, typer.Option("--usage/--no-usage", help="Include what GPU exporters report.")] = True,
+    scrape: Annotated[bool, typer.Option("--usage/--no-usage", help="Ask GPU exporters and kubelets too.")] = True,
     namespace: options.Namespace = None,
 ) -> None:
     """Save the cluster to a file for --from.

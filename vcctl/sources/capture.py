@@ -3,7 +3,7 @@
 from vcctl.objects import device_settings, holds, keys, kinds
 from vcctl.objects.core import CONFIG_MAP, EVENT
 from vcctl.objects.snapshot import Snapshot, Want
-from vcctl.sources import exporters, survey
+from vcctl.sources import exporters, survey, usage
 from vcctl.sources.source import Source
 
 _NEVER_LISTED = (CONFIG_MAP.name, EVENT.name, "Secret", "Lease")
@@ -11,7 +11,7 @@ _SUBJECTS = ("Job", "PodGroup", "Queue", "Pod")
 
 
 def everything(source: Source, namespace: str, *, scrape: bool) -> Snapshot:
-    """A survey, with events, every other kind that vcctl knows and, if `scrape`, what GPU exporters report."""
+    """A survey, with events, every other kind that vcctl knows and, if `scrape`, what exporters and kubelets say."""
     snapshot = survey.survey(source, namespace)
     declared = [*kinds.known().values(), *(want.kind for want in holds.wants(None))]
     further = [
@@ -22,5 +22,5 @@ def everything(source: Source, namespace: str, *, scrape: bool) -> Snapshot:
     ]
     further += (want for want in device_settings.wants(snapshot) if want.name)
     further += (Want(EVENT, fields=f"involvedObject.kind={kind}", fallback=namespace) for kind in _SUBJECTS)
-    snapshot = source.read(*further).merged(snapshot)
+    snapshot = usage.with_usage(source, source.read(*further).merged(snapshot), scrape=scrape)
     return exporters.with_readings(source, snapshot) if scrape else snapshot

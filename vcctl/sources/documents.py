@@ -19,7 +19,7 @@ from vcctl.errors import VcctlError
 MOST_BYTES = 2 << 30
 """Of a file, after decompression."""
 MOST_GZIP_RATIO = 400
-"""Dumps of near-identical pods shrink about 100-fold; deflate's ceiling is 1,032."""
+"""Dumps of near-identical pods shrink about 60-fold; deflate's ceiling is 1,032."""
 FREE_GZIP_BYTES = 64 << 20
 """What a gzipped file may expand to whatever its ratio."""
 MOST_DEPTH = 100

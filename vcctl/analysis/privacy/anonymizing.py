@@ -14,7 +14,7 @@ import msgspec
 from vcctl import errors
 from vcctl.analysis.privacy import words
 from vcctl.analysis.privacy.pseudonyms import Pseudonyms
-from vcctl.objects import device_settings, gpu_marks, keys, resources
+from vcctl.objects import colocation, device_settings, gpu_marks, keys, resources
 from vcctl.objects.meta import AnyKind, Kind
 from vcctl.objects.nodes import NODE
 from vcctl.objects.snapshot import Gap, Snapshot
@@ -32,6 +32,11 @@ _ENUMS = {
     *("medium", "restartPolicy", "preemptionPolicy", "whenUnsatisfiable", "nodeAffinityPolicy", "nodeTaintsPolicy"),
     *("accessModes", "volumeBindingMode", "scopes", "jobStatus", "whenScaled", "allocationMode", "failurePolicy"),
     *("unhealthyPodEvictionPolicy", "exporter", "model", "profile", "uuid", "timeout", "window", "version"),
+    "cpuEvictPolicy",
+}
+_JSON_SETTINGS = {
+    colocation.KOORDINATOR_KEY: colocation.KoordinatorSettings,
+    colocation.VOLCANO_KEY: colocation.VolcanoSettings,
 }
 _TIME = re.compile(r"\d{4}-\d\d-\d\dT[\d:.]+(Z|[+-][\d:]+)")
 _MEASURE = re.compile(r"-?([0-9]++(\.[0-9]++)?([KMGTP]i|[mun]?s|[numkMGTh%])?){1,4}")
@@ -110,9 +115,9 @@ class _Renamer:
             return [self._value(field, each) for each in value]
         if not isinstance(value, dict):
             return value
-        if field in _AMOUNTS:
+        if field in _AMOUNTS or (field == "resources" and all(map(_is_flat, value.values()))):
             return {self.key(resource): amount for resource, amount in value.items()}
-        if field in _LABELS and "nodeSelectorTerms" not in value:
+        if field in _LABELS and all(map(_is_flat, value.values())):
             return {self.key(key): self._label(key, text) for key, text in value.items()}
         if field == "annotations":
             return {self.key(k): self._annotation(k, text) for k, text in value.items() if not k.startswith(keys.OURS)}
@@ -172,6 +177,8 @@ class _Renamer:
             return self.name(text)
         if key == "cluster-autoscaler.kubernetes.io/safe-to-evict" or key.endswith("preemptable"):
             return text[:5]
+        if key == colocation.EVICTION_POLICY and re.fullmatch(r'(\w*Evict|[\s",\[\]])*+', text[:200]):
+            return text[:200]
         is_fact = gpu_marks.is_read(key) or _MEASURE.fullmatch(text) or _TIME.fullmatch(text)
         return text if is_fact else self.name(text)
 
@@ -202,6 +209,9 @@ class _Renamer:
         import yaml
 
         try:
+            if file in _JSON_SETTINGS:
+                known = msgspec.to_builtins(msgspec.json.decode(text, type=_JSON_SETTINGS[file]))
+                return msgspec.json.encode(self.fields(known)).decode()
             parsed = yaml.load(text, yaml.SafeLoader)
             if file == device_settings.FILE:
                 kept: object = {"nvidia": {k: self._setting(v) for k, v in parsed["nvidia"].items() if _is_flat(v)}}

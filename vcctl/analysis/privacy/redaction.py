@@ -33,7 +33,7 @@ def settings(text: str) -> str:
             written = text[start:end]
             pieces += (
                 _plain(text[position:start]),
-                BLANK + "\n" * written.endswith("\n") if is_secret else _urls(written),
+                f'"{BLANK}"' + "\n" * written.endswith("\n") if is_secret else _urls(written),
             )
             position = end
     return "".join(pieces) + _plain(text[position:])

@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 from msgspec.structs import replace
 
 from vcctl.analysis.privacy import redaction
-from vcctl.objects import device_settings, gpu_marks, keys
+from vcctl.objects import colocation, device_settings, gpu_marks, keys
 from vcctl.objects.core import ConfigMap, Event
 from vcctl.objects.deployments import DEPLOYMENT, USUAL_SCHEDULER_CONF, Deployment, Program, Programs, ProgramTemplate
 from vcctl.objects.jobs import Job
@@ -62,6 +62,7 @@ _SCHEDULERS_CONDITIONS = ("PodScheduled", "DisruptionTarget")
 
 def stripped(snapshot: Snapshot) -> Snapshot:
     files = {USUAL_SCHEDULER_CONF[2], *(conf[1] for d in snapshot.all(DEPLOYMENT) if (conf := d.scheduler_conf))}
+    files |= {device_settings.FILE, colocation.KOORDINATOR_KEY, colocation.VOLCANO_KEY}
     objects = {
         kind: [_strip(item, files) for item in items if not isinstance(item, Event) or matters(item)]
         for kind, items in snapshot.objects.items()
@@ -114,8 +115,7 @@ def _strip(item: S, files: set[str]) -> S:
     elif isinstance(item, Deployment):
         changes["spec"] = replace(item.spec, template=ProgramTemplate(_programs(item)))
     elif isinstance(item, ConfigMap):
-        settings = (key for key in item.data if key in files or key == device_settings.FILE)
-        changes["data"] = {key: redaction.settings(item.data[key]) for key in settings}
+        changes["data"] = {key: redaction.settings(text) for key, text in item.data.items() if key in files}
     return replace(item, **changes)
 
 

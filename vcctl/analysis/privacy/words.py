@@ -13,6 +13,7 @@ COMMON = _set("""
     mig cpu memory pods storage ephemeral hugepages requests limits count deviceclass storageclass k s io Gi Mi
     persistentvolumeclaims app name spark role driver executor head launcher master worker dlrover manager yarn
     true false True False TRUE FALSE yes no hard soft any all spread binpack
+    koordinator slo resource threshold colocation agent configuration BE LS LSR LSE HLS
 """)
 """Anywhere in a name."""
 
@@ -27,9 +28,9 @@ PUBLIC_DOMAIN = re.compile(
 HARDWARE_LABEL = re.compile(
     r"nvidia\.com/(gpu|vgpu|cuda|mig-|mig\.(strategy|capable)).*|amd\.com/gpu.*|gpu\.intel\.com/.*"
     r"|cloud\.google\.com/gke-(accelerator|tpu-|gpu-|max-shared).*|k8s\.amazonaws\.com/accelerator"
-    r"|kubernetes\.io/(arch|os)"
+    r"|kubernetes\.io/(arch|os)|koordinator\.sh/(qosClass|priority-class)"
 )
-"""Their values describe a machine, and GPU accounting parses them."""
+"""Their values describe a machine or a class of service, and vcctl parses them."""
 
 SETTINGS = _set("""
     enqueue allocate backfill preempt reclaim gangpreempt gangreclaim shuffle priority gang conformance overcommit drf
