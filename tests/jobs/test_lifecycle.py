@@ -25,14 +25,23 @@ def test_list_filters_by_phase_and_label(offline, saved):
     assert "no phase 'Done'" in offline("job", "list", "--phase", "done", code=2).stderr
 
 
-def test_a_long_list_comes_whole_and_in_order(cluster, vcctl, proxy):
-    cluster.create_all(build.job(f"j{n:04}", n % 3 + 1, labels={"odd": str(n % 2)}) for n in range(1600))
-    wanted = [(f"j{n:04}", str(n % 3 + 1)) for n in range(1600)]
-    assert [(row[0], row[4]) for row in vcctl("job", "list", code=0).rows[1:]] == wanted
-    assert [(row[0], row[4]) for row in vcctl("job", "list", "-l", "odd=1", code=0).rows[1:]] == wanted[1::2]
-    proxy.fail(410, "continue=")
-    assert [item["gpus"] for item in vcctl.json("job", "list")["items"]] == [int(size) for _, size in wanted]
-    cluster.must("DELETE", cluster.path("Job"))
+def test_a_long_list_comes_whole_and_in_the_servers_order(cluster, vcctl):
+    spaces = ("ml", "ml-2", "web")
+    cluster.create(build.obj("Namespace", name) for name in spaces)
+    cluster.create_all(
+        build.job(f"j{n}", n % 5 + 1, namespace=spaces[n % 3], labels={"kept": str(n > 9)}) for n in range(240)
+    )
+
+    def wanted(**query):
+        stored = cluster.items("Job", **query)
+        return [(job["metadata"]["name"], str(job["spec"]["minAvailable"])) for job in stored]
+
+    def listed(*words, **options):
+        return [(row[1], row[5]) for row in vcctl("job", "list", "-A", *words, code=0, **options).rows[1:]]
+
+    assert listed() == listed(kubeconfig=cluster.user("no-namespaces", [rule("list", "jobs")])) == wanted()
+    assert listed("-l", "kept=True") == wanted(labelSelector="kept=True")
+    assert [(job["name"], str(job["gpus"])) for job in vcctl.json("job", "list", "-A")["items"]] == wanted()
 
 
 def event(name, about, reason, **subject):

@@ -3,22 +3,20 @@
 from collections.abc import Iterator, Mapping
 from typing import Any, Literal
 
-import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
 from vcctl.analysis.diagnosis import pending
 from vcctl.analysis.diagnosis.findings import Finding
 from vcctl.analysis.diagnosis.scope import EVERYTHING, Key
-from vcctl.objects import clock, decoding, ownership
-from vcctl.objects.meta import Meta
+from vcctl.analysis.fixes import changes, whatif
+from vcctl.objects import ownership
 from vcctl.objects.snapshot import Snapshot
-from vcctl.objects.volcano import QUEUE, Queue, QueueStatus
+from vcctl.objects.volcano import QUEUE, Queue
 from vcctl.scheduler import votes
 from vcctl.scheduler.gangs import RUNNING, Gang
 from vcctl.scheduler.session import Session
 
-CLOSED_BY_PARENT = "volcano.sh/closed-by-parent"
 Kind = Literal["starts", "stalls", "reclaimable", "unknown"]
 _PROSPECTS = {"stuck": 0, "waiting": 1, "starting": 2}
 
@@ -38,31 +36,23 @@ class Effects(Struct):
 
 
 def with_spec(snapshot: Snapshot, name: str, patch: Mapping[str, Any]) -> Snapshot:
-    """With a merge patch applied to the queue's spec. A queue that is not there is created, and opened."""
-    queue = snapshot.get(QUEUE, name)
-    queue = queue or Queue(Meta(name, creation_timestamp=clock.stamp(snapshot.now)), status=QueueStatus("Open"))
-    return snapshot.edited(put=[(QUEUE, decoding.convert(QUEUE, _merged(msgspec.to_builtins(queue), {"spec": patch})))])
-
-
-def _merged(base: Any, patch: Any) -> Any:
-    """Nulls stay, for decoding to drop."""
-    if not (isinstance(base, dict) and isinstance(patch, dict)):
-        return patch
-    return base | {key: _merged(base.get(key), value) for key, value in patch.items()}
+    """With a merge patch applied to the queue's spec. A queue that is not there is created."""
+    if queue := snapshot.get(QUEUE, name):
+        return whatif.applied(snapshot, [changes.patch(QUEUE, queue, {"spec": patch})])
+    return whatif.applied(snapshot, [changes.create(QUEUE, name, spec=patch)])
 
 
 def with_state(snapshot: Snapshot, name: str, state: Literal["Open", "Closed"]) -> Snapshot:
-    """Closing reaches every descendant; opening, those that were closed along with their parent."""
+    """Closing reaches every descendant."""
+    reached = [snapshot.require(QUEUE, name)]
+    if state == "Open":
+        return whatif.applied(snapshot, [changes.order("OpenQueue", QUEUE, reached[0])])
     children: dict[str, list[Queue]] = {}
     for queue in snapshot.all(QUEUE):
-        if state == "Closed" or queue.annotations.get(CLOSED_BY_PARENT) == "true":
-            children.setdefault(queue.spec.parent, []).append(queue)
-    reached = [snapshot.require(QUEUE, name)]
+        children.setdefault(queue.spec.parent, []).append(queue)
     for queue in reached:
         reached += children.pop(queue.name, [])
-    return snapshot.edited(
-        put=[(QUEUE, replace(queue, status=replace(queue.status, state=state))) for queue in reached]
-    )
+    return snapshot.edited(put=[(QUEUE, replace(each, status=replace(each.status, state=state))) for each in reached])
 
 
 def without(snapshot: Snapshot, name: str) -> Snapshot:

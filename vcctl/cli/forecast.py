@@ -11,6 +11,7 @@ from vcctl.analysis import queue_change
 from vcctl.analysis.diagnosis import pending
 from vcctl.analysis.diagnosis.findings import Diagnosis
 from vcctl.analysis.diagnosis.scope import Key, Scope
+from vcctl.analysis.fixes import search
 from vcctl.cli.env import Env
 from vcctl.errors import VcctlError
 from vcctl.objects import clock, decoding
@@ -49,7 +50,7 @@ def diagnosis(env: Env, job: Job) -> Diagnosis:
         snapshot = _surveyed(env, job.namespace)
     except VcctlError as error:
         return Diagnosis([], [f"Cannot diagnose the job: {error.message}"], 0)
-    return pending.diagnose(snapshot, _scope([job]), version=env.volcano_version, seconds=SECONDS)
+    return search.diagnose(snapshot, _scope([job]), version=env.volcano_version)
 
 
 def warn_if_stuck(env: Env, submitted: Sequence[Write]) -> None:

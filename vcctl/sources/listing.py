@@ -1,22 +1,23 @@
-"""Quicker ways to list: only the names, for completion, and several pages at a time, for a long list of Jobs."""
+"""Quicker ways to list: only the names, for completion, and a namespace at a time, for a long list of Jobs."""
 
-import threading
 import time
-from collections.abc import Iterator
+from functools import partial
 
 import msgspec
 from msgspec import Struct, field
 
 from vcctl.objects import decoding
-from vcctl.objects.decoding import Batch, ListMeta
+from vcctl.objects.core import NAMESPACE
+from vcctl.objects.decoding import Batch
 from vcctl.objects.jobs import JOB, Job, JobSpec, Task
 from vcctl.objects.meta import Kind, Object
 from vcctl.objects.pods import PodTemplate
 from vcctl.objects.snapshot import Gap, Snapshot, Want
 from vcctl.sources.api import ApiError
 from vcctl.sources.cluster import Cluster, query, side_by_side
+from vcctl.sources.tables import MOST_NAMESPACES
 
-FIRST_PAGE, PAGE, AT_ONCE = 250, 1250, 4
+FEW, PAGE, AT_ONCE = 200, 20_000, 6
 _TABLE = "application/json;as=Table;g=meta.k8s.io;v=v1, application/json"
 _NO_TEMPLATE = PodTemplate()
 
@@ -29,10 +30,6 @@ class _Table(Struct):
     rows: list[_Row] | None = None
     items: list[Object] | None = None
     """From a server that has no tables."""
-
-
-class _Head(Struct):
-    metadata: ListMeta = field(default_factory=ListMeta)
 
 
 class _BareTask(Task):
@@ -60,51 +57,40 @@ def names(cluster: Cluster, want: Want) -> list[str]:
 
 
 def jobs(cluster: Cluster, want: Want, *, templates: bool) -> Snapshot:
-    """As `cluster.read(want)`, which is also what words any failure."""
+    """As `cluster.read(want)`, which is also what words a failure."""
     try:
         pages = _pages(cluster, want, JOB if templates else Kind(JOB.api_version, JOB.name, _BareJob))
     except ApiError as error:
-        if error.code not in (403, 404, 410):
+        if error.code not in (403, 404):
             raise
-        pages = None
-    if pages is None:
         return cluster.read(want)
     gap = Gap.of_malformed([sentence for page in pages for sentence in page.malformed])
     items = [item for page in pages for item in page.items]
     return Snapshot({JOB: items}, now=time.time(), origin=cluster.origin, gaps={JOB: gap} if gap else {})
 
 
-def _pages(cluster: Cluster, want: Want, kind: Kind[Job]) -> list[Batch[Job]] | None:
-    """The server spends one core and most of the time on encoding a page, and only its end says where the next starts.
+def _pages(cluster: Cluster, want: Want, kind: Kind[Job]) -> list[Batch[Job]]:
+    """The server encodes a reply on one core, so a long list is quicker a namespace at a time, side by side.
 
-    The same page as a bare Table takes a seventh of that and ends with the same token. So Tables run ahead, and the
-    pages of one consistent list are fetched side by side. None if they turn out not to join up.
+    Pages are large because the server often answers a continued list from etcd, several times slower than from its
+    cache.
     """
-    path = kind.path(want.namespace)
 
-    def get(token: str, limit: int, accept: str = "application/json", **more: str) -> bytes:
-        asked = query(want) | {"limit": str(limit)} | ({"continue": token} if token else {}) | more
-        return cluster.api.get(path, asked, accept=accept)
+    def decode(body: bytes) -> tuple[Batch[Job], str]:
+        return (page := decoding.page(kind, body)), page.metadata.token
 
-    def starts(token: str) -> Iterator[str]:
-        seen = {""}
-        while token not in seen:
-            seen.add(token)
-            yield token
-            token = msgspec.json.decode(get(token, PAGE, _TABLE, includeObject="None"), type=_Head).metadata.token
+    def whole(namespace: str | None) -> list[Batch[Job]]:
+        return cluster.api.pages(kind.path(namespace), query(want) | {"limit": str(PAGE)}, decode)
 
-    def work() -> None:
-        while True:
-            with lock:
-                token = next(tokens, "")
-            if not token:
-                return
-            fetched[token] = decoding.page(kind, get(token, PAGE))
-
-    pages = [decoding.page(kind, get("", FIRST_PAGE))]
-    tokens, lock, fetched = starts(pages[0].metadata.token), threading.Lock(), dict[str, Batch[Job]]()
-    if pages[0].metadata.token:
-        side_by_side([work] * AT_ONCE)
-    while (following := pages[-1].metadata.token) in fetched:
-        pages.append(fetched.pop(following))
-    return None if following else pages
+    if want.namespace:
+        return whole(want.namespace)
+    first, more = decode(cluster.api.get(kind.path(), query(want) | {"limit": str(FEW)}))
+    if not more:
+        return [first]
+    try:
+        spaces = sorted(names(cluster, Want(NAMESPACE)), key=lambda name: f"{name}/")  # the server's order
+    except ApiError:
+        spaces = []
+    if not 0 < len(spaces) <= MOST_NAMESPACES:
+        return whole(None)
+    return [page for pages in side_by_side([partial(whole, space) for space in spaces], AT_ONCE) for page in pages]
