@@ -87,26 +87,28 @@ class _Books:
         self.usual = {CPU, MEMORY, *(r for r, amount in fleet.total.items() if amount and resources.is_gpu(r))}
         usable = fleet.only(i for i, node in enumerate(fleet.nodes) if node.is_ready) & ~fleet.cordoned
         self.free = {resource: fleet.summed(fleet.future, resource, usable) for resource in fleet.resources}
-        # A parent holds what its children hold, as its status says, even where the scheduler keeps no tree.
-        self.held: dict[str, Amounts] = {name: {} for name in self.queues.accounts}
-        for account in self.queues.accounts.values():
+        # A parent's figures include its children's, as its status does, even where the scheduler keeps no tree.
+        accounts = self.queues.accounts
+        self.under: dict[str, list[Account]] = {name: [] for name in accounts}
+        for account in accounts.values():
             name, seen = account.name, set[str]()
-            while name in self.held and name not in seen and not (seen and self.queues.is_tree):
+            while name in accounts and name not in seen and not (seen and self.queues.is_tree):
                 seen.add(name)
-                quantity.add(self.held[name], account.allocated)
-                name = self.queues.accounts[name].queue.spec.parent or ROOT
+                self.under[name].append(account)
+                name = accounts[name].queue.spec.parent or ROOT
 
     def report(self, count: QueueCount, account: Account) -> Report:
-        queue, held = account.queue, self.held[account.name]
+        queue, under = account.queue, self.under[account.name]
+        held, reserved = (quantity.total(getattr(each, f) for each in under) for f in ("allocated", "reserved"))
         stated = {*queue.capability, *queue.guarantee, *queue.deserved}
-        used = {r for amounts in (held, account.reserved) for r, amount in amounts.items() if amount}
+        used = {r for amounts in (held, reserved) for r, amount in amounts.items() if amount}
         shown = sorted((self.usual | stated | used) - {PODS}, key=lambda r: (r not in used, resources.importance(r)))
         shown.sort(key=lambda resource: resources.importance(resource)[0])
         room = {resource: self._available(account, resource) for resource in shown}
         return Report(
             count=count,
             allocated={resource: held.get(resource, 0) for resource in shown},
-            reserved={resource: account.reserved.get(resource, 0) for resource in shown},
+            reserved={resource: reserved.get(resource, 0) for resource in shown},
             deserved={resource: self._deserved(account, resource) for resource in shown}
             if self.queues.plugin
             else None,
@@ -120,7 +122,8 @@ class _Books:
     def _deserved(self, account: Account, resource: str) -> int:
         if account.name == ROOT and self.queues.is_tree:
             return sum(self.queues.deserved(child, resource) for child in account.children)
-        return self.queues.deserved(account, resource)
+        sharing = [account] if account.gangs else self.under[account.name]
+        return sum(self.queues.deserved(each, resource) for each in sharing)
 
     def _available(self, account: Account, resource: str) -> tuple[int, str]:
         """The most that one new gang could get, whatever its shape."""

@@ -167,7 +167,7 @@ def lines(finding: Finding, now: float, screen: Screen, indent: int = 0) -> Iter
 def _size(finding: Finding) -> str:
     def main(request: quantity.Amounts) -> str:
         resource = min(request, key=resources.importance)
-        return "no requests" if resource == PODS else f"{resources.figure(resource, request[resource])} {resource}"
+        return "no requests" if resource == PODS else resources.phrase(resource, request[resource])
 
     if claims := [claim.name for pod in finding.pods[:1] for claim in pod.spec.resource_claims]:
         return f"{sum(count for count, _ in finding.shapes)} x claim {words.few(claims)}"

@@ -49,7 +49,7 @@ class Blockers:
             early += membership.causes(session, gang, needed)
         early.sort(key=lambda cause: RANK[cause.code])
         late = [cause for cause in early if cause.code == "backfill-disabled"]
-        return [*self._state(gang), *(c for c in early if c not in late), *self.on_nodes(gang), *late]
+        return merged([*self._state(gang), *(c for c in early if c not in late)], [*self.on_nodes(gang), *late])
 
     def on_nodes(self, gang: Gang) -> list[Cause]:
         needed = placement.needed(self.session, gang)
@@ -58,7 +58,7 @@ class Blockers:
         fit = Fit(self.session, self.holders, gang, needed)
         likeness = fit.likeness
         if likeness is None or likeness not in self._on_nodes:
-            self._on_nodes[likeness] = merged(list(fit.causes()), [])
+            self._on_nodes[likeness] = list(fit.causes())
         return self._on_nodes[likeness]
 
     def _scheduler(self, gang: Gang) -> Iterator[Cause]:
@@ -82,7 +82,7 @@ class Blockers:
         elif gang.allocated.get("pods") and self.session.all_or_nothing:
             yield Cause(
                 "gang-broken",
-                f"Only {gang.bound} of the {gang.minimum} pods that it needs have nodes, and they keep their room.",
+                f"It holds room for {gang.bound} of the {gang.minimum} pods that it needs.",
             )
 
 
@@ -90,5 +90,6 @@ def merged(first: list[Cause], more: list[Cause]) -> list[Cause]:
     """Without repeats of one cause."""
     causes: dict[tuple[str, str], Cause] = {}
     for cause in first + more:
-        causes.setdefault((cause.code, "" if cause.code == "cluster-too-small" else cause.subject), cause)
+        code = "namespace-quota" if cause.code == "pod-creation-refused" and cause.subject else cause.code
+        causes.setdefault((code, "" if code == "cluster-too-small" else cause.subject), cause)
     return list(causes.values())

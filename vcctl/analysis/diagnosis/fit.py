@@ -155,7 +155,7 @@ class Fit:
             if (free := fleet.summed(fleet.future, resource, nodes)) < wanted[resource]:
                 total = fleet.summed(fleet.allocatable, resource, nodes)
                 holders = [h for h in self.holders.on_nodes(nodes, resource) if h.key != self.gang.key]
-                message = f"It is {phrase(resource, wanted[resource] - free)} short on {where}."
+                message = f"It needs {phrase(resource, wanted[resource] - free)} more than is free in {where}."
                 figures = (figure(resource, amount) for amount in (total, total - free, free, wanted[resource]))
                 detail = "{} = {} held + {} free; the job needs {}".format(*figures)
                 return Cause("insufficient-free-resources", message, resource, wanted[resource], free, holders, detail)
@@ -163,7 +163,7 @@ class Fit:
         free, size = fleet.summed(fleet.future, resource, nodes), lot.request[resource]
         slots = int(fleet.slots(lot.request, fleet.future, lot.nodes).sum())
         largest = int(fleet.future[fleet.row[resource]][lot.nodes].max())
-        message = f"Enough is free on {where} ({phrase(resource, free)}), but in the wrong pieces."
+        message = f"Enough is free in {where} ({phrase(resource, free)}), but in the wrong pieces."
         detail = f"room for {slots} of its {words.count(lot.count, 'pod')} of {phrase(resource, size)}"
         detail += (
             f"; the most free on one node is {figure(resource, largest)}"

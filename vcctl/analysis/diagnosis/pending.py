@@ -204,7 +204,7 @@ class Examination:
         gang.adopt(task := Task(pod, {r: n for r, n in pod.requests.items() if r not in ignored}, gang))
         session.move(task, UNBORN)
         if causes := Blockers(session).on_nodes(gang):
-            finding.causes, self._lone[gang] = causes, finding
+            finding.causes, self._lone[gang] = blockers.merged(causes, []), finding
 
     def _drain(self, session: Session, blocked: dict[Gang, Finding], lone: dict[Gang, Finding]) -> None:
         def passes_through(gang: Gang) -> bool:

@@ -143,7 +143,7 @@ def _clear_the_way(case: Case, cause: Cause) -> Iterator[Step]:
     resource, by_share = shortage.resource, cause.code == "queue-share-exceeded"
 
     def claim(gang: Gang) -> int:
-        if gang is case.gang or gang.bound or not gang.account or gang not in session.bookings:
+        if gang is case.gang or any(gang.allocated.values()) or not gang.account or gang not in session.bookings:
             return 0
         booking = session.bookings[gang]
         if by_share:

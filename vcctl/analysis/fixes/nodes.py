@@ -103,7 +103,7 @@ def _let_go(case: Case, cause: Cause) -> Iterator[Step]:
 
 def _add(case: Case, cause: Cause) -> Iterator[Step]:
     """Copies of a node that suits the pod. The count is a lower bound, which the next round tops up."""
-    if not case.needed or not case.fleet.size:
+    if not case.needed or not case.fleet.size or (cause.code == "resource-not-offered" and cause.subject):
         return
     session, fleet, resource = case.session, case.fleet, cause.resource or ""
     tied = (task for task in case.needed if cause.code in session.neighbours.constraints(task.pod))

@@ -76,7 +76,7 @@ def _attach(now: Examination, finding: Finding, version: str, unsent: bool) -> b
             found.append(
                 (max(harm, Harm.DESTROY) if any(f.evicts for f in after.findings) else harm, _topics(steps), fix)
             )
-    finding.fixes = [fix for _, _, fix in sorted(found, key=lambda each: (not each[2].verified, each[0]))]
+    finding.fixes = [fix for _, _, fix in sorted(found, key=lambda each: each[0])]
     finding.fixes += () if unsent else _preemption(now, finding)
     return bool(finding.fixes or not frontier)
 
@@ -106,7 +106,8 @@ def _next_steps(case: Case) -> Iterator[Step]:
     for cause in case.finding.causes:
         steps = [step for table in _TABLES for remedy in table.get(cause.code, ()) for step in remedy(case, cause)]
         yield from steps
-        optional = cause.subject == IGNORED or catalogue.RANK[cause.code] >= _ON_NODES
+        on_nodes = cause.code == "cluster-too-small" or catalogue.RANK[cause.code] >= _ON_NODES
+        optional = on_nodes or cause.subject == IGNORED
         if not optional and (steps or cause.code not in catalogue.NODES):
             return
 

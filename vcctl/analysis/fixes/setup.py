@@ -13,7 +13,7 @@ from vcctl.analysis.fixes.changes import Operation, put
 from vcctl.analysis.fixes.steps import Case, Harm, Remedy, Step
 from vcctl.errors import nearest
 from vcctl.objects import keys
-from vcctl.objects.core import CONFIG_MAP
+from vcctl.objects.core import CONFIG_MAP, PRIORITY_CLASS
 from vcctl.objects.deployments import DEPLOYMENT
 from vcctl.objects.jobs import JOB
 from vcctl.objects.pods import Pod, PodTemplate
@@ -169,6 +169,22 @@ def _scheduler_name(case: Case, cause: Cause) -> Iterator[Step]:
     yield from case.edit_pods(Harm.OWN_MISTAKE, f"Set schedulerName to {cause.subject}", edit)
 
 
+def _priority_class(case: Case, cause: Cause) -> Iterator[Step]:
+    known, job = [each.name for each in case.snapshot.all(PRIORITY_CLASS)], case.job
+    specs = [(["spec"], job.spec.priority_class_name)] if job else []
+    specs += (
+        (["spec", "tasks", str(i), "template", "spec"], t.template.spec.priority_class_name)
+        for i, t in enumerate(job.spec.tasks if job else ())
+    )
+    wrong = next((name for _, name in specs if name and name not in known), "")
+    if wrong and case.snapshot.sees(PRIORITY_CLASS):
+        near, paths = nearest(wrong, known), [[*path, "priorityClassName"] for path, name in specs if name == wrong]
+        summary = f"Use priority class {near}" if near else f"Drop priority class {wrong}"
+        yield from case.resubmit(
+            Harm.OWN_MISTAKE, summary, [put(p, near) if near else changes.remove(p) for p in paths]
+        )
+
+
 def _claim_missing(case: Case, cause: Cause) -> Iterator[Step]:
     name, namespace = cause.subject, case.finding.namespace
     if near := nearest(
@@ -219,6 +235,7 @@ REMEDIES: dict[str, Sequence[Remedy]] = {
     "queue-hierarchy-broken": [_broken_tree],
     "podgroup-missing": [_podgroup_missing],
     "scheduler-name-mismatch": [_scheduler_name],
+    "pod-creation-refused": [_priority_class],
     "job-pvc-missing": [_claim_missing],
     "pvc-missing": [_claim_missing],
     "pvc-unbound": [_claim_unbound],

@@ -1,0 +1,95 @@
+import os
+import subprocess
+import sys
+
+import pytest
+
+from tests.diagnosis.scenes import SCENES, train
+from tests.support import build, programs
+from tests.support.build import amounts, gang, nodes, queue
+from tests.support.programs import eventually
+
+
+def diagnosed(offline, path, *more, target="train"):
+    (item,) = offline.json("diagnose", "pending", target, "--from", path, *more)["items"]
+    return item
+
+
+@pytest.mark.parametrize("name", SCENES)
+def test_causes_verdict_and_first_fix(name, offline, saved):
+    scene = SCENES[name]
+    item = diagnosed(offline, saved(build.volcano(scene.config), scene.objects))
+    assert [cause["code"] for cause in item["causes"]] == scene.causes.split()
+    assert item["verdict"] == scene.verdict
+    assert (item["fixes"][0]["summary"], item["fixes"][0]["verified"]) == (scene.fix, True)
+
+
+@pytest.mark.parametrize("name", [name for name, scene in SCENES.items() if "Add" not in scene.fix])
+def test_pasting_the_first_fix_starts_the_gang_under_the_real_scheduler(name, cluster, volcano, vcctl):
+    scene = SCENES[name]
+    cluster.start_controllers("garbage-collector-controller")
+    volcano.start(scene.config)
+    volcano.stop_scheduler()
+    cluster.create(scene.objects)
+    volcano.start_scheduler()
+    volcano.settle()
+    (item,) = vcctl.json("diagnose", "pending", "train")["items"]
+    assert item["fixes"][0]["summary"] == scene.fix
+    path = os.pathsep.join(
+        [os.path.dirname(sys.executable), str(programs.conda("kubernetes-client")), os.environ["PATH"]]
+    )
+    for command in item["fixes"][0]["commands"]:
+        shell = os.environ | {"KUBECONFIG": str(cluster.kubeconfig), "PATH": path}
+        subprocess.run(["bash", "-o", "pipefail", "-c", command], env=shell, cwd=vcctl.folder, check=True)
+    if item["causes"][0]["code"] == "nodes-cordoned":  # as the node controller would
+        cluster.patch("Node", "b", {"spec": {"taints": None}})
+
+    def placed():
+        pods = [pod for pod in cluster.items("Pod") if pod["metadata"]["name"].startswith("train")]
+        return pods and all(pod["spec"].get("nodeName") for pod in pods)
+
+    eventually(placed)
+
+
+def test_an_assumed_configuration_verifies_no_fix(offline, saved):
+    path = saved(nodes(1), queue("a", capability=amounts(1)), gang("train", 2, queue="a"))
+    answer = offline.json("diagnose", "pending", "train", "--from", path)
+    assert [(f["summary"], f["verified"]) for f in answer["items"][0]["fixes"]] == [("Raise queue a to 2 GPUs", False)]
+    assert any("shipped one is assumed" in warning for warning in answer["warnings"])
+
+
+def test_a_node_is_labelled_for_a_scheduler_that_sees_none(offline, saved):
+    item = diagnosed(offline, saved(build.volcano(args=["--node-selector=pool:batch"]), nodes(1), train()))
+    assert [cause["code"] for cause in item["causes"]] == ["no-nodes-in-scope"]
+    assert item["fixes"][0]["changes"][0]["patch"] == {"metadata": {"labels": {"pool": "batch"}}}
+
+
+def test_a_fix_says_whom_it_delays(offline, saved):
+    waiting = [gang("train", gpus=8, queue="a", hours=2), gang("other", gpus=8, queue="b", hours=1)]
+    config = build.scheduler_config(shares="capacity", drop=["overcommit"])
+    path = saved(build.volcano(config), nodes(1), queue("a", capability=amounts(4)), queue("b"), waiting)
+    fix = diagnosed(offline, path)["fixes"][0]
+    assert (fix["summary"], fix["delays"]) == ("Raise queue a to 8 GPUs", ["podgroup/other (default)"])
+
+
+def test_shrinking_and_preempting_come_after_harmless_fixes(offline):
+    fixes = offline.json("diagnose", "pending", "finetune", "--demo")["items"][0]["fixes"]
+    assert [(fix["verified"], fix["preempts"]) for fix in fixes] == [(True, False), (False, True)]
+    assert fixes[1]["commands"] == ["vcctl preempt job/finetune -n ml"]
+
+
+def test_a_whole_cluster_gets_fixes_only_on_request(offline):
+    assert not any(item["fixes"] for item in offline.json("diagnose", "pending", "-A", "--demo")["items"])
+    assert all(item["fixes"] for item in offline.json("diagnose", "pending", "-A", "--demo", "--fixes")["items"])
+
+
+def test_a_resubmit_shows_only_the_difference_and_quotes_names(offline, saved):
+    secret = {"env": [{"name": "TOKEN", "value": "hunter2"}]}
+    tainted = nodes(1, taints=[{"key": "team", "value": "it's; $(rm)", "effect": "NoSchedule"}])
+    result = offline(
+        "diagnose", "pending", "train", "-o", "json", "--from", saved(build.volcano(), tainted, train(container=secret))
+    )
+    assert "hunter2" not in result.stdout
+    (command,) = result.json["items"][0]["fixes"][0]["commands"]
+    echoed = subprocess.run(["bash", "-c", f'vcctl() {{ echo "$7"; }}; {command}'], capture_output=True, text=True)
+    assert '"value":"it\'s; $(rm)"' in echoed.stdout
