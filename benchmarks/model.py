@@ -10,6 +10,7 @@ import sys
 import time
 from collections import defaultdict
 from collections.abc import Iterator
+from itertools import pairwise
 from typing import Any
 
 import msgspec
@@ -26,7 +27,7 @@ from vcctl.objects.snapshot import Snapshot
 from vcctl.objects.volcano import HYPERNODE, PODGROUP, QUEUE
 from vcctl.scheduler.session import Session
 
-SHAPES = ("busy", "tree", "distinct", "giant", "affinity", "evicting", "bundles", "topology")
+SHAPES = ("busy", "tree", "distinct", "giant", "affinity", "evicting", "bundles", "topology", "rush")
 GPU, HOST, ZONE = "nvidia.com/gpu", "kubernetes.io/hostname", "topology.kubernetes.io/zone"
 Made = Iterator[tuple[AnyKind, dict[str, Any], dict[str, Any]]]
 
@@ -78,6 +79,10 @@ def _work(shape: str, nodes: int) -> Made:
             gpus = draw.choice([1, 2, 4, 8])
         if shape == "distinct" and phase != "Running":
             want = {"cpu": draw.randrange(500, 9000), "memory": draw.randrange(1024, 65536)}
+        if shape == "rush" and phase == "Running":
+            phase, gpus = "Inqueue", draw.choice([0, 0, 1])
+        if shape in ("affinity", "topology", "tree") and number % 2:
+            gpus = 0
         if shape == "giant" and not number:
             phase, size, gpus = "Inqueue", 2000, 0
         spec: dict[str, Any] = {"queue": f"q{draw.randrange(nodes // 10)}", "priorityClassName": f"p{number % 4}"}
@@ -117,7 +122,7 @@ def main(nodes: str, *shapes: str) -> None:
         times.append(time.process_time())
         verdicts = [finding.verdict for finding in examination.looking_ahead().items]
         times.append(time.process_time())
-        spent = "".join(f"{after - before:8.2f}" for before, after in zip(times, times[1:], strict=False))
+        spent = "".join(f"{after - before:8.2f}" for before, after in pairwise(times))
         peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss // 1024
         print(f"{shape:10}{spent}{peak:11}  { ({each: verdicts.count(each) for each in sorted(set(verdicts))}) }")
         del snapshot, examination

@@ -4,9 +4,12 @@ import heapq
 from collections import deque
 
 from vcctl.scheduler import order, placement
-from vcctl.scheduler.gangs import PENDING, Gang, Task
+from vcctl.scheduler.gangs import BOUND, PENDING, PIPELINED, Gang, Task
 from vcctl.scheduler.placement import NOW, Placement
 from vcctl.scheduler.session import Session
+
+_FEW_QUEUES = 64
+"""Volcano does not sort its heap of queues again when an ancestor's share moves. With few, it hardly matters."""
 
 
 def is_considered(session: Session, gang: Gang) -> bool:
@@ -40,23 +43,31 @@ def run(session: Session) -> None:
     key = order.gang_key(session)
     lines = {account: [(key(gang), gang) for gang in line] for account, line in order.lines(session, waiting).items()}
     turns = [(session.queues.order(account), account) for account in lines]
-    while turns and not session.is_late:
+    opening = session.fleet.future.copy()
+    while turns:
         _, account = turn = heapq.heappop(turns)
-        line = lines[account]
-        while line:
+        line = [] if session.queues.is_overused(account) else lines[account]
+        while line and not session.is_late:
             _, gang = heapq.heappop(line)
-            if outcome := Placement(session, gang).place(waiting[gang]):
-                if outcome == NOW:
-                    session.changed[gang] = None
-                    if waiting[gang]:
-                        heapq.heappush(line, (key(gang), gang))
-                else:
-                    session.promised.append(gang)
-                session.queues.update_share(account)
+            attempt = Placement(session, gang, opening=opening)
+            if outcome := attempt.place(waiting[gang]):
+                _conclude(attempt, binds=outcome == NOW)
+                if outcome == NOW and waiting[gang]:
+                    heapq.heappush(line, (key(gang), gang))
+                session.queues.update_shares([account])
                 heapq.heappush(turns, turn)
-                if session.queues.is_tree:
+                if session.queues.is_tree and len(turns) <= _FEW_QUEUES:
                     heapq.heapify(turns)
                 break
+
+
+def _conclude(attempt: Placement, *, binds: bool) -> None:
+    """Only a gang that is ready binds its pods, and only those that found idle room."""
+    for task, _ in attempt.done:
+        if binds and task.state != PIPELINED:
+            attempt.session.changed[attempt.gang] = None
+        else:
+            attempt.session.promised.append(task)
 
 
 def backfill(session: Session) -> None:
@@ -64,12 +75,12 @@ def backfill(session: Session) -> None:
     considered = (
         gang for gang in session.gangs.values() if gang.occupied > gang.bound and is_considered(session, gang)
     )
+    promised = set(session.promised)
     for line in order.lines(session, considered).values():
         for gang in line:
             attempt = Placement(session, gang, queue=False)
             for task in placeable(session, gang, best_effort=True):
-                attempt.put(task, session.fleet.everywhere)
-            if attempt.done and (gang.is_ready() or not session.all_or_nothing) and not gang.promised:
-                session.changed[gang] = None
-            else:
-                attempt.undo()
+                if not session.is_late:
+                    attempt.put(task, session.fleet.everywhere)
+            tentative = not promised.isdisjoint(gang.having(BOUND))
+            _conclude(attempt, binds=(gang.is_ready() and not tentative) or not session.all_or_nothing)

@@ -117,14 +117,19 @@ def podgroup_for_pod(snapshot: Snapshot, pod: Pod) -> PodGroup:
     return PodGroup(replace(meta, owner_references=[owner]), spec)
 
 
-def missing_pods(snapshot: Snapshot, job: Job, group: str, existing: Sequence[Pod]) -> Iterator[Pod]:
-    """The pods that the job controller has yet to create, or will create again once a terminating one is gone."""
+def missing_pods(
+    snapshot: Snapshot, job: Job, group: str, existing: Sequence[Pod], *, ranked: bool = True
+) -> Iterator[Pod]:
+    """The pods that the job controller has yet to create, or will create again once a terminating one is gone.
+
+    If `ranked`, they inherit the Job's priority class.
+    """
     taken = {pod.metadata.name for pod in existing if not pod.is_terminating}
     for position, task in enumerate(job.spec.tasks):
         role, spec = task.name or f"default{position}", None
         for index in range(min(task.replicas, MOST_REPLICAS)):
             if (name := f"{job.name}-{role}-{index}") not in taken:
-                spec = spec or _pod_spec(snapshot, job, task)
+                spec = spec or _pod_spec(snapshot, job, task, job.spec.priority_class_name if ranked else "")
                 marks = {keys.JOB: job.name, keys.ROLE: role, keys.QUEUE: job.spec.queue, keys.TASK_INDEX: str(index)}
                 if task.partition_policy and task.partition_policy.partition_size > 0:
                     marks[PARTITION] = str(index // task.partition_policy.partition_size)
@@ -135,9 +140,9 @@ def missing_pods(snapshot: Snapshot, job: Job, group: str, existing: Sequence[Po
                 yield Pod(_child_of(job, name, snapshot.now, labels, notes), spec)
 
 
-def _pod_spec(snapshot: Snapshot, job: Job, task: Task) -> PodSpec:
+def _pod_spec(snapshot: Snapshot, job: Job, task: Task, inherited: str) -> PodSpec:
     spec = task.template.spec
-    rank = spec.priority_class_name or job.spec.priority_class_name
+    rank = spec.priority_class_name or inherited
     found = snapshot.get(PRIORITY_CLASS, rank)
     claims = (v.volume_claim_name for v in job.spec.volumes if v.volume_claim_name)
     return replace(

@@ -22,6 +22,7 @@ from vcctl.scheduler.gangs import (
 from vcctl.scheduler.session import Session
 
 _MOST_CYCLES = 60
+_REPEATS = 3
 _ACTIONS: dict[str, Callable[[Session], None]] = {
     "enqueue": enqueue.run,
     "allocate": allocate.run,
@@ -32,12 +33,33 @@ _ACTIONS: dict[str, Callable[[Session], None]] = {
 
 def settle(session: Session, until: Callable[[], bool] = lambda: False) -> None:
     """Run cycles until one changes nothing. Pods that were terminating already stay; the scheduler's victims leave."""
-    for gang in session.changed:
-        create_pods(session, gang)
+    for gang in session.gangs.values():
+        if gang.states[UNBORN]:
+            create_pods(session, gang)
+    evictions, looked_at = Counter[tuple[tuple[str, str], Gang]](), len(session.evicted)
     for _ in range(0 if session.scheduler.is_down else _MOST_CYCLES):
         if not cycle(session) or until() or session.is_late:
-            return
-    session.timed_out = not session.scheduler.is_down
+            break
+        _watch_evictions(session, session.evicted[looked_at:], evictions)
+        looked_at = len(session.evicted)
+    else:
+        session.timed_out |= not session.scheduler.is_down
+    session.nominated.clear()
+    session.barred.clear()
+
+
+def _watch_evictions(
+    session: Session, latest: list[tuple[Task, Gang, str]], counts: Counter[tuple[tuple[str, str], Gang]]
+) -> None:
+    """Volcano can evict for ever, as when the room is of no use to the beneficiary and the victim takes it back."""
+    for task, gang, action in latest:
+        counts[task.pod.key, gang] += 1
+        if task.gang and not task.pod.node and not task.gang.has_started:
+            session.unsure.setdefault(task.gang, f"It would be placed and then evicted by the {action} action.")
+        if task.gang and counts[task.pod.key, gang] >= _REPEATS:
+            session.barred.add(gang)
+            session.unsure[gang] = f"The {action} action would evict the same pods for it again and again."
+            session.unsure[task.gang] = f"The {action} action would evict its pods again and again."
 
 
 def cycle(session: Session) -> bool:
@@ -48,10 +70,9 @@ def cycle(session: Session) -> bool:
     for action in session.config.actions:
         if action in _ACTIONS:
             _ACTIONS[action](session)
-    for gang in session.promised:
-        for task in gang.having(PIPELINED, BOUND):
-            if task.state == PIPELINED or (not task.pod.node and gang not in session.changed):
-                session.move(task, PENDING)
+    for task in session.promised:
+        if task.state in (BOUND, PIPELINED):
+            session.move(task, PENDING)
     session.promised.clear()
     for task, _, _ in session.evicted[earlier:]:
         _replace_victim(session, task)
@@ -60,7 +81,8 @@ def cycle(session: Session) -> bool:
     for gang in stale | session.changed:
         for task in gang.having(BOUND):
             if not task.pod.node:
-                session.move(task, RUNNING, task.node)
+                gang.states[BOUND], gang.states[RUNNING] = gang.states[BOUND] - 1, gang.states[RUNNING] + 1
+                task.state = RUNNING  # every account but that count treats the two states alike
         phase = gang.closing_phase(gang_plugin=gang_plugin) if gang.account else gang.phase
         if phase != gang.phase or gang in session.changed:
             gang.phase, moved = phase, True
@@ -109,4 +131,5 @@ def _replace_victim(session: Session, task: Task) -> None:
         if task.pod.controller and (not task.gang.job or controllers.is_active(task.gang.job)):
             fresh = replace(task.pod, spec=replace(task.pod.spec, node_name=""), status=PodStatus())
             task.gang.adopt(successor := Task(fresh, task.request, task.gang))
+            successor.is_best_effort = task.is_best_effort
             session.move(successor, UNBORN)

@@ -10,6 +10,8 @@ from vcctl.scheduler.session import Session
 _FEW = 150
 """With no more waiting gangs than this, whole cycles are played. With more, each gang ends as soon as it starts."""
 _MOST_ROUNDS = 25
+_SOME_DAY = 1e18
+"""By then every waiting time of the sla plugin has run out."""
 
 
 def drain(session: Session, wanted: Collection[Gang], passes_through: Callable[[Gang], bool]) -> set[Gang]:
@@ -32,20 +34,29 @@ def drain(session: Session, wanted: Collection[Gang], passes_through: Callable[[
         before = len(session.gangs)
         for gang in candidates:
             through = gang.phase != "Pending" and not gang.has_started and passes_through(gang)
-            if through or (gang.has_started and gang not in growing and not _is_growing(gang)):
+            if through or (gang.has_started and gang not in growing):
                 started.add(gang)
             if through or (_has_run(gang) and not _never_ends(gang)):
                 session.remove(gang)
         return len(session.gangs) < before
 
-    sweep(list(session.gangs.values()))
-    for _ in range(_MOST_ROUNDS if len(session.gangs) <= _FEW else 0):
-        cycles.settle(session)
-        if not sweep(list(session.gangs.values())) or started.issuperset(wanted):
-            break
-    else:
-        while not started.issuperset(wanted) and not session.is_late and _one_by_one(session, sweep, started):
+    def is_over() -> bool:
+        return started.issuperset(wanted) or session.is_late
+
+    def play() -> None:
+        for _ in range(_MOST_ROUNDS if len(session.gangs) <= _FEW else 0):
+            cycles.settle(session)
+            if not sweep(list(session.gangs.values())) or is_over():
+                return
+        _admit_all(session)
+        while not is_over() and _one_by_one(session, sweep, started):
             pass
+
+    sweep(list(session.gangs.values()))
+    play()
+    if session.config.plugin("sla") and not is_over():
+        session.now = _SOME_DAY
+        play()
     for gang, tasks in growing.items():
         if _would_grow(session, gang, tasks):
             started.add(gang)
@@ -68,6 +79,15 @@ def _is_growing(gang: Gang) -> bool:
 
 def _never_ends(gang: Gang) -> bool:
     return any(controllers.never_ends(task.pod) for task in gang.tasks[:1])
+
+
+def _admit_all(session: Session) -> None:
+    """Gangs that are admitted together reserve room and claim shares against each other, which may keep all out."""
+    session.queues.refresh()
+    if "enqueue" in session.config.actions and not session.scheduler.is_down:
+        enqueue.run(session)
+    for gang in session.gangs.values():
+        cycles.create_pods(session, gang)
 
 
 def _one_by_one(session: Session, sweep: Callable[[Collection[Gang]], bool], started: set[Gang]) -> bool:

@@ -5,8 +5,8 @@ from fractions import Fraction
 
 from vcctl.objects import quantity
 from vcctl.objects.quantity import PODS, Amounts
-from vcctl.scheduler import order
-from vcctl.scheduler.gangs import Gang
+from vcctl.scheduler import class_quota, gangs, order
+from vcctl.scheduler.gangs import GONE, UNBORN, Gang
 from vcctl.scheduler.queues import Shortage
 from vcctl.scheduler.session import Session
 
@@ -19,6 +19,7 @@ class Gates:
     def __init__(self, session: Session) -> None:
         self.session = session
         self.tiers = [[p.name for p in tier] for tier in session.config.voters("enableJobEnqueued", *_GATES)]
+        self.voters = {name for tier in self.tiers for name in tier}
         plugin = session.config.plugin("overcommit")
         stated = plugin.number("overcommit-factor", 1.2) if plugin else 1.2
         self.factor = Fraction(str(stated if 1 <= stated < 1e9 else 1.2))
@@ -34,7 +35,7 @@ class Gates:
             return []
         for tier in self.tiers:
             voting = [name for name in tier if name != "sla"]
-            if voting or (tier and order.deadline(self.session, gang) <= self.session.snapshot.now):
+            if voting or (tier and order.deadline(self.session, gang) <= self.session.now):
                 return voting
         return []
 
@@ -56,7 +57,14 @@ class Gates:
                     namespace, usage, scoped=True, reserved=self.this_pass.get(namespace)
                 )
             elif gang.account:
-                yield from session.queues.admission(gang.account, wanted)
+                yield from session.queues.admission(gang.account, wanted | self._devices(gang))
+
+    def _devices(self, gang: Gang) -> Amounts:
+        """What the pods of its minimum claim of limited device classes, as far as those pods exist."""
+        if not self.session.class_quota.limited:
+            return {}
+        existing = order.tasks(self.session, (task for task in gang.tasks if task.state not in (UNBORN, GONE)))
+        return {r: n for r, n in gangs.demand(existing[: gang.minimum]).items() if r.startswith(class_quota.PREFIX)}
 
     def overcommitted(self, needs: Amounts) -> Iterator[Shortage]:
         admitted = self.session.admitted
@@ -77,9 +85,11 @@ class Gates:
         if self.is_shut_out(gang) or next(self.shortages(gang), None):
             return False
         gang.phase = "Inqueue"
-        self.session.rebook(gang)
+        asked = self.asked(gang)
+        # A queue gate notes a reservation as it votes, so one that sla overrode learns of it only in the next cycle.
+        self.session.rebook(gang, reserves=not {"proportion", "capacity"}.isdisjoint(asked) or "sla" not in self.voters)
         self.session.changed[gang] = None
-        if gang.group.namespace in self.session.admission.quotas:
+        if "resourcequota" in asked and gang.group.namespace in self.session.admission.quotas:
             quantity.add(self.this_pass.setdefault(gang.group.namespace, {}), gang.group.min_resources)
         return True
 

@@ -44,11 +44,19 @@ _ARGUMENTS = {
 class Shape:
     """What the scheduler needs to know about a pod in order to choose among nodes."""
 
-    def __init__(self, pod: Pod, queue: str, request: Amounts, passes: dict[str, Mask], reach: volumes.Reach) -> None:
+    def __init__(
+        self,
+        pod: Pod,
+        queue: str,
+        request: Amounts,
+        passes: dict[str, Mask],
+        reach: volumes.Reach,
+        eligible: dict[tuple[str, ...], Mask],
+    ) -> None:
         self.pod, self.queue, self.request, self.passes = pod, queue, request, passes
         self.faults, self.doubt = reach.faults, reach.doubt
         self.cards: Demand | None = None
-        self._eligible: dict[tuple[str, ...], Mask] = {}
+        self._eligible = eligible
 
     def eligible(self, lifted: Collection[str] = ()) -> Mask:
         """The nodes that pass every static filter but those lifted."""
@@ -84,20 +92,24 @@ class Filters:
         """The checks that the configuration switches off."""
         self._node_groups = scheduler.config.plugin("nodegroup", "enablePredicate")
         self._shapes: dict[object, Shape] = {}
+        self._masks: dict[bytes, tuple[dict[str, Mask], volumes.Reach, dict[tuple[str, ...], Mask]]] = {}
+        """Shapes that differ only in size share these."""
 
     def shape(self, pod: Pod, queue: str, request: Amounts) -> Shape:
         spec, cards, fault = pod.spec, self.devices.demand(pod), self.devices.fault(pod)
         claims = volumes.claims(pod)
         constraints = spec.node_selector, spec.affinity and spec.affinity.node_affinity, spec.tolerations, claims
-        scope = claims and pod.namespace, self._node_groups and queue
-        key = msgspec.msgpack.encode((request, constraints, *map(str, scope))), cards, fault
+        scope = pod.namespace if claims else "", queue if self._node_groups else ""
+        wishes = msgspec.msgpack.encode((constraints, scope))
+        key = wishes, tuple(request.items()), cards, fault
         if key not in self._shapes:
-            reach = volumes.Reach(self.fleet.everywhere)
-            if claims and VOLUME not in self.off:
-                reach = volumes.reach(self.snapshot, self.fleet, pod)
-            passes = {name: mask for name, mask in self._static(pod, queue, reach) if not mask.all()}
-            passes = {name: mask for name, mask in passes.items() if name not in self.off}
-            shape = self._shapes[key] = Shape(pod, queue, request, {"": self.fleet.everywhere, **passes}, reach)
+            if wishes not in self._masks:
+                reach = volumes.Reach(self.fleet.everywhere)
+                if claims and VOLUME not in self.off:
+                    reach = volumes.reach(self.snapshot, self.fleet, pod)
+                masks = {n: mask for n, mask in self._static(pod, queue, reach) if n not in self.off and not mask.all()}
+                self._masks[wishes] = {"": self.fleet.everywhere, **masks}, reach, {}
+            shape = self._shapes[key] = Shape(pod, queue, request, *self._masks[wishes])
             shape.cards, shape.faults = cards, [*shape.faults, *([fault] if fault else [])]
             shape.doubt = shape.doubt or (cards.undecidable if cards else "")
         return self._shapes[key]

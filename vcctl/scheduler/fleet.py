@@ -11,6 +11,7 @@ from vcctl.objects.nodes import Node
 from vcctl.objects.placement import NodeSelector, NodeSelectorTerm, Taint
 from vcctl.objects.quantity import CPU, MEMORY, PODS, Amounts
 from vcctl.objects.selectors import Requirement
+from vcctl.scheduler.ties import Lot
 
 Mask = NDArray[np.bool_]
 Ints = NDArray[np.int64]
@@ -19,12 +20,13 @@ PLENTY = 2**61
 """Amounts are held to this, 2 PiB, so that their sums and differences stay within 64 bits."""
 _OVERSUBSCRIBED = {CPU: ("volcano.sh/oversubscription-cpu", 1), MEMORY: ("volcano.sh/oversubscription-memory", 1000)}
 _NAME = "metadata.name"
+_FEW = 24
 
 
 class Fleet:
-    def __init__(self, nodes: Iterable[Node], extra: Mapping[str, Mapping[str, int]]) -> None:
+    def __init__(self, nodes: Iterable[Node], extra: Mapping[str, Mapping[str, int]], lot: Lot = str) -> None:
         """`extra` gives further limits by resource and node name; nodes that it leaves out have none."""
-        self.nodes = sorted(nodes, key=lambda node: node.name)
+        self.nodes = sorted(nodes, key=lambda node: lot(node.name))
         self.size = len(self.nodes)
         self.position = {node.name: i for i, node in enumerate(self.nodes)}
         offers = [_allocatable(node) for node in self.nodes]
@@ -38,18 +40,12 @@ class Fleet:
         self.allocatable: Ints = np.array([[min(max(a, 0), PLENTY) for a in row] for row in table], np.int64)
         self.everywhere: Mask = np.ones(self.size, bool)
         self._idle, self._future = self.allocatable.copy(), self.allocatable.copy()
-        self._vectors: dict[int, tuple[Amounts, Ints]] = {}
-        self._owed: dict[tuple[int, int], list[int]] = {}
+        self._owed: list[tuple[int, Amounts, int, int]] = []
         self._domains: dict[str, tuple[Ints, dict[str, int]]] = {}
 
-    def charge(self, node: int, request: Amounts, *, idle: int, future: int) -> None:
+    def charge(self, node: int, request: Amounts, idle: int, future: int) -> None:
         """Take `request` that many times from a node's idle and future idle room. It is applied when next read."""
-        if id(request) not in self._vectors:
-            vector = np.array([min(request.get(resource, 0), PLENTY) for resource in self.resources], np.int64)
-            self._vectors[id(request)] = request, vector
-        owed = self._owed.setdefault((node, id(request)), [0, 0])
-        owed[0] += idle
-        owed[1] += future
+        self._owed.append((node, request, idle, future))
 
     @property
     def idle(self) -> Ints:
@@ -66,12 +62,28 @@ class Fleet:
         return self._future
 
     def _pay(self) -> None:
-        for (node, request), (idle, future) in self._owed.items():
-            if idle or future:
-                vector = self._vectors[request][1]
-                self._idle[:, node] -= vector * idle
-                self._future[:, node] -= vector * future
-        self._owed.clear()
+        owed, self._owed = self._owed, []
+        if len(owed) > _FEW:
+            nodes, requests, idle, future = zip(*owed, strict=True)
+            self._idle -= self.spread(nodes, requests, idle)
+            self._future -= self.spread(nodes, requests, future)
+            return
+        for node, request, times_idle, times_future in owed:
+            for resource, amount in request.items():
+                if (row := self.row.get(resource)) is not None:
+                    self._idle[row, node] -= min(amount, PLENTY) * times_idle
+                    self._future[row, node] -= min(amount, PLENTY) * times_future
+
+    def spread(self, nodes: Sequence[int], requests: Sequence[Amounts], times: Sequence[int] | int = 1) -> Ints:
+        """By resource and node, the sum of the requests that are made of each node."""
+        distinct = {id(request): request for request in requests}
+        number = {key: i for i, key in enumerate(distinct)}
+        which = np.fromiter(map(number.__getitem__, map(id, requests)), np.intp, len(requests))
+        sums, where, factor = np.zeros_like(self.allocatable), np.array(nodes, np.intp), np.array(times, np.int64)
+        for resource in self.row.keys() & set().union(*distinct.values()):
+            amounts = np.array([min(request.get(resource, 0), PLENTY) for request in distinct.values()], np.int64)
+            np.add.at(sums[self.row[resource]], where, amounts[which] * factor)
+        return sums
 
     def summed(self, room: Ints, resource: str, within: Mask) -> int:
         """The room that these nodes have together. One that is overfull has none."""
@@ -89,7 +101,14 @@ class Fleet:
 
     def slots(self, request: Amounts, room: Ints, within: Mask) -> Ints:
         """For each node of `within` that has room for one such pod, how many it has room for."""
+        return self._slots(request, room, self.fitting(request, room, within).nonzero()[0])
+
+    def takes(self, request: Amounts, room: Ints, within: Mask, count: int) -> int:
+        """How many of `count` such pods the nodes have room for."""
         nodes = self.fitting(request, room, within).nonzero()[0]
+        return count if len(nodes) >= count else min(count, int(self._slots(request, room, nodes).sum()))
+
+    def _slots(self, request: Amounts, room: Ints, nodes: Ints) -> Ints:
         counts = np.full(len(nodes), 2**20, np.int64)
         for resource, amount in request.items() if len(nodes) else ():
             np.minimum(counts, room[self.row[resource]][nodes] // min(amount, PLENTY), out=counts)

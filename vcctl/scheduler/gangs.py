@@ -31,18 +31,15 @@ def state_of(pod: Pod) -> int:
 
 
 class Task:
-    __slots__ = ("gang", "node", "part", "pod", "request", "role", "shape", "state")
+    __slots__ = ("gang", "is_best_effort", "node", "part", "pod", "request", "role", "shape", "state")
 
     def __init__(self, pod: Pod, request: Amounts, gang: "Gang | None") -> None:
         self.pod, self.request, self.gang = pod, request, gang
         self.state, self.node = GONE, NOWHERE
         self.role = pod.role if gang else ""
+        self.is_best_effort = len(request) == 1
         self.part: Part | None = None
         self.shape: Shape | None = None
-
-    @property
-    def is_best_effort(self) -> bool:
-        return len(self.request) == 1
 
     @property
     def priority(self) -> int:
@@ -52,12 +49,12 @@ class Task:
             return 1 if self.pod.spec.priority is None else self.pod.spec.priority
 
     @property
-    def rank(self) -> tuple[int, str, str, str]:
+    def rank(self) -> tuple[int, str, str]:
         """Order among pods of equal priority. Volcano reads an index only from a name of three parts or more."""
         meta = self.pod.metadata
-        *start, last = meta.name.split("-")
-        index = int(last) if len(start) >= 2 and last.isdecimal() and len(last) < 19 else 0
-        return index, meta.creation_timestamp or "", meta.uid, meta.name
+        start, _, last = meta.name.rpartition("-")
+        index = int(last) if "-" in start and last.isdecimal() and len(last) < 19 else 0
+        return index, meta.creation_timestamp or "", meta.uid
 
 
 class Part:
@@ -72,6 +69,12 @@ class Part:
 
 
 class Gang:
+    __slots__ = (
+        *("account", "allocated", "group", "job", "key", "minimum", "needs", "occupied", "parts", "phase", "policies"),
+        *("priority", "promised", "queue", "role_minimums", "role_occupied", "role_promised", "states", "strays"),
+        "tasks",
+    )
+
     def __init__(self, group: PodGroup, queue: str, priority: int, *, job: Job | None, sub_groups: bool) -> None:
         spec = group.spec
         self.group, self.queue, self.priority, self.job = group, queue, priority, job
@@ -80,7 +83,7 @@ class Gang:
         self.minimum = spec.min_member
         self.role_minimums = spec.min_task_member if sum(spec.min_task_member.values()) <= spec.min_member else {}
         self.policies = spec.sub_group_policy if sub_groups else []
-        self.needs = None if spec.min_resources is None else _schedulable(tuple(group.min_resources.items()))
+        self.needs = None if spec.min_resources is None else _schedulable(tuple(spec.min_resources.items()))
         """What enqueue checks and reserves. None skips every gate."""
         self.account: Account | None = None
         """None if its queue does not exist, and the scheduler then does not see it."""
@@ -117,7 +120,10 @@ class Gang:
                 task.part.promised += sign
 
     def having(self, *states: int) -> list[Task]:
-        return [task for task in self.tasks if task.state in states] if any(self.states[s] for s in states) else []
+        for state in states:
+            if self.states[state]:
+                return [task for task in self.tasks if task.state in states]
+        return []
 
     @property
     def bound(self) -> int:
@@ -127,7 +133,9 @@ class Gang:
     @property
     def has_started(self) -> bool:
         """Whether its minimum has nodes."""
-        return self.bound >= max(self.minimum, 1) and self.is_ready()
+        if (bound := self.bound) < max(self.minimum, 1) or not self.is_ready():
+            return False
+        return self.occupied == bound or not self.short_roles(self.having(*ALLOCATED, SUCCEEDED))
 
     def is_ready(self, *, pipelined: bool = False) -> bool:
         """With `pipelined`, counting tasks that were promised room which is still being released."""
@@ -139,6 +147,23 @@ class Gang:
         return not self.policies or not self.short_policies(
             part for part in self.parts.values() if part.occupied + part.promised * pipelined >= part.minimum
         )
+
+    def parts_in_order(self) -> list[Part]:
+        """As they are tried: those that the gang cannot do without, then by priority, the unready, and index."""
+
+        def rank(item: tuple[tuple[str, ...], Part]) -> tuple[int, bool, int, tuple[str, ...]]:
+            key, part = item
+            return -max((t.priority for t in part.tasks), default=0), part.occupied >= part.minimum, part.index, key
+
+        parts = [part for _, part in sorted(self.parts.items(), key=rank)]
+        lacking = Counter[str | None]({policy.name: policy.min_sub_groups for policy in self.policies})
+        lacking.subtract(part.policy for part in parts if part.occupied >= part.minimum)
+        first, rest = list[Part](), list[Part]()
+        for part in parts:
+            required = part.occupied < part.minimum and lacking[part.policy] > 0
+            lacking[part.policy] -= required
+            (first if required else rest).append(part)
+        return first + rest
 
     def short_policies(self, parts: Iterable[Part]) -> list[tuple[str, int, int]]:
         """Name, count and minimum of each sub-group policy that `parts` do not satisfy."""
@@ -158,8 +183,9 @@ class Gang:
         """Whether enough pods exist for the scheduler to try at all."""
         if self.bound + self.states[PENDING] + self.states[PIPELINED] < self.minimum:
             return False
-        tasks = self.valid_tasks
-        return not self.short_roles(tasks) and not self.short_policies({task.part for task in tasks if task.part})
+        if self.role_minimums and self.short_roles(self.valid_tasks):
+            return False
+        return not self.policies or not self.short_policies({task.part for task in self.valid_tasks if task.part})
 
     def closing_phase(self, *, gang_plugin: bool) -> str:
         """The phase that the scheduler writes at the end of a cycle."""
@@ -177,15 +203,15 @@ class Gang:
                 index = int(values[0]) if values[0].isdecimal() and len(values[0]) < 19 else 0
                 part = Part(policy.name, policy.sub_group_size, policy.network_topology, index)
                 return self.parts.setdefault((policy.name, *values), part)
-        return self.parts.setdefault((), Part(None, 1, None))
+        return self.parts.setdefault((), Part(None, 1, self.group.spec.network_topology))
 
 
 @lru_cache(maxsize=16384)
-def _schedulable(amounts: tuple[tuple[str, int], ...]) -> Amounts:
+def _schedulable(stated: tuple[tuple[str, quantity.Quantity], ...]) -> Amounts:
     """Of `minResources`, what the queue and overcommit gates compare: no pod count and no quota-style keys."""
     return {
         resource: amount
-        for resource, amount in amounts
+        for resource, amount in quantity.amounts(dict(stated)).items()
         if amount > 0
         and not resource.startswith(("requests.", "limits.", "count/"))
         and (resource in (CPU, MEMORY, "ephemeral-storage") or "/" in resource or resource.startswith("hugepages-"))

@@ -4,26 +4,38 @@ import re
 from collections.abc import Collection, Iterator, Sequence
 
 import numpy as np
-from msgspec import Struct
+from msgspec import Struct, field
 
 from vcctl.objects.quantity import CPU, MEMORY, Amounts
 from vcctl.objects.selectors import Requirement
 from vcctl.objects.volcano import HyperNode, Member, NetworkTopology
-from vcctl.scheduler.fleet import Fleet, Ints, Mask
+from vcctl.scheduler.fleet import Fleet, Floats, Ints, Mask
+from vcctl.scheduler.ties import Lot
 
 _LONGEST_PATTERN = 1000
+_FADING = 0.8
 
 
 class Tier(Struct):
     names: list[str]
     codes: Ints
     """For each node, 1 plus the position of its HyperNode in `names`; 0 if it has none."""
+    sizes: Ints = field(default_factory=lambda: np.zeros(0, np.int64))
+    offer: dict[str, Floats] = {}
+
+    def home(self, nodes: Collection[int]) -> Mask | None:
+        """The HyperNode that has all of these nodes, if one has."""
+        codes = self.codes[list(nodes)]
+        return self.codes == codes[0] if codes[0] and (codes == codes[0]).all() else None
 
 
 class Network:
-    def __init__(self, hypernodes: Sequence[HyperNode], fleet: Fleet) -> None:
-        self.fleet = fleet
-        self.by_name = {each.name: each for each in sorted(hypernodes, key=lambda each: each.name)}
+    def __init__(
+        self, hypernodes: Sequence[HyperNode], fleet: Fleet, lot: Lot = str, *, soft_binds: bool = True
+    ) -> None:
+        self.fleet, self._soft_binds = fleet, soft_binds
+        self.by_name = {each.name: each for each in sorted(hypernodes, key=lambda each: lot(each.name))}
+        self._named_tiers = {h.spec.tier_name: h.spec.tier for h in self.by_name.values() if h.spec.tier_name}
         self.broken = ""
         """What is wrong with the tree, if anything. It stalls every gang that has a topology."""
         self._parents: dict[str, str] = {}
@@ -39,46 +51,92 @@ class Network:
             places[each.name] = tier, len(tier.names)
         for each in self.by_name.values():
             nodes = [i for member in each.spec.members if member.type == "Node" for i in self._nodes(member)]
-            for name in self._upward(each.name):
+            for name in places.keys() & self._upward(each.name):
                 places[name][0].codes[nodes] = places[name][1]
+        self._top = Tier(["the cluster"], np.ones(fleet.size, np.int64))
+        for tier in (*self.tiers.values(), self._top):
+            tier.sizes = np.bincount(tier.codes, minlength=len(tier.names) + 1)
+            tier.offer = {resource: self._summed(tier, fleet.allocatable, resource) for resource in (CPU, MEMORY)}
 
     def highest_tier(self, topology: NetworkTopology | None) -> float | None:
         """The highest tier that a constraint allows. A soft one allows the whole cluster; None means no constraint."""
         if topology is None or not self.tiers:
             return None
         if topology.mode == "soft":
-            return float("inf")
-        named = (h.spec.tier for h in self.by_name.values() if h.spec.tier_name == topology.highest_tier_name != "")
-        return next(named, None) if topology.highest_tier_allowed is None else topology.highest_tier_allowed
+            return float("inf") if self._soft_binds else None
+        if topology.highest_tier_allowed is None:
+            return self._named_tiers.get(topology.highest_tier_name)
+        return topology.highest_tier_allowed
 
-    def domains(self, highest: float, within: Mask, placed: Collection[int], needs: Amounts) -> Iterator[Mask]:
-        """Where to try, lowest tier first and then the fullest, keeping close to members that are placed already."""
-        if highest > max(self.tiers):
-            allowed = within
-        elif placed:
-            homes = [(t.codes, set(t.codes[list(placed)].tolist())) for n, t in self.tiers.items() if n <= highest]
-            shared = [codes == home.pop() for codes, home in homes if len(home) == 1 and 0 not in home]
-            allowed = within & shared[-1] if shared else ~self.fleet.everywhere
-        else:
-            allowed = within
-        for number, tier in self.tiers.items():
-            if number <= highest:
-                codes = tier.codes * allowed
-                roomy = np.bincount(codes, minlength=len(tier.names) + 1) > 0
-                for resource, amount in () if placed else needs.items():
-                    roomy &= self._summed(codes, self.fleet.future, resource, len(roomy)) >= amount * (1 - 1e-9)
-                free = sum(
-                    self._summed(codes, self.fleet.idle, r, len(roomy))
-                    / np.maximum(self._summed(codes, self.fleet.allocatable, r, len(roomy)), 1)
-                    for r in (CPU, MEMORY)
-                )
-                yield from (codes == code for code in np.argsort(free, kind="stable") if code and roomy[code])
-        if highest > max(self.tiers):
-            yield within
+    def domains(
+        self,
+        highest: float,
+        within: Mask,
+        placed: Collection[int],
+        needs: Amounts,
+        *,
+        room: Ints | None = None,
+        slots: tuple[Ints, int] | None = None,
+        downward: bool = False,
+    ) -> Iterator[Mask]:
+        """Where to try: the lowest tier first, or `downward` the highest, and in each the fullest HyperNode first.
 
-    def _summed(self, codes: Ints, room: Ints, resource: str, length: int) -> "np.ndarray":
-        row = self.fleet.row.get(resource)
-        return np.zeros(length) if row is None else np.bincount(codes, room[row], length)
+        Once members are placed, only their allowed ancestor is searched. Until then, a HyperNode is passed over unless
+        its nodes have `needs` in `room` between them. `slots` gives the pods that each node could take, and how many
+        a HyperNode must take to be worth a try.
+        """
+        fleet, levels = self.fleet, [tier for number, tier in self.tiers.items() if number <= highest]
+        if len(levels) == len(self.tiers) and highest > max(self.tiers):
+            levels.append(self._top)
+        if placed:
+            homes = [home for tier in levels if (home := tier.home(placed)) is not None]
+            within = within & homes[-1] if homes else ~fleet.everywhere
+        for tier in reversed(levels) if downward else levels:
+            codes, count = tier.codes, len(tier.names) + 1
+            fit = np.bincount(codes, ~within, count) == 0 if within is not fleet.everywhere else np.ones(count, bool)
+            fit &= np.bincount(codes, slots[0], count) >= slots[1] if slots else tier.sizes > 0
+            fit[0] = False
+            for resource, amount in needs.items() if fit.any() and not placed else ():
+                fit &= self._summed(tier, fleet.future if room is None else room, resource) >= amount * (1 - 1e-9)
+            if len(order := fit.nonzero()[0]) > 1:
+                order = order[np.argsort(-self.fullness(tier, needs)[order], kind="stable")]
+            yield from (codes == code for code in order)
+
+    def fullness(self, tier: Tier, request: Amounts) -> Floats:
+        """By HyperNode, how full its cores and memory would be with `request` added; 0 if it has not the room."""
+        shares = [
+            1 - (self._summed(tier, self.fleet.idle, r) - float(request[r])) / np.maximum(tier.offer[r], 1)
+            for r in (CPU, MEMORY)
+            if r in request
+        ]
+        if not shares:
+            return np.zeros(len(tier.names) + 1)
+        return np.where(np.maximum(shares[0], shares[-1]) > 1, 0, (shares[0] + shares[-1]) / 2)
+
+    def liking(self, request: Amounts, siblings: Sequence[int] | None, size: int, nodes: Ints) -> Floats:
+        """The plugin's score of nodes, as a fraction.
+
+        A pod with no topology likes full HyperNodes. One of `size` pods that have one likes to be near `siblings`.
+        """
+        scores, lowest, top = np.zeros(len(nodes)), min(self.tiers), max(self.tiers) + 1
+        if siblings is None:
+            weights = {number: _FADING ** min(max(number - 1, 0), 99) for number in (*self.tiers, top)}
+            for number, tier in self.tiers.items():
+                codes = tier.codes[nodes]
+                scores += weights[number] * np.where(codes > 0, self.fullness(tier, request)[codes], 1)
+            return scores / sum(weights.values())
+        if siblings:
+            for number, tier in reversed(self.tiers.items()):
+                if (home := tier.home(siblings)) is not None:
+                    scores[home[nodes]] = (top - number) / (top - lowest)
+            leaves = self.tiers[lowest].codes
+            beside = np.bincount(leaves[list(siblings)], minlength=len(self.tiers[lowest].names) + 1)
+            scores += (scores == scores.max()) * (leaves[nodes] > 0) * beside[leaves[nodes]] / size
+        return scores
+
+    def _summed(self, tier: Tier, room: Ints, resource: str) -> Floats:
+        row, count = self.fleet.row.get(resource), len(tier.names) + 1
+        return np.zeros(count) if row is None else np.bincount(tier.codes, room[row], count).astype(float)
 
     def _upward(self, name: str) -> list[str]:
         path = [name]

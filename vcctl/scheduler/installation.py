@@ -32,6 +32,8 @@ class Scheduler(Struct, kw_only=True):
     node_labels: tuple[tuple[str, str], ...] = ()
     """If any are given, it sees only nodes that have one of them."""
     uses_priority_classes: bool = True
+    lifts_own_gate: bool = False
+    """Whether the feature gate SchedulingGatesQueueAdmission is on."""
     warnings: list[str] = []
     doubts: list[str] = []
     """What is not modelled and could keep a gang that the model places from starting."""
@@ -93,6 +95,7 @@ def _describe(snapshot: Snapshot, deployment: Deployment | None, given: Release 
         default_queue=["default", *program.flag("default-queue")][-1],
         node_labels=tuple((key.strip(), value.strip()) for key, _, value in selectors if value),
         uses_priority_classes=program.flag("priority-class")[-1:] != ["false"],
+        lifts_own_gate="SchedulingGatesQueueAdmission=true" in ",".join(program.flag("feature-gates")),
     )
     if deployment and not release:
         result.warnings.append("The scheduler's image names no release, so v1.15 is assumed; see --volcano-version.")
@@ -145,5 +148,7 @@ def _unmodelled(scheduler: Scheduler, program: Program) -> Iterator[str]:
             yield f"The {plugin.name} plugin is not modelled, and it may turn nodes down."
         elif plugin.name not in config.MODELLED:
             scheduler.warnings.append(f"Volcano has no plugin named {plugin.name!r}, and skips it.")
+    if scheduler.config.action_arguments.get("preempt", {}).get("enableTopologyAwarePreemption"):
+        scheduler.warnings.append("Topology-aware preemption is not modelled; it may choose other victims.")
     if program.flag("scheduler-sharding-mode")[-1:] == ["hard"]:
         yield "Hard node sharding is not modelled, and it may keep nodes from this scheduler."

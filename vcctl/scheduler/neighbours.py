@@ -2,7 +2,7 @@
 
 import functools
 import operator
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
 
 import msgspec
@@ -10,15 +10,17 @@ import numpy as np
 
 from vcctl.objects.core import NAMESPACE
 from vcctl.objects.placement import PodTerm, Spread
-from vcctl.objects.pods import Pod
+from vcctl.objects.pods import Pod, PodSpec
 from vcctl.objects.selectors import LabelSelector, Requirement
 from vcctl.objects.snapshot import Snapshot
 from vcctl.scheduler import filters
 from vcctl.scheduler.filters import AFFINITY, ANTI_AFFINITY, PORTS, SPREAD, Shape
-from vcctl.scheduler.fleet import Fleet, Floats, Ints, Mask
+from vcctl.scheduler.fleet import Fleet, Floats, Mask
 from vcctl.scheduler.gangs import Task
 
 Label = tuple[str, str]
+Tally = dict[int, int]
+"""How many pods are on each node that has any."""
 _ANY: Label = ("", "")
 _ALL_ADDRESSES = "0.0.0.0"
 
@@ -26,25 +28,27 @@ _ALL_ADDRESSES = "0.0.0.0"
 class Crowd:
     """The pods that one selector picks out in some namespaces."""
 
-    def __init__(self, namespaces: Collection[str] | None, selector: LabelSelector) -> None:
-        self.namespaces, self.selector = namespaces, selector
-        self.members: dict[Task, int] | None = None
-        """The node of each placed one. Gathered when first asked for."""
-        self.shunned_by: dict[str, Counter[int]] = {}
+    __slots__ = ("living", "namespaces", "nodes", "selector", "shunned_by")
+
+    def __init__(self, namespaces: Collection[str] | None, selector: LabelSelector, *, living: bool) -> None:
+        """If `living`, terminating pods are left out."""
+        self.namespaces, self.selector, self.living = namespaces, selector, living
+        self.nodes: Tally | None = None
+        """Where its members are. Gathered when first asked for."""
+        self.shunned_by: dict[str, Tally] = {}
         """By topology key, the nodes of placed pods whose anti-affinity names this crowd."""
 
     def includes(self, pod: Pod) -> bool:
-        return (self.namespaces is None or pod.namespace in self.namespaces) and self.selector.matches(pod.labels)
+        meta = pod.metadata
+        in_scope = self.namespaces is None or meta.namespace in self.namespaces
+        return in_scope and not (self.living and meta.deletion_timestamp) and self.selector.matches(meta.labels)
 
     @property
-    def anchors(self) -> list[Label]:
-        """Labels of which every member has one, so that only pods with one of them need testing."""
-        for label in self.selector.match_labels.items():
-            return [label]
-        for need in self.selector.match_expressions:
-            if need.operator == "In":
-                return [(need.key, value) for value in set(need.values)]
-        return [_ANY]
+    def anchors(self) -> list[list[Label]]:
+        """Sets of labels. Every member has a label of each set, so only pods that have one need testing."""
+        found = [[label] for label in self.selector.match_labels.items()]
+        found += ([(r.key, v) for v in set(r.values)] for r in self.selector.match_expressions if r.operator == "In")
+        return found or [[_ANY]]
 
 
 def host_ports(pod: Pod) -> list[tuple[str, int, str]]:
@@ -55,6 +59,10 @@ def host_ports(pod: Pod) -> list[tuple[str, int, str]]:
         for port in container.ports
         if (number := port.host_port or (port.container_port if spec.host_network else 0))
     ]
+
+
+def _has_ports(spec: PodSpec) -> bool:
+    return len(spec.containers) != 1 or bool(spec.containers[0].ports or spec.init_containers)
 
 
 def attractions(pod: Pod) -> Sequence[PodTerm]:
@@ -76,31 +84,42 @@ class Neighbours:
         self.snapshot, self.fleet = snapshot, fleet
         self.doubt = ""
         self._placed: dict[Task, int] = {}
-        self._by_label: dict[str, dict[str, set[Task]]] = {}
+        self._by_label: dict[str, dict[str, list[Task]]] = {}
+        """For the keys asked about, by value, the tasks that are or were placed."""
+        self._seen: set[Task] = set()
         self._crowds: dict[bytes, Crowd] = {}
-        self._anchored: dict[Label, list[Crowd]] = defaultdict(list)
-        self._ports: dict[tuple[str, int], dict[str, Counter[int]]] = {}
+        self._anchored: dict[Label, list[Crowd]] = {}
+        self._ports: dict[tuple[str, int], dict[str, Tally]] = {}
 
     def enter(self, task: Task, node: int, sign: int) -> None:
         """Put a task on a node, or with -1 take it off."""
         pod = task.pod
-        _keep(self._placed, task, node, sign)
-        for key, index in self._by_label.items():
-            if key in pod.labels:
-                (set.add if sign > 0 else set.discard)(index[pod.labels[key]], task)
-        if pod.spec.affinity:
+        spec = pod.spec
+        if sign < 0:
+            del self._placed[task]
+        else:
+            self._placed[task] = node
+            if task not in self._seen:
+                self._seen.add(task)
+                for key, index in self._by_label.items():
+                    if key in pod.labels:
+                        index[pod.labels[key]].append(task)
+        if spec.affinity:
             for term in repulsions(pod):
-                _tally(self._named_by(term, pod).shunned_by.setdefault(term.topology_key, Counter()), node, sign)
+                _tally(self._named_by(term, pod).shunned_by.setdefault(term.topology_key, {}), node, sign)
         if self._by_label:
             for crowd in self._including(pod):
-                if crowd.members is not None:
-                    _keep(crowd.members, task, node, sign)
-        if pod.spec.init_containers or any(container.ports for container in pod.spec.containers):
+                if crowd.nodes is not None:
+                    _tally(crowd.nodes, node, sign)
+        if _has_ports(spec):
             for protocol, number, address in host_ports(pod):
-                _tally(self._ports.setdefault((protocol, number), {}).setdefault(address, Counter()), node, sign)
+                _tally(self._ports.setdefault((protocol, number), {}).setdefault(address, {}), node, sign)
 
     def constraints(self, pod: Pod) -> list[str]:
         """Which of these filters apply to a pod."""
+        spec = pod.spec
+        if not (spec.affinity or self._crowds or spec.topology_spread_constraints or _has_ports(spec)):
+            return []
         repelled = repulsions(pod) or any(any(crowd.shunned_by.values()) for crowd in self._including(pod))
         found = {PORTS: host_ports(pod), AFFINITY: attractions(pod), ANTI_AFFINITY: repelled, SPREAD: spreads(pod)}
         return [name for name, applies in found.items() if applies]
@@ -117,7 +136,7 @@ class Neighbours:
             mask = self._attracting(pod)
         elif name == ANTI_AFFINITY:
             for term in repulsions(pod):
-                mask = mask & ~self._beside(self._members(self._named_by(term, pod)).values(), term.topology_key)
+                mask = mask & ~self._beside(self._members(self._named_by(term, pod)), term.topology_key)
             for crowd in self._including(pod):
                 for key, nodes in crowd.shunned_by.items():
                     mask = mask & ~self._beside(nodes, key)
@@ -132,19 +151,19 @@ class Neighbours:
         for rules, sign in ((affinity.pod_affinity, 1), (affinity.pod_anti_affinity, -1)) if affinity else ():
             for wish in rules.preferred if rules else ():
                 term = wish.pod_affinity_term
-                counts = self._per_domain(self._members(self._named_by(term, pod)).values(), term.topology_key)
+                counts = self._per_domain(self._members(self._named_by(term, pod)), term.topology_key)
                 closeness = counts * float(sign * wish.weight) + (0 if closeness is None else closeness)
         for rule in pod.spec.topology_spread_constraints:
             if rule.when_unsatisfiable != "DoNotSchedule":
-                counts = self._per_domain(self._members(self._spread_over(rule, pod)).values(), rule.topology_key)
+                counts = self._per_domain(self._members(self._spread_over(rule, pod)), rule.topology_key)
                 emptiness = counts * -1.0 + (0 if emptiness is None else emptiness)
         return closeness, emptiness
 
     def _attracting(self, pod: Pod) -> Mask:
         """A peer counts only if it matches every term. The first of a series that names itself may go anywhere."""
         terms = attractions(pod)
-        first, *others = crowds = [self._named_by(term, pod) for term in terms]
-        peers = [n for task, n in self._members(first).items() if all(crowd.includes(task.pod) for crowd in others)]
+        crowds = [self._named_by(term, pod) for term in terms]
+        peers = self._members(functools.reduce(self._both, crowds))
         labelled = self.fleet.meeting([Requirement(term.topology_key, "Exists") for term in terms])
         near = [self._beside(peers, term.topology_key) for term in terms]
         if not any(mask.any() for mask in near) and all(crowd.includes(pod) for crowd in crowds):
@@ -157,21 +176,22 @@ class Neighbours:
         honoured += [filters.TAINT, filters.CORDON, filters.NOT_READY] if rule.node_taints_policy == "Honor" else []
         counted = counted & shape.eligible([*lifted, *(name for name in filters.STATIC if name not in honoured)])
         crowd, (codes, _) = self._spread_over(rule, pod), self.fleet.domains(rule.topology_key)
-        peers = [n for task, n in self._members(crowd).items() if counted[n] and not task.pod.is_terminating]
-        counts = self._per_domain(peers, rule.topology_key)
-        enough = counted.any() and (not rule.min_domains or len(set(codes[counted].tolist())) >= rule.min_domains)
+        counts = self._per_domain(self._members(crowd), rule.topology_key, counted)
+        enough = counted.any() and (not rule.min_domains or len(np.unique(codes[counted])) >= rule.min_domains)
         fewest = int(counts[counted].min()) if enough else 0
         return (codes >= 0) & (counts + crowd.includes(pod) - fewest <= rule.max_skew)
 
-    def _per_domain(self, nodes: Collection[int], key: str) -> Ints:
-        """For each node, how many of `nodes` share its value of the label."""
+    def _per_domain(self, pods: Tally, key: str, counted: Mask | None = None) -> Floats:
+        """For each node, how many of the pods share its value of the label."""
         codes, numbers = self.fleet.domains(key)
-        counts = np.bincount(codes[list(nodes)] + 1, minlength=len(numbers) + 1)
-        counts[0] = 0
-        return counts[codes + 1]
+        nodes, counts = np.fromiter(pods, np.intp, len(pods)), np.fromiter(pods.values(), float, len(pods))
+        sums = np.zeros(len(numbers) + 1)
+        np.add.at(sums, codes[nodes], counts if counted is None else counts * counted[nodes])
+        sums[-1] = 0
+        return sums[codes]
 
-    def _beside(self, nodes: Collection[int], key: str) -> Mask:
-        return self._per_domain(nodes, key) > 0 if nodes else ~self.fleet.everywhere
+    def _beside(self, pods: Tally, key: str) -> Mask:
+        return self._per_domain(pods, key) > 0 if pods else ~self.fleet.everywhere
 
     def _named_by(self, term: PodTerm, pod: Pod) -> Crowd:
         namespaces: list[str] | None = term.namespaces or [pod.namespace]
@@ -180,25 +200,31 @@ class Neighbours:
             namespaces = None if chooser == LabelSelector() else term.namespaces + chosen
             if namespaces is not None and not self.snapshot.sees(NAMESPACE):
                 self.doubt = "Namespaces could not be read, and a pod affinity term selects them by label."
-        return self._crowd(namespaces, term.label_selector, pod, term.match_label_keys, term.mismatch_label_keys)
+        if term.label_selector is None:
+            return self._crowd([], LabelSelector())
+        return self._crowd(
+            namespaces, _narrowed(term.label_selector, pod, term.match_label_keys, term.mismatch_label_keys)
+        )
 
     def _spread_over(self, rule: Spread, pod: Pod) -> Crowd:
-        return self._crowd([pod.namespace], rule.label_selector, pod, rule.match_label_keys, [])
+        if rule.label_selector is None:
+            return self._crowd([], LabelSelector())
+        return self._crowd([pod.namespace], _narrowed(rule.label_selector, pod, rule.match_label_keys, []), living=True)
 
-    def _crowd(
-        self, namespaces: list[str] | None, selector: LabelSelector | None, pod: Pod, same: list[str], other: list[str]
-    ) -> Crowd:
-        if selector is None:
-            namespaces, selector = [], LabelSelector()
-        if same or other:
-            named = [(key, "In") for key in same] + [(key, "NotIn") for key in other]
-            more = [Requirement(key, test, [pod.labels[key]]) for key, test in named if key in pod.labels]
-            selector = LabelSelector(selector.match_labels, selector.match_expressions + more)
-        key = msgspec.msgpack.encode((namespaces, selector))
+    def _both(self, one: Crowd, other: Crowd) -> Crowd:
+        scopes = [set(crowd.namespaces) for crowd in (one, other) if crowd.namespaces is not None]
+        more = [Requirement(key, "In", [value]) for key, value in other.selector.match_labels.items()]
+        needs = one.selector.match_expressions + other.selector.match_expressions + more
+        return self._crowd(
+            sorted(scopes[0] & scopes[-1]) if scopes else None, LabelSelector(one.selector.match_labels, needs)
+        )
+
+    def _crowd(self, namespaces: list[str] | None, selector: LabelSelector, *, living: bool = False) -> Crowd:
+        key = msgspec.msgpack.encode((namespaces, selector, living))
         if key not in self._crowds:
-            crowd = self._crowds[key] = Crowd(namespaces, selector)
-            for anchor in crowd.anchors:
-                self._anchored[anchor].append(crowd)
+            crowd = self._crowds[key] = Crowd(namespaces, selector, living=living)
+            for label in min(crowd.anchors, key=lambda labels: sum(len(self._anchored.get(a, ())) for a in labels)):
+                self._anchored.setdefault(label, []).append(crowd)
         return self._crowds[key]
 
     def _including(self, pod: Pod) -> Iterator[Crowd]:
@@ -207,28 +233,36 @@ class Neighbours:
                 if crowd.includes(pod):
                     yield crowd
 
-    def _members(self, crowd: Crowd) -> dict[Task, int]:
-        if crowd.members is None:
-            crowd.members = {}
-            for key, value in crowd.anchors:
-                if key not in self._by_label:
-                    self._by_label[key] = defaultdict(set)
-                    for task in self._placed:
-                        if key in task.pod.labels:
-                            self._by_label[key][task.pod.labels[key]].add(task)
-                tasks = self._by_label[key][value] if key else self._placed
-                crowd.members.update((task, self._placed[task]) for task in tasks if crowd.includes(task.pod))
-        return crowd.members
+    def _members(self, crowd: Crowd) -> Tally:
+        if crowd.nodes is None:
+            crowd.nodes = {}
+            choices = ([self._labelled(*label) for label in labels] for labels in crowd.anchors)
+            for tasks in min(choices, key=lambda lists: sum(map(len, lists))):
+                for task in tasks:
+                    if task in self._placed and crowd.includes(task.pod):
+                        _tally(crowd.nodes, self._placed[task], 1)
+        return crowd.nodes
+
+    def _labelled(self, key: str, value: str) -> Collection[Task]:
+        if key not in self._by_label:
+            index = self._by_label[key] = defaultdict(list)
+            for task in self._seen:
+                if key in (labels := task.pod.metadata.labels):
+                    index[labels[key]].append(task)
+        return self._by_label[key][value] if key else self._placed
 
 
-def _keep(places: dict[Task, int], task: Task, node: int, sign: int) -> None:
-    if sign > 0:
-        places[task] = node
+def _narrowed(selector: LabelSelector, pod: Pod, same: list[str], other: list[str]) -> LabelSelector:
+    """With `matchLabelKeys` and `mismatchLabelKeys` filled in from the pod."""
+    if not same and not other:
+        return selector
+    named = [(key, "In") for key in same] + [(key, "NotIn") for key in other]
+    more = [Requirement(key, test, [pod.labels[key]]) for key, test in named if key in pod.labels]
+    return LabelSelector(selector.match_labels, selector.match_expressions + more)
+
+
+def _tally(counts: Tally, node: int, sign: int) -> None:
+    if count := counts.get(node, 0) + sign:
+        counts[node] = count
     else:
-        del places[task]
-
-
-def _tally(counts: Counter[int], node: int, sign: int) -> None:
-    counts[node] += sign
-    if not counts[node]:
         del counts[node]

@@ -29,21 +29,30 @@ def dominant_share(session: Session, held: dict[str, int]) -> float:
     return max((amount / total[resource] for resource, amount in held.items() if total.get(resource)), default=0.0)
 
 
-def gang_key(session: Session) -> Callable[[Gang], tuple[Any, ...]]:
-    """A sort key: within a queue, the least is tried first."""
+def gang_rank(session: Session) -> Callable[[Gang], list[Any]]:
+    """What the plugins order a queue's gangs by."""
     measures: dict[str, Callable[[Gang], Any]] = {
         "priority": lambda gang: -gang.priority,
         "gang": lambda gang: gang.occupied >= gang.minimum,
-        "drf": lambda gang: dominant_share(session, gang.allocated),
+        "drf": lambda gang: dominant_share(session, gang.allocated) if gang.allocated else 0.0,
         "sla": lambda gang: deadline(session, gang),
     }
     used = [measures[p.name] for tier in session.config.voters("enableJobOrder", *measures) for p in tier]
-    return lambda gang: (*[m(gang) for m in used], gang.group.metadata.creation_timestamp or "", "/".join(gang.key))
+    return lambda gang: [measure(gang) for measure in used]
+
+
+def gang_key(session: Session) -> Callable[[Gang], tuple[Any, ...]]:
+    """A sort key: within a queue, the least is tried first."""
+    rank = gang_rank(session)
+    return lambda gang: (*rank(gang), gang.group.metadata.creation_timestamp or "", "/".join(gang.key))
 
 
 def tasks(session: Session, members: Iterable[Task]) -> list[Task]:
-    by_priority = session.config.plugin("priority", "enableTaskOrder") is not None
-    return sorted(members, key=lambda task: (-task.priority * by_priority, task.rank))
+    """Pods that do not exist yet have no UID to settle a tie, so the lot does."""
+    listed, by_priority, lot = list(members), session.orders_tasks, session.lot
+    if len(listed) > 1:
+        listed.sort(key=lambda task: (-task.priority * by_priority, task.rank, lot(task.pod.metadata.name)))
+    return listed
 
 
 def lines(session: Session, gangs: Iterable[Gang]) -> dict[Account, list[Gang]]:
@@ -52,6 +61,5 @@ def lines(session: Session, gangs: Iterable[Gang]) -> dict[Account, list[Gang]]:
     for gang in sorted(gangs, key=gang_key(session)):
         if gang.account:
             waiting.setdefault(gang.account, []).append(gang)
-    for account in waiting:
-        session.queues.update_share(account)
+    session.queues.update_shares(waiting)
     return {account: waiting[account] for account in sorted(waiting, key=session.queues.order)}

@@ -1,13 +1,15 @@
 """Placing one gang, greedily and all or nothing, as the allocate action does."""
 
 from collections import Counter, deque
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
+
+import numpy as np
 
 from vcctl.objects.quantity import Amounts
 from vcctl.objects.volcano import NetworkTopology
 from vcctl.scheduler import gangs, order
 from vcctl.scheduler.filters import CARDS, TOPOLOGY, Shape
-from vcctl.scheduler.fleet import Ints, Mask
+from vcctl.scheduler.fleet import Floats, Ints, Mask
 from vcctl.scheduler.gangs import BOUND, NOWHERE, PENDING, PIPELINED, UNBORN, Gang, Part, Task
 from vcctl.scheduler.session import Session
 
@@ -23,25 +25,42 @@ class Placement:
     """An attempt on one gang. What it places stays placed until `undo`."""
 
     def __init__(
-        self, session: Session, gang: Gang, *, lifted: Collection[str] = (), trial: bool = False, queue: bool = True
+        self,
+        session: Session,
+        gang: Gang,
+        *,
+        lifted: Collection[str] = (),
+        trial: bool = False,
+        queue: bool = True,
+        opening: Ints | None = None,
     ) -> None:
-        """A `trial` asks for the gang's whole minimum whatever the plugins say, or for every pod once it has that."""
-        self.session, self.gang, self.queue = session, gang, queue
+        """A `trial` asks for the gang's whole minimum whatever the plugins say, or for every pod once it has that.
+
+        `opening` is the room as it was when the cycle began, by which HyperNodes are passed over.
+        """
+        self.session, self.gang, self.queue, self.trial, self.opening = session, gang, queue, trial, opening
         self.lifted = {*lifted, *session.filters.off}
         self.whole = trial or session.all_or_nothing
         self.every_pod = trial and gang.has_started
+        self.partly = not trial and holds_any_part(session, gang)
         self.done: list[tuple[Task, int]] = []
 
     def place(self, waiting: deque[Task]) -> int:
         """Take tasks from the front of `waiting` until the gang is ready."""
-        if self.whole and self._is_hopeless(waiting):
+        gang, everywhere = self.gang, self.session.fleet.everywhere
+        missing = len(waiting) if self.every_pod else gang.minimum - gang.occupied - gang.promised
+        missing *= self.whole and not self.partly
+        if self._is_hopeless(waiting, missing):
             return NO
-        gang, fleet = self.gang, self.session.fleet
-        for within in self._domains(gang.group.spec.network_topology, fleet.everywhere, gang.tasks, gang.needs or {}):
+        needs = gang.needs or {}
+        if has_topology(gang) and not gang.policies:
+            every = self._unplaced_demand(gang.tasks)
+            needs = {r: max(needs.get(r, 0), every.get(r, 0)) for r in (*needs, *every)}
+        for within in self._domains(gang.group.spec.network_topology, everywhere, gang.tasks, needs, waiting, missing):
             left = deque(waiting)
             if gang.policies:
                 self._fill_parts(left, within)
-            elif within is fleet.everywhere or not self._is_hopeless(left, within):
+            else:
                 self._fill(left, within, None)
             if self.done and (outcome := self._outcome(None, left)):
                 waiting.clear()
@@ -54,16 +73,24 @@ class Placement:
         while len(self.done) > keep:
             self.session.move(*self.done.pop())
 
-    def put(self, task: Task, within: Mask) -> bool:
-        """Give one task its best node: one with idle room if any has, else one that will have."""
+    def put(self, task: Task, within: Mask, left_to: dict[str, Mask] | None = None) -> bool:
+        """Give one task its best node: one with idle room if any has, else one that will have.
+
+        Volcano does not try a node again for a role once it has refused one pod of it, even if a spread constraint
+        would now allow it. `left_to` keeps, by role, the nodes that have refused none.
+        """
         session, fleet = self.session, self.session.fleet
         shape = session.shape(task)
         wants = shape.wants(self.lifted)
+        within = left_to.get(task.role, within) if left_to else within
         later = self.open_to(task, fleet.fitting(wants, fleet.future, within))
-        nominated = fleet.position.get(task.pod.status.nominated_node_name)
+        nominated = session.nominee(task)
         if nominated is not None and later[nominated] and session.scheduler.since(12):
             later = fleet.only([nominated])
-        for state, nodes in ((BOUND, fleet.fitting(wants, fleet.idle, later)), (PIPELINED, later)):
+        elif left_to is not None and task.role:
+            left_to[task.role] = later
+        for state in (BOUND, PIPELINED):
+            nodes = fleet.fitting(wants, fleet.idle, later) if state == BOUND else later
             for node in self.best_first(task, nodes.nonzero()[0]):
                 self.done.append((task, task.state))
                 session.move(task, state, node)
@@ -84,10 +111,24 @@ class Placement:
     def best_first(self, task: Task, nodes: Ints) -> Iterator[int]:
         session, shape = self.session, self.session.shape(task)
         cards = None if CARDS in self.lifted else shape.cards
+        if cards:
+            nodes = nodes[~np.frombuffer(session.devices.refusing(cards, session.fleet.position), bool)[nodes]]
         for start in range(0, len(nodes), _SAMPLE):
-            for node in session.scoring.ranked(task.pod, shape, nodes[start : start + _SAMPLE]).tolist():
+            sample = nodes[start : start + _SAMPLE]
+            for node in session.scoring.ranked(task.pod, shape, sample, self._nearness(task, sample)).tolist():
                 if not cards or not session.devices.refusal(cards, session.fleet.nodes[node].name):
                     yield node
+
+    def _nearness(self, task: Task, nodes: Ints) -> Floats | float:
+        network, gang = self.session.network, self.gang
+        plugin = self.session.config.plugin("network-topology-aware", "enableNodeOrder") if network.tiers else None
+        if not plugin or len(nodes) < 2:
+            return 0.0
+        topology, members = (
+            (task.part.topology, task.part.tasks) if task.part else (gang.group.spec.network_topology, gang.tasks)
+        )
+        siblings = [each.node for each in members if each.node != NOWHERE] if topology else None
+        return 100 * plugin.number("weight", 1) * network.liking(task.request, siblings, len(members), nodes)
 
     def is_allocatable(self, request: Amounts) -> bool:
         account, queues = self.gang.account, self.session.queues
@@ -103,72 +144,113 @@ class Placement:
             )
         if self.every_pod:
             return NO if left or gang.states[PENDING] + gang.states[UNBORN] else SOON if gang.promised else NOW
-        return NOW if not self.whole or gang.is_ready() else SOON if gang.is_ready(pipelined=True) else NO
+        if not self.whole or gang.is_ready():
+            return NOW
+        return SOON if self.partly or gang.is_ready(pipelined=True) else NO
 
     def _fill(self, left: deque[Task], within: Mask, part: Part | None) -> None:
         gang, failed = self.gang, set[str | Shape]()
+        caches = self.session.config.action_arguments.get("allocate", {}).get("predicateErrorCacheEnable") is not False
+        left_to = dict[str, Mask]() if caches else None
         while left:
             task = left.popleft()
             kin = task.role or (None if self.session.neighbours.constraints(task.pod) else self.session.shape(task))
             if kin in failed or not self.is_allocatable(task.request):
                 continue
-            if self.put(task, within):
+            if self.put(task, within, left_to):
                 if self._outcome(part, left) == NOW:
                     return
-            elif gang.minimum == len(gang.tasks):
+            elif gang.minimum == len(gang.tasks) or (part and part.minimum >= len(part.tasks)):
                 return
             elif kin:
                 failed.add(kin)
 
     def _fill_parts(self, left: deque[Task], within: Mask) -> None:
         """Sub-groups go one by one, each all or nothing, those that the gang cannot do without first."""
-        gang, waiting = self.gang, dict[Part, deque[Task]]()
-        for task in left:
-            if task.part:
-                waiting.setdefault(task.part, deque()).append(task)
+        waiting = by_part(self.gang, left)
         left.clear()
-        while waiting and not (self.done and self._outcome(None, [t for ts in waiting.values() for t in ts]) == NOW):
-            ready = [part for part in gang.parts.values() if part.occupied >= part.minimum]
-            short = {name for name, _, _ in gang.short_policies(ready)}
-            part = min(
-                waiting,
-                key=lambda p: (p.occupied >= p.minimum, p.policy not in short, -waiting[p][0].priority, p.index),
-            )
-            tasks, before = waiting.pop(part), len(self.done)
-            for domain in self._domains(part.topology, within, part.tasks, gangs.demand(tasks)):
-                rest = deque(tasks)
-                self._fill(rest, domain, part)
-                if len(self.done) > before and self._outcome(part, rest):
-                    waiting.update({part: rest} if rest else {})
-                    break
-                self.undo(before)
-        left.extend(task for tasks in waiting.values() for task in tasks)
+        for part, tasks in waiting.items():
+            while tasks and not (self.done and not self.every_pod and self._outcome(None, ()) == NOW):
+                before, needs = len(self.done), self._unplaced_demand(part.tasks) if part.topology else {}
+                missing = (part.minimum - part.occupied - part.promised) * self.whole
+                for domain in self._domains(part.topology, within, part.tasks, needs, tasks, missing):
+                    rest = deque(tasks)
+                    self._fill(rest, domain, part)
+                    if len(self.done) > before and self._outcome(part, rest):
+                        tasks = rest
+                        break
+                    self.undo(before)
+                else:
+                    tasks.clear()
+            left.extend(tasks)
+
+    def _unplaced_demand(self, members: Sequence[Task]) -> Amounts:
+        """A HyperNode is passed over unless it has room for every pod that waits, the surplus too."""
+        states = (PENDING, UNBORN) if self.trial else (PENDING,)
+        return gangs.demand(task for task in members if task.state in states)
 
     def _domains(
-        self, topology: NetworkTopology | None, within: Mask, members: Sequence[Task], needs: Amounts
+        self,
+        topology: NetworkTopology | None,
+        within: Mask,
+        members: Sequence[Task],
+        needs: Amounts,
+        waiting: Collection[Task],
+        missing: int,
     ) -> Iterator[Mask]:
-        highest = self.session.network.highest_tier(topology) if topology and TOPOLOGY not in self.lifted else None
+        """The sets of nodes to try. Those that could not take `missing` of the waiting pods are left out."""
+        session, fleet = self.session, self.session.fleet
+        highest = session.network.highest_tier(topology) if topology and TOPOLOGY not in self.lifted else None
         if highest is None:
             return iter([within])
-        placed = [task.node for task in members if task.node != NOWHERE and task.state in gangs.ALLOCATED]
-        return self.session.network.domains(highest, within, placed, needs)
+        slots = np.zeros(fleet.size, np.int64)
+        for shape in set(map(session.shape, waiting)):
+            wants, nodes = shape.wants(self.lifted), shape.eligible(self.lifted) & within
+            slots[fleet.fitting(wants, fleet.future, nodes)] += fleet.slots(wants, fleet.future, nodes)
+        needs = needs if session.scheduler.since(14) else {}
+        return session.network.domains(
+            highest, within, placed_on(members), needs, room=self.opening, slots=(slots, max(missing, 1))
+        )
 
-    def _is_hopeless(self, waiting: Collection[Task], within: Mask | None = None) -> bool:
-        """A quick, sure no: the queue or the nodes lack room for the minimum even if its pods did not compete."""
-        gang, session, fleet = self.gang, self.session, self.session.fleet
-        missing = len(waiting) if self.every_pod else gang.minimum - gang.occupied - gang.promised
-        if missing > len(waiting):
+    def _is_hopeless(self, waiting: Collection[Task], missing: int) -> bool:
+        """A quick, sure no: the queue or the nodes lack room for so many pods even if they did not compete."""
+        if missing <= 0:
+            return False
+        if missing > len(waiting) or (missing == len(waiting) and not self.is_allocatable(gangs.demand(waiting))):
             return True
-        if missing == len(waiting) and not self.is_allocatable(gangs.demand(waiting)):
+        return self.room_for(waiting, self.session.fleet.future) < missing
+
+    def room_for(self, tasks: Iterable[Task], room: Ints) -> int:
+        """At most how many of the tasks the room takes, each kind of pod having it all to itself."""
+        fleet, kinds = self.session.fleet, Counter(map(self.session.shape, tasks))
+        return sum(fleet.takes(s.wants(self.lifted), room, s.eligible(self.lifted), n) for s, n in kinds.items())
+
+
+def holds_any_part(session: Session, gang: Gang) -> bool:
+    """Whether the gang keeps what it was given until the cycle ends, though that is less than its minimum."""
+    for tier in session.pipelining:
+        if "gang" in tier:
+            return False
+        if tier and order.deadline(session, gang) <= session.now:
             return True
-        for shape, count in Counter(map(session.shape, waiting)).items() if missing > 0 else ():
-            nodes = shape.eligible(self.lifted) if within is None else shape.eligible(self.lifted) & within
-            missing -= min(count, int(fleet.slots(shape.wants(self.lifted), fleet.future, nodes).sum()))
-        return missing > 0
+    return True
+
+
+def by_part(gang: Gang, tasks: Iterable[Task]) -> dict[Part, deque[Task]]:
+    """The tasks of each sub-group that has any, in the order that sub-groups are tried."""
+    waiting = {part: deque[Task]() for part in gang.parts_in_order()}
+    for task in tasks:
+        if task.part:
+            waiting[task.part].append(task)
+    return {part: tasks for part, tasks in waiting.items() if tasks}
+
+
+def placed_on(members: Iterable[Task]) -> list[int]:
+    return [task.node for task in members if task.node != NOWHERE and task.state in gangs.ALLOCATED]
 
 
 def has_topology(gang: Gang) -> bool:
-    return bool(gang.group.spec.network_topology or any(policy.network_topology for policy in gang.policies))
+    return bool(gang.group.spec.network_topology or (gang.policies and any(p.network_topology for p in gang.policies)))
 
 
 def unplaced(session: Session, gang: Gang) -> list[Task]:
@@ -176,11 +258,13 @@ def unplaced(session: Session, gang: Gang) -> list[Task]:
     return order.tasks(session, gang.having(PENDING, UNBORN))
 
 
-def needed(session: Session, gang: Gang) -> list[Task]:
+def needed(session: Session, gang: Gang, waiting: list[Task] | None = None) -> list[Task]:
     """The first of those pods that make up its minimum; all of them, once it has that."""
-    waiting = unplaced(session, gang)
-    if gang.has_started:
+    waiting = unplaced(session, gang) if waiting is None else waiting
+    if gang.has_started or len(waiting) + gang.bound <= gang.minimum:
         return waiting
+    if gang.policies:
+        waiting = [task for tasks in by_part(gang, waiting).values() for task in tasks]
     have = Counter(task.role for task in gang.having(*gangs.ALLOCATED, gangs.SUCCEEDED))
     chosen, spare = list[Task](), list[Task]()
     for task in waiting:
@@ -203,11 +287,11 @@ def fits(session: Session, gang: Gang, lifted: Collection[str] = (), *, queue: b
     shapes = set(map(session.shape, waiting))
     if len(shapes) == 1 and not gang.policies and constraints(session, gang, waiting) <= attempt.lifted:
         # Alike pods that ignore each other cannot be placed badly, so counting the room is enough.
-        shape, tasks = shapes.pop(), needed(session, gang)
-        if (shape.faults and FAULTS not in lifted) or not attempt.is_allocatable(gangs.demand(tasks)):
+        shape, count = shapes.pop(), len(tasks := needed(session, gang, waiting))
+        if (shape.faults and FAULTS not in lifted) or (queue and not attempt.is_allocatable(gangs.demand(tasks))):
             return NO
         for outcome, room in ((NOW, fleet.idle), (SOON, fleet.future)):
-            if fleet.slots(shape.wants(attempt.lifted), room, shape.eligible(attempt.lifted)).sum() >= len(tasks):
+            if fleet.takes(shape.wants(attempt.lifted), room, shape.eligible(attempt.lifted), count) == count:
                 return outcome
         return NO
     # Pending pods with no requests count as occupied, but here they too must find nodes.

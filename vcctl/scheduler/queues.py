@@ -1,6 +1,6 @@
 """Queue accounts and limits, as the proportion and capacity plugins keep them."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import cmp_to_key
 from typing import Any
 
@@ -9,7 +9,7 @@ from msgspec import Struct
 from vcctl.objects import quantity
 from vcctl.objects.quantity import CPU, MEMORY, PODS, Amounts
 from vcctl.objects.volcano import ROOT, Queue
-from vcctl.scheduler import shares
+from vcctl.scheduler import class_quota, shares
 from vcctl.scheduler.installation import Scheduler
 
 UNLIMITED = 2**100
@@ -31,6 +31,9 @@ class Account:
         """What gangs hold above their minimum, which enqueue counts as free."""
         self.share = 0.0
         self.limits: dict[str, int] = {}
+        self.below: Amounts = {}
+        """What its children are guaranteed."""
+        self.is_undeserving = not any({**queue.deserved, **queue.guarantee}.values())
 
 
 class Shortage(Struct, kw_only=True):
@@ -73,10 +76,16 @@ class Queues:
         self.is_broken = False
         self._weights = max(sum(queue.spec.weight for queue in queues), 1)
         self._deserved: dict[str, dict[Account, int]] = {}
-        if self.is_tree and not self.malformed:
-            self._link()
+        self._supposed: dict[tuple[Account, str, int, int | None], int] = {}
+        self._parents: list[Account] = []
+        self._checks_allocation = self.plugin is not None and self.plugin.on("enabledAllocatable")
+        self._orders = self.plugin is not None and self.plugin.on("enableQueueOrder")
+        self._every_dimension = not scheduler.since(10)
 
-    def _link(self) -> None:
+    def link(self) -> None:
+        """Under a hierarchy, join the accounts, and add to each what those below it were charged until now."""
+        if not self.is_tree or self.malformed:
+            return
         for account in self.accounts.values():
             if account.name != ROOT:
                 self.accounts[account.queue.spec.parent or ROOT].children.append(account)
@@ -85,15 +94,22 @@ class Queues:
             for child in parent.children:
                 child.chain = [child, *parent.chain]
                 frontier.append(child)
+        for child in frontier[:0:-1]:
+            parent = child.chain[1]
+            quantity.add(parent.below, child.queue.guarantee)
+            for field in ("allocated", "requested", "reserved", "elastic"):
+                quantity.add(getattr(parent, field), getattr(child, field))
+        self._parents = [account for account in self.accounts.values() if account.children]
 
     @property
     def crowded_parents(self) -> list[Account]:
         """Queues that have both children and podgroups. One is enough to stop every queue."""
-        return [account for account in self.accounts.values() if account.children and account.gangs]
+        return [account for account in self._parents if account.gangs]
 
     def refresh(self) -> None:
         """Start a cycle. Deserved shares follow demand only now, not within a cycle."""
         self._deserved.clear()
+        self._supposed.clear()
         self.is_broken = bool(self.malformed) or (self.is_tree and bool(self.crowded_parents))
 
     def is_shut(self, account: Account) -> bool:
@@ -103,9 +119,13 @@ class Queues:
 
     def limit(self, account: Account, resource: str) -> int:
         """The real capability: its own, or what the cluster or its parent leaves after others' guarantees."""
-        if resource not in account.limits:
-            own = account.queue.capability.get(resource, UNLIMITED)
-            account.limits[resource] = min(own, self.pool(account, resource))
+        for each in reversed(account.chain) if resource not in account.limits else ():
+            if resource not in each.limits:
+                own = each.queue.capability.get(resource, UNLIMITED)
+                if resource.startswith(class_quota.PREFIX):  # neither inherited, nor forbidden by a 0
+                    each.limits[resource] = own or UNLIMITED
+                else:
+                    each.limits[resource] = min(own, self.pool(each, resource))
         return account.limits[resource]
 
     def pool(self, account: Account, resource: str) -> int:
@@ -117,11 +137,13 @@ class Queues:
     def above(self, account: Account, resource: str) -> tuple[int, int]:
         """What the cluster or its parent has, and how much of that other queues are guaranteed."""
         own = account.queue.guarantee.get(resource, 0)
+        if resource.startswith(class_quota.PREFIX):
+            return UNLIMITED, 0
         if not self.is_tree:
             return self.total.get(resource, 0), self.guaranteed.get(resource, 0) - own
         if len(account.chain) > 1:
             parent = account.chain[1]
-            return self.limit(parent, resource), sum(c.queue.guarantee.get(resource, 0) for c in parent.children) - own
+            return self.limit(parent, resource), parent.below.get(resource, 0) - own
         if any(account.queue.capability.values()):
             return account.queue.capability.get(resource, 0), 0
         offered = resource in self.total or resource in (CPU, MEMORY)
@@ -134,7 +156,9 @@ class Queues:
             stated = account.queue.deserved.get(resource, 0)
             return max(stated if self.is_tree else min(stated, self.limit(account, resource)), guarantee)
         if more or weight is not None:
-            return self._divide(resource, account, more, weight)[account]
+            if (question := (account, resource, more, weight)) not in self._supposed:
+                self._supposed[question] = self._divide(resource, account, more, weight)[account]
+            return self._supposed[question]
         if resource not in self._deserved:
             self._deserved[resource] = self._divide(resource)
         return self._deserved[resource].get(account, 0)
@@ -161,7 +185,7 @@ class Queues:
     def admission(self, account: Account, needs: Amounts) -> Iterator[Shortage]:
         """Where a gang's minimum does not pass the enqueue gate."""
         for each in account.chain:
-            for resource in needs if self.scheduler.since(10) else {**each.allocated, **needs}:
+            for resource in {**each.allocated, **needs} if self._every_dimension else needs:
                 held = each.allocated.get(resource, 0) - each.elastic.get(resource, 0)
                 need, reserved, limit = (
                     needs.get(resource, 0),
@@ -181,10 +205,8 @@ class Queues:
 
     def allocation(self, account: Account, request: Amounts, unborn: Amounts | None = None) -> Iterator[Shortage]:
         """Where pods that ask for `request` do not pass allocate's check. `unborn` is demand still to be created."""
-        if not self.plugin or not self.plugin.on("enabledAllocatable"):
-            return
-        for each in account.chain:
-            for resource in request if self.scheduler.since(10) else {**each.allocated, **request}:
+        for each in account.chain if self._checks_allocation else ():
+            for resource in {**each.allocated, **request} if self._every_dimension else request:
                 if resource == PODS:
                     continue
                 need, held = request.get(resource, 0), each.allocated.get(resource, 0)
@@ -200,28 +222,44 @@ class Queues:
         """What a queue that asks for it gets whatever others ask for: its slice of the first round."""
         return self.total.get(resource, 0) * account.queue.spec.weight // self._weights
 
-    def update_share(self, account: Account) -> None:
-        for each in account.chain:
+    def is_overused(self, account: Account) -> bool:
+        """Whether proportion passes a queue over. Its check of each pod would refuse them all, if that is on."""
+        if self._checks_allocation or not (self.is_proportion and self.plugin and self.plugin.on("enabledOverused")):
+            return False
+        return all(self.deserved(account, r) <= account.allocated.get(r, 0) for r in self.dimensions(account))
+
+    def update_shares(self, accounts: Iterable[Account]) -> None:
+        """Of these queues and their ancestors."""
+        for each in {each for account in accounts for each in account.chain}:
             dimensions = self.dimensions(each)
             ratios = (each.allocated.get(r, 0) / self.deserved(each, r) for r in dimensions)
             each.share = max(ratios, default=0.0 if self.is_proportion else 1.0)
 
     def order(self, account: Account) -> Any:
-        """A sort key: the queue that is served first is the least. It follows later calls of `update_share`."""
+        """A sort key: the queue that is served first is the least. It follows later calls of `update_shares`."""
         return cmp_to_key(self._compare)(account)
 
     def _compare(self, one: Account, other: Account) -> int:
-        keys: list[list[Any]] = [[], []]
-        if self.plugin and self.plugin.on("enableQueueOrder"):
-            forks = (pair for pair in zip(one.chain[::-1], other.chain[::-1], strict=False) if pair[0] is not pair[1])
-            for key, leaf, branch in zip(keys, (one, other), next(forks, (one, other)), strict=True):
-                undeserving = not self.is_proportion and not any(
-                    {**branch.queue.deserved, **branch.queue.guarantee}.values()
-                )
-                key += [-leaf.queue.spec.priority * self.scheduler.since(10), branch.share, undeserving]
-        for key, account in zip(keys, (one, other), strict=True):
-            key += [account.queue.metadata.creation_timestamp or "", account.name]
-        return (keys[0] > keys[1]) - (keys[0] < keys[1])
+        left: list[Any] = [one.queue.metadata.creation_timestamp or "", one.name]
+        right: list[Any] = [other.queue.metadata.creation_timestamp or "", other.name]
+        if self._orders:
+            forks = [one, other]
+            if self.is_tree and (depth := kinship(one, other)) < min(len(one.chain), len(other.chain)):
+                forks = [one.chain[-1 - depth], other.chain[-1 - depth]]
+            for key, leaf, branch in zip((left, right), (one, other), forks, strict=True):
+                priority = leaf.queue.spec.priority if self.scheduler.since(10) else 0
+                key[:0] = -priority, branch.share, branch.is_undeserving and not self.is_proportion
+        return (left > right) - (left < right)
+
+
+def kinship(one: Account, other: Account) -> int:
+    """How many queues their paths from the root have in common."""
+    depth = 0
+    for left, right in zip(reversed(one.chain), reversed(other.chain), strict=False):
+        if left is not right:
+            break
+        depth += 1
+    return depth
 
 
 def tree_faults(queues: Sequence[Queue], *, children_must_fit: bool = False) -> Iterator[tuple[str, str]]:

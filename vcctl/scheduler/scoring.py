@@ -1,12 +1,12 @@
 """Which of the nodes that fit the scheduler likes best: nodeorder, binpack and nodegroup.
 
-Image locality is left out. Where Volcano draws among equals at random, the model takes the first by name.
+Image locality is left out. Where Volcano draws among equals at random, the model takes the first in the fleet.
 """
 
 import numpy as np
 
 from vcctl.objects.pods import Pod
-from vcctl.objects.quantity import CPU, MEMORY
+from vcctl.objects.quantity import CPU, MEMORY, Amounts
 from vcctl.objects.selectors import Requirement
 from vcctl.scheduler.config import Config, Plugin
 from vcctl.scheduler.filters import GROUP_LABEL, Filters, Shape
@@ -22,7 +22,9 @@ _DEFAULT_WEIGHTS = {
     "tainttoleration": 3,
     "podtopologyspread": 2,
 }
-_BALANCED = (CPU, MEMORY, "nvidia.com/gpu")
+_BALANCED_GPU = "nvidia.com/gpu"
+_Plan = tuple[Ints, Floats, int, Floats]
+"""For one shape: the rows that score, its request in them, how many are balanced, and their weights in binpack."""
 
 
 class Scoring:
@@ -35,34 +37,41 @@ class Scoring:
         self.packing = 100 * pack.number("binpack.weight", 1) if pack else 0
         self.packed = _packed(pack) if pack else {}
         self._size = np.maximum(self.fleet.allocatable, 1).astype(float)
+        self._plans: dict[Shape, _Plan] = {}
 
-    def ranked(self, pod: Pod, shape: Shape, nodes: Ints) -> Ints:
-        """These nodes, best first."""
+    def ranked(self, pod: Pod, shape: Shape, nodes: Ints, more: Floats | float = 0.0) -> Ints:
+        """These nodes, best first. `more` holds the scores of other plugins."""
         if len(nodes) == 1:
             return nodes
-        scores = self._by_use(shape, nodes) + self._by_wish(pod, shape, nodes)
+        scores = self._by_use(shape, nodes) + self._by_wish(pod, shape, nodes) + more
         return nodes[np.argsort(-scores.round(9), kind="stable")]
 
     def _by_use(self, shape: Shape, nodes: Ints) -> Floats:
-        fleet, request, weights = self.fleet, shape.request, self.weights
-        full = {
-            resource: np.minimum(
-                1 - (fleet.idle[row][nodes] - float(request.get(resource, 0))) / self._size[row][nodes], 1
-            )
-            for resource, row in fleet.row.items()
-            if resource in (CPU, MEMORY) or (resource in request and (resource in self.packed or resource in _BALANCED))
-        }
-        scores = weights["leastrequested"] * ((_percent(1 - full[CPU]) + _percent(1 - full[MEMORY])) // 2)
+        fleet, weights = self.fleet, self.weights
+        if shape not in self._plans:
+            self._plans[shape] = self._plan(shape.request)
+        rows, request, balanced, packing = self._plans[shape]
+        full = np.minimum(1 - (fleet.idle.take(nodes, 1)[rows] - request) / self._size.take(nodes, 1)[rows], 1)
+        scores: Floats = packing @ full + weights["leastrequested"] * (_percent(1 - full[:2]).sum(0) // 2)
         if weights["mostrequested"]:
-            scores += weights["mostrequested"] * ((_percent(full[CPU]) + _percent(full[MEMORY])) // 2)
-        shares = [full[resource] for resource in _BALANCED if resource in full]
-        mean = sum(shares) / len(shares)
-        deviation = np.sqrt(sum((share - mean) ** 2 for share in shares) / len(shares))
-        scores += weights["balancedresource"] * _percent(1 - deviation)
-        packed = {resource: weight for resource, weight in self.packed.items() if resource in request.keys() & full}
-        if sum(packed.values()):
-            scores += sum(full[r] * weight for r, weight in packed.items()) * (self.packing / sum(packed.values()))
+            scores += weights["mostrequested"] * (_percent(full[:2]).sum(0) // 2)
+        if balanced:
+            spread = full[:balanced] - full[:balanced].sum(0) / balanced
+            scores += weights["balancedresource"] * _percent(1 - np.sqrt((spread * spread).sum(0) / balanced))
         return scores
+
+    def _plan(self, request: Amounts) -> _Plan:
+        names = [CPU, MEMORY, *(r for r in (_BALANCED_GPU,) if r in request and r in self.fleet.row)]
+        balanced = 0 if request.keys().isdisjoint(names) else len(names)
+        names += [r for r in self.packed if r in request and r in self.fleet.row and r not in names]
+        packed = np.array([self.packed.get(r, 0) if r in request else 0 for r in names], float)
+        amounts = np.array([[float(request.get(r, 0))] for r in names])
+        return (
+            np.array([self.fleet.row[r] for r in names]),
+            amounts,
+            balanced,
+            packed * self.packing / (packed.sum() or 1),
+        )
 
     def _by_wish(self, pod: Pod, shape: Shape, nodes: Ints) -> Floats | float:
         scores: Floats | float = 0.0

@@ -13,11 +13,13 @@ from vcctl.objects.jobs import JOB, Job
 from vcctl.objects.meta import AnyKind, Object
 from vcctl.objects.nodes import NODE
 from vcctl.objects.pods import POD, Pod
-from vcctl.objects.quantity import CPU, MEMORY, UNIT, Amounts
+from vcctl.objects.quantity import CPU, MEMORY, PODS, UNIT, Amounts
 from vcctl.objects.snapshot import Snapshot
 from vcctl.objects.volcano import HYPERNODE, PODGROUP, QUEUE, PodGroup
 from vcctl.scheduler import controllers, gangs, installation, volumes
+from vcctl.scheduler import ties as lots
 from vcctl.scheduler.admission import Admission
+from vcctl.scheduler.class_quota import ClassQuota
 from vcctl.scheduler.devices import Devices
 from vcctl.scheduler.filters import Filters, Shape
 from vcctl.scheduler.fleet import Fleet
@@ -56,16 +58,25 @@ class Booking(Struct):
     admitted: Amounts = {}
 
 
+_NOTHING = Booking()
+
+
 class Session:
-    def __init__(self, snapshot: Snapshot, scheduler: Scheduler | None = None, *, seconds: float = 60) -> None:
-        """After `seconds`, searches give up and set `timed_out`."""
+    def __init__(
+        self, snapshot: Snapshot, scheduler: Scheduler | None = None, *, seconds: float = 60, ties: int = 0
+    ) -> None:
+        """After `seconds`, searches give up and set `timed_out`. Each value of `ties` settles ties its own way."""
+        self.lot = lots.lot(ties)
         self.snapshot = snapshot
         self.scheduler = scheduler = scheduler or installation.schedulers(snapshot)[0]
         self.config = scheduler.config
+        self.now = snapshot.now + 1
+        """When the next cycle runs, for waiting times that run out."""
         self.deadline, self.timed_out = time.monotonic() + seconds, False
         nodes = (n for n in snapshot.all(NODE) if scheduler.sees(n.labels) and (n.is_ready or scheduler.since(11)))
         self._attach_limits = volumes.attach_limits(snapshot)
-        self.fleet = Fleet(nodes, self._attach_limits)
+        self.class_quota = ClassQuota(snapshot, scheduler)
+        self.fleet = Fleet(nodes, self._attach_limits | {r: {} for r in self.class_quota.limited}, self.lot)
         self.queues = Queues(snapshot.all(QUEUE), scheduler, self.fleet.total)
         deviceshare = self.config.plugin("deviceshare")
         self.devices = Devices(snapshot, deviceshare.arguments if deviceshare else None)
@@ -82,18 +93,32 @@ class Session:
         """What the overcommit plugin counts as admitted and not yet running."""
         self.changed: dict[Gang, None] = {}
         """Gangs whose phase and booking the end of the cycle must look at."""
-        self.promised: list[Gang] = []
-        """Gangs that hold room until the end of this cycle without being bound."""
+        self.promised: list[Task] = []
+        """Tasks that hold room until the end of this cycle without being bound."""
+        self.nominated: dict[Task, int] = {}
+        """While cycles run, the node that was cleared for a task."""
+        self.unsure: dict[Gang, str] = {}
+        """Gangs that evictions keep from coming to a rest that the model can vouch for, and why."""
+        self.barred: set[Gang] = set()
+        """While cycles run, gangs that may evict no more, because they evict the same pods again and again."""
         self.evicted: list[tuple[Task, Gang, str]] = []
         """Victim, beneficiary and action, for each eviction that the scheduler itself would make."""
         self.controller_is_down = installation.controller_is_down(snapshot)
         self.all_or_nothing = self.config.plugin("gang", "enableJobReady") is not None
+        self.orders_tasks = self.config.plugin("priority", "enableTaskOrder") is not None
+        self.pipelining = [{p.name for p in tier} for tier in self.config.voters("enableJobPipelined", "gang", "sla")]
+        self.starving = [
+            p.name for p in next(filter(None, self.config.voters("enableJobStarving", "gang", "priority")), [])
+        ]
+        """The plugins that say whether a gang may evict."""
         self._load()
 
     @cached_property
     def network(self) -> Network:
         aware = self.config.plugin("network-topology-aware", "enabledHyperNodeGradient") and self.scheduler.since(12)
-        return Network(self.snapshot.all(HYPERNODE) if aware else (), self.fleet)
+        return Network(
+            self.snapshot.all(HYPERNODE) if aware else (), self.fleet, self.lot, soft_binds=self.scheduler.since(14, 4)
+        )
 
     @property
     def is_late(self) -> bool:
@@ -113,21 +138,24 @@ class Session:
                 self.devices.take(task.pod, self.fleet.nodes[node].name)
 
     def _enter(self, task: Task, sign: int) -> None:
-        gang, state, node = task.gang, task.state, task.node
-        if node != NOWHERE:
-            idle, future = _ROOM[state]
-            self.fleet.charge(node, self._on_node(task), idle=idle * sign, future=future * sign)
+        self._enter_node(task, sign)
+        gang = task.gang
+        if gang and task.state != GONE:
+            gang.count(task, sign)
+            if task.state in _CHARGED:
+                quantity.add(gang.allocated, task.request, sign)
+                for account in gang.account.chain if gang.account else ():
+                    quantity.add(account.allocated, task.request, sign)
+
+    def _enter_node(self, task: Task, sign: int) -> None:
+        if (node := task.node) != NOWHERE:
+            idle, future = _ROOM[task.state]
+            self.fleet.charge(node, self._on_node(task), idle * sign, future * sign)
             self.neighbours.enter(task, node, sign)
             if sign > 0:
                 self.residents[node][task] = None
             else:
                 del self.residents[node][task]
-        if gang and state != GONE:
-            gang.count(task, sign)
-            if state in _CHARGED:
-                quantity.add(gang.allocated, task.request, sign)
-                for account in gang.account.chain if gang.account else ():
-                    quantity.add(account.allocated, task.request, sign)
 
     def _on_node(self, task: Task) -> Amounts:
         if not self._attach_limits or not task.pod.spec.volumes:
@@ -144,30 +172,41 @@ class Session:
         return task.shape
 
     def is_gated(self, task: Task) -> bool:
-        """Volcano lifts its own gate once the queue has room, so that one holds nothing back for long."""
-        return any(gate.name != OWN_GATE for gate in task.pod.spec.scheduling_gates)
+        """Volcano may lift its own gate once the queue has room, and then that one holds nothing back for long."""
+        if not (gates := task.pod.spec.scheduling_gates):
+            return False
+        lifted = self.scheduler.lifts_own_gate and task.pod.annotations.get(OWN_GATE) == "true"
+        return not lifted or any(gate.name != OWN_GATE for gate in gates)
 
-    def rebook(self, gang: Gang) -> None:
+    def nominee(self, task: Task) -> int | None:
+        """The node that an eviction has cleared for a task."""
+        return self.nominated.get(task, self.fleet.position.get(task.pod.status.nominated_node_name))
+
+    def rebook(self, gang: Gang, *, reserves: bool = True) -> None:
         """Bring the accounts up to date with a gang's phase and pods."""
-        old = self.bookings.pop(gang, None)
-        new = self._booking(gang) if gang.account else None
-        for booking, sign in ((old, -1), (new, 1)):
-            if booking and gang.account:
+        old = self.bookings.pop(gang, _NOTHING)
+        if not gang.account:
+            return
+        new = self._booking(gang)
+        new = self.bookings[gang] = new if reserves else replace(new, reserved={})
+        for booking, sign in ((old, -1), (new, 1)) if old != new else ():
+            if booking.admitted:
                 quantity.add(self.admitted, booking.admitted, sign)
-                for account in gang.account.chain:
-                    quantity.add(account.requested, booking.requested, sign)
-                    quantity.add(account.reserved, booking.reserved, sign)
-                    quantity.add(account.elastic, booking.elastic, sign)
-        if new:
-            self.bookings[gang] = new
+            for account in gang.account.chain if booking is not _NOTHING else ():
+                quantity.add(account.requested, booking.requested, sign)
+                quantity.add(account.reserved, booking.reserved, sign)
+                quantity.add(account.elastic, booking.elastic, sign)
 
     def _booking(self, gang: Gang) -> Booking:
         waiting, needs, held = gang.having(PENDING), gang.needs, gang.allocated
+        if not (waiting or held.get(PODS) or gang.phase in ("Inqueue", "Running")):
+            return _NOTHING
         booking = Booking(quantity.add(gangs.demand(waiting), held) if waiting else dict(held))
         booking.elastic = quantity.excess(held, needs or {})
         running = gang.phase == "Running" and gang.states[BOUND] + gang.states[RUNNING] >= gang.minimum
-        if needs and (running or gang.phase == "Inqueue"):
-            gated = gangs.demand(task for task in waiting if self.scheduler.since(10) and self.is_gated(task))
+        if needs and (gang.phase == "Inqueue" or (running and quantity.excess(needs, held))):
+            shut = (t for t in waiting if any(gate.name != OWN_GATE for gate in t.pod.spec.scheduling_gates))
+            gated = gangs.demand(shut) if self.scheduler.since(10) else {}
             lacking, whole = quantity.excess(quantity.excess(needs, held), gated), quantity.excess(needs, gated)
             booking.admitted = lacking if running else whole
             booking.reserved = lacking if running or self.scheduler.since(15) else whole
@@ -196,10 +235,13 @@ class Session:
         snapshot, served = self.snapshot, self.scheduler.names
         for group, job in self._groups():
             self._add_gang(group, job)
-        for pod in snapshot.all(POD):
-            ours = (pod.spec.scheduler_name or "default-scheduler") in served
-            gang = self.gangs.get((pod.metadata.namespace, pod.group))
-            if ours and not pod.group and pod.is_unscheduled and not self.controller_is_down:
+        everyone = snapshot.all(POD)
+        if self.class_quota.limited:  # a shared claim is charged to a pod that runs, if there is one
+            everyone = sorted(everyone, key=lambda pod: (not pod.holds_room, not pod.is_unscheduled, pod.key))
+        for pod in everyone:
+            ours, name = (pod.spec.scheduler_name or "default-scheduler") in served, pod.group
+            gang = self.gangs.get((pod.metadata.namespace, name))
+            if ours and not name and pod.is_unscheduled and not self.controller_is_down:
                 gang = self.gangs.get((pod.namespace, controllers.implied_group(pod)))
                 gang = gang or self._add_gang(controllers.podgroup_for_pod(snapshot, pod), None)
             if gang and not ours and not pod.spec.node_name:
@@ -208,14 +250,17 @@ class Session:
                 self._add_task(pod, gang, gangs.state_of(pod))
         for gang in self.gangs.values():
             if gang.job and controllers.is_active(gang.job):
-                existing = [*(task.pod for task in gang.tasks), *gang.strays]
-                for pod in controllers.missing_pods(snapshot, gang.job, gang.group.name, existing):
+                existing, ranked = [*(task.pod for task in gang.tasks), *gang.strays], self.scheduler.since(11)
+                for pod in controllers.missing_pods(snapshot, gang.job, gang.group.name, existing, ranked=ranked):
                     if pod.spec.scheduler_name in served:
                         self._add_task(pod, gang, UNBORN)
                     else:
                         gang.strays.append(pod)
+            if gang.account and gang.allocated:
+                quantity.add(gang.account.allocated, gang.allocated)
             self.rebook(gang)
         self.changed = dict.fromkeys(self.gangs.values())
+        self.queues.link()
         self.queues.refresh()
 
     def _groups(self) -> Iterator[tuple[PodGroup, Job | None]]:
@@ -245,15 +290,26 @@ class Session:
         return gang
 
     def _add_task(self, pod: Pod, gang: Gang | None, state: int) -> None:
-        task = Task(pod, pod.requests if self.scheduler.since(10) else pods.requests(pod.spec, sidecars=False), gang)
+        """Its queue is charged later, for the whole gang at once."""
+        task = Task(pod, pod.requests if self.scheduler.release >= (1, 15, 0) else self._older_request(pod), gang)
         task.state = state
         if state in _ROOM:
             task.node = self.fleet.position.get(pod.spec.node_name, NOWHERE)
         if gang:
+            if pod.spec.resource_claims and self.class_quota.limited:
+                task.request = task.request | self.class_quota.charge(pod, gang.queue)
             gang.adopt(task)
+            gang.count(task, 1)
+            if state in _CHARGED:
+                quantity.add(gang.allocated, task.request)
         else:
             self.loose.append(task)
-        self._enter(task, 1)
+        self._enter_node(task, 1)
+
+    def _older_request(self, pod: Pod) -> Amounts:
+        """Pod-level resources count from v1.15, a resize from v1.14, and sidecars from v1.10."""
+        spec, since = replace(pod.spec, resources=None) if pod.spec.resources else pod.spec, self.scheduler.since
+        return pods.requests(spec, pod.status if since(14) else None, sidecars=since(10))
 
     @cached_property
     def _priorities(self) -> dict[str, int]:

@@ -1,15 +1,24 @@
 """The four eviction actions: whom each may take, and what it would take."""
 
 from collections import Counter, deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping
 from functools import partial
+from itertools import islice
 
-from vcctl.objects import keys
-from vcctl.scheduler import allocate, gangs, order, placement, votes
-from vcctl.scheduler.filters import ANTI_AFFINITY, PORTS
-from vcctl.scheduler.gangs import BOUND, PENDING, PIPELINED, RELEASING, RUNNING, Gang, Task
+from vcctl.objects import quantity
+from vcctl.objects.quantity import PODS, Amounts
+from vcctl.scheduler import allocate, bundles, gangs, order, placement, votes
+from vcctl.scheduler.config import EVICTING
+from vcctl.scheduler.filters import ANTI_AFFINITY, PORTS, SPREAD
+from vcctl.scheduler.fleet import Ints, Mask
+from vcctl.scheduler.gangs import BOUND, GONE, NOWHERE, PENDING, PIPELINED, RELEASING, RUNNING, UNBORN, Gang, Part, Task
 from vcctl.scheduler.placement import Placement
+from vcctl.scheduler.queues import Account
 from vcctl.scheduler.session import Session
+
+_DOMAINS = 8
+_CURABLE = (PORTS, ANTI_AFFINITY, SPREAD)
+"""Volcano takes it that eviction cures these, and does not check that it has."""
 
 
 def obstacle(session: Session, gang: Gang, action: str) -> str:
@@ -41,45 +50,90 @@ def is_entitled(session: Session, gang: Gang, request: dict[str, int]) -> bool:
         each.allocated.get(resource, 0) + amount <= queues.deserved(each, resource)
         for each in [account, *account.chain[1:-1][: max(levels, 0)]]
         for resource, amount in request.items()
-        if resource != "pods"
+        if resource != PODS
     )
 
 
 def is_candidate(gang: Gang, task: Task, action: str) -> bool:
     """Whether an action offers a task to the plugins' vote."""
     victim = task.gang
-    if not victim or victim is gang or not victim.account or not votes.is_preemptable(task.pod):
-        return False
-    if action.startswith("gang") and victim.group.mark(keys.PREEMPTABLE) == "false":
+    if not victim or victim is gang or not _is_exposed(task, action):
         return False
     if action.endswith("reclaim"):
-        return task.state == RUNNING and victim.account is not gang.account and victim.account.queue.spec.reclaimable
-    outranked = victim.priority < gang.priority or action == "preempt"
-    return task.state in (BOUND, RUNNING) and victim.account is gang.account and outranked
+        return victim.account is not gang.account
+    return victim.account is gang.account and (victim.priority < gang.priority or action == "preempt")
+
+
+def _is_exposed(task: Task, action: str) -> bool:
+    """The part of that which does not depend on who asks."""
+    victim = task.gang
+    if not victim or not victim.account or task.node == NOWHERE or not votes.is_preemptable(task.pod):
+        return False
+    if action.startswith("gang") and not votes.is_preemptable(victim.group):
+        return False
+    if action.endswith("reclaim"):
+        return task.state == RUNNING and victim.account.queue.spec.reclaimable
+    return task.state in (BOUND, RUNNING)
 
 
 def _may_evict(session: Session, task: Task, action: str) -> bool:
     never = task.pod.spec.preemption_policy == "Never" and session.scheduler.since(11)
-    nominated = action == "preempt" and task.pod.status.nominated_node_name and session.scheduler.since(13)
-    return not (never or nominated or session.is_gated(task))
+    nominated = task.pod.status.nominated_node_name or task in session.nominated
+    return not (never or (action == "preempt" and nominated and session.scheduler.since(13)) or session.is_gated(task))
 
 
-def _is_starving(session: Session, gang: Gang) -> bool:
-    placed = gang.bound + gang.promised
-    hunger = {"gang": placed < gang.minimum, "priority": gang.states[PENDING] > 0}
-    tier = next(filter(None, session.config.voters("enableJobStarving", *hunger)), [])
-    return bool(tier) and all(hunger[plugin.name] for plugin in tier)
+def _is_starving(session: Session, gang: Gang, action: str, idlers: int = 0) -> bool:
+    """`idlers` are pods with no requests that have had their turn."""
+    if action == "reclaim" and not session.scheduler.since(11):
+        return True
+    placed, existing = gang.bound + gang.promised + idlers, sum(gang.states) - gang.states[UNBORN] - gang.states[GONE]
+    hunger = {"gang": placed < gang.minimum, "priority": placed < existing}
+    return bool(session.starving) and all(hunger[name] for name in session.starving)
+
+
+class _Pool:
+    """What one action might evict. Its bounds let most gangs and nodes be passed over without a vote."""
+
+    def __init__(self, session: Session, action: str) -> None:
+        self.session, self.action = session, action
+        self.tasks: dict[Account, list[Task]] = {}
+        self._bounds: dict[object, Ints] = {}
+        self._own: Account | None = None
+        tentative = set(session.promised)
+        for gang in session.gangs.values():
+            if gang.account and (gang.states[RUNNING] or gang.states[BOUND]):
+                exposed = (task for task in gang.tasks if _is_exposed(task, action) and task not in tentative)
+                self.tasks.setdefault(gang.account, []).extend(exposed)
+        self.everyone = {task for tasks in self.tasks.values() for task in tasks}
+
+    def freeable(self, gang: Gang, account: Account, claimant: Task) -> Ints:
+        """By resource and node, no less than what the action could free for a pod of this gang."""
+        within_queue = self.action.endswith("preempt")
+        if within_queue and account is not self._own:
+            self._own, self._bounds = account, {}
+        key = gang.priority if within_queue else (frozenset(claimant.request), tuple(account.chain[1:2]) * self._kin)
+        if key not in self._bounds:
+            pool = self.tasks.get(account, []) if within_queue else self.everyone
+            living = [task for task in pool if task.state != RELEASING]
+            found = votes.conceivable(self.session, claimant, living, self.action)
+            self._bounds[key] = self.session.fleet.spread([t.node for t in found], [t.request for t in found])
+        return self._bounds[key]
+
+    @property
+    def _kin(self) -> bool:
+        """Whether the vote depends on the claimant's place in the queue tree."""
+        plugin = self.session.queues.plugin
+        return bool(plugin and plugin.number("ancestorReclaimLevel", 0))
 
 
 class _Attempt:
     """Evictions for one gang, which count only if all of its minimum ends up pipelined."""
 
-    def __init__(self, session: Session, gang: Gang, action: str, pool: Sequence[Task]) -> None:
-        self.session, self.gang, self.action = session, gang, action
-        self.pool = [task for task in pool if is_candidate(gang, task, action)]
+    def __init__(self, pool: _Pool, gang: Gang, account: Account) -> None:
+        self.pool, self.session, self.action, self.gang, self.account = pool, pool.session, pool.action, gang, account
         self.log: list[tuple[Task, int, int]] = []
-        # Ports and anti-affinity count as curable by eviction, and are not checked again afterwards.
-        self.placement = Placement(session, gang, lifted=() if action.startswith("gang") else (PORTS, ANTI_AFFINITY))
+        self.cleared_for: list[Task] = []
+        self.placement = Placement(self.session, gang, lifted=_CURABLE)
 
     def move(self, task: Task, state: int, node: int) -> None:
         self.log.append((task, task.state, task.node))
@@ -90,105 +144,179 @@ class _Attempt:
             self.session.move(*self.log.pop())
 
     def pod_by_pod(self) -> bool:
-        session, gang, fleet = self.session, self.gang, self.session.fleet
-        occupied = fleet.only({task.node for task in self.pool if task.node != gangs.NOWHERE})
-        for task in allocate.placeable(session, gang):
-            if not _is_starving(session, gang):
+        session, gang, idlers, failed = self.session, self.gang, 0, set[object]()
+        waiting = [
+            task for task in order.tasks(session, gang.having(PENDING)) if _may_evict(session, task, self.action)
+        ]
+        for task in waiting:
+            if session.is_late or not _is_starving(session, gang, self.action, idlers):
                 break
-            if not _may_evict(session, task, self.action):
-                continue
-            if self.action == "reclaim" and not is_entitled(session, gang, task.request):
-                continue
-            request = session.shape(task).request
-            roomy = occupied | fleet.fitting(request, fleet.future, fleet.everywhere)
-            nodes = self.placement.open_to(task, fleet.fitting(request, fleet.allocatable, roomy)).nonzero()[0]
-            ranked = session.scoring.ranked(task.pod, session.shape(task), nodes) if len(nodes) else nodes
-            if not any(self._clear(task, node) for node in ranked.tolist()) and gang.minimum == len(gang.tasks):
-                break
-        return gang.is_ready(pipelined=True) or not session.all_or_nothing
+            kind = task if session.neighbours.constraints(task.pod) else session.shape(task)
+            if task.is_best_effort:
+                idlers += 1
+            elif kind not in failed and not any(self._clear(task, node) for node in self._nodes_for(task)):
+                failed.add(kind)
+        return self._is_pipelined()
+
+    def _is_pipelined(self) -> bool:
+        return self.placement.partly or self.gang.is_ready(pipelined=True)
+
+    def _nodes_for(self, task: Task) -> list[int]:
+        """preempt goes by score, and reclaim takes nodes as they come."""
+        session, fleet, shape = self.session, self.session.fleet, self.session.shape(task)
+        if self.action == "reclaim" and not is_entitled(session, self.gang, task.request):
+            return []
+        freeable = self.pool.freeable(self.gang, self.account, task)
+        nodes = fleet.fitting(shape.request, fleet.future + freeable, shape.eligible(self.placement.lifted))
+        if self.action == "preempt":
+            gaps = {each.resource: each.gap for each in session.queues.allocation(self.account, task.request)}
+            nodes = fleet.fitting(gaps, freeable, nodes)
+        found = self.placement.open_to(task, nodes).nonzero()[0] if nodes.any() else nodes.nonzero()[0]
+        ranked = session.scoring.ranked(task.pod, shape, found) if self.action == "preempt" and len(found) else found
+        return list(ranked.tolist())
 
     def _clear(self, task: Task, node: int) -> bool:
-        session, before, shape = self.session, len(self.log), self.session.shape(task)
-        offered = [each for each in session.residents[node] if is_candidate(self.gang, each, self.action)]
-        if self.action == "reclaim" and not offered:
+        session, before, shape, fleet = self.session, len(self.log), self.session.shape(task), self.session.fleet
+        offered = self._offered(session.residents[node])
+        if session.is_late or (self.action == "reclaim" and not offered):
             return False
-        victims = deque(votes.in_order(session, votes.victims(session, task, offered, self.action)))
-        fleet = session.fleet
+        victims = deque(votes.in_order(session, task, votes.victims(session, task, offered, self.action)))
         while True:
             roomy = all(fleet.future[fleet.row[resource], node] >= amount for resource, amount in shape.request.items())
             roomy = roomy and not (shape.cards and session.devices.refusal(shape.cards, fleet.nodes[node].name))
             if roomy and (self.action == "reclaim" or self.placement.is_allocatable(task.request)):
+                self.cleared_for += [task] * (len(self.log) > before)
                 self.move(task, PIPELINED, node)
                 return True
             if not victims:
-                self.undo(before)
+                if not roomy or session.scheduler.since(15):
+                    self.undo(before)
                 return False
             self.move(victims.popleft(), RELEASING, node)
 
+    def _offered(self, tasks: Collection[Task]) -> list[Task]:
+        """Volcano offers them in no fixed order, which matters to voters that let only so many go."""
+        offered = (task for task in tasks if task in self.pool.everyone and is_candidate(self.gang, task, self.action))
+        return sorted(offered, key=lambda task: (self.session.lot(task.pod.name), task.pod.namespace), reverse=True)
+
     def by_bundle(self) -> bool:
-        session, gang = self.session, self.gang
+        """Bundles go one after another until the gang's pods can be placed, and none is given back."""
+        session, gang, fleet = self.session, self.gang, self.session.fleet
         waiting = allocate.placeable(session, gang)
-        if not waiting or (self.action == "gangreclaim" and not is_entitled(session, gang, gangs.demand(waiting))):
+        units = placement.by_part(gang, waiting) if gang.policies else {None: waiting}
+        asking = next(iter(units.values()), waiting) if gang.is_ready() else waiting
+        needs = gangs.demand(asking)
+        if not waiting or (self.action == "gangreclaim" and not is_entitled(session, gang, needs)):
             return False
-        allowed = votes.in_order(session, votes.victims(session, waiting[0], self.pool, self.action))
-        for bundle in self._bundles(allowed):
-            for task in bundle:
-                self.move(task, RELEASING, task.node)
-            if self.placement.place(deque(waiting)):
-                return True
-            if session.is_late:
-                break
+        least = next(iter(units.values()))
+        freeable = self.pool.freeable(gang, self.account, waiting[0])
+        if not freeable.any() or self.placement.room_for(least, fleet.future + freeable) < len(least):
+            return False
+        most = session.config.action_arguments.get(self.action, {}).get("maxDomains")
+        most = most if isinstance(most, int) and most > 0 else _DOMAINS
+        for within in self._domains(None, fleet.everywhere, gang.needs or {})[:most]:
+            gaps = {r: amount - fleet.summed(fleet.future, r, within) for r, amount in needs.items()}
+            for bundle in self._bundles(waiting[0], within, needs):
+                for task in bundle:
+                    self.move(task, RELEASING, task.node)
+                gaps = quantity.excess(gaps, gangs.demand(bundle))
+                if (
+                    not gaps
+                    and self.placement.room_for(least, fleet.future) == len(least)
+                    and self._plan(units, within)
+                ):
+                    return True
+                if session.is_late:
+                    return False
+            self.undo()
         return False
 
-    def _bundles(self, allowed: Sequence[Task]) -> Iterator[list[Task]]:
-        """Each victim's surplus over its minimums first, then the rest of each."""
-        safe, whole = dict[Gang, list[Task]](), dict[Gang, list[Task]]()
-        taken = Counter[tuple[Gang, str]]()
-        for task in allowed:
-            if victim := task.gang:
-                left = victim.role_occupied[task.role] - taken[victim, task.role]
-                surplus = victim.bound - len(safe.get(victim, ())) > victim.minimum
-                if not victim.is_ready() or (surplus and left > victim.role_minimums.get(task.role, 0)):
-                    safe.setdefault(victim, []).append(task)
-                    taken[victim, task.role] += 1
-                else:
-                    whole.setdefault(victim, []).append(task)
-        yield from safe.values()
-        if self.session.config.action_arguments.get(self.action, {}).get("allowWholeBundle") is not False:
-            yield from whole.values()
+    def _domains(self, part: Part | None, within: Mask, needs: Amounts) -> list[Mask]:
+        """For evictions, the highest allowed tier comes first, and a HyperNode only has to be large enough."""
+        network, unit = self.session.network, part or self.gang
+        highest = network.highest_tier(part.topology if part else self.gang.group.spec.network_topology)
+        if highest is None:
+            return [within]
+        placed, room = placement.placed_on(unit.tasks), self.session.fleet.allocatable
+        return list(islice(network.domains(highest, within, placed, needs, room=room, downward=True), _DOMAINS))
+
+    def _bundles(self, claimant: Task, within: Mask, needs: Amounts) -> Iterator[list[Task]]:
+        """Each is voted on as its turn comes, when those before it have gone."""
+        session, pool = self.session, self.pool
+        whole_too = session.config.action_arguments.get(self.action, {}).get("allowWholeBundle") is not False
+        others = [account for account in pool.tasks if account is not self.account]
+        accounts = [self.account] if self.action == "gangpreempt" else votes.giving_order(session, claimant, others)
+        for tier in filter(None, votes.voters(session, self.action)):
+            decided = False
+            for is_whole in (False, True):
+                for account in accounts:
+                    offered = [t for t in pool.tasks.get(account, ()) if within[t.node] and t.state != RELEASING]
+                    offered = [
+                        t for t in offered if self.action == "gangreclaim" or is_candidate(self.gang, t, self.action)
+                    ]
+                    for bundle in bundles.in_order(session, offered, needs, self.action, whole=is_whole):
+                        allowed = votes.agreed(session, tier, claimant, bundle, self.action, [])
+                        decided = decided or bool(allowed)
+                        if allowed and (not is_whole or (whole_too and len(allowed) == len(bundle))):
+                            yield allowed
+            if decided:
+                return
+
+    def _plan(self, units: Mapping[Part, deque[Task]] | Mapping[None, deque[Task]], within: Mask) -> bool:
+        """Every pod of each sub-group in turn must find room, until the gang has its minimum."""
+        before = len(self.log)
+        for part, tasks in units.items():
+            domains = self._domains(part, within, gangs.demand(tasks)) if part else [within]
+            if not any(self._pipeline(tasks, domain) for domain in domains):
+                break
+            if self._is_pipelined():
+                self.cleared_for = [task for task, _, _ in self.log[before:]]
+                return True
+        self.undo(before)
+        return False
+
+    def _pipeline(self, tasks: Collection[Task], within: Mask) -> bool:
+        trial = self.placement
+        fits = all(trial.is_allocatable(task.request) and trial.put(task, within) for task in tasks)
+        nodes = [task.node for task in tasks]
+        trial.undo()
+        for task, node in zip(tasks, nodes, strict=True) if fits else ():
+            self.move(task, PIPELINED, node)
+        return fits
+
+    def commit(self) -> None:
+        session = self.session
+        session.evicted += [(task, self.gang, self.action) for task, _, _ in self.log if task.state == RELEASING]
+        session.promised += [task for task, _, _ in self.log if task.state == PIPELINED]
+        session.nominated |= {task: task.node for task in self.cleared_for}
 
 
 def _run(action: str, session: Session) -> None:
-    starving = [g for g in session.gangs.values() if allocate.is_considered(session, g) and _is_starving(session, g)]
+    considered = (g for g in session.gangs.values() if allocate.is_considered(session, g) and g not in session.barred)
+    starving = [gang for gang in considered if _is_starving(session, gang, action)]
     starving = [gang for gang in starving if not obstacle(session, gang, action)]
-    running: dict[str, list[Task]] = {}
-    for gang in session.gangs.values() if starving else ():
-        running.setdefault(gang.queue, []).extend(gang.having(BOUND, RUNNING))
+    if not starving:
+        return
+    pool = _Pool(session, action)
     for account, line in order.lines(session, starving).items():
-        if action.endswith("preempt"):
-            pool = running[account.name]
-        else:
-            pool = [task for queue in running if votes.may_give(session, queue, action) for task in running[queue]]
         hopeless = set[object]()
-        for gang in line:
-            shapes = frozenset(Counter(map(session.shape, gang.having(PENDING))).items())
-            likeness = (
-                gang if placement.constraints(session, gang, gang.tasks) else (gang.priority, gang.minimum, shapes)
+        for gang in () if action.endswith("reclaim") and session.queues.is_overused(account) else line:
+            if session.is_late:
+                return
+            kinds = Counter((session.shape(t), t.role, _may_evict(session, t, action)) for t in gang.having(PENDING))
+            plain = not (
+                gang.bound or gang.promised or gang.policies or placement.constraints(session, gang, gang.tasks)
             )
-            if likeness in hopeless or session.is_late:
+            likeness = (gang.priority, gang.minimum, *gang.role_minimums.items(), *kinds.items()) if plain else gang
+            if likeness in hopeless:
                 continue
-            attempt = _Attempt(session, gang, action, pool)
-            worked = attempt.pool and (attempt.by_bundle() if action.startswith("gang") else attempt.pod_by_pod())
-            evicted = [task for task, _, _ in attempt.log if task.state == RELEASING]
-            if evicted and (worked or (action == "reclaim" and not session.scheduler.since(14))):
-                session.evicted += [(task, gang, action) for task in evicted]
-                session.promised.append(gang)
+            attempt = _Attempt(pool, gang, account)
+            worked = attempt.by_bundle() if action.startswith("gang") else attempt.pod_by_pod()
+            if worked or (action == "reclaim" and not session.scheduler.since(14)):
+                attempt.commit()
             else:
-                attempt.placement.undo()
                 attempt.undo()
                 hopeless.add(likeness)
 
 
-ACTIONS: dict[str, Callable[[Session], None]] = {
-    action: partial(_run, action) for action in ("preempt", "reclaim", "gangpreempt", "gangreclaim")
-}
+ACTIONS: dict[str, Callable[[Session], None]] = {action: partial(_run, action) for action in EVICTING}

@@ -1,24 +1,26 @@
 """What each plugin lets the eviction actions take, and how their answers combine."""
 
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 
 from vcctl.objects import clock, keys, quantity
-from vcctl.objects.core import BUDGET
+from vcctl.objects.core import BUDGET, Budget
+from vcctl.objects.meta import Object
 from vcctl.objects.pods import Pod
 from vcctl.objects.quantity import PODS, Amounts
 from vcctl.objects.selectors import LabelSelector
+from vcctl.objects.snapshot import Snapshot
 from vcctl.scheduler import order
 from vcctl.scheduler.config import Plugin
 from vcctl.scheduler.gangs import Gang, Task
-from vcctl.scheduler.queues import Account
+from vcctl.scheduler.queues import Account, kinship
 from vcctl.scheduler.session import Session
 
 Vote = Callable[[Session, Task, Sequence[Task]], Iterator[Task]]
 _CRITICAL = ("system-cluster-critical", "system-node-critical")
 
 
-def is_preemptable(pod: Pod) -> bool:
+def is_preemptable(pod: Object) -> bool:
     """Absent means yes, and a value that Go cannot read as a boolean means no."""
     return pod.mark(keys.PREEMPTABLE) in (None, "1", "t", "T", "true", "True", "TRUE")
 
@@ -33,34 +35,82 @@ def voters(session: Session, action: str) -> list[list[Plugin]]:
 
 
 def victims(session: Session, claimant: Task, offered: Sequence[Task], action: str) -> list[Task]:
-    """Answers within a tier are intersected, and the first tier that ends with any victims decides alone."""
-    chosen: list[Task] = []
-    answered = False
+    """The first tier that ends with any victims decides alone."""
+    answered: list[bool] = []
     for tier in voters(session, action) if offered else ():
-        for plugin in tier:
-            allowed = dict.fromkeys(allowed_by(session, plugin.name, claimant, offered, action))
-            afresh = not chosen if session.scheduler.since(11) else not answered
-            chosen = list(allowed) if afresh else [task for task in chosen if task in allowed]
-            answered = answered or bool(allowed)
-            if not allowed:
-                break
-        if chosen:
-            break
+        if chosen := agreed(session, tier, claimant, offered, action, answered):
+            return chosen
+    return []
+
+
+def agreed(
+    session: Session, tier: list[Plugin], claimant: Task, offered: Sequence[Task], action: str, answered: list[bool]
+) -> list[Task]:
+    """A tier's answers are intersected, but a voter that finds the set empty starts afresh.
+
+    Before v1.11 it did so only until some voter had named victims, which `answered` keeps track of across tiers.
+    """
+    chosen: list[Task] = []
+    for plugin in tier:
+        if not (allowed := dict.fromkeys(_VOTES[action][plugin.name](session, claimant, offered))):
+            return []
+        afresh = not chosen if session.scheduler.since(11) else not answered
+        chosen = list(allowed) if afresh else [task for task in chosen if task in allowed]
+        answered.append(True)
     return chosen
+
+
+def conceivable(session: Session, claimant: Task, pool: Sequence[Task], action: str) -> set[Task]:
+    """All of the pool that a vote on its node could let go, and perhaps more.
+
+    A voter is never more lenient than towards a pod that is offered alone, and it judges a gang's alike pods alike.
+    """
+    found: set[Task] = set()
+    for tier in filter(None, voters(session, action)):
+        passing, answers = pool, []
+        for plugin in tier:
+            answers.append(allowed := _alone(session, plugin.name, claimant, passing, action))
+            nodes = {task.node for task in allowed}
+            passing = [task for task in passing if task.node in nodes]
+        # With three voters or more, the last may start afresh.
+        found |= set(passing).intersection(*answers[-1 if len(tier) > 2 else 0 :])
+    return found
+
+
+def _alone(session: Session, plugin: str, claimant: Task, pool: Sequence[Task], action: str) -> Sequence[Task]:
+    vote = _VOTES[action][plugin]
+    if vote in (_all, _fairer, _within_budget):
+        return pool
+    if vote in (_lower_priority, _not_critical, _cooled_down):
+        return list(vote(session, claimant, pool))
+    if vote is _surplus:
+        return [task for task in pool if _gang(task).bound > _gang(task).minimum]
+    samples = {(_gang(task).account, id(task.request)): task for task in pool}
+    kinds = {kind for kind, task in samples.items() if any(vote(session, claimant, [task]))}
+    return [task for task in pool if (_gang(task).account, id(task.request)) in kinds]
 
 
 def allowed_by(session: Session, plugin: str, claimant: Task, offered: Sequence[Task], action: str) -> list[Task]:
     return list(_VOTES[action][plugin](session, claimant, offered))
 
 
-def in_order(session: Session, tasks: Sequence[Task]) -> list[Task]:
-    """The first to go comes first: the reverse of the order in which they would be placed."""
-    key, by_gang = order.gang_key(session), dict[Gang, list[Task]]()
-    for task in order.tasks(session, tasks):
-        if task.gang:
-            by_gang.setdefault(task.gang, []).append(task)
-    ranked = sorted(by_gang, key=lambda gang: (session.queues.order(_account(gang)), key(gang)))
-    return [task for gang in ranked for task in by_gang[gang]][::-1]
+def in_order(session: Session, claimant: Task, tasks: Sequence[Task]) -> list[Task]:
+    """The first to go comes first: the reverse of the order in which they would be placed, but for a gang's age."""
+    if len(tasks) < 2:
+        return list(tasks)
+    accounts = giving_order(session, claimant, {_account(_gang(task)) for task in tasks})
+    place, rank = {account: -i for i, account in enumerate(accounts)}, order.gang_rank(session)
+    return sorted(order.tasks(session, tasks), key=lambda t: (place[_account(_gang(t))], rank(_gang(t))))[::-1]
+
+
+def giving_order(session: Session, claimant: Task, accounts: Collection[Account]) -> list[Account]:
+    """The queue that is served last gives first; under a hierarchy, the claimant's closest relatives before it."""
+    if len(accounts) < 2:
+        return list(accounts)
+    session.queues.update_shares(accounts)
+    ranked = sorted(sorted(accounts, key=lambda account: account.name), key=session.queues.order, reverse=True)
+    own = _account(_gang(claimant))
+    return sorted(ranked, key=lambda account: -kinship(account, own)) if session.queues.is_tree else ranked
 
 
 def may_give(session: Session, queue: str, action: str) -> bool:
@@ -99,16 +149,21 @@ def _not_critical(session: Session, claimant: Task, offered: Sequence[Task]) -> 
     return (task for task in offered if not is_critical(task.pod))
 
 
+def _budgets(snapshot: Snapshot) -> dict[str, list[tuple[LabelSelector, Budget]]]:
+    """By namespace. To the pdb plugin, an empty selector matches nothing."""
+    found: dict[str, list[tuple[LabelSelector, Budget]]] = {}
+    for budget in snapshot.all(BUDGET):
+        if budget.spec.selector and budget.spec.selector != LabelSelector():
+            found.setdefault(budget.namespace, []).append((budget.spec.selector, budget))
+    return found
+
+
 def _within_budget(session: Session, claimant: Task, offered: Sequence[Task]) -> Iterator[Task]:
-    budgets = [b for b in session.snapshot.all(BUDGET) if b.spec.selector and b.spec.selector != LabelSelector()]
+    budgets = session.snapshot.derived(_budgets)
     spent = Counter[tuple[str, str]]()
     for task in offered:
         pod = task.pod
-        covering = [
-            budget
-            for budget in budgets
-            if budget.namespace == pod.namespace and budget.spec.selector and budget.spec.selector.matches(pod.labels)
-        ]
+        covering = [budget for selector, budget in budgets.get(pod.namespace, ()) if selector.matches(pod.labels)]
         spent.update(budget.key for budget in covering if pod.name not in budget.status.disrupted_pods)
         if pod.labels and all(spent[budget.key] <= budget.status.disruptions_allowed for budget in covering):
             yield task
@@ -147,15 +202,31 @@ def _above_share(session: Session, claimant: Task, offered: Sequence[Task]) -> I
 
 
 def _borrowed(session: Session, claimant: Task, offered: Sequence[Task]) -> Iterator[Task]:
+    useful = [task for task in offered if task.request.keys() & claimant.request.keys() != {PODS}]
+    queues = session.queues
+    levels = (
+        int(queues.plugin.number("ancestorReclaimLevel", 0)) if queues.plugin and session.scheduler.since(15) else 0
+    )
+    return _beyond_deserved(session, claimant, in_order(session, claimant, useful), max(levels, 0))
+
+
+def _beyond_deserved(session: Session, claimant: Task, offered: Sequence[Task], levels: int = 0) -> Iterator[Task]:
+    """With `levels`, that many of the victim's ancestors must be beyond theirs too, but for the claimant's own."""
     left: dict[Account, Amounts] = {}
-    for task in in_order(session, offered):
+    own = _account(_gang(claimant)).chain
+    for task in offered:
         account = _account(_gang(task))
-        held = left.setdefault(account, dict(account.allocated))
-        owed = {r: share for r in task.request if r != PODS and (share := session.queues.deserved(account, r))}
-        keeps_guarantee = all(held.get(r, 0) - task.request.get(r, 0) >= n for r, n in account.queue.guarantee.items())
-        useful = task.request.keys() & claimant.request.keys() != {PODS}
-        if useful and keeps_guarantee and (not owed or any(held[r] > share for r, share in owed.items())):
-            quantity.add(held, task.request, -1)
+        above = enumerate(account.chain[1:-1][:levels], 1)
+        lenders = [account, *(each for level, each in above if own[level : level + 1] != [each])]
+        held = [left.setdefault(each, dict(each.allocated)) for each in lenders]
+        if any(held[0].get(r, 0) - task.request.get(r, 0) < n for r, n in account.queue.guarantee.items()):
+            continue
+        owed = [{r: n for r in task.request if r != PODS and (n := session.queues.deserved(a, r))} for a in lenders]
+        if all(
+            not shares or any(has[r] > n for r, n in shares.items()) for has, shares in zip(held, owed, strict=True)
+        ):
+            for has in held:
+                quantity.add(has, task.request, -1)
             yield task
 
 
@@ -164,5 +235,5 @@ _VOTES: dict[str, dict[str, Vote]] = {
     "preempt": {**_PER_POD, "priority": _lower_priority, "drf": _fairer},
     "reclaim": {**_PER_POD, "proportion": _above_share, "capacity": _borrowed},
     "gangpreempt": {"gang": _all, "conformance": _not_critical, "priority": _lower_priority, "capacity": _all},
-    "gangreclaim": {"gang": _all, "conformance": _not_critical, "priority": _all, "capacity": _borrowed},
+    "gangreclaim": {"gang": _all, "conformance": _not_critical, "priority": _all, "capacity": _beyond_deserved},
 }
