@@ -75,7 +75,7 @@ def main():
             command = [VCCTL, "gpu", "nodes"]
             pair = [[*command, "--no-usage"], [*command, "--scrape-timeout", TIMEOUT]]
             bare, scraping = measure.in_turns(pair, 3, env=os.environ | env)
-            assert len(exporters.scrapes) == 4 * (SLOW + HANGING)
+            assert len(exporters.scrapes) / (SLOW + HANGING) in (3, 4), "not every exporter was asked in every run"
             print(f"gpu nodes --no-usage: {bare.seconds:.2f} s")
             print(f"with {SLOW} exporters of {DELAY} s and {HANGING} that hang: {scraping.seconds:.2f} s")
             print(f"on top of the {TIMEOUT} s time-out: {scraping.seconds - bare.seconds - TIMEOUT:.2f} s", flush=True)

@@ -62,7 +62,7 @@ CASES = {
         *("waiting", CARD, "9 slots are free but the card's memory is not"),
     ),
     "a claim fits": ([DRA, gang("g", 2, **claiming(template="one"))], "starting", None, ""),
-    "too few devices": ([DRA, gang("g", 3, **claiming(template="one"))], "stuck", CLAIM, ""),
+    "too few devices": ([DRA, gang("g", 3, **claiming(template="one"))], "stuck", CLAIM, "take 2 of its 3 pods"),
     "the devices are held": (
         [
             DRA,
@@ -106,3 +106,8 @@ def contested():
 def test_preempt_frees_one_card_and_not_scraps_of_two(offline, saved):
     plan = offline.json("preempt", "g", "--dry-run", "--force", "--from", saved(contested()))
     assert [victim["target"] for victim in plan["victims"]] == ["podgroup/b"]
+
+
+def test_the_cards_are_named_even_when_the_nodes_totals_are_short_too(offline, saved):
+    [item] = offline.json("diagnose", "pending", "g", "--from", saved(contested()))["items"]
+    assert [cause["code"] for cause in item["causes"]][-2:] == ["insufficient-free-resources", CARD]

@@ -3,6 +3,7 @@
 Outside a pod it cannot read its device ConfigMap, so it runs on the built-in settings, which ignore a percentage.
 """
 
+import json
 import os
 import random
 
@@ -11,6 +12,7 @@ import pytest
 from tests.gpu import stacks
 from tests.gpu.stacks import claiming, request, template, typed, vgpu
 from tests.support import build
+from tests.support.programs import eventually
 from vcctl.objects import gpu_marks
 from vcctl.scheduler import devices_fit, devices_ledger
 from vcctl.scheduler.devices import Devices
@@ -160,3 +162,16 @@ def test_the_verdict_foretells_which_gangs_start(cluster, vcctl, volcano, start,
         if not started[-1]:
             cluster.delete("PodGroup", name)
     assert foretold == started == expected
+
+
+def test_the_fix_for_a_share_that_is_too_large_starts_the_job(cluster, vcctl, volcano, start):
+    cluster.create(build.queue("root"), build.queue(), stacks.vgpu_node("n"))
+    start(stacks.deviceshare())
+    cluster.create(build.job("big", 3, **vgpu(1, 9000)))
+    volcano.settle()
+    [item] = vcctl.json("diagnose", "pending", "big")["items"]
+    assert (item["verdict"], item["fixes"][0]["summary"]) == ("stuck", "Ask for 8000 volcano.sh/vgpu-memory")
+    [change] = item["fixes"][0]["changes"]
+    cluster.start_controllers("garbagecollector")
+    vcctl("job", "resubmit", "big", "--patch", json.dumps(change["jsonPatch"]), "--yes", code=0)
+    eventually(lambda: [pod["spec"].get("nodeName") for pod in cluster.items("Pod")] == ["n"] * 3, 60)
