@@ -1,10 +1,11 @@
+from contextlib import nullcontext
 from typing import Annotated
 
 import typer
 
 from vcctl.cli import names, options
 from vcctl.cli.env import Env
-from vcctl.errors import UsageError, nearest
+from vcctl.errors import NotFound, UsageError, nearest
 
 
 def _codes(incomplete: str) -> list[str]:
@@ -32,6 +33,10 @@ def run(
     explain: Annotated[
         str, typer.Option(metavar="CODE", help="Print what a cause means, and stop.", autocompletion=_codes)
     ] = "",
+    watch: options.Watch = False,
+    after: Annotated[
+        float, typer.Option(metavar="DURATION", parser=options.seconds, help="Only work that has waited this long.")
+    ] = 0,
 ) -> None:
     """Say why jobs are pending and what would start them.
 
@@ -39,37 +44,70 @@ def run(
     blocker in order, and fixes that it has tried in the model. With -o wide it adds how many nodes survive each
     constraint. It exits 0 whatever it finds.
 
+    With --watch it is a live table, or in a pipe a line whenever a gang passes --after, changes cause, or starts.
+
     \b
     Examples:
       vcctl diagnose pending -A
       vcctl diagnose pending job/train -n ml -o wide
+      vcctl diagnose pending -A --watch --after 15m -o json
       vcctl diagnose pending --explain fragmentation
     """
     env = Env.of(ctx)
     if explain:
         return _explain(env, explain)
     from vcctl.analysis.diagnosis import pending
+    from vcctl.analysis.diagnosis.findings import Diagnosis, Finding
     from vcctl.analysis.diagnosis.scope import Scope
     from vcctl.analysis.fixes import search
-    from vcctl.objects import ownership
+    from vcctl.analysis.recovery import published
+    from vcctl.objects import clock, ownership
+    from vcctl.objects.snapshot import Snapshot
     from vcctl.objects.volcano import QUEUE
     from vcctl.sources import survey
+    from vcctl.sources.source import Source
     from vcctl.views import diagnosis as views
+    from vcctl.views.view import View
 
-    space = env.scope(namespace, all_namespaces)
-    with env.terminal.progress(f"Reading {env.source.origin}"):
-        snapshot = survey.survey(env.source, space)
-    if queue and snapshot.sees(QUEUE):
-        snapshot.require(QUEUE, queue)
-    with env.terminal.progress("Replaying the scheduler"):
-        scope = Scope.of(ownership.resolve(snapshot, target, space)) if target else Scope(space)
-        funnel = env.output == "wide" or bool(target and env.terminal.is_structured)
-        diagnose = search.diagnose if (target if fixes is None else fixes) else pending.diagnose
-        result = diagnose(snapshot, scope, version=env.volcano_version, funnel=funnel)
+    space, label = env.scope(namespace, all_namespaces), ""
+    funnel = env.output == "wide" or bool(target and env.terminal.is_structured)
+    diagnose = search.diagnose if (target and not watch if fixes is None else fixes) else pending.diagnose
+    first = True
+
+    def examine(source: Source) -> tuple[Snapshot, Diagnosis]:
+        nonlocal first, label
+        with env.terminal.progress(f"Reading {source.origin}") if first else nullcontext():
+            snapshot = survey.survey(source, space)
+        if queue and snapshot.sees(QUEUE) and first:
+            snapshot.require(QUEUE, queue)
+        try:
+            scope = Scope.of(ownership.resolve(snapshot, label or target, space)) if target else Scope(space)
+        except NotFound:
+            if first:
+                raise
+            return snapshot, Diagnosis([], [], snapshot.now)  # a watch outlives its target
+        with env.terminal.progress("Replaying the scheduler") if first else nullcontext():
+            result = diagnose(snapshot, scope, version=env.volcano_version, funnel=funnel)
         result.items = [finding for finding in result.items if queue in ("", finding.queue)]
-    where = f" in namespace {space}" if space else ""
-    empty = f"{scope.label} is not pending." if target else f"Nothing is pending{where}."
-    env.terminal.show(views.view(result, in_full=bool(target or fixes), empty=empty))
+        if snapshot.warnings():
+            published.fall_back(result)
+        first, label = False, scope.label
+        return snapshot, result
+
+    def view(result: Diagnosis) -> View[Finding]:
+        where = f" in namespace {space}" if space else ""
+        state = f"been pending for {clock.age(after)}" if after else "pending"
+        verb = ("has not", "has") if after else ("is not", "is")
+        empty = f"{label} {verb[0]} {state}." if target else f"Nothing {verb[1]} {state}{where}."
+        return views.view(result, in_full=bool(target or fixes), empty=empty)
+
+    if watch:
+        from vcctl.cli import pending_watch
+
+        return pending_watch.follow(env, examine, view, after)
+    _, result = examine(env.source)
+    result.items = [each for each in result.items if not after or result.now - (each.since or result.now) >= after]
+    env.terminal.show(view(result))
     return None
 
 

@@ -1,10 +1,10 @@
 import sys
 from enum import StrEnum
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
-from vcctl.cli import gpu_options, options
+from vcctl.cli import following, gpu_options, options
 from vcctl.cli.env import Env
 
 
@@ -20,6 +20,7 @@ def run(
     by: Annotated[Colouring, typer.Option("--by", help="What the map's colours show.")] = Colouring.QUEUE,
     no_usage: gpu_options.NoUsage = False,
     scrape_timeout: gpu_options.ScrapeTimeout = gpu_options.SCRAPE_SECONDS,
+    watch: options.Watch = False,
 ) -> None:
     """Show each node's allocated, free and usable cards.
 
@@ -29,14 +30,27 @@ def run(
     \b
     Examples:
       vcctl gpu nodes
-      vcctl gpu nodes --by use
+      vcctl gpu nodes --by use --watch
       vcctl gpu nodes -l nvidia.com/gpu.product=Tesla-T4 -o wide
     """
-    from vcctl.sources import gpus
+    from vcctl.objects.nodes import NODE
+    from vcctl.objects.snapshot import Snapshot
+    from vcctl.sources import exporters, gpus
+    from vcctl.sources.source import Source
     from vcctl.views import gpu_nodes
+    from vcctl.views.view import View
 
     env = Env.of(ctx)
     mapped = by == Colouring.QUEUE and sys.stdout.isatty() and not env.terminal.is_structured
-    timeout = None if no_usage else scrape_timeout
-    snapshot = gpus.for_nodes(env.source, names=nodes or [], labels=labels, queues=mapped, timeout=timeout)
-    env.terminal.show(gpu_nodes.view(snapshot, by_use=by == Colouring.USE))
+
+    def view(source: Source) -> View[Any]:
+        timeout = None if no_usage or watch else scrape_timeout
+        snapshot = gpus.for_nodes(source, names=nodes or [], labels=labels, queues=mapped, timeout=timeout)
+        return gpu_nodes.view(snapshot, by_use=by == Colouring.USE)
+
+    def scraped(snapshot: Snapshot) -> Snapshot:
+        """A watch asks the exporters at intervals, not at every change."""
+        chosen = {*(nodes or (node.name for node in snapshot.all(NODE)))}
+        return exporters.with_readings(env.cluster, snapshot, timeout=scrape_timeout, nodes=chosen)
+
+    following.show(env, view, watch=watch, extras=None if no_usage else scraped)

@@ -1,6 +1,9 @@
+from functools import cache
+from typing import Any
+
 import typer
 
-from vcctl.cli import filters, options
+from vcctl.cli import filters, following, options
 from vcctl.cli.env import Env
 
 
@@ -12,6 +15,7 @@ def run(
     queue: options.InQueue = "",
     job: filters.OfJob = "",
     phases: filters.GroupPhases = "",
+    watch: options.Watch = False,
 ) -> None:
     """List podgroups.
 
@@ -20,18 +24,25 @@ def run(
     \b
     Examples:
       vcctl podgroup list
-      vcctl podgroup list -A -q research --phase pending,inqueue
+      vcctl podgroup list -A -q research --phase pending,inqueue --watch
       vcctl podgroup list -n ml -j train -o wide
     """
     from vcctl.objects.snapshot import Want
     from vcctl.objects.volcano import PODGROUP
+    from vcctl.sources.source import Source
     from vcctl.views import podgroups
+    from vcctl.views.view import View
 
     env = Env.of(ctx)
     scope = env.scope(namespace, all_namespaces)
-    snapshot = env.source.read(Want(PODGROUP, scope, labels, fallback=env.source.namespace, required=True))
-    groups = filters.podgroups(snapshot, queue=queue, job=job, phases=phases)
-    view = podgroups.listing(snapshot, groups, namespaces=scope is None)
-    if not groups:
-        view.empty = filters.nothing_found(env, scope, queue=queue, job=job)
-    env.terminal.show(view)
+    nothing_found = cache(lambda: filters.nothing_found(env, scope, queue=queue, job=job))
+
+    def view(source: Source) -> View[Any]:
+        snapshot = source.read(Want(PODGROUP, scope, labels, fallback=source.namespace, required=True))
+        groups = filters.podgroups(snapshot, queue=queue, job=job, phases=phases)
+        listing = podgroups.listing(snapshot, groups, namespaces=scope is None)
+        if not groups:
+            listing.empty = nothing_found()
+        return listing
+
+    following.show(env, view, watch=watch)

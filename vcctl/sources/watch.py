@@ -5,6 +5,9 @@
             show(mirror.stale or mirror.snapshot())
             mirror.wait(60)
 
+A mirror is also a source: `mirror.read(*wants)` answers from memory, and starts to watch whatever is new to it. So the
+code that reads a cluster once can be run again and again to follow it.
+
 The server is asked to end each watch after half a minute, and it is then renewed from the last version or bookmark.
 So a healthy connection is never silent for long, whatever the kind, and a dead one is noticed. After any other end
 the kind is listed again, because only a list shows that the copy has caught up.
@@ -21,9 +24,10 @@ import msgspec
 from msgspec.structs import replace
 
 from vcctl.errors import VcctlError
-from vcctl.objects import decoding
+from vcctl.objects import decoding, recovery
 from vcctl.objects.meta import Object
 from vcctl.objects.snapshot import Gap, Snapshot, Want
+from vcctl.objects.volcano import PodGroup
 from vcctl.sources.api import ApiError, Stream
 from vcctl.sources.cluster import Cluster, Listed, query, side_by_side
 
@@ -54,28 +58,33 @@ class Mirror:
     def __init__(
         self,
         cluster: Cluster,
-        wants: Iterable[Want],
+        wants: Iterable[Want] = (),
         extras: Callable[[Snapshot], Snapshot] | None = None,
         *,
         pace: Pace | None = None,
     ) -> None:
         self.cluster, self.pace = cluster, pace or Pace()
+        self.origin, self.namespace, self.manifests = cluster.origin, cluster.namespace, cluster.manifests
         self.changes = 0
         """Grows whenever a field that vcctl reads, a gap or `stale` changes."""
         self._seen = 0
         self._lock = threading.Condition()
         self._stopping = threading.Event()
-        self._feeds = [_Feed(self, want) for want in dict.fromkeys(wants)]
+        self._wants, self._feeds = list(wants), dict[Want, _Feed]()
         self._read_extras, self._extras_lock = extras, threading.Lock()
         self._extras = Snapshot({}, now=0)
         self._extras_problem: str | None = None
 
     def __enter__(self) -> Self:
-        side_by_side([partial(feed.relist, first=True) for feed in self._feeds])
-        self.refresh_extras()
-        self._seen = self.changes
-        for work in [feed.run for feed in self._feeds] + [self._follow_extras] * bool(self._read_extras):
-            threading.Thread(target=work, daemon=True).start()
+        try:
+            self.read(*self._wants)
+            self.refresh_extras()
+            self._seen = self.changes
+        except BaseException:
+            self.close()
+            raise
+        if self._read_extras:
+            threading.Thread(target=self._follow_extras, daemon=True).start()
         return self
 
     def __exit__(self, *_: object) -> None:
@@ -85,17 +94,36 @@ class Mirror:
         """Stop at once, and wake every `wait`. A list that is under way is abandoned to its thread."""
         self._stopping.set()
         with self._lock:
-            for feed in self._feeds:
-                if feed.stream:
-                    feed.stream.close()
+            for feed in self._feeds.values():
+                feed.stop()
             self._lock.notify_all()
+
+    def read(self, *wants: Want) -> Snapshot:
+        """As `Cluster.read`, with the extras. For one thread only."""
+        fresh = [_Feed(self, want) for want in dict.fromkeys(wants) if want not in self._feeds]
+        side_by_side([partial(feed.relist, first=True) for feed in fresh])
+        with self._lock:
+            self._feeds = self._feeds | {feed.want: feed for feed in fresh}  # a copy, which `stale` reads unlocked
+            for feed in fresh:
+                threading.Thread(target=feed.run, daemon=True).start()
+            for want in wants:
+                self._feeds[want].asked = time.monotonic()
+            return self.cluster.assemble(wants, [self._feeds[want].listed() for want in wants]).merged(self._extras)
+
+    def forget(self, before: float) -> None:
+        """Stop watching what no `read` has asked for since this moment of `time.monotonic`."""
+        with self._lock:
+            for feed in self._feeds.values():
+                if feed.asked < before:
+                    feed.stop()
+            self._feeds = {want: feed for want, feed in self._feeds.items() if feed.asked >= before}
 
     @property
     def stale(self) -> str | None:
         """Why `snapshot()` may be behind the cluster; None while it is current."""
         if self._stopping.is_set():
             return "the watch has been stopped"
-        return next(filter(None, (feed.stale for feed in self._feeds)), self._extras_problem)
+        return next(filter(None, (feed.stale for feed in self._feeds.values())), self._extras_problem)
 
     def snapshot(self) -> Snapshot:
         """The objects as last heard of, with the present time as `now`. Unchanged ones are the same objects."""
@@ -134,7 +162,7 @@ class Mirror:
                     self._extras_problem = _sentence(error)
 
     def _watched(self) -> Snapshot:
-        return self.cluster.assemble([feed.want for feed in self._feeds], [feed.listed() for feed in self._feeds])
+        return self.cluster.assemble(list(self._feeds), [feed.listed() for feed in self._feeds.values()])
 
     def _changed(self) -> None:
         self.changes += 1
@@ -165,8 +193,10 @@ class _Feed:
     """Keeps one want current, in a thread of its own. What others read is changed only under the mirror's lock."""
 
     def __init__(self, mirror: Mirror, want: Want) -> None:
-        self.want = want
-        self.stream: Stream | None = None
+        self.want, self.asked = want, 0.0
+        self._stream: Stream | None = None
+        self._stopping = threading.Event()
+        self._refused: float | None = None
         self._mirror, self._pace = mirror, mirror.pace
         self._last = Listed(None)  # its items are only a cache of `_items`
         self._items: dict[tuple[str, str], Object] = {}
@@ -188,8 +218,13 @@ class _Feed:
             self._edited = False
         return self._last
 
+    def stop(self) -> None:
+        self._stopping.set()
+        if self._stream:
+            self._stream.close()
+
     def run(self) -> None:
-        stopping, failures = self._mirror._stopping, 0
+        stopping, failures = self._stopping, 0
         while not stopping.is_set():
             started = time.monotonic()
             try:
@@ -212,6 +247,12 @@ class _Feed:
         fresh = self._mirror.cluster.fetch(self.want)
         if fresh.gap and fresh.gap.why == "failed" and self._watching:
             raise VcctlError(fresh.gap.message)  # old objects marked stale say more than none
+        if fresh.gap and fresh.gap.why != "malformed" and self._problem and not self._last.gap:
+            # A server that is starting up answers 403 or 404 until it has loaded its roles and CRDs.
+            self._refused = self._refused or time.monotonic()
+            if time.monotonic() - self._refused < self._pace.renew:
+                raise VcctlError(fresh.gap.message)
+        self._refused = None
         with self._mirror._lock:
             items, changed = {}, (fresh.gap, fresh.items is None) != (self._last.gap, self._last.items is None)
             for item in fresh.items or ():
@@ -230,7 +271,7 @@ class _Feed:
         if not self._last.path:
             self._watching = False
             return self._pace.poll if self._last.gap and self._last.gap.why == "failed" else self._pace.recheck
-        while not self._mirror._stopping.is_set():
+        while not self._stopping.is_set():
             opened = time.monotonic()
             try:
                 stream = self._open()
@@ -246,7 +287,7 @@ class _Feed:
                     return 0
             if self._last.gap and self._last.gap.why == "forbidden" and opened - listed_at > self._pace.recheck:
                 return 0  # the rights may have grown
-            self._mirror._stopping.wait(self._breather(opened))
+            self._stopping.wait(self._breather(opened))
         return 0
 
     def _breather(self, since: float) -> float:
@@ -263,8 +304,8 @@ class _Feed:
             asked |= query(want) | {"resourceVersion": self._last.resource_version}
         stream = self._mirror.cluster.api.stream(path, asked, idle=self._pace.silence)
         with self._mirror._lock:
-            self.stream, self._watching, self._heard = stream, True, time.time()
-            if self._mirror._stopping.is_set():
+            self._stream, self._watching, self._heard = stream, True, time.time()
+            if self._stopping.is_set():
                 stream.close()
         return stream
 
@@ -299,7 +340,13 @@ class _Feed:
 
 
 def _unversioned(item: Object) -> Object:
-    return replace(item, metadata=replace(item.metadata, resource_version=""))
+    """Also without what is rewritten at intervals and bears on no answer."""
+    kept = {key: value for key, value in item.annotations.items() if key not in (recovery.NOTICE, recovery.DIAGNOSIS)}
+    item = replace(item, metadata=replace(item.metadata, resource_version="", generation=0, annotations=kept))
+    if isinstance(item, PodGroup):  # older schedulers stamp every condition anew each minute
+        conditions = [replace(each, last_transition_time=None) for each in item.status.conditions]
+        return replace(item, status=replace(item.status, conditions=conditions))
+    return item
 
 
 def _alike(old: Object | None, new: Object | None) -> bool:

@@ -1,0 +1,1 @@
+"""Acting on long waits: telling people, and remedies."""

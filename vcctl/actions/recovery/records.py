@@ -1,0 +1,49 @@
+"""Writing recover's annotations, and the account of what it did."""
+
+from collections.abc import Callable
+from typing import Any, Literal
+
+import msgspec
+from msgspec import Struct
+
+from vcctl.actions import holds
+from vcctl.analysis.diagnosis.findings import Finding
+from vcctl.analysis.recovery.cases import Subject
+from vcctl.objects import recovery
+from vcctl.objects.meta import Object
+from vcctl.objects.recovery import R
+from vcctl.sources.cluster import Cluster
+
+Outcome = Literal["done", "incomplete", "failed", "would", "could", "skipped"]
+
+
+class Entry(Struct):
+    """One line of the report. `would` is a dry run's; `could` is for an action that is not allowed."""
+
+    finding: Finding
+    action: str | None = None
+    outcome: Outcome | None = None
+    detail: str = ""
+
+
+def current(cluster: Cluster, subject: Subject) -> Object | None:
+    """Its metadata as it is now; None if it is gone."""
+    manifest = holds.read(cluster, *subject)
+    return _metadata(manifest) if manifest else None
+
+
+def store(cluster: Cluster, subject: Subject, form: type[R], make: Callable[[Object], R | None]) -> bool:
+    """Replace a record by what `make` returns for the object as it is now. False if the object is gone."""
+
+    def edit(manifest: dict[str, Any]) -> None:
+        record, annotations = make(_metadata(manifest)), manifest["metadata"].setdefault("annotations", {})
+        if record is None:
+            annotations.pop(recovery.key_of(form), None)
+        else:
+            annotations[recovery.key_of(form)] = msgspec.json.encode(record).decode()
+
+    return holds.update(cluster, *subject, edit) is not None
+
+
+def _metadata(manifest: dict[str, Any]) -> Object:
+    return msgspec.convert({"metadata": manifest["metadata"]}, Object)

@@ -1,0 +1,275 @@
+"""Carrying out one remedy: record the attempt, act, check, and leave an Event.
+
+The attempt is recorded first, in a write that fails if another has been recorded meanwhile. So whatever crashes, and
+however many replicas run, a remedy is never taken twice within its cool-down.
+"""
+
+import secrets
+import threading
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any, TypeVar
+
+from msgspec.structs import replace
+
+from vcctl.actions import events, eviction, holds, release, writes
+from vcctl.actions.eviction import Eviction
+from vcctl.actions.holds import Author, Contested, Run
+from vcctl.actions.preemption import Attempt as Preempting
+from vcctl.actions.recovery import records
+from vcctl.actions.recovery.records import Entry, Outcome
+from vcctl.analysis.preemption.planner import Preemption
+from vcctl.analysis.recovery import cases, elastic
+from vcctl.analysis.recovery.cases import GROW, Proposal
+from vcctl.errors import Incomplete, Refused, VcctlError
+from vcctl.objects import clock, decoding, recovery
+from vcctl.objects import holds as held
+from vcctl.objects.core import EVENT
+from vcctl.objects.jobs import JOB
+from vcctl.objects.meta import Object
+from vcctl.objects.recovery import Attempt, Ledger
+from vcctl.objects.snapshot import Snapshot, Want
+from vcctl.objects.volcano import PODGROUP
+from vcctl.sources.cluster import Cluster
+
+V = TypeVar("V")
+
+REASONS = {
+    "clean": "PodGroupCleaned",
+    "restart": "Restarted",
+    "shrink": "Shrunk",
+    GROW: "GrownBack",
+    "suspend": "Suspended",
+    "preempt": "RoomMade",
+}
+HOUR = 3600.0
+_OUTAGE_SECONDS = 300.0
+_LEAVING_SECONDS = 300.0
+_GROWTH_SECONDS = 30.0
+_STALE_HOLD_SECONDS = 10.0
+
+
+class Allowance:
+    """The cap on actions an hour. It is counted from ledgers and Events, so that a restart forgets none."""
+
+    def __init__(self, most: int) -> None:
+        self._most, self._taken = most, dict[str, float]()
+        self.spent = f"the cap on actions an hour, {most}, is reached"
+
+    def note(self, snapshot: Snapshot) -> None:
+        for items in snapshot.objects.values():
+            for item in items:
+                if recovery.LEDGER in item.metadata.annotations and (ledger := recovery.peek(item, Ledger)):
+                    self._taken |= {a.id: clock.moment(a.at) or 0.0 for a in ledger.attempts if not a.failed}
+        for event in snapshot.all(EVENT):
+            if identity := event.annotations.get(recovery.ATTEMPT):
+                self._taken.setdefault(identity, event.time)
+
+    def spend(self, identity: str) -> None:
+        self._taken[identity] = time.time()
+
+    def left(self, now: float) -> int:
+        self._taken = {identity: at for identity, at in self._taken.items() if abs(now - at) < HOUR}
+        return max(self._most - len(self._taken), 0)
+
+    def bar(self, now: float) -> str:
+        return "" if self.left(now) else self.spent
+
+    @staticmethod
+    def want(namespace: str | None) -> Want:
+        return Want(EVENT, namespace, fields=f"source={events.COMPONENT},type=Normal")
+
+
+class Remedies:
+    def __init__(self, cluster: Cluster, allowance: Allowance, stop: threading.Event, timeout: float | None) -> None:
+        """`timeout` is for pods to leave, and for a preempting gang to be placed."""
+        self._cluster, self._allowance, self._stop, self._timeout = cluster, allowance, stop, timeout
+        self._user = events.whoami(cluster)
+
+    def carry_out(self, proposal: Proposal) -> Entry:
+        """Never raises VcctlError."""
+        finding, action, subject = proposal.case.finding, proposal.action, proposal.case.subject
+        assert subject
+        attempt = Attempt(secrets.token_hex(8), action, clock.stamp(time.time()))
+        try:
+            if not proposal.finishes:
+                self._patiently(lambda: self._claim(proposal, attempt))
+        except VcctlError as error:
+            return Entry(finding, action, "skipped" if isinstance(error, Contested) else "failed", error.message)
+        outcome, trouble = self._act(proposal)
+        if outcome == "failed":
+            with suppress(VcctlError):
+                self._patiently(lambda: self._amend(proposal, replace(attempt, failed=True)))
+        elif not proposal.finishes:
+            self._allowance.spend(attempt.id)
+        detail = "; ".join(filter(None, (proposal.summary, trouble)))
+        if action == "suspend" and outcome != "failed":
+            detail += f". To resume it: vcctl release {finding.target} -n {finding.namespace}"
+        # A preemption's error may name its victims, who can be other tenants.
+        public = f"{proposal.summary}; this did not go as planned" if trouble and action == "preempt" else detail
+        counted = {} if outcome == "failed" or proposal.finishes else {recovery.ATTEMPT: attempt.id}
+        reason, kind = ("RecoveryFailed", "Warning") if outcome == "failed" else (REASONS[action], "Normal")
+
+        def announce() -> None:
+            message = f"{recovery.REASON}, run by {self._user}: {public}"
+            post = events.post(
+                self._cluster, *subject, reason, message, type=kind, annotations=counted, name=attempt.id
+            )
+            if post:
+                raise VcctlError(post)
+
+        try:
+            self._patiently(announce)
+        except VcctlError as error:
+            detail += f". {error.message}"
+        return Entry(finding, action, outcome, detail)
+
+    def lift_leftovers(self) -> tuple[list[holds.Released], bool]:
+        """Undo the passing holds of a recover that crashed. Also says whether some remain to be looked at again."""
+        snapshot = self._cluster.read(*held.wants(None))
+        objects: dict[Any, list[Object]] = {}
+        for found in held.found(snapshot):
+            if found.record and not found.record.deliberate and found.record.reason.startswith(recovery.REASON):
+                objects.setdefault(found.kind, []).append(found.subject)
+        ours = Snapshot(objects, now=snapshot.now)
+        results = release.release(self._cluster, ours, (), stale_after=_STALE_HOLD_SECONDS, dry_run=False)
+        unread = any(gap.why == "failed" for gap in snapshot.gaps.values())
+        return results, unread or any(each.outcome in ("left", "failed") for each in results)
+
+    def _claim(self, proposal: Proposal, attempt: Attempt) -> None:
+        case = proposal.case
+        assert case.subject
+
+        def extended(subject: Object) -> Ledger:
+            ledger = recovery.peek(subject, Ledger) or Ledger(uid=subject.uid)
+            if attempt in ledger.attempts:  # the reply to an earlier try was lost
+                return ledger
+            planned = case.subject and recovery.peek(case.subject[1], Ledger)
+            if barred := cases.bar(subject, case.terms, proposal.action, time.time()):
+                raise Contested(barred)
+            if len(ledger.attempts) != (len(planned.attempts) if planned else 0):
+                raise Contested("another recover has just acted on it")
+            return replace(ledger, attempts=[*ledger.attempts, attempt])
+
+        if not records.store(self._cluster, case.subject, Ledger, extended):
+            raise Contested("it has been deleted meanwhile")
+
+    def _amend(self, proposal: Proposal, attempt: Attempt) -> None:
+        def amended(subject: Object) -> Ledger | None:
+            ledger = recovery.peek(subject, Ledger)
+            return ledger and replace(ledger, attempts=[attempt if a.id == attempt.id else a for a in ledger.attempts])
+
+        assert proposal.case.subject
+        records.store(self._cluster, proposal.case.subject, Ledger, amended)
+
+    def _act(self, proposal: Proposal) -> tuple[Outcome, str]:
+        author = Author(self._user, f"{recovery.REASON}, {proposal.action}")
+        try:
+            if proposal.action == "clean":
+                self._clean(proposal)
+            elif proposal.action == GROW:
+                self._grow(proposal)
+            elif isinstance(proposal.plan, Preemption):
+                Preempting(self._cluster, proposal.plan, self._user, author.reason, stop=self._stop).carry_out(
+                    self._timeout
+                )
+            else:
+                self._evict(proposal, author)
+        except Incomplete as error:
+            return "incomplete", error.message
+        except VcctlError as error:
+            try:
+                landed = self._patiently(lambda: self._has_landed(proposal))
+            except VcctlError:
+                return "incomplete", f"whether it took effect is not known: {error.message}"
+            if not landed:
+                return "failed", error.message
+            if proposal.action in ("restart", "preempt"):
+                return "incomplete", error.message
+        return "done", ""
+
+    def _has_landed(self, proposal: Proposal) -> bool:
+        """After an error, which may have been only the loss of a reply."""
+        finding, plan = proposal.case.finding, proposal.plan
+        if proposal.action == "clean":
+            assert finding.group
+            group = records.current(self._cluster, (PODGROUP, finding.group))
+            return not group or group.is_terminating
+        if proposal.action == GROW:
+            assert finding.job
+            manifest = holds.read(self._cluster, JOB, finding.job)
+            job = decoding.convert(JOB, manifest) if manifest else finding.job
+            return not elastic.shrunk(job) or (elastic.is_growing(job) and not proposal.finishes)
+        assert plan
+        if proposal.action in ("shrink", "suspend") and (hold := plan.victims[0].hold):
+            subject = records.current(self._cluster, (hold.kind, hold.subject))
+            found = held.on(hold.kind, subject) if subject else None
+            return bool(found and found.record and found.record.reason.startswith(recovery.REASON))
+        pods = (eviction.current(self._cluster, pod) for pod in plan.pods)
+        return any(pod is None or pod.is_terminating for pod in pods)
+
+    def _clean(self, proposal: Proposal) -> None:
+        group = proposal.case.finding.group
+        assert group
+        writes.delete(self._cluster, writes.Write("delete", PODGROUP, group.namespace, group.name), uid=group.uid)
+
+    def _evict(self, proposal: Proposal, author: Author) -> None:
+        """Suspending and shrinking are holds that stay. A restart's hold is lifted once the pods have gone."""
+        assert proposal.plan
+        passing = proposal.action == "restart"
+        run = Run(self._cluster, author, deliberate=not passing)
+        going = Eviction(self._cluster, proposal.plan, author, run=run)
+        try:
+            if going.rehearse():
+                going.take(proposal.plan.victims)
+            going.raise_if_incomplete(waited=False)
+            self._until(going.poll, _LEAVING_SECONDS if self._timeout is None else self._timeout)
+        finally:
+            stuck = [each for each in run.undo() if each.outcome == "failed"] if passing else []
+        if stuck:
+            raise Incomplete(f"{stuck[0].found.label} is still {stuck[0].found.state}: {stuck[0].detail}")
+
+    def _grow(self, proposal: Proposal) -> None:
+        job, hold = proposal.case.finding.job, proposal.hold
+        found = elastic.shrunk(job) if job else None
+        assert job and found
+
+        def edit(manifest: dict[str, Any]) -> None:
+            if decoding.convert(JOB, manifest).spec != job.spec:
+                raise Contested(f"{found.label} has changed since the plan was made")
+            for change in hold.changes if hold else ():
+                holds.put(manifest, change.path, change.held)
+
+        def is_whole() -> bool:
+            manifest = holds.read(self._cluster, JOB, job)
+            return bool(manifest and (now := decoding.convert(JOB, manifest)).status.running >= now.replicas)
+
+        if hold:
+            holds.update(self._cluster, JOB, job, edit)
+        if (not hold or self._until(is_whole, _GROWTH_SECONDS)) and (
+            result := holds.release(self._cluster, found)
+        ).outcome == "failed":
+            raise VcctlError(result.detail)
+
+    def _until(self, is_reached: Callable[[], bool], seconds: float) -> bool:
+        deadline, pause = time.monotonic() + seconds, 0.1
+        while not is_reached():
+            if time.monotonic() > deadline or self._stop.wait(pause := min(pause * 1.5, 2.0)):
+                return False
+        return True
+
+    def _patiently(self, call: Callable[[], V]) -> V:
+        """Try again through an outage, but not when a server that is ready keeps saying no."""
+        deadline, refusals = time.monotonic() + _OUTAGE_SECONDS, 0
+        while True:
+            try:
+                return call()
+            except Refused:
+                raise
+            except VcctlError:
+                with suppress(VcctlError):
+                    self._cluster.api.get("/readyz", timeout=5, retry=False)
+                    refusals += 1
+                if refusals > 2 or time.monotonic() > deadline or self._stop.wait(0.5):
+                    raise

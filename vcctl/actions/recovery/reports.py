@@ -1,0 +1,231 @@
+"""`notify` and `publish`: telling people why their work waits.
+
+A notice is an Event, then a post, then a record on the podgroup that both were sent. A crash in between repeats the
+first two under the same ID, which the API server refuses and a webhook can recognise; so none is ever lost.
+"""
+
+import hashlib
+import html
+import time
+from collections.abc import Callable, Collection, Iterator, Sequence
+from functools import partial
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from vcctl.actions import events
+from vcctl.actions.recovery import records
+from vcctl.actions.recovery.records import Entry
+from vcctl.actions.recovery.webhook import Webhook
+from vcctl.analysis.diagnosis.findings import Finding
+from vcctl.analysis.recovery import cases, published, tenancy, waits
+from vcctl.analysis.recovery.cases import Case, Subject
+from vcctl.analysis.recovery.desk import Desk
+from vcctl.errors import VcctlError
+from vcctl.objects import clock, recovery
+from vcctl.objects.meta import Object
+from vcctl.objects.recovery import Notice, Published
+from vcctl.objects.snapshot import Snapshot
+from vcctl.objects.volcano import PODGROUP
+from vcctl.sources.api import ApiError
+from vcctl.sources.cluster import Cluster
+
+_LONGEST_PAUSE = 300.0
+Describe = Callable[[Finding, float], dict[str, object]]
+
+
+class Errand(Struct):
+    entry: Entry
+    """As a dry run shows it."""
+    slot: tuple[str, str]
+    run: Callable[[Cluster], str | None]
+    """Returns what was done; None if nothing is worth saying."""
+
+
+class Reporter:
+    def __init__(self, namespace: str | None, webhook: Webhook | None, describe: Describe) -> None:
+        self._namespace, self._webhook, self._describe = namespace, webhook, describe
+        # By UID. A mirror wakes nobody for these annotations, so a snapshot may not have them yet.
+        self._notices: dict[str, tuple[Subject, Notice | None]] = {}
+        self._published: dict[str, tuple[Subject, Published | None]] = {}
+        self._unsaved: set[str] = set()
+        self._failures: dict[tuple[str, str], tuple[float, float]] = {}
+        self.warnings: list[str] = []
+
+    def errands(self, desk: Desk, told: Sequence[Finding], waiting: Collection[Finding], now: float) -> list[Errand]:
+        """For the findings to be `told`, and for records left on what is no longer among the `waiting`."""
+        snapshot, allowed = desk.snapshot, desk.policy.allowed
+        found: list[Errand] = []
+        if allowed.isdisjoint(("notify", "publish")):
+            return found
+        for case in map(desk.case, told):
+            if case.finding.verdict != "starting" and (carrier := _carrier(case)):
+                found += self._opening(snapshot, case, carrier, now)
+        live = {carrier[1].uid for each in waiting if (carrier := _carrier(desk.case(each)))}
+        found += self._closing(desk, live)
+        slots = {errand.slot for errand in found}
+        self._failures = {slot: failure for slot, failure in self._failures.items() if slot in slots}
+        return list({e.slot: e for e in found if self._failures.get(e.slot, (0, 0))[0] <= time.monotonic()}.values())
+
+    def carry_out(self, cluster: Cluster, errand: Errand) -> Entry | None:
+        """None if there is nothing to report, as when it fails again as it did before."""
+        try:
+            detail = errand.run(cluster)
+        except VcctlError as error:
+            _, pause = self._failures.get(errand.slot, (0.0, 0.0))
+            longer = min(pause * 2 or 2.0, _LONGEST_PAUSE if isinstance(error, ApiError) else 15.0)
+            self._failures[errand.slot] = time.monotonic() + longer, longer
+            return None if pause else replace(errand.entry, outcome="failed", detail=error.message)
+        self._failures.pop(errand.slot, None)
+        return replace(errand.entry, outcome="done", detail=detail) if detail else None
+
+    def _opening(self, snapshot: Snapshot, case: Case, carrier: Subject, now: float) -> Iterator[Errand]:
+        finding, subject = case.finding, carrier[1]
+        if case.allows("notify"):
+            last = self._notices[subject.uid][1] if subject.uid in self._notices else recovery.peek(subject, Notice)
+            if (
+                not last
+                or last.state != waits.state_of(finding)
+                or not self._is_posted(last)
+                or subject.uid in self._unsaved
+            ):
+                entry = Entry(finding, "notify", "would", self._channels)
+                yield Errand(entry, ("notify", subject.uid), partial(self._notify, snapshot, case, carrier))
+        if case.allows("publish") and finding.verdict != "unknown" and carrier[0] == PODGROUP:
+            stored = (
+                self._published[subject.uid][1] if subject.uid in self._published else recovery.peek(subject, Published)
+            )
+            if not published.is_current(stored, finding, now):
+                entry = Entry(finding, "publish", "would", f"on podgroup {subject.name}")
+                is_news = not stored or stored.state != published.state_of(finding)
+                yield Errand(entry, ("publish", subject.uid), partial(self._publish, snapshot, entry, carrier, is_news))
+
+    def _closing(self, desk: Desk, live: Collection[str]) -> Iterator[Errand]:
+        snapshot = desk.snapshot
+        for action, form, memory in (("notify", Notice, self._notices), ("publish", Published, self._published)):
+            marked = {each[1].uid: each for each in snapshot.derived(_marked) if recovery.peek(each[1], form)}
+            for uid in memory.keys() - marked.keys() - {*live}:
+                (kind, old), record = memory[uid]
+                if record and (now := snapshot.get(kind, old.name, old.namespace)) and now.uid == uid:
+                    marked[uid] = kind, now
+                else:
+                    del memory[uid]
+                    self._unsaved.discard(uid)
+            for uid, carrier in marked.items() if action in desk.policy.allowed else ():
+                closed = uid in memory and memory[uid][1] is None
+                if uid not in live and not closed and self._namespace in (None, carrier[1].namespace):
+                    case = cases.of_carrier(snapshot, desk.policy, carrier)
+                    close = partial(self._close, snapshot, case) if action == "notify" else self._withdraw
+                    entry = Entry(case.finding, action, "would", "its wait is over")
+                    yield Errand(entry, (action, uid), partial(close, carrier))
+
+    @property
+    def _channels(self) -> str:
+        return "an Event and a post to the webhook" if self._webhook else "an Event"
+
+    def _is_posted(self, notice: Notice) -> bool:
+        return notice.posted or not self._webhook
+
+    def _last(self, subject: Object) -> Notice | None:
+        """Another replica may have written since we did."""
+        stored, ours = recovery.peek(subject, Notice), self._notices.get(subject.uid, (None, None))[1]
+        return ours if subject.uid in self._unsaved or not stored else stored
+
+    def _notify(self, snapshot: Snapshot, case: Case, carrier: Subject, cluster: Cluster) -> str | None:
+        finding, uid = case.finding, carrier[1].uid
+        if not (subject := records.current(cluster, carrier)):
+            self._notices[uid] = carrier, Notice(uid=uid, id="", state=waits.state_of(finding), posted=True)
+            return None
+        notice, state, sent = self._last(subject), waits.state_of(finding), []
+        shown, now = tenancy.for_tenant(snapshot, finding), time.time()
+        causes = " ".join(f"{cause.code}: {cause.message} {cause.detail}".strip() for cause in shown.causes)
+        message = f"Pending for {clock.age(now - (finding.since or now))}, verdict {finding.verdict}. {causes}".strip()
+        if not notice or notice.state != state:
+            identity = _identity(uid, notice.id if notice else int(finding.since or 0), state)
+            _event(cluster, case.subject or carrier, "LongPending", message, identity, "Warning")
+            event = "changed" if notice else "pending"
+            notice = Notice(uid=uid, id=identity, state=state, event=event)
+            self._unsaved.add(uid)
+            sent.append("an Event")
+        self._notices[uid] = carrier, notice
+        try:
+            if not self._is_posted(notice):
+                self._post(notice.id, notice.event, shown, message, self._describe(shown, now))
+                self._notices[uid] = carrier, replace(notice, posted=True)
+                self._unsaved.add(uid)
+                sent.append("a post to the webhook")
+        finally:
+            self._save(cluster, carrier)
+        return " and ".join(sent) or None
+
+    def _save(self, cluster: Cluster, carrier: Subject) -> None:
+        if (uid := carrier[1].uid) not in self._unsaved:
+            return
+        try:
+            records.store(cluster, carrier, Notice, lambda _: self._notices[uid][1])
+        except VcctlError as error:
+            if not (isinstance(error, ApiError) and error.code == 403):
+                return  # the next round tries again
+            warning = f"You may not patch {carrier[0].plural}, so a restart of recover may repeat a notice about one."
+            self.warnings += [warning] * (warning not in self.warnings)
+        self._unsaved.discard(uid)
+
+    def _close(self, snapshot: Snapshot, case: Case, carrier: Subject, cluster: Cluster) -> str | None:
+        uid, subject = carrier[1].uid, records.current(cluster, carrier)
+        notice = self._last(subject) if subject else None
+        tell = notice and notice.state != "started" and case.consents >= {"notify"}
+        if told := bool(tell and waits.has_started(snapshot, carrier[1])):
+            assert notice
+            identity, message = _identity(uid, notice.id, "started"), "It has started."
+            _event(cluster, case.subject or carrier, "PendingEnded", message, identity, "Normal")
+            if self._webhook:
+                data = self._describe(case.finding, time.time()) | {"verdict": None}
+                self._post(identity, "started", case.finding, message, data)
+        self._notices[uid] = carrier, None
+        self._unsaved.add(uid)
+        self._save(cluster, carrier)
+        if uid in self._unsaved and notice:
+            self._notices[uid] = carrier, replace(notice, state="started", posted=True)
+        return f"{self._channels}: it has started" if told else None
+
+    def _post(self, identity: str, event: str, finding: Finding, message: str, data: dict[str, object]) -> None:
+        assert self._webhook
+        if self._webhook.is_resting:
+            raise VcctlError(self._webhook.trouble)
+        # Chat services read `text`, in which <...> would be a link or a mention.
+        text = html.escape(f"{finding.target} ({finding.namespace}): {message}", quote=False)
+        self._webhook.post({"version": recovery.VERSION, "id": identity, "event": event, "text": text, **data})
+
+    def _publish(
+        self, snapshot: Snapshot, entry: Entry, carrier: Subject, is_news: bool, cluster: Cluster
+    ) -> str | None:
+        record = published.record(tenancy.for_tenant(snapshot, entry.finding), time.time())
+        stored = records.store(cluster, carrier, Published, lambda _: record)
+        self._published[carrier[1].uid] = carrier, record
+        return entry.detail if stored and is_news else None
+
+    def _withdraw(self, carrier: Subject, cluster: Cluster) -> None:
+        records.store(cluster, carrier, Published, lambda _: None)
+        self._published[carrier[1].uid] = carrier, None
+
+
+def _carrier(case: Case) -> Subject | None:
+    """Where the records go: the podgroup, so that reporting needs no right to change a workload."""
+    if group := case.finding.group:
+        return (PODGROUP, group) if group.uid else None  # one that is about to be created
+    return case.subject
+
+
+def _marked(snapshot: Snapshot) -> list[Subject]:
+    keys = (recovery.NOTICE, recovery.DIAGNOSIS)
+    everything = ((kind, item) for kind, items in snapshot.objects.items() for item in items)
+    return [(kind, item) for kind, item in everything if not item.metadata.annotations.keys().isdisjoint(keys)]
+
+
+def _identity(*parts: object) -> str:
+    return hashlib.sha256(repr(parts).encode()).hexdigest()[:16]
+
+
+def _event(cluster: Cluster, subject: Subject, reason: str, message: str, identity: str, type: str) -> None:
+    if warning := events.post(cluster, *subject, reason, message, type=type, name=identity):
+        raise VcctlError(warning)

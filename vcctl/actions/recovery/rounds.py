@@ -1,0 +1,63 @@
+"""Taking a remedy that was chosen from an earlier view of the cluster."""
+
+from collections.abc import Callable, Iterable
+
+from vcctl.actions.recovery.records import Entry
+from vcctl.actions.recovery.remedies import Allowance, Remedies
+from vcctl.analysis.diagnosis import pending
+from vcctl.analysis.diagnosis.findings import Finding
+from vcctl.analysis.diagnosis.scope import Scope
+from vcctl.analysis.recovery import waits
+from vcctl.analysis.recovery.cases import Proposal
+from vcctl.analysis.recovery.desk import Desk
+from vcctl.objects.policy import Policy
+from vcctl.sources import survey
+from vcctl.sources.source import Source
+
+OUTDATED = "the cluster has changed, and this is no longer called for"
+
+
+class Look:
+    """One consistent reading of the cluster, with what has waited too long in it."""
+
+    def __init__(
+        self,
+        source: Source,
+        policy: Policy,
+        namespace: str | None,
+        *,
+        version: str,
+        live: bool = True,
+        known: Iterable[Finding] = (),
+    ) -> None:
+        """`known` are earlier findings, whose waits may have begun before their objects say."""
+        self.snapshot = survey.survey(source, namespace)
+        self.diagnosis = pending.diagnose(self.snapshot, Scope(namespace), version=version)
+        self.desk = Desk(self.snapshot, policy, namespace, version=version, live=live)
+        began = {waits.key_of(each): each.since for each in known}
+        self.waiting = list(filter(waits.is_waiting, self.diagnosis.items))
+        for each in self.waiting:
+            each.since = min(filter(None, (each.since, began.get(waits.key_of(each)))), default=self.snapshot.now)
+        now = self.snapshot.now
+        self.overdue = [each for each in self.waiting if now - (each.since or now) >= self.desk.case(each).terms.after]
+
+
+def take(
+    proposal: Proposal,
+    look: Look,
+    remedies: Remedies,
+    allowance: Allowance,
+    may_act: Callable[[Proposal], str],
+) -> Entry:
+    """Plan it again from `look`, which must be new, and carry out what comes of that.
+
+    `may_act` has the last word on the new plan: it returns an objection, or nothing.
+    """
+    now, question = look.snapshot.now, (proposal.action, proposal.case.key)
+    fresh = next(look.desk.proposals(look.overdue, now, only=question), None)
+    if fresh is None:
+        return Entry(proposal.case.finding, proposal.action, "skipped", OUTDATED)
+    allowance.note(look.snapshot)
+    if obstacle := fresh.obstacle or ("" if fresh.finishes else allowance.bar(now)) or may_act(fresh):
+        return Entry(fresh.case.finding, fresh.action, "skipped", obstacle)
+    return remedies.carry_out(fresh)

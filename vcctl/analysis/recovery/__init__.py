@@ -1,0 +1,1 @@
+"""Which long waits there are, and what would end them."""

@@ -1,0 +1,93 @@
+"""The model at rest, with all that is under way played out, on which remedies are tried."""
+
+from collections.abc import Iterable, Sequence
+
+from vcctl.analysis.diagnosis import membership, pending, words
+from vcctl.analysis.eviction.rehearsal import Rehearsal
+from vcctl.objects import ownership
+from vcctl.objects.pods import Pod
+from vcctl.objects.snapshot import Snapshot
+from vcctl.scheduler import cycles, placement
+from vcctl.scheduler.gangs import Gang
+from vcctl.scheduler.installation import Scheduler
+from vcctl.scheduler.session import Session
+
+
+class Bench:
+    def __init__(self, snapshot: Snapshot, scheduler: Scheduler) -> None:
+        # A bench is kept for as long as the cluster is quiet; the model's limit on cycles bounds each use.
+        self.session = session = Session(snapshot, scheduler, seconds=float("inf"))
+        self.stage = Rehearsal(session)
+        for gang in session.gangs.values():
+            if gang.job and not gang.job.replicas and gang.phase != "Completed":
+                self.stage.hide(gang)  # just scaled to 0, and its controller has yet to catch up
+        self._rest()
+        self._waiting = [g for g in session.gangs.values() if not g.has_started and pending.is_waiting(g)]
+        self._at_the_gate = [
+            g for g in self._waiting if g.phase == "Pending" and membership.awaits_its_pods(session, g)
+        ]
+
+    @property
+    def doubt(self) -> str:
+        """Why a gang that starts in the model might not in the cluster."""
+        timed_out = "The model does not come to rest." if self.session.timed_out else ""
+        said = next(filter(None, (*self.session.scheduler.doubts, self.session.neighbours.doubt, timed_out)), "")
+        return said and f"the outcome cannot be checked ({said.rstrip('.')})"
+
+    def holds_anything(self, gang: Gang) -> bool:
+        booking = self.session.bookings.get(gang)
+        return bool(booking and any((*booking.requested.values(), *booking.reserved.values())))
+
+    def freed_without(self, gangs: Sequence[Gang], *, admitted: bool = False) -> list[Gang]:
+        """Who starts once these are gone. With `admitted`, an operator's podgroup counts once it passes enqueue."""
+        with self.stage.supposing():
+            for gang in gangs:
+                self.stage.hide(gang)
+            self._rest()
+            freed = [gang for gang in self._waiting if self._runs(gang)]
+            freed += (gang for gang in self._at_the_gate if admitted and gang.phase == "Inqueue")
+            return [gang for gang in freed if gang not in gangs]
+
+    def in_the_way(self, gangs: Sequence[Gang], *, admitted: bool) -> tuple[list[Gang], list[Gang]]:
+        """A set of these gangs, none of it needless, without which someone starts; and who that is."""
+        needed, freed = list(gangs), self.freed_without(gangs, admitted=admitted)
+        step = len(needed) if freed else 0
+        while step := step // 2:  # halves are given back first, so a long list takes few tries
+            for part in [needed[start : start + step] for start in range(0, len(needed), step)]:
+                rest = [gang for gang in needed if gang not in part]
+                if rest and (still := self.freed_without(rest, admitted=admitted)):
+                    needed, freed = rest, still
+        return needed if freed else [], freed
+
+    def starts_afresh(self, gang: Gang, pods: Iterable[Pod], *, whole: bool) -> bool:
+        """Whether the gang has its minimum, or if `whole` all its pods, once these have been replaced."""
+        evicted = len(self.session.evicted)
+        with self.stage.supposing():
+            self.stage.terminate(self.stage.tasks(pods), replaced=True)
+            self._rest()
+            is_short = whole and placement.unplaced(self.session, gang)
+            return self._runs(gang) and not is_short and len(self.session.evicted) == evicted
+
+    def is_placed(self, key: tuple[str, str]) -> bool:
+        """Whether all of a gang's pods have nodes, and the scheduler evicted nobody for that."""
+        gang = self.session.gangs.get(key)
+        if gang is None or any(beneficiary is gang for _, beneficiary, _ in self.session.evicted):
+            return False
+        return self._runs(gang) and not placement.unplaced(self.session, gang) and not self.doubt
+
+    def named(self, gangs: Iterable[Gang], namespace: str) -> str:
+        """As the people of `namespace` may know them."""
+        snapshot = self.session.snapshot
+        return words.few(
+            ownership.label_of(snapshot, each.group) if each.key[0] == namespace else f"work in queue {each.queue}"
+            for each in gangs
+        )
+
+    def _runs(self, gang: Gang) -> bool:
+        return gang.has_started and not any(task.shape and task.shape.doubt for task in gang.tasks)
+
+    def _rest(self) -> None:
+        """Others get their turn while pods are still terminating, as they do in the cluster."""
+        cycles.settle(self.session)
+        if self.stage.finish_terminating():
+            cycles.settle(self.session)

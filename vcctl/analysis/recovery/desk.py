@@ -1,0 +1,289 @@
+"""Choosing remedies for one snapshot. Each is tried in the model first, and what was worked out is kept."""
+
+import time
+from collections import Counter
+from collections.abc import Collection, Iterator, Sequence
+from functools import cached_property
+
+from msgspec.structs import replace
+
+from vcctl.analysis.diagnosis import blockers, catalogue, membership, words
+from vcctl.analysis.diagnosis.findings import Finding
+from vcctl.analysis.eviction import consequences, plans, work
+from vcctl.analysis.eviction.protection import Rules
+from vcctl.analysis.preemption import planner
+from vcctl.analysis.recovery import cases, elastic, restarts, waits
+from vcctl.analysis.recovery.bench import Bench
+from vcctl.analysis.recovery.cases import GROW, Case, Proposal
+from vcctl.objects import clock, holds, ownership, recovery
+from vcctl.objects.deployments import DEPLOYMENT
+from vcctl.objects.jobs import JOB
+from vcctl.objects.pods import POD
+from vcctl.objects.policy import REMEDIES, Policy
+from vcctl.objects.snapshot import Snapshot
+from vcctl.objects.volcano import PODGROUP
+from vcctl.scheduler import installation, placement
+from vcctl.scheduler.gangs import Gang
+
+Question = tuple[str, waits.Key]
+UNEXAMINED = "there was no time to look into it"
+_LIVE_HOLD_SECONDS = 60.0
+_SHIELD = {"karpenter.sh/do-not-disrupt": "true"}
+"""A mark that every plan respects and the scheduler model ignores."""
+
+
+class Desk:
+    def __init__(
+        self, snapshot: Snapshot, policy: Policy, namespace: str | None, *, version: str = "", live: bool = True
+    ) -> None:
+        self.snapshot, self.policy, self._namespace, self._live = snapshot, policy, namespace, live
+        self._schedulers = installation.schedulers(snapshot, version)
+        self._benches: dict[int, Bench] = {}
+        self._cases: dict[int, Case] = {}
+        self._answers: dict[tuple[Question, bool], Proposal] = {}
+        self._planless: set[object] = set()
+        self._together: dict[object, tuple[list[Gang], list[Gang]]] = {}
+
+    def case(self, finding: Finding) -> Case:
+        if id(finding) not in self._cases:
+            self._cases[id(finding)] = cases.of(self.snapshot, self.policy, finding)
+        return self._cases[id(finding)]
+
+    def after(self, finding: Finding) -> float:
+        """Its threshold."""
+        return (
+            cases.of(self.snapshot, self.policy, finding).terms if self.policy.rules else self.policy.defaults
+        ).after
+
+    def halt(self, now: float) -> str:
+        """Why no remedy at all may be taken; empty if they may."""
+        snapshot = self.snapshot
+        if blockers.is_blind(snapshot):
+            return "not all nodes, pods, podgroups and queues can be read"
+        if any(each.is_down for each in self._schedulers):
+            return "Volcano's scheduler is down"
+        if installation.controller_is_down(snapshot):
+            return "Volcano's controller is down"
+        if self._live and not snapshot.sees(DEPLOYMENT):
+            return "whether the scheduler is up cannot be read"
+        if self._live and any(each.is_assumed for each in self._schedulers):
+            return "the scheduler's configuration is not known"
+        if self._live and (failed := [gap for gap in snapshot.gaps.values() if gap.why == "failed"]):
+            return f"the view has a gap ({failed[0].message})"
+        return "another command is making room" if now - self._last_renewal < _LIVE_HOLD_SECONDS else ""
+
+    def proposals(
+        self,
+        overdue: Sequence[Finding],
+        now: float,
+        *,
+        seconds: float = float("inf"),
+        examined: dict[Question, float] | None = None,
+        only: Question | None = None,
+    ) -> Iterator[Proposal]:
+        """For each remedy, gentlest first, each case that it might suit. If the policy allows nothing, all are tried.
+
+        Each remedy gets `seconds` of the model's time, which goes first to what was `examined` longest ago.
+        """
+        waiting = [self.case(each) for each in overdue if each.group and not waits.has_cause(each, waits.SURPLUS)]
+        examined = {} if examined is None else examined
+        halt, served = self.halt(now), set[tuple[str, str]]()
+        for action in (*REMEDIES, GROW):
+            if only and only[0] != action:
+                continue
+            line = self._line(action, waiting, now)
+            peers = [case for case in line if not self._bar(action, case, now)] if line and not halt else []
+            line.sort(key=lambda case: (examined.get((action, case.key), 0.0), case.finding.since or 0.0))
+            deadline = time.monotonic() + seconds
+            for case in line:
+                question, group = (action, case.key), case.finding.group
+                if only not in (None, question) or (group and group.key in served):
+                    continue
+                slot, barred = (question, case.is_given_up(now)), halt or self._bar(action, case, now)
+                if slot not in self._answers and not barred and time.monotonic() < deadline:
+                    self._answers[slot] = _checked(self._examine(action, case, now, peers))
+                    examined[question] = now
+                answer = None if barred else self._answers.get(slot)
+                if answer and answer.action != action:
+                    continue
+                yield answer or Proposal(action, case, obstacle=barred or UNEXAMINED)
+                if answer and not answer.obstacle and group:
+                    served |= answer.serves | {group.key}
+
+    def _line(self, action: str, waiting: Sequence[Case], now: float) -> list[Case]:
+        """The cases that an action is for, going by their causes alone."""
+        allowed = self.policy.allowed
+        if allowed and ("shrink" if action == GROW else action) not in allowed:
+            return []
+        match action:
+            case "clean":
+                line = [case for case in self._leaked if now - (case.finding.since or now) >= case.terms.after]
+            case "restart":
+                line = [case for case in waiting if restarts.applies(case.finding)]
+            case "shrink":
+                unplaced = (case for case in waiting if not waits.has_cause(case.finding, waits.PLACED))
+                line = [case for case in unplaced if elastic.is_marked(case)]
+            case "suspend":
+                line = [case for case in waiting if case.finding.verdict == "stuck" or case.is_given_up(now)]
+                leaked = {case.finding.group.key for case in self._leaked if case.finding.group}
+                line = [case for case in line if case.finding.group and case.finding.group.key not in leaked]
+            case "preempt":
+                line = [case for case in waiting if any(cause.code in catalogue.ROOM for cause in case.finding.causes)]
+            case _:
+                return list(self._shrunk)
+        return [
+            case for case in line if case.finding.verdict != "starting" and (not allowed or action in case.terms.allow)
+        ]
+
+    def _bar(self, action: str, case: Case, now: float) -> str:
+        if ("shrink" if action == GROW else action) not in case.consents:
+            return f"it opts out with {recovery.OPT_OUT}"
+        if case.finding.verdict == "unknown":
+            return "its verdict is unknown"
+        if not case.subject:
+            return "it has no object on which to record an attempt"
+        if action == GROW and case.finding.job and elastic.is_growing(case.finding.job):
+            return ""
+        return cases.bar(case.subject[1], case.terms, action, now)
+
+    def _examine(self, action: str, case: Case, now: float, peers: Sequence[Case]) -> Proposal:
+        scheduler = self._scheduler(case.finding)
+        if action in ("shrink", GROW):
+            return (elastic.grow if action == GROW else elastic.shrink)(
+                self.snapshot, self._schedulers[scheduler], case
+            )
+        bench = self._bench(scheduler)
+        assert case.finding.group
+        if not (gang := bench.session.gangs.get(case.finding.group.key)):
+            return Proposal("", case)
+        if action == "restart":
+            return restarts.restart(self.snapshot, bench, gang, case)
+        if action == "preempt":
+            return self._preempt(bench, gang, case)
+        if not case.is_given_up(now) and not bench.holds_anything(gang):
+            return Proposal("", case)
+        if action == "clean" and not membership.is_leaked(bench.session, gang):
+            return Proposal("", case)
+        result = self._removal(action, case)
+        if result.obstacle:
+            return result
+        freed = [] if bench.doubt else self._freed(action, bench, gang, peers)
+        if freed:
+            result.summary += f", which frees room for {bench.named(freed, gang.key[0])}"
+            result.serves = frozenset(each.key for each in freed)
+        elif case.is_given_up(now):
+            result.summary += f", as the policy gives up after {clock.age(case.terms.give_up_after)}"
+        else:
+            result.obstacle = bench.doubt or "no other work would start without it"
+        return result
+
+    def _removal(self, action: str, case: Case) -> Proposal:
+        group = case.finding.group
+        assert group
+        if action == "clean":
+            return Proposal(action, case, f"delete podgroup {group.name}, whose pods and owner have ended")
+        if not self.snapshot.get(PODGROUP, group.name, group.namespace):
+            return Proposal(action, case, obstacle="its podgroup has yet to be created")
+        own = work.of(self.snapshot, case.finding.job or group)
+        victim = plans.held(self.snapshot, own)
+        if isinstance(victim, str):
+            return Proposal(action, case, obstacle=victim)
+        if any(pod.group != group.name for pod in own.placed):
+            return Proposal(action, case, obstacle=f"{own.label} also runs pods outside this gang")
+        running = [pod for pod in own.placed if pod.status.phase == "Running"]
+        if running and consequences.meets_minimum(group, running):
+            return Proposal(action, case, obstacle="its other pods run, and can do without those that wait")
+        return _checked(Proposal(action, case, "suspend it", plan=plans.plan(self.snapshot, [victim], Rules())))
+
+    def _freed(self, action: str, bench: Bench, gang: Gang, peers: Sequence[Case]) -> list[Gang]:
+        """Who starts without the gang, or without it and a few of its like that are in the way only together."""
+        if (slot := (action, bench, len(peers))) not in self._together:
+            groups = (case.finding.group for case in peers if not self._removal(action, case).obstacle)
+            found = (bench.session.gangs.get(group.key) for group in groups if group)
+            removable = [each for each in found if each and bench.holds_anything(each)]
+            self._together[slot] = bench.in_the_way(removable, admitted=action == "clean")
+        needed, freed = self._together[slot]
+        return freed if gang in needed or not freed else bench.freed_without([gang], admitted=action == "clean")
+
+    def _preempt(self, bench: Bench, gang: Gang, case: Case) -> Proposal:
+        session = bench.session
+        shapes = frozenset(Counter(map(session.shape, placement.needed(session, gang))).items())
+        plain = not gang.bound and not placement.constraints(session, gang, gang.tasks)
+        likeness = (gang.key[0], gang.queue, gang.priority, gang.phase, shapes) if plain else gang
+        plan = None if likeness in self._planless else planner.find(session, gang)
+        if not plan:
+            self._planless.add(likeness)
+            return Proposal("preempt", case, obstacle="no eviction that it is entitled to would start it")
+        if any(hold.subject.uid in self._spared[1] for hold in plan.holds[1:]):
+            return Proposal("preempt", case, obstacle="the plan would hold back work that is spared")
+        if plan.gpu_hours > (limit := case.terms.max_gpu_hours):
+            why = f"the plan loses {plan.gpu_hours:.2f} GPU-hours, and the policy allows {limit:g}"
+            return Proposal("preempt", case, obstacle=why)
+        own = (v.work for v in plan.victims)
+        names = words.few(w.label if w.namespace == gang.key[0] else f"work in queue {w.queue}" for w in own)
+        what = f"evict {names}" if names else "hold back waiting work of lower priority"
+        summary = f"{what}, which loses {plan.gpu_hours:.1f} GPU-hours and starts it"
+        return Proposal("preempt", case, summary, plan=plan, serves=frozenset({gang.key}))
+
+    def _scheduler(self, finding: Finding) -> int:
+        names = {pod.spec.scheduler_name for pod in finding.pods[:1]}
+        return next((position for position, each in enumerate(self._schedulers) if names & {*each.names}), 0)
+
+    def _bench(self, scheduler: int) -> Bench:
+        if scheduler not in self._benches:
+            self._benches[scheduler] = Bench(self._spared[0], self._schedulers[scheduler])
+        return self._benches[scheduler]
+
+    @cached_property
+    def _spared(self) -> tuple[Snapshot, Collection[str]]:
+        """The snapshot with the pods of spared work protected, and the UIDs of that work's owners."""
+        snapshot, policy = self.snapshot, self.policy
+        by_policy = policy.defaults.spare or any(rule.settings.get("spare") for rule in policy.rules)
+        everything = (item for items in snapshot.objects.values() for item in items)
+        if not by_policy and not any(item.mark(recovery.OPT_OUT) is not None for item in everything):
+            return snapshot, ()
+        works = {*work.by_work(snapshot, snapshot.all(POD)), *(work.of(snapshot, g) for g in snapshot.all(PODGROUP))}
+        spared = [each for each in works if cases.is_spared(policy, each)]
+        pods = (pod for each in spared for pod in each.placed)
+        put = [(POD, replace(p, metadata=replace(p.metadata, annotations=p.annotations | _SHIELD))) for p in pods]
+        return snapshot.edited(put), {each.owner.reference.uid for each in spared if each.owner}
+
+    @cached_property
+    def _leaked(self) -> list[Case]:
+        """A podgroup whose Job has ended is in no diagnosis, so these are looked for apart."""
+        snapshot, found = self.snapshot, []
+        for group in snapshot.all(PODGROUP):
+            if (
+                group.status.phase != "Inqueue"
+                or group.is_terminating
+                or self._namespace not in (None, group.namespace)
+            ):
+                continue
+            live = any(not pod.is_finished for pod in ownership.members(snapshot, group))
+            if not live and not membership.has_live_owner(snapshot, group):
+                found.append(cases.of_carrier(snapshot, self.policy, (PODGROUP, group), since=group.created))
+        return found
+
+    @cached_property
+    def _shrunk(self) -> list[Case]:
+        held = (job for job in self.snapshot.all(JOB) if holds.KEY in job.metadata.annotations)
+        jobs = (job for job in held if self._namespace in (None, job.namespace) and elastic.shrunk(job))
+        return [
+            case for job in jobs if (case := cases.of_carrier(self.snapshot, self.policy, (JOB, job))).finding.group
+        ]
+
+    @cached_property
+    def _last_renewal(self) -> float:
+        records = (found.record for found in holds.found(self.snapshot))
+        return max((clock.moment(each.renewed) or 0.0 for each in records if each and not each.deliberate), default=0.0)
+
+
+def _checked(proposal: Proposal) -> Proposal:
+    """With what protects its pods as an obstacle. Only a restart may spend a job's last retry."""
+    for victim in proposal.plan.victims if proposal.plan and proposal.action in ("shrink", "suspend") else ():
+        cost, job = victim.consequence, victim.work.job
+        if cost.stops or (job and cost.retries >= max(job.restarts_left, 1)):
+            proposal.obstacle = cost.text if cost.stops else "it would cost the job its last retry"
+    objections = proposal.plan.objections if proposal.plan else ()
+    proposal.obstacle = proposal.obstacle or (f"protected: {objections[0].reason}" if objections else "")
+    return proposal

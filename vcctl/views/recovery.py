@@ -1,0 +1,88 @@
+"""What recover did or could do, as a report and as lines of a log."""
+
+from collections.abc import Iterator, Sequence
+from itertools import groupby
+
+from vcctl.actions.recovery.records import Entry
+from vcctl.views import cells, diagnosis
+from vcctl.views.live import Log
+from vcctl.views.text import Line, line, prose
+from vcctl.views.view import Column, Screen, View
+
+_STYLES = {"done": "green", "would": "cyan", "could": "cyan", "skipped": "dim", "incomplete": "red", "failed": "red"}
+_PHRASES = {"would": "would {}", "could": "could {}", "skipped": "no {}"}
+
+
+def view(entries: Sequence[Entry], now: float, warnings: Sequence[str], empty: str) -> View[Entry]:
+    rows = sorted(entries, key=_work)
+    columns: list[Column[Entry]] = [
+        Column("Namespace", lambda entry: entry.finding.namespace),
+        Column("Target", lambda entry: entry.finding.target),
+        Column("Pending", lambda entry: cells.age(entry.finding.since, now) if entry.finding.since else None),
+        Column("Verdict", _verdict),
+        Column("Cause", _cause),
+        Column("Action", lambda entry: entry.action),
+        Column("Outcome", lambda entry: entry.outcome),
+        Column("Detail", lambda entry: entry.detail),
+    ]
+
+    def screen(_: Screen) -> Iterator[Line]:
+        for (namespace, target), group in groupby(rows, _work):
+            own = list(group)
+            lead = max(own, key=lambda entry: bool(entry.finding.causes))
+            verdict, cause = _verdict(lead), _cause(lead)
+            state = f"{verdict} {cells.age(lead.finding.since, now)}" if verdict else ""
+            style = diagnosis.STYLES.get(verdict or "", "")
+            yield line((target, "bold"), f" ({namespace})  ", (state, style), f"  {cause or ''}")
+            for entry in own:
+                if entry.outcome:
+                    yield prose((f"{_phrase(entry)}:", _STYLES[entry.outcome]), f" {entry.detail}", indent=2, hang=2)
+
+    return View(
+        rows=rows,
+        columns=columns,
+        name=lambda entry: entry.finding.target,
+        data=lambda: {"items": [item(entry, now) for entry in rows]},
+        warnings=warnings,
+        screen=screen if rows else None,
+        empty=empty,
+    )
+
+
+def item(entry: Entry, now: float) -> dict[str, object]:
+    finding = entry.finding
+    return {
+        "target": finding.target,
+        "namespace": finding.namespace,
+        "podGroup": finding.group.name if finding.group else None,
+        "queue": finding.queue,
+        "pendingSeconds": cells.seconds(finding.since, now),
+        "verdict": _verdict(entry),
+        "cause": _cause(entry),
+        "action": entry.action,
+        "outcome": entry.outcome,
+        "detail": entry.detail or None,
+    }
+
+
+def write(log: Log, entry: Entry, now: float) -> None:
+    finding, style = entry.finding, _STYLES[entry.outcome or "skipped"]
+    spans = (f"{entry.action:<9}", (finding.target, "bold"), f" ({finding.namespace})  ", (f"{entry.outcome}", style))
+    log.write(now, {"event": "action", **item(entry, now)}, *spans, f": {entry.detail}")
+
+
+def _phrase(entry: Entry) -> str:
+    return _PHRASES.get(entry.outcome or "", f"{{}} {entry.outcome}").format(entry.action)
+
+
+def _work(entry: Entry) -> tuple[str, str]:
+    return entry.finding.namespace, entry.finding.target
+
+
+def _verdict(entry: Entry) -> str | None:
+    """Work that does not wait, such as a job to be grown back, has none."""
+    return entry.finding.verdict if entry.finding.since else None
+
+
+def _cause(entry: Entry) -> str | None:
+    return entry.finding.main_cause.code if entry.finding.main_cause else None
