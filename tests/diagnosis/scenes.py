@@ -136,7 +136,7 @@ SCENES = {
             node("big"),
             node("small", gpus=2),
             podgroup("train", minimum=2),
-            [pod(f"train-w-{i}", group="train", gpus=n) for i, n in enumerate((2, 8))],
+            [pod(f"train-w-{i}", group="train", task=f"r{i}", gpus=n) for i, n in enumerate((2, 8))],
         ],
         "stuck",
         "greedy-placement-failed",

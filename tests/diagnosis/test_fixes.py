@@ -5,6 +5,7 @@ import sys
 import pytest
 
 from tests.diagnosis.scenes import SCENES, train
+from tests.model.chance import Draw
 from tests.support import build, programs
 from tests.support.build import amounts, gang, nodes, queue
 from tests.support.programs import eventually
@@ -40,6 +41,7 @@ def test_pasting_the_first_fix_starts_the_gang_under_the_real_scheduler(name, cl
     )
     for command in item["fixes"][0]["commands"]:
         shell = os.environ | {"KUBECONFIG": str(cluster.kubeconfig), "PATH": path}
+        command += " --yes" * command.startswith("vcctl job resubmit")
         subprocess.run(["bash", "-o", "pipefail", "-c", command], env=shell, cwd=vcctl.folder, check=True)
     if item["causes"][0]["code"] == "nodes-cordoned":  # as the node controller would
         cluster.patch("Node", "b", {"spec": {"taints": None}})
@@ -93,3 +95,20 @@ def test_a_resubmit_shows_only_the_difference_and_quotes_names(offline, saved):
     (command,) = result.json["items"][0]["fixes"][0]["commands"]
     echoed = subprocess.run(["bash", "-c", f'vcctl() {{ echo "$7"; }}; {command}'], capture_output=True, text=True)
     assert '"value":"it\'s; $(rm)"' in echoed.stdout
+
+
+def test_pods_with_no_requests_and_no_eligible_node(offline, saved):
+    idle = train(gpus=0, cpu=0, memory=0, nodeSelector={"pool": "none"})
+    item = diagnosed(offline, saved(build.volcano(), nodes(1), idle))
+    assert [cause["code"] for cause in item["causes"]] == ["node-selector-mismatch"]
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_on_random_clusters_every_blocked_gang_has_a_cause(seed, offline, saved):
+    answer = offline.json("diagnose", "pending", "-A", "--fixes", "--from", saved(Draw(seed).everything()))
+    assert answer["items"]
+    assert all(
+        bool(item["causes"]) == (item["verdict"] != "starting")
+        for item in answer["items"]
+        if item["verdict"] != "unknown"
+    )

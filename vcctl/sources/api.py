@@ -20,7 +20,7 @@ from vcctl.sources.kubeconfig import Connection
 JSON = "application/json"
 DEFAULT_SECONDS = 65.0  # the API server gives up after 60, and its answer says more than ours would
 IMPATIENT_SECONDS = 2.0
-PAGE_SIZE = 5000
+PAGE_SIZE = 20_000  # a continued page often comes from etcd rather than the watch cache, several times slower
 BACKOFF = (0.1, 0.3, 0.9)  # after a 5xx or a broken reply
 THROTTLED_TRIES = 10  # as client-go
 RESTARTS = 3  # of a list whose continue token has expired

@@ -196,9 +196,8 @@ def _outlook(finding: Finding) -> str:
     match finding.verdict:
         case "starting":
             evicts = f", after evicting {words.few(finding.evicts)}" if finding.evicts else ""
-            return (
-                "It is starting." if cause else f"With nothing changed, the scheduler's next cycles place it{evicts}."
-            )
+            placed = f"With nothing changed, the scheduler's next cycles place it{evicts}. {notes}".strip()
+            return "It is starting." if cause else placed
         case "waiting" if cause and cause.code == "held-by-kueue":
             return "It reaches Volcano once Kueue admits it."
         case "waiting":

@@ -222,11 +222,12 @@ _MANUAL: dict[str, dict[str, tuple[str, str]]] = {
             "Make it a preference, or add nodes.",
         ),
         "topology-spread-unsatisfied": (
-            "A DoNotSchedule spread cannot be kept. Domains with no suitable node count too.",
-            "Use ScheduleAnyway, or add room in the short domain.",
+            "A DoNotSchedule spread cannot be kept. Domains with no suitable node count too, and Volcano never "
+            "retries a node that refused one pod of a role, so a tight skew can stop a gang on an empty cluster.",
+            "Use ScheduleAnyway, add room in the short domain, or turn predicateErrorCacheEnable off.",
         ),
         "network-topology-unsatisfied": (
-            "The gang fits the cluster, but no single HyperNode of an allowed tier.",
+            "The gang fits the cluster, but no single HyperNode of an allowed tier. Its surplus pods count too.",
             "Allow a higher tier, or wait for one domain to clear.",
         ),
         "plugin-filter-rejected": (

@@ -37,6 +37,9 @@ def temper(session: Session, gang: Gang, finding: Finding, *, contested: bool) -
         finding.notes = list(_against_stuck(session, finding, codes))
     else:
         finding.notes = list(dict.fromkeys(_against_starting(session, gang, finding, contested)))
+    if finding.verdict != "waiting" and gang in session.unsure:
+        # Its causes would describe what the evictions leave of it, not the cluster as it is.
+        finding.notes, finding.causes = [*finding.notes, session.unsure[gang]], []
     if finding.notes:
         finding.verdict = "unknown"
     refusal = placed.plugin_refusal(finding.scheduler_message) if finding.notes else None

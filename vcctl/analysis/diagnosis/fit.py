@@ -176,14 +176,16 @@ class Fit:
     def _too_large(self, lifted: Collection[str], *, explained: bool) -> Iterator[Cause]:
         """When a filter is to blame, the nodes that it leaves are worth a word only if they are of some use."""
         fleet, room = self.fleet, self._empty
+        if all(task.is_best_effort for task in self.needed):
+            yield from () if explained else self._all_filters(lifted)
+            return
         lot, resource, _ = self._tightest(lifted, fleet.allocatable)
         size, nodes = lot.request[resource], words.count(int(lot.nodes.sum()), "eligible node")
         largest = int(fleet.allocatable[fleet.row[resource]][lot.nodes].max(initial=0)) if resource in fleet.row else 0
         if not fleet.total.get(resource) or (explained and not largest):
             return
         if not lot.nodes.any():
-            for name in self.session.shape(self.needed[0]).passes.keys() - {"", *lifted}:
-                yield filter_words.static(self.session, name, self.needed, lifted)
+            yield from self._all_filters(lifted)
             yield from self._too_large(STATIC, explained=False)
         elif not fleet.fitting(lot.request, fleet.allocatable, lot.nodes).any():
             message = f"One pod asks for {phrase(resource, size)}; its {nodes} have up to {figure(resource, largest)}."
@@ -199,6 +201,11 @@ class Fit:
                 message = f"Even when empty, its {nodes} would not hold all of its {len(self.needed)} pods."
             total = fleet.summed(room, resource, self._eligible(lifted))
             yield Cause("gang-larger-than-eligible-nodes", message, resource, wanted, total)
+
+    def _all_filters(self, lifted: Collection[str]) -> Iterator[Cause]:
+        for name in STATIC:
+            if name not in lifted and any(name in shape.passes for shape in self.shapes):
+                yield filter_words.static(self.session, name, self.needed, lifted)
 
     def _terminating(self, lifted: Collection[str]) -> Cause:
         resource = min(gangs.demand(self.needed), key=resources.importance)

@@ -41,12 +41,20 @@ class Examination:
     """The model at rest, and the findings so far: gangs that do not start have causes but no final verdict."""
 
     def __init__(
-        self, snapshot: Snapshot, scope: Scope, *, version: str = "", funnel: bool = False, seconds: float = SECONDS
+        self,
+        snapshot: Snapshot,
+        scope: Scope,
+        *,
+        version: str = "",
+        funnel: bool = False,
+        seconds: float = SECONDS,
+        ties: int = 0,
     ) -> None:
+        """`ties` picks one of the ways in which the scheduler's random choices among equals can fall."""
         self.snapshot, self.scope, self.funnel = snapshot, scope, funnel
         self.is_blind = blockers.is_blind(snapshot)
         self.sessions = [
-            Session(snapshot, each, seconds=seconds) for each in installation.schedulers(snapshot, version)
+            Session(snapshot, each, seconds=seconds, ties=ties) for each in installation.schedulers(snapshot, version)
         ]
         self.findings: list[Finding] = []
         self.blocked: dict[Session, dict[Gang, Finding]] = {session: {} for session in self.sessions}

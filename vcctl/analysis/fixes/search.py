@@ -14,6 +14,8 @@ from vcctl.analysis.diagnosis.scope import Scope
 from vcctl.analysis.fixes import changes, limits, nodes, pods, setup, whatif
 from vcctl.analysis.fixes.steps import Case, Harm, Step
 from vcctl.analysis.preemption import planner
+from vcctl.objects.jobs import JOB
+from vcctl.objects.nodes import NODE
 from vcctl.objects.pods import POD
 from vcctl.objects.snapshot import Snapshot
 from vcctl.objects.volcano import PODGROUP
@@ -24,6 +26,7 @@ _MOST_STEPS = 10
 _EFFORT = 120_000
 """Pods and podgroups that the replays for one gang may cover in all. A count, not a time, so that answers repeat."""
 _FEWEST_TRIES, _MOST_TRIES = 4, 80
+_DRAWS, _FEW_NODES, _FEW_PODS = 4, 200, 3000
 _TABLES = (setup.REMEDIES, limits.REMEDIES, pods.REMEDIES, nodes.REMEDIES)
 _ON_NODES = catalogue.RANK["node-selector-mismatch"]
 
@@ -36,7 +39,10 @@ def diagnose(
     exhausted = [
         finding for finding in now.findings if _is_blocked(finding) and not _attach(now, finding, version, unsent)
     ]
+    unsteady = _hangs_on_chance(now, version)
     result = now.looking_ahead()
+    for finding in unsteady:
+        finding.notes.append("The outcome hangs on the scheduler's random choice among equal nodes or pods.")
     for finding in exhausted:
         finding.notes.append("The search for a fix reached its limit without finding one.")
     return result
@@ -73,6 +79,7 @@ def _attach(now: Examination, finding: Finding, version: str, unsent: bool) -> b
                 extend(steps, after, blocked_again)
         elif after.findings and (after.is_blind or all(f.verdict == "starting" or f.notes for f in after.findings)):
             fix = _described(steps, now, after, unsent)
+            fix.verified = fix.verified and not _hangs_on_chance(after, version)
             found.append(
                 (max(harm, Harm.DESTROY) if any(f.evicts for f in after.findings) else harm, _topics(steps), fix)
             )
@@ -95,6 +102,19 @@ def _preemption(now: Examination, finding: Finding) -> Iterator[Fix]:
                 changes=[],
                 delays=victims,
             )
+
+
+def _hangs_on_chance(drawn: Examination, version: str) -> list[Finding]:
+    """The findings that start or not as the scheduler's random choices fall. Many nodes even those choices out."""
+    if drawn.is_blind or len(drawn.snapshot.all(NODE)) > _FEW_NODES or len(drawn.snapshot.all(POD)) > _FEW_PODS:
+        return []
+
+    def starting(examination: Examination) -> set[tuple[str, str]]:
+        return {(f.namespace, f.target) for f in examination.findings if f.verdict == "starting"}
+
+    others = (Examination(drawn.snapshot, drawn.scope, version=version, ties=ties) for ties in range(1, _DRAWS))
+    unsteady = {key for other in others for key in starting(other) ^ starting(drawn)}
+    return [finding for finding in drawn.findings if (finding.namespace, finding.target) in unsteady]
 
 
 def _is_blocked(finding: Finding) -> bool:
@@ -120,6 +140,12 @@ def _topics(steps: Sequence[Step]) -> set[str]:
     return {step.topic or step.summary for step in steps}
 
 
+def _command(snapshot: Snapshot, change: Change) -> str:
+    resubmits = change["op"] == "resubmit" and change["kind"] == JOB.name
+    job = snapshot.get(JOB, change["name"], change["namespace"]) if resubmits else None
+    return changes.command(change) + " --force" * bool(job and job.status.running)
+
+
 def _described(steps: Sequence[Step], before: Examination, after: Examination, unsent: bool) -> Fix:
     first, *rest = {step.topic or step.summary: step.summary for step in steps}.values()
     by_hand = [command for step in steps for command in step.commands or ()]
@@ -133,7 +159,7 @@ def _described(steps: Sequence[Step], before: Examination, after: Examination, u
     return Fix(
         summary="; ".join([first, *(summary[0].lower() + summary[1:] for summary in rest)]),
         verified=not assumed and all(finding.verdict == "starting" for finding in after.findings),
-        commands=list(dict.fromkeys([*by_hand, *map(changes.command, scripted)])),
+        commands=list(dict.fromkeys([*by_hand, *(_command(before.snapshot, each) for each in scripted)])),
         changes=_changes(steps),
         delays=sorted(evicted | (before.starting - after.starting)),
     )

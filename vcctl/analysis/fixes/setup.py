@@ -5,6 +5,7 @@ import shlex
 from collections.abc import Iterator, Sequence
 
 import msgspec
+import yaml
 
 from vcctl.analysis.diagnosis import words
 from vcctl.analysis.diagnosis.findings import Cause
@@ -24,6 +25,7 @@ from vcctl.scheduler.queues import Account
 
 _A_SLIP = 0.85
 """How alike two names must be for one to be taken as a slip for the other, rather than as something else."""
+_ERROR_CACHE = "predicateErrorCacheEnable"
 _ACTIONS = re.compile(r"^actions:.*$", re.MULTILINE)
 
 
@@ -61,6 +63,18 @@ def _actions(case: Case, cause: Cause) -> Iterator[Step]:
         yield from reconfigure(
             case, Harm.REPAIR, f"Set the scheduler's actions to {', '.join(actions)}", edited, "actions"
         )
+
+
+def _retry_nodes(case: Case, cause: Cause) -> Iterator[Step]:
+    """By default, a node that refused one pod is not tried again for the others of that role."""
+    cached = case.session.config.action_arguments.get("allocate", {}).get(_ERROR_CACHE) is not False
+    if cached and len(case.needed) > 1 and (text := config_text(case)) and not case.session.scheduler.invalid:
+        data = config.load(text)
+        others = [each for each in data.get("configurations") or () if each.get("name") != "allocate"]
+        arguments = {**case.session.config.action_arguments.get("allocate", {}), _ERROR_CACHE: False}
+        data["configurations"] = [*others, {"name": "allocate", "arguments": arguments}]
+        summary = f"Set {_ERROR_CACHE} to false for the allocate action"
+        yield from reconfigure(case, Harm.RAISE_LIMIT, summary, yaml.safe_dump(data, sort_keys=False), "cache")
 
 
 def _restore(case: Case, cause: Cause) -> Iterator[Step]:
@@ -237,6 +251,8 @@ REMEDIES: dict[str, Sequence[Remedy]] = {
     "scheduler-name-mismatch": [_scheduler_name],
     "pod-creation-refused": [_priority_class],
     "job-pvc-missing": [_claim_missing],
+    "topology-spread-unsatisfied": [_retry_nodes],
+    "greedy-placement-failed": [_retry_nodes],
     "pvc-missing": [_claim_missing],
     "pvc-unbound": [_claim_unbound],
 }
