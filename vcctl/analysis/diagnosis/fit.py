@@ -8,7 +8,7 @@ from operator import or_
 from vcctl.analysis.diagnosis import filter_words, words
 from vcctl.analysis.diagnosis.findings import Cause, Stage
 from vcctl.analysis.diagnosis.holders import Holders
-from vcctl.objects import resources
+from vcctl.objects import quantity, resources
 from vcctl.objects.quantity import MEMORY, PODS
 from vcctl.objects.resources import figure, phrase
 from vcctl.scheduler import filters, gangs, packing, placement
@@ -149,21 +149,24 @@ class Fit:
         return lot, resource, slots
 
     def _crowded(self, lifted: Collection[str]) -> Cause:
-        fleet, nodes, wanted = self.fleet, self._eligible(lifted), gangs.demand(self.needed)
-        where = "the cluster" if nodes.all() else f"its {words.count(int(nodes.sum()), 'eligible node')}"
-        for resource in sorted(wanted.keys() - {PODS}, key=resources.importance):
-            if (free := fleet.summed(fleet.future, resource, nodes)) < wanted[resource]:
-                total = fleet.summed(fleet.allocatable, resource, nodes)
-                holders = [h for h in self.holders.on_nodes(nodes, resource) if h.key != self.gang.key]
-                message = f"It needs {phrase(resource, wanted[resource] - free)} more than is free in {where}."
-                figures = (figure(resource, amount) for amount in (total, total - free, free, wanted[resource]))
-                detail = "{} = {} held + {} free; the job needs {}".format(*figures)
-                return Cause("insufficient-free-resources", message, resource, wanted[resource], free, holders, detail)
+        fleet, anywhere = self.fleet, self._eligible(lifted)
+        asks = [(anywhere, gangs.demand(self.needed))]
+        asks += ((lot.nodes, quantity.add({}, lot.request, lot.count)) for lot in self._lots(lifted))
+        for nodes, wanted in asks:
+            for resource in sorted(wanted.keys() - {PODS}, key=resources.importance):
+                if (free := fleet.summed(fleet.future, resource, nodes)) < (need := wanted[resource]):
+                    total = fleet.summed(fleet.allocatable, resource, nodes)
+                    holders = [h for h in self.holders.on_nodes(nodes, resource) if h.key != self.gang.key]
+                    message = f"It needs {phrase(resource, need - free)} more than is free in {_where(nodes)}."
+                    figures = (figure(resource, amount) for amount in (total, total - free, free, need))
+                    detail = "{} = {} held + {} free; the job needs {}".format(*figures)
+                    return Cause("insufficient-free-resources", message, resource, need, free, holders, detail)
+        nodes, wanted = asks[0]
         lot, resource, _ = self._tightest(lifted, fleet.future)
         free, size = fleet.summed(fleet.future, resource, nodes), lot.request[resource]
         slots = int(fleet.slots(lot.request, fleet.future, lot.nodes).sum())
         largest = int(fleet.future[fleet.row[resource]][lot.nodes].max())
-        message = f"Enough is free in {where} ({phrase(resource, free)}), but in the wrong pieces."
+        message = f"Enough is free in {_where(nodes)} ({phrase(resource, free)}), but in the wrong pieces."
         detail = f"room for {slots} of its {words.count(lot.count, 'pod')} of {phrase(resource, size)}"
         detail += (
             f"; the most free on one node is {figure(resource, largest)}"
@@ -221,6 +224,10 @@ class Fit:
             resource,
             holders=holders,
         )
+
+
+def _where(nodes: Mask) -> str:
+    return "the cluster" if nodes.all() else f"its {words.count(int(nodes.sum()), 'eligible node')}"
 
 
 def _culprits(suspects: Sequence[str], passes: Callable[[frozenset[str]], bool]) -> list[str]:
