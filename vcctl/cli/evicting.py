@@ -62,7 +62,7 @@ def neighbourhood(env: Env, namespace: str, *more: "Want") -> "Snapshot":
 
     kinds = [kind for kind in (POD, PODGROUP, JOB, BUDGET) if all(want.kind != kind for want in more)]
     snapshot = env.source.read(*(Want(kind, namespace) for kind in kinds), *more)
-    return survey.with_owners(env.source, snapshot, namespace)
+    return survey.with_owners(env.source, snapshot, namespace, everywhere=False)
 
 
 def agree(

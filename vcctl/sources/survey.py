@@ -50,14 +50,14 @@ def with_devices(source: Source, snapshot: Snapshot, namespace: str) -> Snapshot
     return snapshot.merged(source.read(*further)) if further else snapshot
 
 
-def with_owners(source: Source, snapshot: Snapshot, namespace: str) -> Snapshot:
+def with_owners(source: Source, snapshot: Snapshot, namespace: str, *, everywhere: bool = True) -> Snapshot:
     """With the owners of its pods and podgroups, of whatever kind, and theirs in turn."""
-    while further := _owners(snapshot, namespace):
+    while further := _owners(snapshot, namespace, everywhere):
         snapshot = snapshot.merged(source.read(*further))
     return snapshot
 
 
-def _owners(snapshot: Snapshot, namespace: str) -> list[Want]:
+def _owners(snapshot: Snapshot, namespace: str, everywhere: bool = True) -> list[Want]:
     named = {
         (reference.api_version, reference.kind)
         for kind, items in snapshot.objects.items()
@@ -66,7 +66,7 @@ def _owners(snapshot: Snapshot, namespace: str) -> list[Want]:
         for reference in item.metadata.owner_references
     }
     unread = {kinds.named(*each) for each in sorted(named)} - snapshot.objects.keys() - snapshot.gaps.keys()
-    return [Want(kind, fallback=namespace) for kind in sorted(unread, key=repr)]
+    return [Want(kind, None if everywhere else namespace, fallback=namespace) for kind in sorted(unread, key=repr)]
 
 
 def _settings(snapshot: Snapshot) -> Iterable[Want]:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from functools import cached_property
+from itertools import islice
 
 from vcctl.analysis.diagnosis import words
 from vcctl.analysis.diagnosis.findings import Cause
@@ -30,7 +31,7 @@ class NoEviction:
             elif action.endswith("reclaim") and (reason := self._not_entitled(gang, needed)):
                 cause = Cause("reclaim-not-entitled", reason)
             else:
-                question = action, gang.queue, gang.priority
+                question = action, gang.queue, action.endswith("preempt") and gang.priority
                 if question not in self._answers:
                     self._answers[question] = Cause("no-eligible-victims", self._too_few(gang, needed, action))
                 cause = self._answers[question]
@@ -55,18 +56,16 @@ class NoEviction:
     def _too_few(self, gang: Gang, needed: Sequence[Task], action: str) -> str:
         session, own = self.session, action.endswith("preempt")
         pool = (t for queue, tasks in self._running.items() if (queue == gang.queue) == own for t in tasks)
-        offered = [task for task in pool if victims.is_candidate(gang, task, action)]
+        candidates = (task for task in pool if victims.is_candidate(gang, task, action))
         if own and session.config.plugin("priority", "enablePreemptable"):
-            offered = [task for task in offered if task.gang and task.gang.priority < gang.priority]
+            candidates = (task for task in candidates if task.gang and task.gang.priority < gang.priority)
+        offered = list(islice(candidates, _SAMPLE))
         if not offered or not needed:
             return f"No preemptable work of {'lower priority runs in its queue' if own else 'other queues runs'}."
         voters = (plugin.name for tier in votes.voters(session, action) for plugin in tier)
-        if shields := [
-            name for name in voters if not votes.allowed_by(session, name, needed[0], offered[:_SAMPLE], action)
-        ]:
+        if shields := [name for name in voters if not votes.allowed_by(session, name, needed[0], offered, action)]:
             hint = " gang spares every pod that a running gang needs for its minimum." if "gang" in shields else ""
-            pods = words.count(len(offered), "pod")
-            return f"The {words.few(shields)} plugin lets {action} take none of the {pods} in reach.{hint}"
+            return f"The {words.few(shields)} plugin lets {action} take none of the pods in reach.{hint}"
         return f"What {action} may take would not make room for its whole minimum."
 
     @cached_property

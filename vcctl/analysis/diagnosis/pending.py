@@ -1,7 +1,6 @@
 """The diagnosis of waiting work: run the model to rest, name what blocks each gang, then let all other work end."""
 
-import heapq
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 
 from vcctl.analysis.diagnosis import blockers, catalogue, doubts, membership, placed, unscheduled, waits, words
 from vcctl.analysis.diagnosis.blockers import Blockers
@@ -119,22 +118,26 @@ class Examination:
         if not self.is_blind:
             cycles.settle(session)
         started = {g for g in waiting if g.has_started and not (g in surplus and placement.unplaced(session, g))}
-        self.starting |= {f"{ownership.label_of(self.snapshot, g.group)} ({g.key[0]})" for g in started}
+        names = {gang: ownership.label_of(self.snapshot, gang.group) for gang in sorted(started, key=lambda g: g.key)}
+        self.starting |= {f"{name} ({gang.key[0]})" for gang, name in names.items()}
+        ahead: dict[str, list[str]] = {}
+        for gang, name in names.items():
+            ahead.setdefault(gang.queue, []).append(name)
+        anyone, victims = list(names.values())[:3], dict[Gang, set[str]]()
+        for task, beneficiary, _ in session.evicted:
+            victims.setdefault(beneficiary, set()).add(ownership.label_of(self.snapshot, task.pod))
         self._is_contested = bool(session.evicted) or len(started) < len(waiting)
         state, reasons = Blockers(session), NoEviction(session)
         for gang, finding in findings.items():
             if gang in started:
-                evicted = (task.gang for task, beneficiary, _ in session.evicted if beneficiary is gang and task.gang)
-                finding.evicts = sorted({ownership.label_of(self.snapshot, victim.group) for victim in evicted})
+                finding.evicts = sorted(victims.get(gang, ()))
                 finding.verdict = "starting"
                 doubts.temper(session, gang, finding, contested=self._is_contested)
                 continue
             finding.causes, needed = state.of(gang), placement.needed(session, gang)
-            if gang in free_to_go and finding.causes and (ahead := started - {gang}):
-                names = words.few(
-                    sorted(ownership.label_of(self.snapshot, g.group) for g in _nearest(gang, ahead)), total=len(ahead)
-                )
-                finding.causes.append(Cause("outranked", f"It would start now, but the room goes to {names} first."))
+            if gang in free_to_go and finding.causes and started:
+                first = words.few(ahead.get(gang.queue, anyone)[:3], total=len(started))
+                finding.causes.append(Cause("outranked", f"It would start now, but the room goes to {first} first."))
             if not self.is_blind and any(cause.code in catalogue.ROOM for cause in finding.causes):
                 finding.no_eviction = list(reasons.causes(gang, needed))
             if self.funnel and needed and state.on_nodes(gang):
@@ -253,8 +256,3 @@ def _unhindered(session: Session, candidates: Iterable[Gang]) -> Iterator[Gang]:
         short = next(session.queues.allocation(gang.account, gangs.demand(needed), unborn), None)
         if not short and len(needed) + gang.bound >= gang.minimum and placement.fits(session, gang) == placement.NOW:
             yield gang
-
-
-def _nearest(gang: Gang, others: Collection[Gang]) -> Sequence[Gang]:
-    """A few of the others, those of its own queue first."""
-    return heapq.nsmallest(3, others, key=lambda other: (other.queue != gang.queue, other.key))
