@@ -17,7 +17,8 @@ from vcctl.analysis.pressure.choice import Candidate, Key, key_of, node_of
 from vcctl.analysis.pressure.planner import Relief
 from vcctl.errors import Incomplete, Refused, VcctlError
 from vcctl.objects import usage
-from vcctl.objects.nodes import NODE
+from vcctl.objects.meta import Meta
+from vcctl.objects.nodes import NODE, Node
 from vcctl.objects.pods import Pod
 from vcctl.sources.cluster import Cluster, side_by_side
 
@@ -32,19 +33,20 @@ class Shedding:
         self._frees = dict(plan.frees)
 
     def carry_out(self, accept: Callable[[Relief], bool]) -> None:
-        """`accept` is asked before pods go that the plan did not name."""
-        step, agreed = self._plan, {pod.uid for pod in self._plan.pods}
+        """`accept` is asked before a pod or an ApplicationMaster goes that the plan did not name."""
+        step, agreed = self._plan, _grave(self._plan)
         while not (step.is_empty or step.objections):
+            if not (_grave(step) <= agreed or accept(step)):
+                return
+            agreed |= _grave(step)
             if step.containers:  # first, and alone: what becomes of them decides which pods are needed
                 self.killing.kill(step.containers)
-            elif all(pod.uid in agreed for pod in step.pods) or accept(step):
+            else:
                 self.eviction.plan = replace(step, victims=[*self.eviction.plan.victims, *step.victims])
                 self.eviction.outcomes |= {pod.uid: NOT_TRIED for pod in step.pods}
                 self._frees |= step.frees
                 self.eviction.take(step.victims)
                 self._settle_doubts(step)
-            else:
-                return
             step = self._plan.planner.plan(self.gone, self._failed())
 
     def wait(self, seconds: float) -> None:
@@ -63,6 +65,13 @@ class Shedding:
         return [each for each, outcome in self.tried if outcome.is_leaving]
 
     @property
+    def lost(self) -> list[Candidate]:
+        """Those, and the placed pods that their jobs' policies delete with them, on whatever node."""
+        outcomes = self.eviction.outcomes
+        hit = (v for v in self.eviction.plan.victims if any(outcomes[pod.uid].is_leaving for pod in v.pods))
+        return [*self.gone, *(pod for victim in hit for pod in victim.consequence.also)]
+
+    @property
     def result(self) -> Relief:
         """What was tried, and what that freed."""
         planner = self._plan.planner
@@ -76,13 +85,13 @@ class Shedding:
         YARN keeps no record of who signalled a container, so it also names those.
         """
         names = defaultdict[str, list[str]](list)
-        for each in self.gone:
+        for each in self.lost:
             names[node_of(each)].append(f"pod {each.namespace}/{each.name}" if isinstance(each, Pod) else each.id)
         note = {usage.RELIEF_NOTE: msgspec.json.encode({"version": 1}).decode()}
         post = partial(events.post, self._cluster, NODE, reason=usage.RELIEVED, annotations=note)
         nodes, lead = self._plan.planner.snapshot, self._author.sentence("Relieved", "")
         calls = [
-            partial(post, nodes.require(NODE, node), message=f"{lead}. Shed: {', '.join(shed)}")
+            partial(post, nodes.get(NODE, node) or Node(Meta(name=node)), message=f"{lead}. Shed: {', '.join(shed)}")
             for node, shed in names.items()
         ]
         self.eviction.warnings += dict.fromkeys(filter(None, side_by_side(calls)))
@@ -118,3 +127,7 @@ class Shedding:
                     ) from error
                 if not fresh or fresh.is_terminating:
                     self.eviction.outcomes[pod.uid] = eviction.ACCEPTED
+
+
+def _grave(plan: Relief) -> set[Key]:
+    return {pod.key for pod in plan.pods} | {key_of(each) for each in plan.containers if each.master != "no"}

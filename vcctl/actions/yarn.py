@@ -29,6 +29,8 @@ class Killing:
         self.cut_off: set[tuple[str, str]] = set()
         """The NodeManagers none of whose containers can be signalled."""
         self._way, self._grace = way, grace
+        self._unseen: set[YarnContainer] = set()
+        """Those whose NodeManager gave no list when last asked."""
 
     def kill(self, containers: Sequence[YarnContainer]) -> None:
         """YARN never follows SIGTERM with SIGKILL by itself. The copilot agent has only SIGKILL."""
@@ -37,8 +39,9 @@ class Killing:
             containers = self._await(containers, self._grace)
         side_by_side([partial(self._signal, each, force=True) for each in containers])
         for each in self._await(containers, KILL_SECONDS):
-            if self.outcomes[each] == ACCEPTED:
-                self.outcomes[each] = Outcome("failed", f"it still runs {KILL_SECONDS:g}s after SIGKILL")
+            if each not in self._unseen:
+                why = self.outcomes[each].detail or f"it still runs {KILL_SECONDS:g}s after SIGKILL"
+                self.outcomes[each] = Outcome("failed", why)
 
     def _signal(self, container: YarnContainer, *, force: bool) -> None:
         earlier, self.outcomes[container] = self.outcomes.get(container), ACCEPTED
@@ -72,8 +75,8 @@ class Killing:
         except NotStarted as error:
             self.cut_off.add(container.manager.key)
             return Outcome("failed", error.message)
-        except VcctlError:
-            return ACCEPTED
+        except VcctlError as error:
+            return Outcome("terminating", error.message)  # it may have arrived
         return ACCEPTED if code == 200 else Outcome("failed", f"the copilot agent answered {code}")
 
     def _has_gone(self, container: YarnContainer) -> bool:
@@ -97,8 +100,10 @@ class Killing:
             is_late = time.monotonic() >= deadline
             for each in waiting:
                 if not isinstance(alive := lists[each.manager.key], str):
+                    self._unseen.discard(each)
                     self.outcomes[each] = self.outcomes[each] if each.id in alive else _KILLED
                 elif is_late:
+                    self._unseen.add(each)
                     self.outcomes[each] = Outcome("terminating", f"signalled, but not seen to go: {alive}")
             if is_late:
                 return [each for each in waiting if self.outcomes[each] != _KILLED]

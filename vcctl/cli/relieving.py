@@ -155,8 +155,8 @@ class _History:
 
     def add(self, shedding: "Shedding") -> None:
         self._tried |= {node_of(each): time.monotonic() for each, _ in shedding.tried}
-        self._shed |= {node_of(each): time.time() for each in shedding.gone}
-        self._leaving += (each for each in shedding.gone if isinstance(each, Pod))
+        self._shed |= {node_of(each): time.time() for each in shedding.lost}
+        self._leaving += (each for each in shedding.lost if isinstance(each, Pod))
         self._counts.append((time.monotonic(), shedding.result.size))
 
     def note_departures(self, env: Env) -> None:
@@ -165,10 +165,10 @@ class _History:
 
         staying = []
         for pod in self._leaving:
-            if eviction.current(env.cluster, pod):
-                staying.append(pod)
-            else:
+            if not (fresh := eviction.current(env.cluster, pod)):
                 self._shed[pod.node] = time.time()
+            elif fresh.is_terminating:
+                staying.append(pod)
         self._leaving = staying
 
     def applied_to(self, request: Request) -> Request:

@@ -80,7 +80,8 @@ class Exec:
         pool = transport.Route(server, tls, proxy=endpoint.proxy_url, server_name=endpoint.tls_server_name).pool
         link: Any = pool._new_conn()
         link.timeout = seconds
-        pool._prepare_proxy(link)
+        if pool.proxy:
+            pool._prepare_proxy(link)
         if link.is_closed:
             link.connect()
         link.sock.settimeout(seconds)

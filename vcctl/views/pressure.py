@@ -163,12 +163,12 @@ def _gauge(plan: Relief, strain: Strain, gauge: Gauge) -> Iterator[Line]:
         said = f"{phrase(resource, gauge.excess)} must go"
         said += f"; terminating pods free {_figure(resource, gauge.leaving)}" if gauge.leaving else ""
         said += f"; this plan frees {_figure(resource, freed)}" if (freed := plan.freed.get(gauge)) else ""
-        short = f"; {_figure(resource, missing)} is still missing" if (missing := plan.missing(gauge)) else ""
+        short = f"; still missing: {_figure(resource, missing)}" if (missing := plan.missing(gauge)) else ""
         yield text.prose(said, (short, "yellow"), indent=2)
 
 
 def _figure(resource: str, amount: int) -> str:
-    return resources.figure(MEMORY if resource.endswith(MEMORY) else CPU, amount)
+    return resources.figure(MEMORY, amount) if resource.endswith(MEMORY) else resources.phrase(CPU, amount)
 
 
 def _shortfalls(plan: Relief, after: frozenset[str] | set[str] = frozenset()) -> Iterator[Line]:
