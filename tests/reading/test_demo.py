@@ -44,7 +44,7 @@ def test_the_real_scheduler_leaves_the_demo_as_it_is(cluster, volcano):
 
     first = ("Namespace", "PriorityClass")
     for made in sorted(sample.manifests(), key=lambda made: made["kind"] not in first):
-        if made["kind"] not in ("GpuReading", "Namespace", "Event"):
+        if made["kind"] not in ("GpuReading", "NodeMetric", "NodeSLO", "Namespace", "Event"):
             cluster.create(made)
     before = state()
     volcano.start(controllers=())

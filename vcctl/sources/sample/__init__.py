@@ -1,7 +1,7 @@
 """The cluster behind `--demo`. It is made up, and at rest: Volcano's scheduler would change nothing in it.
 
 h100-1, h100-2   pretrain (8 + 8)
-h100-3           sweep-a (2), sweep-b (2), 4 free     finetune needs 8 on one node
+h100-3           sweep-a (2), sweep-b (2), 4 free     finetune needs 8 on one node; short of memory
 h100-4           embed (4), 4 free
 a100-1           detect (4 + 4)
 a100-2           segment (4), notebook (1, idle), 3 free
@@ -11,7 +11,7 @@ t4-1             two cards shared through HAMi
 cpu-1            no GPUs
 """
 
-from vcctl.sources.sample import hardware, installation, work
+from vcctl.sources.sample import hardware, installation, pressure, work
 from vcctl.sources.sample.parts import NAMESPACE, NOW, Manifest, make
 from vcctl.sources.sample.work import Gang
 
@@ -65,6 +65,7 @@ def manifests() -> list[Manifest]:
         *installation.storage("corpus"),
         *hardware.nodes(),
         *hardware.readings(pods, busy),
+        *pressure.samples(pods),
         *jobs,
         *others,
     ]

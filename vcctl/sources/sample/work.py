@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from msgspec import Struct, json
 
-from vcctl.objects import evictions, keys
+from vcctl.objects import colocation, evictions, keys
 from vcctl.sources.sample import hardware
 from vcctl.sources.sample.installation import PRIORITIES, replicated
 from vcctl.sources.sample.parts import GPU, NAMESPACE, SCHEDULING, Manifest, ago, event, make, present, reference, uid
@@ -104,7 +104,8 @@ def _job_spec(gang: Gang) -> Manifest:
     volumes = gang.claim and [{"name": "data", "persistentVolumeClaim": {"claimName": gang.claim}}]
     pod = _pod_spec(gang.name, _needs(gang.gpus), restartPolicy="Never", nodeSelector=gang.selector, volumes=volumes)
     guard = gang.protected and {"cluster-autoscaler.kubernetes.io/safe-to-evict": "false"}
-    template = {"metadata": present({"labels": {"app": gang.name}, "annotations": guard}), "spec": pod}
+    labels = {"app": gang.name} | ({colocation.KOORDINATOR_QOS: "BE"} if gang.priority == "low" else {})
+    template = {"metadata": present({"labels": labels, "annotations": guard}), "spec": pod}
     return {
         "schedulerName": "volcano",
         "queue": gang.queue,
