@@ -8,10 +8,12 @@ import json
 import os
 import time
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
 from tests.model.chance import Draw
+from tests.model.scenes import SCENES
 from tests.support import build
 from tests.support.programs import eventually
 
@@ -46,6 +48,19 @@ def test_verdicts_are_what_volcano_does(seed, cluster, volcano, vcctl):
         volcano.stop_controller()
         cluster.reset()
     pytest.fail(f"vcctl and Volcano disagree in each of {1 + REPLAYS} runs, last on {wrong}")
+
+
+@pytest.mark.skipif("MODEL_SCENES" not in os.environ, reason="MODEL_SCENES is not set")
+@pytest.mark.parametrize("title", SCENES)
+def test_volcano_plays_the_scenes_as_written(title, cluster, volcano, kubelet):
+    scene = SCENES[title]
+    objects = build.flatten([build.volcano(scene.config), scene.objects])
+    draw = SimpleNamespace(setting=[], running=[], running_jobs=[], waiting=objects, names=scene.verdicts, features=())
+    stage(draw, cluster, volcano)
+    volcano.start_scheduler(f"{PERIOD}s")
+    at_rest(cluster, volcano)
+    assert len(kubelet.removed) == scene.evicted
+    assert outcomes(draw, cluster, volcano, first_only=lambda _: False) == scene.verdicts
 
 
 def disagreements(said, did):

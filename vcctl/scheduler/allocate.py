@@ -45,7 +45,7 @@ def run(session: Session) -> None:
     turns = [(session.queues.order(account), account) for account in lines]
     opening = session.fleet.future.copy()
     while turns:
-        _, account = turn = heapq.heappop(turns)
+        _, account = heapq.heappop(turns)
         line = [] if session.queues.is_overused(account) else lines[account]
         while line and not session.is_late:
             _, gang = heapq.heappop(line)
@@ -54,8 +54,7 @@ def run(session: Session) -> None:
                 _conclude(attempt, binds=outcome == NOW)
                 if outcome == NOW and waiting[gang]:
                     heapq.heappush(line, (key(gang), gang))
-                session.queues.update_shares([account])
-                heapq.heappush(turns, turn)
+                heapq.heappush(turns, (session.queues.order(account), account))
                 if session.queues.is_tree and len(turns) <= _FEW_QUEUES:
                     heapq.heapify(turns)
                 break

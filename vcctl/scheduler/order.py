@@ -61,5 +61,4 @@ def lines(session: Session, gangs: Iterable[Gang]) -> dict[Account, list[Gang]]:
     for gang in sorted(gangs, key=gang_key(session)):
         if gang.account:
             waiting.setdefault(gang.account, []).append(gang)
-    session.queues.update_shares(waiting)
     return {account: waiting[account] for account in sorted(waiting, key=session.queues.order)}

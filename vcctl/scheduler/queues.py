@@ -1,6 +1,6 @@
 """Queue accounts and limits, as the proportion and capacity plugins keep them."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from functools import cmp_to_key
 from typing import Any
 
@@ -29,7 +29,8 @@ class Account:
         """By admitted gangs, for what they do not hold yet."""
         self.elastic: Amounts = {}
         """What gangs hold above their minimum, which enqueue counts as free."""
-        self.share = 0.0
+        self.share: tuple[int, float] | None = None
+        """The cycle in which `Queues.share` was last asked, and its answer. None once `allocated` has changed."""
         self.limits: dict[str, int] = {}
         self.below: Amounts = {}
         """What its children are guaranteed."""
@@ -78,6 +79,7 @@ class Queues:
         self._deserved: dict[str, dict[Account, int]] = {}
         self._supposed: dict[tuple[Account, str, int, int | None], int] = {}
         self._parents: list[Account] = []
+        self._cycle = 0
         self._checks_allocation = self.plugin is not None and self.plugin.on("enabledAllocatable")
         self._orders = self.plugin is not None and self.plugin.on("enableQueueOrder")
         self._every_dimension = not scheduler.since(10)
@@ -110,6 +112,7 @@ class Queues:
         """Start a cycle. Deserved shares follow demand only now, not within a cycle."""
         self._deserved.clear()
         self._supposed.clear()
+        self._cycle += 1
         self.is_broken = bool(self.malformed) or (self.is_tree and bool(self.crowded_parents))
 
     def is_shut(self, account: Account) -> bool:
@@ -228,28 +231,29 @@ class Queues:
             return False
         return all(self.deserved(account, r) <= account.allocated.get(r, 0) for r in self.dimensions(account))
 
-    def update_shares(self, accounts: Iterable[Account]) -> None:
-        """Of these queues and their ancestors."""
-        for each in {each for account in accounts for each in account.chain}:
-            dimensions = self.dimensions(each)
-            ratios = (each.allocated.get(r, 0) / self.deserved(each, r) for r in dimensions)
-            each.share = max(ratios, default=0.0 if self.is_proportion else 1.0)
+    def share(self, account: Account) -> float:
+        """How much of what it deserves a queue holds, in the resource where that is most."""
+        if not account.share or account.share[0] != self._cycle:
+            ratios = (account.allocated.get(r, 0) / self.deserved(account, r) for r in self.dimensions(account))
+            account.share = self._cycle, max(ratios, default=0.0 if self.is_proportion else 1.0)
+        return account.share[1]
 
     def order(self, account: Account) -> Any:
-        """A sort key: the queue that is served first is the least. It follows later calls of `update_shares`."""
-        return cmp_to_key(self._compare)(account)
+        """A sort key: the queue that is served first is the least."""
+        return cmp_to_key(self._compare)(account) if self.is_tree else self._rank(account, account)
 
     def _compare(self, one: Account, other: Account) -> int:
-        left: list[Any] = [one.queue.metadata.creation_timestamp or "", one.name]
-        right: list[Any] = [other.queue.metadata.creation_timestamp or "", other.name]
-        if self._orders:
-            forks = [one, other]
-            if self.is_tree and (depth := kinship(one, other)) < min(len(one.chain), len(other.chain)):
-                forks = [one.chain[-1 - depth], other.chain[-1 - depth]]
-            for key, leaf, branch in zip((left, right), (one, other), forks, strict=True):
-                priority = leaf.queue.spec.priority if self.scheduler.since(10) else 0
-                key[:0] = -priority, branch.share, branch.is_undeserving and not self.is_proportion
+        """Under a hierarchy, the shares that count are those of the ancestors where the two paths part."""
+        depth = kinship(one, other)
+        left, right = (self._rank(each, each.chain[max(-1 - depth, -len(each.chain))]) for each in (one, other))
         return (left > right) - (left < right)
+
+    def _rank(self, account: Account, branch: Account) -> tuple[Any, ...]:
+        age = account.queue.metadata.creation_timestamp or "", account.name
+        if not self._orders:
+            return age
+        priority = account.queue.spec.priority if self.scheduler.since(10) else 0
+        return -priority, self.share(branch), branch.is_undeserving and not self.is_proportion, *age
 
 
 def kinship(one: Account, other: Account) -> int:

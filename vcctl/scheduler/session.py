@@ -146,6 +146,7 @@ class Session:
                 quantity.add(gang.allocated, task.request, sign)
                 for account in gang.account.chain if gang.account else ():
                     quantity.add(account.allocated, task.request, sign)
+                    account.share = None
 
     def _enter_node(self, task: Task, sign: int) -> None:
         if (node := task.node) != NOWHERE:

@@ -1,7 +1,7 @@
 """The four eviction actions: whom each may take, and what it would take."""
 
 from collections import Counter, deque
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from functools import partial
 from itertools import islice
 
@@ -10,9 +10,10 @@ from vcctl.objects.quantity import PODS, Amounts
 from vcctl.scheduler import allocate, bundles, gangs, order, placement, votes
 from vcctl.scheduler.config import EVICTING
 from vcctl.scheduler.filters import ANTI_AFFINITY, PORTS, SPREAD
-from vcctl.scheduler.fleet import Ints, Mask
-from vcctl.scheduler.gangs import BOUND, GONE, NOWHERE, PENDING, PIPELINED, RELEASING, RUNNING, UNBORN, Gang, Part, Task
+from vcctl.scheduler.fleet import Mask
+from vcctl.scheduler.gangs import GONE, PENDING, PIPELINED, RELEASING, UNBORN, Gang, Part, Task
 from vcctl.scheduler.placement import Placement
+from vcctl.scheduler.pool import Pool, is_exposed
 from vcctl.scheduler.queues import Account
 from vcctl.scheduler.session import Session
 
@@ -57,23 +58,11 @@ def is_entitled(session: Session, gang: Gang, request: dict[str, int]) -> bool:
 def is_candidate(gang: Gang, task: Task, action: str) -> bool:
     """Whether an action offers a task to the plugins' vote."""
     victim = task.gang
-    if not victim or victim is gang or not _is_exposed(task, action):
+    if not victim or victim is gang or not is_exposed(task, action):
         return False
     if action.endswith("reclaim"):
         return victim.account is not gang.account
     return victim.account is gang.account and (victim.priority < gang.priority or action == "preempt")
-
-
-def _is_exposed(task: Task, action: str) -> bool:
-    """The part of that which does not depend on who asks."""
-    victim = task.gang
-    if not victim or not victim.account or task.node == NOWHERE or not votes.is_preemptable(task.pod):
-        return False
-    if action.startswith("gang") and not votes.is_preemptable(victim.group):
-        return False
-    if action.endswith("reclaim"):
-        return task.state == RUNNING and victim.account.queue.spec.reclaimable
-    return task.state in (BOUND, RUNNING)
 
 
 def _may_evict(session: Session, task: Task, action: str) -> bool:
@@ -91,48 +80,13 @@ def _is_starving(session: Session, gang: Gang, action: str, idlers: int = 0) -> 
     return bool(session.starving) and all(hunger[name] for name in session.starving)
 
 
-class _Pool:
-    """What one action might evict. Its bounds let most gangs and nodes be passed over without a vote."""
-
-    def __init__(self, session: Session, action: str) -> None:
-        self.session, self.action = session, action
-        self.tasks: dict[Account, list[Task]] = {}
-        self._bounds: dict[object, Ints] = {}
-        self._own: Account | None = None
-        tentative = set(session.promised)
-        for gang in session.gangs.values():
-            if gang.account and (gang.states[RUNNING] or gang.states[BOUND]):
-                exposed = (task for task in gang.tasks if _is_exposed(task, action) and task not in tentative)
-                self.tasks.setdefault(gang.account, []).extend(exposed)
-        self.everyone = {task for tasks in self.tasks.values() for task in tasks}
-
-    def freeable(self, gang: Gang, account: Account, claimant: Task) -> Ints:
-        """By resource and node, no less than what the action could free for a pod of this gang."""
-        within_queue = self.action.endswith("preempt")
-        if within_queue and account is not self._own:
-            self._own, self._bounds = account, {}
-        key = gang.priority if within_queue else (frozenset(claimant.request), tuple(account.chain[1:2]) * self._kin)
-        if key not in self._bounds:
-            pool = self.tasks.get(account, []) if within_queue else self.everyone
-            living = [task for task in pool if task.state != RELEASING]
-            found = votes.conceivable(self.session, claimant, living, self.action)
-            self._bounds[key] = self.session.fleet.spread([t.node for t in found], [t.request for t in found])
-        return self._bounds[key]
-
-    @property
-    def _kin(self) -> bool:
-        """Whether the vote depends on the claimant's place in the queue tree."""
-        plugin = self.session.queues.plugin
-        return bool(plugin and plugin.number("ancestorReclaimLevel", 0))
-
-
 class _Attempt:
     """Evictions for one gang, which count only if all of its minimum ends up pipelined."""
 
-    def __init__(self, pool: _Pool, gang: Gang, account: Account) -> None:
+    def __init__(self, pool: Pool, gang: Gang, account: Account) -> None:
         self.pool, self.session, self.action, self.gang, self.account = pool, pool.session, pool.action, gang, account
         self.log: list[tuple[Task, int, int]] = []
-        self.cleared_for: list[Task] = []
+        self.has_nominated = False
         self.placement = Placement(self.session, gang, lifted=_CURABLE)
 
     def move(self, task: Task, state: int, node: int) -> None:
@@ -161,7 +115,7 @@ class _Attempt:
     def _is_pipelined(self) -> bool:
         return self.placement.partly or self.gang.is_ready(pipelined=True)
 
-    def _nodes_for(self, task: Task) -> list[int]:
+    def _nodes_for(self, task: Task) -> Iterable[int]:
         """preempt goes by score, and reclaim takes nodes as they come."""
         session, fleet, shape = self.session, self.session.fleet, self.session.shape(task)
         if self.action == "reclaim" and not is_entitled(session, self.gang, task.request):
@@ -173,19 +127,25 @@ class _Attempt:
             nodes = fleet.fitting(gaps, freeable, nodes)
         found = self.placement.open_to(task, nodes).nonzero()[0] if nodes.any() else nodes.nonzero()[0]
         ranked = session.scoring.ranked(task.pod, shape, found) if self.action == "preempt" and len(found) else found
-        return list(ranked.tolist())
+        return map(int, ranked)
 
     def _clear(self, task: Task, node: int) -> bool:
         session, before, shape, fleet = self.session, len(self.log), self.session.shape(task), self.session.fleet
         offered = self._offered(session.residents[node])
-        if session.is_late or (self.action == "reclaim" and not offered):
+        if session.is_late:
             return False
-        victims = deque(votes.in_order(session, task, votes.victims(session, task, offered, self.action)))
+        allowed = votes.victims(session, task, offered, self.action)
+        if not self.log and not self.gang.bound:
+            self.pool.learn(self.gang, self.account, task, node, allowed)
+        if (self.action == "reclaim" and not offered) or self._lacks(shape.request, node, gangs.demand(allowed)):
+            return False
+        victims = deque(votes.in_order(session, task, allowed))
         while True:
-            roomy = all(fleet.future[fleet.row[resource], node] >= amount for resource, amount in shape.request.items())
+            roomy = not self._lacks(shape.request, node, {})
             roomy = roomy and not (shape.cards and session.devices.refusal(shape.cards, fleet.nodes[node].name))
             if roomy and (self.action == "reclaim" or self.placement.is_allocatable(task.request)):
-                self.cleared_for += [task] * (len(self.log) > before)
+                if len(self.log) > before:  # the nomination is written even if the attempt is then given up
+                    session.nominated[task], self.has_nominated = node, True
                 self.move(task, PIPELINED, node)
                 return True
             if not victims:
@@ -193,6 +153,11 @@ class _Attempt:
                     self.undo(before)
                 return False
             self.move(victims.popleft(), RELEASING, node)
+
+    def _lacks(self, request: Amounts, node: int, freed: Amounts) -> bool:
+        fleet = self.session.fleet
+        room = fleet.future[:, node].tolist()
+        return any(room[fleet.row[r]] + freed.get(r, 0) < amount for r, amount in request.items())
 
     def _offered(self, tasks: Collection[Task]) -> list[Task]:
         """Volcano offers them in no fixed order, which matters to voters that let only so many go."""
@@ -250,11 +215,13 @@ class _Attempt:
             decided = False
             for is_whole in (False, True):
                 for account in accounts:
-                    offered = [t for t in pool.tasks.get(account, ()) if within[t.node] and t.state != RELEASING]
-                    offered = [
-                        t for t in offered if self.action == "gangreclaim" or is_candidate(self.gang, t, self.action)
-                    ]
-                    for bundle in bundles.in_order(session, offered, needs, self.action, whole=is_whole):
+                    pooled = pool.tasks.get(account, ()) if is_whole else pool.uneven(account)
+                    offered = [t for t in pooled if within[t.node] and t.state != RELEASING]
+                    if self.action == "gangpreempt":
+                        offered = [t for t in offered if t.gang and t.gang.priority < self.gang.priority]
+                    for bundle in (
+                        bundles.in_order(session, offered, needs, self.action, whole=is_whole) if offered else ()
+                    ):
                         allowed = votes.agreed(session, tier, claimant, bundle, self.action, [])
                         decided = decided or bool(allowed)
                         if allowed and (not is_whole or (whole_too and len(allowed) == len(bundle))):
@@ -270,7 +237,7 @@ class _Attempt:
             if not any(self._pipeline(tasks, domain) for domain in domains):
                 break
             if self._is_pipelined():
-                self.cleared_for = [task for task, _, _ in self.log[before:]]
+                self.session.nominated |= {task: task.node for task, _, _ in self.log[before:]}
                 return True
         self.undo(before)
         return False
@@ -286,9 +253,10 @@ class _Attempt:
 
     def commit(self) -> None:
         session = self.session
-        session.evicted += [(task, self.gang, self.action) for task, _, _ in self.log if task.state == RELEASING]
+        evicted = [task for task, _, _ in self.log if task.state == RELEASING]
+        self.pool.note(evicted)
+        session.evicted += [(task, self.gang, self.action) for task in evicted]
         session.promised += [task for task, _, _ in self.log if task.state == PIPELINED]
-        session.nominated |= {task: task.node for task in self.cleared_for}
 
 
 def _run(action: str, session: Session) -> None:
@@ -297,7 +265,7 @@ def _run(action: str, session: Session) -> None:
     starving = [gang for gang in starving if not obstacle(session, gang, action)]
     if not starving:
         return
-    pool = _Pool(session, action)
+    pool = Pool(session, action)
     for account, line in order.lines(session, starving).items():
         hopeless = set[object]()
         for gang in () if action.endswith("reclaim") and session.queues.is_overused(account) else line:
@@ -316,7 +284,7 @@ def _run(action: str, session: Session) -> None:
                 attempt.commit()
             else:
                 attempt.undo()
-                hopeless.add(likeness)
+                hopeless.add(gang if attempt.has_nominated else likeness)
 
 
 ACTIONS: dict[str, Callable[[Session], None]] = {action: partial(_run, action) for action in EVICTING}

@@ -107,8 +107,8 @@ def giving_order(session: Session, claimant: Task, accounts: Collection[Account]
     """The queue that is served last gives first; under a hierarchy, the claimant's closest relatives before it."""
     if len(accounts) < 2:
         return list(accounts)
-    session.queues.update_shares(accounts)
-    ranked = sorted(sorted(accounts, key=lambda account: account.name), key=session.queues.order, reverse=True)
+    named = sorted(accounts, key=lambda account: account.name) if session.queues.is_tree else accounts
+    ranked = sorted(named, key=session.queues.order, reverse=True)
     own = _account(_gang(claimant))
     return sorted(ranked, key=lambda account: -kinship(account, own)) if session.queues.is_tree else ranked
 

@@ -1,0 +1,90 @@
+"""What one eviction action might take, with bounds that let most gangs and nodes be passed over without a vote."""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from vcctl.scheduler import gangs, votes
+from vcctl.scheduler.fleet import PLENTY, Ints
+from vcctl.scheduler.gangs import BOUND, NOWHERE, RELEASING, RUNNING, Gang, Task
+from vcctl.scheduler.queues import Account
+from vcctl.scheduler.session import Session
+
+
+def is_exposed(task: Task, action: str) -> bool:
+    """Whether an action would offer a task to the vote for a suitable claimant."""
+    victim = task.gang
+    if not victim or not victim.account or task.node == NOWHERE or not votes.is_preemptable(task.pod):
+        return False
+    if action.startswith("gang") and not votes.is_preemptable(victim.group):
+        return False
+    if action.endswith("reclaim"):
+        return task.state == RUNNING and victim.account.queue.spec.reclaimable
+    return task.state == RUNNING or (task.state == BOUND and bool(task.pod.node))  # not one placed in this cycle
+
+
+class Pool:
+    """For one run of an action."""
+
+    def __init__(self, session: Session, action: str) -> None:
+        self.session, self.action, self._within_queue = session, action, action.endswith("preempt")
+        self.tasks: dict[Account, list[Task]] = {}
+        self._uneven: dict[Account, dict[Gang, None]] = {}
+        self._bounds: dict[object, tuple[Ints, Ints]] = {}
+        """For alike claimants, the bound as first worked out and as votes have since narrowed it."""
+        self._own: Account | None = None
+        self._own_nodes = np.zeros(0, np.intp)
+        plugin = session.queues.plugin
+        for gang in session.gangs.values():
+            if gang.account and (gang.states[RUNNING] or gang.states[BOUND]):
+                exposed = [task for task in gang.tasks if is_exposed(task, action)]
+                self.tasks.setdefault(gang.account, []).extend(exposed)
+                if gang.bound != gang.minimum:
+                    self._uneven.setdefault(gang.account, {})[gang] = None
+        self.everyone = {task for tasks in self.tasks.values() for task in tasks}
+        self._by_kin = bool(plugin and plugin.number("ancestorReclaimLevel", 0))
+        self._by_share = any(plugin.name == "drf" for tier in votes.voters(session, action) for plugin in tier)
+
+    def uneven(self, account: Account) -> Iterator[Task]:
+        """Of a queue's tasks, at least those whose gang has more or fewer pods than its minimum."""
+        return (task for gang in self._uneven.get(account, ()) for task in gang.tasks if task in self.everyone)
+
+    def freeable(self, gang: Gang, account: Account, claimant: Task) -> Ints:
+        """By resource and node, no less than what the action could free for a pod of this gang."""
+        first, narrowed = self._bound(gang, account, claimant)
+        if len(self._own_nodes):
+            narrowed = narrowed.copy()
+            narrowed[:, self._own_nodes] = first[:, self._own_nodes]
+        return narrowed
+
+    def learn(self, gang: Gang, account: Account, claimant: Task, node: int, allowed: Sequence[Task]) -> None:
+        """Keep the outcome of a vote on a node, if it would be the same for every alike claimant."""
+        residents = () if self._within_queue else self.session.residents[node]
+        if not self._by_share and not any(task.gang and task.gang.account is account for task in residents):
+            freed, resources = gangs.demand(allowed), self.session.fleet.resources
+            self._bound(gang, account, claimant)[1][:, node] = [min(freed.get(r, 0), PLENTY) for r in resources]
+
+    def note(self, evicted: Sequence[Task]) -> None:
+        """Evictions may change the vote wherever the victims' gangs run."""
+        for gang in {task.gang: None for task in evicted if task.gang}:
+            if gang.account:
+                self._uneven.setdefault(gang.account, {})[gang] = None
+            nodes = [task.node for task in gang.tasks if task.node != NOWHERE]
+            for first, narrowed in self._bounds.values():
+                narrowed[:, nodes] = first[:, nodes]
+
+    def _bound(self, gang: Gang, account: Account, claimant: Task) -> tuple[Ints, Ints]:
+        if account is not self._own:
+            self._own = account
+            if self._within_queue:
+                self._bounds.clear()
+            else:
+                self._own_nodes = np.fromiter({task.node for task in self.tasks.get(account, ())}, np.intp)
+        kin = account.chain[1:2] if self._by_kin else ()
+        key = gang.priority if self._within_queue else (frozenset(claimant.request), *kin)
+        if key not in self._bounds:
+            pool = self.tasks.get(account, []) if self._within_queue else self.everyone
+            found = votes.conceivable(self.session, claimant, [t for t in pool if t.state != RELEASING], self.action)
+            bound = self.session.fleet.spread([task.node for task in found], [task.request for task in found])
+            self._bounds[key] = bound, bound.copy()
+        return self._bounds[key]
