@@ -10,11 +10,14 @@ from prometheus_client.registry import CollectorRegistry
 
 from vcctl.analysis import census, gpu_use, gpus, queue_report
 from vcctl.analysis.diagnosis import pending
-from vcctl.analysis.diagnosis.findings import Finding
+from vcctl.analysis.diagnosis.findings import Diagnosis, Finding
+from vcctl.analysis.diagnosis.scope import EVERYTHING
 from vcctl.objects import quantity, resources
 from vcctl.objects.readings import READING
 from vcctl.objects.snapshot import Snapshot
 from vcctl.objects.volcano import PHASES, PODGROUP, QUEUE
+from vcctl.scheduler import installation
+from vcctl.scheduler.session import Session
 from vcctl.views import gpu_cards
 
 R = TypeVar("R")
@@ -32,8 +35,8 @@ _QUEUE_AMOUNTS: dict[str, tuple[str, Callable[[queue_report.Report], quantity.Am
 
 def page(snapshot: Snapshot, *, volcano_names: bool = False, version: str = "") -> tuple[bytes, list[str]]:
     """The text, and warnings about what it lacks."""
-    diagnosis = pending.diagnose(snapshot, version=version, seconds=DIAGNOSIS_SECONDS)
-    parts = [_status(snapshot), _podgroups(snapshot, volcano_names), _queues(snapshot, version)]
+    reports, diagnosis = _modelled(snapshot, version)
+    parts = [_status(snapshot), _podgroups(snapshot, volcano_names), _queues(reports)]
     parts += [_pending(snapshot, diagnosis.items), _nodes(snapshot), _cards(snapshot), _containers(snapshot)]
     warnings = [*diagnosis.warnings, *gpus.warnings(snapshot, snapshot.derived(gpus.accounts))]
     return _text(family for part in parts for family in part), list(dict.fromkeys(warnings))
@@ -42,6 +45,16 @@ def page(snapshot: Snapshot, *, volcano_names: bool = False, version: str = "") 
 def outage() -> bytes:
     """All that is served while the cluster is out of sight."""
     return _text([_up(False)])
+
+
+def _modelled(snapshot: Snapshot, version: str) -> tuple[list[queue_report.Report], Diagnosis]:
+    session = Session(snapshot, installation.schedulers(snapshot, version)[0])
+    examination = pending.Examination(snapshot, EVERYTHING, version=version, seconds=DIAGNOSIS_SECONDS)
+    gangs = [gang for each in (session, *examination.sessions) for gang in each.gangs.values()]
+    result = queue_report.of(session).items, examination.looking_ahead()
+    while gangs:  # gangs and tasks point at each other; left to the collector, they stall scrapes while it runs
+        gangs.pop().tasks.clear()
+    return result
 
 
 def _text(families: Iterable[Metric]) -> bytes:
@@ -96,10 +109,9 @@ def _podgroups(snapshot: Snapshot, volcano_names: bool) -> Iterator[Metric]:
         yield _gauge(name, f"{phase} podgroups of the queue.", "queue_name", each)
 
 
-def _queues(snapshot: Snapshot, version: str) -> Iterator[Metric]:
-    reports = {report.count.queue.name: report for report in queue_report.take(snapshot, version=version).items}
+def _queues(reports: Sequence[queue_report.Report]) -> Iterator[Metric]:
     for name, (meaning, amounts) in _QUEUE_AMOUNTS.items():
-        held = ((queue, amounts(report) or {}) for queue, report in reports.items())
+        held = ((report.count.queue.name, amounts(report) or {}) for report in reports)
         samples = (((queue, resource), quantity.number(each[resource])) for queue, each in held for resource in each)
         yield _gauge(f"vcctl_queue_{name}", f"{meaning}, in cores, bytes or devices.", "queue resource", samples)
 
