@@ -12,7 +12,7 @@ from vcctl.objects.meta import AnyKind, Kind, Object, T
 from vcctl.objects.snapshot import Want
 from vcctl.sources.cluster import Cluster
 
-Action = Literal["AbortJob", "ResumeJob", "OpenQueue", "CloseQueue"]
+Action = Literal["AbortJob", "ResumeJob", "SyncJob", "OpenQueue", "CloseQueue"]
 COMMAND = Kind("bus.volcano.sh/v1alpha1", "Command", Object)
 
 
