@@ -139,6 +139,11 @@ SCENES = {
         [*nodes(1), gang("old", on="gpu-0", affinity={"podAntiAffinity": {REQUIRED: [term("new")]}}), gang("new")],
         {"new": WAITING},
     ),
+    "but not within the cycle that places it": Scene(
+        config(),
+        [*nodes(1), gang("loner", affinity={"podAntiAffinity": {REQUIRED: [term("new")]}}), gang("new")],
+        {"loner": STARTING, "new": STARTING},
+    ),
     "a peer must match every affinity term": Scene(
         config(),
         [

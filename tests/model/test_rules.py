@@ -74,8 +74,12 @@ BY_RELEASE = {
     "only requested resources are compared": (
         ("v1.9.0", WAITING, "v1.10.0", STARTING),
         config(),
-        [nodes(1), queue("a", capability=amounts(2)), gang("old", gpus=4, on="gpu-0", queue="a")]
-        + [gang("new", gpus=0, queue="a")],
+        [
+            nodes(1),
+            queue("a", capability=amounts(2)),
+            gang("old", gpus=4, on="gpu-0", queue="a"),
+            gang("new", gpus=0, queue="a"),
+        ],
     ),
     "queue priority": (
         ("v1.9.0", WAITING, "v1.10.0", STARTING),
@@ -174,6 +178,24 @@ def test_endless_evictions_are_noticed():
     assert not session.timed_out
     assert "again and again" in session.unsure[named(session, "new")]
     assert (named(session, "old").has_started, named(session, "new").has_started) == (True, False)
+
+
+def quota(gpus):
+    hard = {"requests.nvidia.com/gpu": str(gpus)}
+    return build.obj("ResourceQuota", "gpus", spec={"hard": hard}, status={"hard": hard, "used": {}})
+
+
+def test_jobs_that_are_admitted_together_race_for_a_quota():
+    session = settled(build.volcano(), nodes(1), quota(4), job("one", gpus=4), job("two", gpus=4))
+    assert {each.job.name for each in session.unsure} == {"one", "two"}
+    assert not settled(build.volcano(), nodes(1), quota(8), job("one", gpus=4), job("two", gpus=4)).unsure
+
+
+def test_a_queue_reserves_for_a_gang_that_a_later_gate_refuses():
+    work = [job("large", gpus=8), job("small")]
+    session = settled(build.volcano(config(add=["resourcequota"])), nodes(1), quota(4), work)
+    assert named(session, "small").phase == "Pending"
+    assert not any(session.queues.accounts["default"].reserved.values())
 
 
 def test_other_ties_show_an_outcome_that_is_luck():

@@ -1,12 +1,12 @@
 """Running the scheduler's cycles until nothing moves, with the controllers doing their part in between."""
 
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 
 from msgspec.structs import replace
 
 from vcctl.objects.pods import PodStatus
-from vcctl.scheduler import allocate, controllers, enqueue, victims
+from vcctl.scheduler import allocate, controllers, enqueue, order, victims
 from vcctl.scheduler.gangs import (
     ALLOCATED,
     BOUND,
@@ -33,9 +33,7 @@ _ACTIONS: dict[str, Callable[[Session], None]] = {
 
 def settle(session: Session, until: Callable[[], bool] = lambda: False) -> None:
     """Run cycles until one changes nothing. Pods that were terminating already stay; the scheduler's victims leave."""
-    for gang in session.gangs.values():
-        if gang.states[UNBORN]:
-            create_pods(session, gang)
+    _create_side_by_side(session, session.gangs.values())
     evictions, looked_at = Counter[tuple[tuple[str, str], Gang]](), len(session.evicted)
     for _ in range(0 if session.scheduler.is_down else _MOST_CYCLES):
         if not cycle(session) or until() or session.is_late:
@@ -67,6 +65,7 @@ def cycle(session: Session) -> bool:
     stale, session.changed = session.changed, {}
     earlier = len(session.evicted)
     session.queues.refresh()
+    session.neighbours.look()
     for action in session.config.actions:
         if action in _ACTIONS:
             _ACTIONS[action](session)
@@ -76,7 +75,7 @@ def cycle(session: Session) -> bool:
     session.promised.clear()
     for task, _, _ in session.evicted[earlier:]:
         _replace_victim(session, task)
-    moved = bool(session.changed)
+    moved, touched = bool(session.changed), []
     gang_plugin = session.config.plugin("gang") is not None
     for gang in stale | session.changed:
         for task in gang.having(BOUND):
@@ -87,10 +86,32 @@ def cycle(session: Session) -> bool:
         if phase != gang.phase or gang in session.changed:
             gang.phase, moved = phase, True
             session.rebook(gang)
-            create_pods(session, gang)
+            touched.append(gang)
+    _create_side_by_side(session, touched)
     session.changed = {}
     session.queues.refresh()
+    session.neighbours.look()
     return moved
+
+
+def _create_side_by_side(session: Session, candidates: Iterable[Gang]) -> None:
+    """Controllers work on all of them at once, so which gets the last of a namespace's quota is luck."""
+    served: dict[str, list[Gang]] = {}
+    refused: dict[str, list[Gang]] = {}
+    quotas = session.admission.quotas
+    for gang in sorted(
+        (g for g in candidates if g.states[UNBORN] and g.phase != "Pending"), key=order.gang_key(session)
+    ):
+        before = gang.states[UNBORN]
+        create_pods(session, gang)
+        if gang.key[0] in quotas:
+            served.setdefault(gang.key[0], []).extend([gang] * (gang.states[UNBORN] < before))
+            short = any(session.admission.exceeds_quota(task.pod) for task in gang.having(UNBORN))
+            refused.setdefault(gang.key[0], []).extend([gang] * short)
+    for namespace, losers in refused.items():
+        if losers and served[namespace] and len(rivals := {*losers, *served[namespace]}) > 1:
+            for gang in rivals:
+                session.unsure.setdefault(gang, "Its pods race those of other jobs for the namespace's quota.")
 
 
 def create_pods(session: Session, gang: Gang) -> None:

@@ -2,15 +2,17 @@
 
 from collections.abc import Iterator
 from fractions import Fraction
+from itertools import takewhile
 
 from vcctl.objects import quantity
 from vcctl.objects.quantity import PODS, Amounts
 from vcctl.scheduler import class_quota, gangs, order
 from vcctl.scheduler.gangs import GONE, UNBORN, Gang
-from vcctl.scheduler.queues import Shortage
+from vcctl.scheduler.queues import Account, Shortage
 from vcctl.scheduler.session import Session
 
 _GATES = ("overcommit", "proportion", "capacity", "resourcequota", "sla")
+_QUEUE_GATES = {"proportion", "capacity"}
 
 
 class Gates:
@@ -41,23 +43,25 @@ class Gates:
 
     def is_shut_out(self, gang: Gang) -> bool:
         """Whether its queue's state, or the queue tree, refuses it whatever its size."""
-        by_queue = not {"proportion", "capacity"}.isdisjoint(self.asked(gang))
+        by_queue = not _QUEUE_GATES.isdisjoint(self.asked(gang))
         return gang.account is None or (by_queue and self.session.queues.is_shut(gang.account))
 
     def shortages(self, gang: Gang, needs: Amounts | None = None) -> Iterator[Shortage]:
         """Every limit that the gang's minimum, or `needs` in its place, exceeds."""
-        session, wanted = self.session, (gang.needs or {}) if needs is None else needs
         for gate in self.asked(gang):
-            if gate == "overcommit":
-                yield from self.overcommitted(wanted)
-            elif gate == "resourcequota":
-                usage = gang.group.min_resources if needs is None else needs
-                namespace = gang.group.namespace
-                yield from session.admission.shortages(
-                    namespace, usage, scoped=True, reserved=self.this_pass.get(namespace)
-                )
-            elif gang.account:
-                yield from session.queues.admission(gang.account, wanted | self._devices(gang))
+            yield from self._at(gate, gang, needs)
+
+    def _at(self, gate: str, gang: Gang, needs: Amounts | None = None) -> Iterator[Shortage]:
+        session, wanted = self.session, (gang.needs or {}) if needs is None else needs
+        if gate == "overcommit":
+            yield from self.overcommitted(wanted)
+        elif gate == "resourcequota":
+            usage, namespace = gang.group.min_resources if needs is None else needs, gang.group.namespace
+            yield from session.admission.shortages(
+                namespace, usage, scoped=True, reserved=self.this_pass.get(namespace)
+            )
+        elif gang.account:
+            yield from session.queues.admission(gang.account, wanted | self._devices(gang))
 
     def _devices(self, gang: Gang) -> Amounts:
         """What the pods of its minimum claim of limited device classes, as far as those pods exist."""
@@ -80,23 +84,37 @@ class Gates:
                     reserved=admitted.get(resource, 0),
                 )
 
-    def admit(self, gang: Gang) -> bool:
-        """Let the gang in if every gate agrees."""
-        if self.is_shut_out(gang) or next(self.shortages(gang), None):
+    def admit(self, gang: Gang, phantoms: list[tuple[Account, Amounts]] | None = None) -> bool:
+        """Let the gang in if every gate agrees.
+
+        A queue or quota gate notes a reservation as it votes. So one that sla overrides learns of it a cycle late, and
+        one that a later gate overrules keeps it to the end of the pass: if `phantoms` is given, those are listed there.
+        """
+        if self.is_shut_out(gang) or not gang.account:
+            return False
+        asked = self.asked(gang)
+        passed = list(takewhile(lambda gate: not next(self._at(gate, gang), None), asked))
+        if "resourcequota" in passed and gang.group.namespace in self.session.admission.quotas:
+            quantity.add(self.this_pass.setdefault(gang.group.namespace, {}), gang.group.min_resources)
+        by_queue = not _QUEUE_GATES.isdisjoint(passed)
+        if passed != asked:
+            if by_queue and phantoms is not None and gang.needs:
+                phantoms.append((gang.account, gang.needs))
+                for account in gang.account.chain:
+                    quantity.add(account.reserved, gang.needs)
             return False
         gang.phase = "Inqueue"
-        asked = self.asked(gang)
-        # A queue gate notes a reservation as it votes, so one that sla overrode learns of it only in the next cycle.
-        self.session.rebook(gang, reserves=not {"proportion", "capacity"}.isdisjoint(asked) or "sla" not in self.voters)
+        self.session.rebook(gang, reserves=by_queue or "sla" not in self.voters)
         self.session.changed[gang] = None
-        if "resourcequota" in asked and gang.group.namespace in self.session.admission.quotas:
-            quantity.add(self.this_pass.setdefault(gang.group.namespace, {}), gang.group.min_resources)
         return True
 
 
 def run(session: Session) -> None:
     """A gang that is refused does not hold up those behind it."""
-    gates = Gates(session)
+    gates, phantoms = Gates(session), list[tuple[Account, Amounts]]()
     for line in order.lines(session, (g for g in session.gangs.values() if g.phase == "Pending")).values():
         for gang in line:
-            gates.admit(gang)
+            gates.admit(gang, phantoms)
+    for leaf, needs in phantoms:
+        for account in leaf.chain:
+            quantity.add(account.reserved, needs, -1)

@@ -16,7 +16,7 @@ from vcctl.objects.snapshot import Snapshot
 from vcctl.scheduler import filters
 from vcctl.scheduler.filters import AFFINITY, ANTI_AFFINITY, PORTS, SPREAD, Shape
 from vcctl.scheduler.fleet import Fleet, Floats, Mask
-from vcctl.scheduler.gangs import Task
+from vcctl.scheduler.gangs import RUNNING, Task
 
 Label = tuple[str, str]
 Tally = dict[int, int]
@@ -87,9 +87,18 @@ class Neighbours:
         self._by_label: dict[str, dict[str, list[Task]]] = {}
         """For the keys asked about, by value, the tasks that are or were placed."""
         self._seen: set[Task] = set()
+        self._repelling: Tally = {}
+        self._watched: set[int] = set()
         self._crowds: dict[bytes, Crowd] = {}
         self._anchored: dict[Label, list[Crowd]] = {}
         self._ports: dict[tuple[str, int], dict[str, Tally]] = {}
+
+    def look(self) -> None:
+        """Volcano lists the nodes that have pods with anti-affinity once for each cycle, and heeds it only there.
+
+        So a pod's anti-affinity does not keep off those that follow it in the same cycle, unless they have their own.
+        """
+        self._watched = set(self._repelling)
 
     def enter(self, task: Task, node: int, sign: int) -> None:
         """Put a task on a node, or with -1 take it off."""
@@ -107,6 +116,9 @@ class Neighbours:
         if spec.affinity:
             for term in repulsions(pod):
                 _tally(self._named_by(term, pod).shunned_by.setdefault(term.topology_key, {}), node, sign)
+                _tally(self._repelling, node, sign)
+                if spec.node_name or task.state == RUNNING:
+                    self._watched.add(node)
         if self._by_label:
             for crowd in self._including(pod):
                 if crowd.nodes is not None:
@@ -139,7 +151,7 @@ class Neighbours:
                 mask = mask & ~self._beside(self._members(self._named_by(term, pod)), term.topology_key)
             for crowd in self._including(pod):
                 for key, nodes in crowd.shunned_by.items():
-                    mask = mask & ~self._beside(nodes, key)
+                    mask = mask & ~self._beside(dict.fromkeys(nodes.keys() & self._watched, 1), key)
         else:
             for rule in spreads(pod):
                 mask = mask & self._within_skew(rule, pod, shape, lifted)

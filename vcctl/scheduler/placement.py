@@ -33,6 +33,7 @@ class Placement:
         trial: bool = False,
         queue: bool = True,
         opening: Ints | None = None,
+        evicting: bool = False,
     ) -> None:
         """A `trial` asks for the gang's whole minimum whatever the plugins say, or for every pod once it has that.
 
@@ -43,6 +44,7 @@ class Placement:
         self.whole = trial or session.all_or_nothing
         self.every_pod = trial and gang.has_started
         self.partly = not trial and holds_any_part(session, gang)
+        self.evicting = evicting
         self.done: list[tuple[Task, int]] = []
 
     def place(self, waiting: deque[Task]) -> int:
@@ -115,7 +117,8 @@ class Placement:
             nodes = nodes[~np.frombuffer(session.devices.refusing(cards, session.fleet.position), bool)[nodes]]
         for start in range(0, len(nodes), _SAMPLE):
             sample = nodes[start : start + _SAMPLE]
-            for node in session.scoring.ranked(task.pod, shape, sample, self._nearness(task, sample)).tolist():
+            more = self._nearness(task, sample)
+            for node in session.scoring.ranked(task.pod, shape, sample, more, evicting=self.evicting).tolist():
                 if not cards or not session.devices.refusal(cards, session.fleet.nodes[node].name):
                     yield node
 

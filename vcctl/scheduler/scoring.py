@@ -39,20 +39,29 @@ class Scoring:
         self._size = np.maximum(self.fleet.allocatable, 1).astype(float)
         self._plans: dict[Shape, _Plan] = {}
 
-    def ranked(self, pod: Pod, shape: Shape, nodes: Ints, more: Floats | float = 0.0) -> Ints:
-        """These nodes, best first. `more` holds the scores of other plugins."""
+    def ranked(
+        self, pod: Pod, shape: Shape, nodes: Ints, more: Floats | float = 0.0, *, evicting: bool = False
+    ) -> Ints:
+        """These nodes, best first. `more` holds the scores of other plugins.
+
+        While `evicting`, nodeorder sees victims as gone and pipelined pods as come, but binpack does not.
+        """
         if len(nodes) == 1:
             return nodes
-        scores = self._by_use(shape, nodes) + self._by_wish(pod, shape, nodes) + more
+        scores = self._by_use(shape, nodes, evicting) + self._by_wish(pod, shape, nodes) + more
         return nodes[np.argsort(-scores.round(9), kind="stable")]
 
-    def _by_use(self, shape: Shape, nodes: Ints) -> Floats:
+    def _by_use(self, shape: Shape, nodes: Ints, evicting: bool) -> Floats:
         fleet, weights = self.fleet, self.weights
         if shape not in self._plans:
             self._plans[shape] = self._plan(shape.request)
         rows, request, balanced, packing = self._plans[shape]
-        full = np.minimum(1 - (fleet.idle.take(nodes, 1)[rows] - request) / self._size.take(nodes, 1)[rows], 1)
-        scores: Floats = packing @ full + weights["leastrequested"] * (_percent(1 - full[:2]).sum(0) // 2)
+        size = self._size.take(nodes, 1)[rows]
+        full = np.minimum(1 - (fleet.idle.take(nodes, 1)[rows] - request) / size, 1)
+        scores: Floats = packing @ full
+        if evicting:
+            full = np.minimum(1 - (fleet.future.take(nodes, 1)[rows] - request) / size, 1)
+        scores += weights["leastrequested"] * (_percent(1 - full[:2]).sum(0) // 2)
         if weights["mostrequested"]:
             scores += weights["mostrequested"] * (_percent(full[:2]).sum(0) // 2)
         if balanced:

@@ -87,7 +87,7 @@ class _Attempt:
         self.pool, self.session, self.action, self.gang, self.account = pool, pool.session, pool.action, gang, account
         self.log: list[tuple[Task, int, int]] = []
         self.has_nominated = False
-        self.placement = Placement(self.session, gang, lifted=_CURABLE)
+        self.placement = Placement(self.session, gang, lifted=_CURABLE, evicting=True)
 
     def move(self, task: Task, state: int, node: int) -> None:
         self.log.append((task, task.state, task.node))
@@ -126,8 +126,9 @@ class _Attempt:
             gaps = {each.resource: each.gap for each in session.queues.allocation(self.account, task.request)}
             nodes = fleet.fitting(gaps, freeable, nodes)
         found = self.placement.open_to(task, nodes).nonzero()[0] if nodes.any() else nodes.nonzero()[0]
-        ranked = session.scoring.ranked(task.pod, shape, found) if self.action == "preempt" and len(found) else found
-        return map(int, ranked)
+        if self.action == "preempt" and len(found):
+            found = session.scoring.ranked(task.pod, shape, found, evicting=True)
+        return map(int, found)
 
     def _clear(self, task: Task, node: int) -> bool:
         session, before, shape, fleet = self.session, len(self.log), self.session.shape(task), self.session.fleet
