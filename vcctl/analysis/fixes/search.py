@@ -75,7 +75,9 @@ def _attach(now: Examination, finding: Finding, version: str, unsent: bool) -> b
         tries -= 1
         after = Examination(whatif.applied(snapshot, _changes(steps)), scope, version=version)
         if blocked_again := next((each for each in after.findings if _is_blocked(each)), None):
-            if len(steps) < _MOST_STEPS:
+            # With few tries left, it is no use topping up what gangs ahead of it keep taking.
+            futile = tries < _MOST_STEPS and steps[-1].harm == Harm.HARDWARE and after.starting > now.starting
+            if len(steps) < _MOST_STEPS and not futile:
                 extend(steps, after, blocked_again)
         elif after.findings and (after.is_blind or all(f.verdict == "starting" or f.notes for f in after.findings)):
             fix = _described(steps, now, after, unsent)
