@@ -2,6 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from functools import partial
 
 from vcctl.analysis.eviction import budgets, consequences, plans, protection, work
 from vcctl.analysis.eviction.plans import Spared
@@ -39,7 +40,7 @@ class Choice:
     ) -> None:
         """`containers` are those that may be killed, by node. `limit` caps how many pods and containers go."""
         self.taken: dict[Key, Candidate] = {}
-        self.pods = defaultdict[Work, list[Pod]](list)
+        self.pods = defaultdict[Work, dict[Key, Pod]](dict)
         self.freed = Counter[Gauge]()
         self.spared: dict[Key, Spared] = {}
         self.is_capped = False
@@ -50,6 +51,9 @@ class Choice:
         self._strains = {strain.name: strain for strain in strains}
         self._going = defaultdict[Work, dict[Key, Pod]](dict)
         self._spent = Counter[Key]()
+        self._loose: dict[Work, bool] = {}
+        self._hopeless: set[tuple[Work, str]] = set()
+        """Roles of Volcano Jobs, any further pod of which would meet the objection that the last one met."""
 
     def settle(self, done: Iterable[Candidate] = (), failed: Collection[Key] = ()) -> None:
         """`done` have been taken already, and count as freed. `failed` would not go, and are passed over."""
@@ -59,7 +63,7 @@ class Choice:
         needs = [(s, gauge) for s in self._strains.values() for gauge in s.gauges if gauge.needed]
         queues = [(gauge, [c for c in self._in_order(s, gauge) if key_of(c) not in failed]) for s, gauge in needs]
         while True:  # whoever is put back returns a share of a budget or of the cap, which another may need
-            self.is_capped = False
+            self.is_capped, self._hopeless = False, set()
             for gauge, queue in queues:
                 self._fill(gauge, queue)
             chosen = [candidate for key, candidate in self.taken.items() if key not in fixed]
@@ -86,34 +90,47 @@ class Choice:
         return sorted(candidates, key=_worth)
 
     def _fill(self, gauge: Gauge, queue: Sequence[Candidate]) -> None:
-        hopeless: set[tuple[Work, str]] = set()
         for candidate in queue:
             if self.freed[gauge] >= gauge.needed:
                 return
             if key_of(candidate) in self.taken:
                 continue
-            if isinstance(candidate, YarnContainer):
-                if self._fits(1):
-                    self._put(candidate)
-                continue
-            own = self._work(candidate)
-            if candidate.key in self._going[own] or (own, candidate.role) in hopeless:
-                continue
-            if not self._fits(1):
-                return
-            if why := self._unsuited(gauge, candidate):
-                self.spared[candidate.key] = Spared(f"pod/{candidate.name}", candidate.namespace, why)
-                continue
-            consequence = consequences.for_owner(self._snapshot, own, [*self.pods[own], candidate], None)
-            new = [pod for pod in (candidate, *consequence.also) if pod.key not in self._going[own]]
-            if against := self._objection(candidate, new, consequence):
-                self.spared[candidate.key] = spared = Spared(f"pod/{candidate.name}", candidate.namespace, *against)
-                if own.job and len(new) == len(own.placed) > 1:  # its peers would take down the very same pods
-                    spared.target = own.label
-                    hopeless.add((own, candidate.role))
-            elif self._fits(len(new)):
-                self.spared.pop(candidate.key, None)
+            if isinstance(candidate, Pod):
+                self._try(gauge, candidate)
+            elif self._fits(1):
                 self._put(candidate)
+
+    def _try(self, gauge: Gauge, pod: Pod) -> None:
+        own = self._work(pod)
+        if pod.key in self._going[own] or (own, pod.role) in self._hopeless or not self._fits(1):
+            return
+        spared = partial(Spared, f"pod/{pod.name}", pod.namespace)
+        if why := self._unsuited(gauge, pod):
+            self.spared[pod.key] = spared(why)
+            return
+        together = [pod] if self._is_loose(own) else [*self.pods[own].values(), pod]
+        consequence = consequences.for_owner(self._snapshot, own, together, None)
+        ends = consequence.ends and "ends-job" not in self._rules.lifted
+        if ends:  # objection enough, so the many pods that go with it need no looking at
+            consequence.also = ()
+        new = [each for each in (pod, *consequence.also) if each.key not in self._going[own]]
+        if against := self._objection(pod, new, consequence):
+            self.spared[pod.key] = spared(*against)
+            if own.job and (ends or len(new) == len(own.placed) > 1):
+                self.spared[pod.key].target = own.label
+                self._hopeless.add((own, pod.role))
+        elif self._fits(len(new)):
+            self.spared.pop(pod.key, None)
+            self._put(pod)
+
+    def _is_loose(self, own: Work) -> bool:
+        """Whether each of its pods goes alone and at no cost, so that a gang of thousands is never weighed whole."""
+        if own not in self._loose:
+            one, every = (
+                consequences.for_owner(self._snapshot, own, some, None) for some in (own.placed[:1], own.placed)
+            )
+            self._loose[own] = not (one.also or every.retries or every.ends or every.stops)
+        return self._loose[own]
 
     def _unsuited(self, gauge: Gauge, pod: Pod) -> str:
         if not gauge.admits(pod):
@@ -141,7 +158,8 @@ class Choice:
         return fits
 
     def _work(self, pod: Pod) -> Work:
-        return next(iter(work.by_work(self._snapshot, [pod])))
+        (own,) = work.by_work(self._snapshot, [pod])
+        return own
 
     def _going_with(self, own: Work, pods: Sequence[Pod]) -> dict[Key, Pod]:
         also = consequences.for_owner(self._snapshot, own, pods, None).also if pods else ()
@@ -153,17 +171,17 @@ class Choice:
             self._count([candidate], 1)
             return
         own = self._work(candidate)
-        self.pods[own].append(candidate)
-        before, self._going[own] = self._going[own], self._going_with(own, self.pods[own])
-        self._count([pod for key, pod in self._going[own].items() if key not in before], 1)
+        self.pods[own][candidate.key] = candidate
+        going = self._going_with(own, [candidate] if self._is_loose(own) else [*self.pods[own].values()])
+        self._count([pod for key, pod in going.items() if key not in self._going[own]], 1)
+        self._going[own] |= going
 
     def _put_back(self, candidate: Candidate) -> bool:
         """If no gauge would miss it."""
         staying: list[Candidate] = [candidate]
-        if isinstance(candidate, Pod):
-            own = self._work(candidate)
-            rest = [pod for pod in self.pods[own] if pod is not candidate]
-            going = self._going_with(own, rest)
+        own = self._work(candidate) if isinstance(candidate, Pod) else None
+        if own and not self._is_loose(own):
+            going = self._going_with(own, [pod for pod in self.pods[own].values() if pod is not candidate])
             staying = [pod for key, pod in self._going[own].items() if key not in going]
         lost = Counter[Gauge]()
         for each in staying:
@@ -172,8 +190,10 @@ class Choice:
             return False
         self._count(staying, -1)
         del self.taken[key_of(candidate)]
-        if isinstance(candidate, Pod):
-            self.pods[own], self._going[own] = rest, going
+        if own:
+            del self.pods[own][key_of(candidate)]
+            for each in staying:
+                del self._going[own][key_of(each)]
         return True
 
     def _count(self, going: Sequence[Candidate], sign: int) -> None:
@@ -187,7 +207,8 @@ class Choice:
     def victims(self, done: Collection[Key]) -> list[plans.Victim]:
         """By job, leaving out the pods in `done`, whose retries and gaps in the gang still count."""
         found = []
-        for own, pods in self.pods.items():
+        for own, by_key in self.pods.items():
+            pods = list(by_key.values())
             if new := [pod for pod in pods if pod.key not in done]:
                 found.append(plans.priced(self._snapshot, own, new, consequences.of(self._snapshot, own, pods), None))
         return found
