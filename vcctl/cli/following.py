@@ -2,6 +2,7 @@
 
 import gc
 import signal
+import sys
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
@@ -32,16 +33,28 @@ UNUSED = 120.0
 class Terminated(BaseException):
     """Not an Exception, so that nothing on the way mistakes it for a fault."""
 
+    is_due = False
+    """Python drops an exception that is raised inside a finalizer, so `beats` also looks here."""
+
+
+def ignore_signals(*names: str) -> None:
+    for name in names:
+        if hasattr(signal, name):
+            signal.signal(getattr(signal, name), signal.SIG_IGN)
+
 
 @contextmanager
 def until_terminated() -> Iterator[None]:
-    """SIGTERM ends the block as a success."""
+    """SIGTERM, or a terminal that hangs up, ends the block as a success."""
 
     def stop(*_: object) -> None:
-        signal.signal(signal.SIGTERM, signal.SIG_IGN)
+        ignore_signals("SIGTERM", "SIGHUP")
+        Terminated.is_due, sys.unraisablehook = True, lambda _: None
         raise Terminated
 
-    signal.signal(signal.SIGTERM, stop)
+    for name in ("SIGTERM", "SIGHUP"):
+        if hasattr(signal, name) and signal.getsignal(getattr(signal, name)) != signal.SIG_IGN:  # as under nohup
+            signal.signal(getattr(signal, name), stop)
     with suppress(Terminated):
         yield
 
@@ -63,7 +76,7 @@ def beats(env: Env, read: "Callable[[Source], V]", extras: Extras = None, *, las
         yield (result := read(mirror)), None
         expiry = time.monotonic() + lasts(result)
         behind, failure, collected = False, None, time.monotonic()
-        while True:
+        while not Terminated.is_due:
             if mirror.wait(TICK) or behind or time.monotonic() > expiry:
                 time.sleep(GATHER)
                 mirror.wait(0)

@@ -88,7 +88,7 @@ class _Watcher:
         setup, env, tracker = self._setup, self._setup.env, waits.Tracker(SETTLE)
         for work, wake in zip((self._report, self._remedy), self._wakes, strict=True):
             threading.Thread(target=self._serve, args=(work, wake), daemon=True).start()
-        desk, warnings, handed, started = None, list[str](), 0.0, time.time()
+        desk, warnings, handed = None, list[str](), 0.0
         for result, stale in pending_watch.diagnoses(env, self._examine):
             if result:
                 snapshot, diagnosis = result
@@ -105,17 +105,15 @@ class _Watcher:
             turns = tracker.turns(now)
             for turn in turns:
                 wait_views.write(self._log, turn, now)
-                started = now if turn.event == "started" else started
             # Cool-downs end and retries fall due with no change in the cluster. A long list is gone over less often.
             if result or turns or now - handed >= len(tracker.waits) / 100:
-                handed, self._round = now, _round(desk, tracker, now, started)
+                handed, self._round = now, _round(desk, tracker, now)
                 for wake in self._wakes:
                     wake.set()
 
     def finish(self) -> None:
         """Let a write that is under way end, and a preemption give everything back."""
-        for number in (signal.SIGINT, signal.SIGTERM):
-            signal.signal(number, signal.SIG_IGN)
+        following.ignore_signals("SIGINT", "SIGTERM", "SIGHUP")
         self._stop.set()
         for lock in self._writing:
             lock.acquire()
@@ -138,6 +136,8 @@ class _Watcher:
             try:
                 if self._round and not self._objection() and work(self._round):
                     wake.set()
+            except BrokenPipeError:  # nothing may be done that cannot be logged
+                return signal.raise_signal(signal.SIGTERM)
             except Exception as error:  # a thread that died would leave a recover that only seems to run
                 known = isinstance(error, VcctlError)
                 trouble = str(error) if known else f"A round met a fault in vcctl ({type(error).__name__})."
@@ -148,6 +148,7 @@ class _Watcher:
                 if trouble != before:
                     self._setup.env.terminal.warn(trouble)
             time.sleep(max(time.thread_time() - began, 2.0 if trouble else 0.05))
+        return None
 
     def _report(self, view: Round) -> bool:
         errands = self._reporter.errands(view.desk, view.told, view.waiting, time.time())
@@ -221,9 +222,9 @@ class _Watcher:
         self._said[topic] = after
 
 
-def _round(desk: Desk, tracker: waits.Tracker, now: float, last_start: float) -> Round:
+def _round(desk: Desk, tracker: waits.Tracker, now: float) -> Round:
     every = list(tracker.waits.values())
     told = [wait.finding for wait in every if wait.told is wait.finding and wait.missing is None]
     ignored = (wait.changed for wait in every if wait.finding.verdict == "starting" and wait.missing is None)
-    is_stalled = now - max(min(ignored, default=now), last_start) > IGNORED_SECONDS
+    is_stalled = now - max(min(ignored, default=now), tracker.last_start) > IGNORED_SECONDS
     return Round(desk, tracker.overdue(now), told, [wait.finding for wait in every], is_stalled)

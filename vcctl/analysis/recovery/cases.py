@@ -58,6 +58,8 @@ class Proposal(Struct, eq=False):
     hold: Hold | None = None
     serves: frozenset[tuple[str, str]] = frozenset()
     """The podgroups that then start."""
+    together: frozenset[tuple[str, str]] = frozenset()
+    """The podgroups that must all go for that, if this one alone is not enough."""
     finishes: bool = False
     """It only completes an earlier action, and so counts against no limit."""
 

@@ -60,14 +60,10 @@ class Desk:
         snapshot = self.snapshot
         if blockers.is_blind(snapshot):
             return "not all nodes, pods, podgroups and queues can be read"
-        if any(each.is_down for each in self._schedulers):
-            return "Volcano's scheduler is down"
         if installation.controller_is_down(snapshot):
             return "Volcano's controller is down"
         if self._live and not snapshot.sees(DEPLOYMENT):
             return "whether the scheduler is up cannot be read"
-        if self._live and any(each.is_assumed for each in self._schedulers):
-            return "the scheduler's configuration is not known"
         if self._live and (failed := [gap for gap in snapshot.gaps.values() if gap.why == "failed"]):
             return f"the view has a gap ({failed[0].message})"
         return "another command is making room" if now - self._last_renewal < _LIVE_HOLD_SECONDS else ""
@@ -87,7 +83,7 @@ class Desk:
         """
         waiting = [self.case(each) for each in overdue if each.group and not waits.has_cause(each, waits.SURPLUS)]
         examined = {} if examined is None else examined
-        halt, served = self.halt(now), set[tuple[str, str]]()
+        halt, served, promised = self.halt(now), set[tuple[str, str]](), set[tuple[str, str]]()
         for action in (*REMEDIES, GROW):
             if only and only[0] != action:
                 continue
@@ -106,9 +102,12 @@ class Desk:
                 answer = None if barred else self._answers.get(slot)
                 if answer and answer.action != action:
                     continue
+                if answer and answer.serves and answer.serves <= served and group and group.key not in promised:
+                    answer = Proposal(action, case, obstacle="another remedy is enough for the work that it holds up")
                 yield answer or Proposal(action, case, obstacle=barred or UNEXAMINED)
                 if answer and not answer.obstacle and group:
                     served |= answer.serves | {group.key}
+                    promised |= answer.together
 
     def _line(self, action: str, waiting: Sequence[Case], now: float) -> list[Case]:
         """The cases that an action is for, going by their causes alone."""
@@ -138,6 +137,11 @@ class Desk:
     def _bar(self, action: str, case: Case, now: float) -> str:
         if ("shrink" if action == GROW else action) not in case.consents:
             return f"it opts out with {recovery.OPT_OUT}"
+        scheduler = self._schedulers[self._scheduler(case.finding)]
+        if scheduler.is_down:
+            return "Volcano's scheduler is down"
+        if self._live and scheduler.is_assumed:
+            return "the scheduler's configuration is not known"
         if case.finding.verdict == "unknown":
             return "its verdict is unknown"
         if not case.subject:
@@ -167,10 +171,11 @@ class Desk:
         result = self._removal(action, case)
         if result.obstacle:
             return result
-        freed = [] if bench.doubt else self._freed(action, bench, gang, peers)
+        needed, freed = ([], []) if bench.doubt else self._freed(action, bench, gang, peers)
         if freed:
-            result.summary += f", which frees room for {bench.named(freed, gang.key[0])}"
-            result.serves = frozenset(each.key for each in freed)
+            others = f"with {words.count(len(needed) - 1, 'other')} " if len(needed) > 1 else ""
+            result.summary += f", which {others}frees room for {bench.named(freed, gang.key[0])}"
+            result.serves, result.together = (frozenset(each.key for each in some) for some in (freed, needed))
         elif case.is_given_up(now):
             result.summary += f", as the policy gives up after {clock.age(case.terms.give_up_after)}"
         else:
@@ -195,15 +200,17 @@ class Desk:
             return Proposal(action, case, obstacle="its other pods run, and can do without those that wait")
         return _checked(Proposal(action, case, "suspend it", plan=plans.plan(self.snapshot, [victim], Rules())))
 
-    def _freed(self, action: str, bench: Bench, gang: Gang, peers: Sequence[Case]) -> list[Gang]:
-        """Who starts without the gang, or without it and a few of its like that are in the way only together."""
+    def _freed(self, action: str, bench: Bench, gang: Gang, peers: Sequence[Case]) -> tuple[list[Gang], list[Gang]]:
+        """Who must go (the gang, and perhaps a few of its like that are in the way only together), and who starts."""
         if (slot := (action, bench, len(peers))) not in self._together:
             groups = (case.finding.group for case in peers if not self._removal(action, case).obstacle)
             found = (bench.session.gangs.get(group.key) for group in groups if group)
             removable = [each for each in found if each and bench.holds_anything(each)]
             self._together[slot] = bench.in_the_way(removable, admitted=action == "clean")
         needed, freed = self._together[slot]
-        return freed if gang in needed or not freed else bench.freed_without([gang], admitted=action == "clean")
+        if gang in needed or not freed:
+            return needed, freed
+        return [gang], bench.freed_without([gang], admitted=action == "clean")
 
     def _preempt(self, bench: Bench, gang: Gang, case: Case) -> Proposal:
         session = bench.session

@@ -80,6 +80,8 @@ class Tracker:
     def __init__(self, settle: float = 0) -> None:
         """A change is reported once it has lasted for `settle` seconds."""
         self.waits: dict[Key, Wait] = {}
+        self.last_start = 0.0
+        """When any work that had waited was last seen to start."""
         self._settle, self._ended = settle, list[Turn]()
 
     def update(self, snapshot: Snapshot, findings: Iterable[Finding], after: Callable[[Finding], float]) -> None:
@@ -100,6 +102,7 @@ class Tracker:
             self.waits[key] = wait
         for key, wait in earlier.items():
             if event := _ending(snapshot, wait.finding):
+                self.last_start = now if event == "started" else self.last_start
                 self._ended += [Turn(event, wait.finding)] * bool(wait.told)
             else:
                 wait.missing = wait.missing or now

@@ -1,0 +1,63 @@
+# With read.yaml and report.yaml: the remedies. Delete the rules for actions and kinds that your policy does not use.
+# The right to patch a workload is the right to run anything in its namespace. To act in some namespaces only, replace
+# the ClusterRoleBinding by a RoleBinding in each.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: vcctl-act
+rules:
+  # clean
+  - apiGroups: [scheduling.volcano.sh]
+    resources: [podgroups]
+    verbs: [delete]
+  # restart and preempt; all but clean wait for pods to go
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [get]
+  - apiGroups: [""]
+    resources: [pods/eviction]
+    verbs: [create]
+  # preempt marks its victims
+  - apiGroups: [""]
+    resources: [pods/status]
+    verbs: [patch]
+  # suspend and preempt abort a Job that cannot be scaled to 0
+  - apiGroups: [bus.volcano.sh]
+    resources: [commands]
+    verbs: [create]
+  # Every remedy records its attempt on the workload; shrink, suspend and preempt also change it.
+  - apiGroups: [batch.volcano.sh, batch]
+    resources: [jobs]
+    verbs: [get, patch]
+  - apiGroups: [apps]
+    resources: [deployments, replicasets, statefulsets]
+    verbs: [get, patch]
+  - apiGroups: [kubeflow.org]
+    resources: [pytorchjobs, tfjobs, mpijobs, xgboostjobs, paddlejobs, jaxjobs]
+    verbs: [get, patch]
+  - apiGroups: [trainer.kubeflow.org]
+    resources: [trainjobs]
+    verbs: [get, patch]
+  - apiGroups: [jobset.x-k8s.io]
+    resources: [jobsets]
+    verbs: [get, patch]
+  - apiGroups: [ray.io]
+    resources: [rayclusters, rayjobs]
+    verbs: [get, patch]
+  - apiGroups: [sparkoperator.k8s.io]
+    resources: [sparkapplications]
+    verbs: [get, patch]
+  - apiGroups: [leaderworkerset.x-k8s.io]
+    resources: [leaderworkersets]
+    verbs: [get, patch]
+  - apiGroups: [elastic.iml.github.io]
+    resources: [elasticjobs]
+    verbs: [get, patch]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: vcctl-act
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: vcctl-act}
+subjects:
+  - {kind: ServiceAccount, name: vcctl-recover, namespace: vcctl}
