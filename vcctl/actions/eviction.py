@@ -3,7 +3,7 @@
 import time
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial
-from typing import Literal, cast
+from typing import Literal
 
 import msgspec
 from msgspec import Struct
@@ -119,7 +119,7 @@ def _wake(cluster: Cluster, job: Job) -> str:
     try:
         now = cluster.read(Want(JOB, job.namespace, name=job.name, required=True), *wants)
         if not now.all(PODGROUP) and any(fresh.phase in ("Pending", "Restarting") for fresh in now.all(JOB)):
-            commands.send(cluster, JOB, job, cast(commands.Action, "SyncJob"))
+            commands.send(cluster, JOB, job, "SyncJob")
     except VcctlError as error:
         return f"Check that job/{job.name} has a podgroup again after its restart: {error.message}"
     return ""
