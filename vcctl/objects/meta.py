@@ -122,7 +122,7 @@ class Kind(Generic[T]):
         return isinstance(other, Kind) and (self.group, self.name) == (other.group, other.name)
 
     def __hash__(self) -> int:
-        return hash((self.group, self.name))
+        return hash(self.name)
 
     def __repr__(self) -> str:
         return f"{self.plural}.{self.group}".rstrip(".")

@@ -77,8 +77,11 @@ def job_of(snapshot: Snapshot, subject: Pod | PodGroup) -> Job | None:
 
 
 def group_of(snapshot: Snapshot, job: Job) -> PodGroup | None:
-    current, old = (snapshot.get(PODGROUP, name, job.namespace) for name in job.group_names)
-    return current or (old if old and job_of(snapshot, old) is job else None)
+    current, legacy = job.group_names
+    if found := snapshot.get(PODGROUP, current, job.metadata.namespace):
+        return found
+    old = snapshot.get(PODGROUP, legacy, job.namespace)
+    return old if old and job_of(snapshot, old) is job else None
 
 
 def members(snapshot: Snapshot, group: PodGroup) -> Sequence[Pod]:

@@ -64,9 +64,9 @@ class Snapshot:
         return cast(Sequence[T], self.objects.get(kind, ()))
 
     def get(self, kind: Kind[T], name: str, namespace: str = "") -> T | None:
-        if kind not in self._indexes:
-            self._indexes[kind] = {item.key: item for item in self.all(kind)}
-        return cast(T | None, self._indexes[kind].get((namespace if kind.namespaced else "", name)))
+        if (index := self._indexes.get(kind)) is None:
+            index = self._indexes[kind] = {item.key: item for item in self.all(kind)}
+        return cast("T | None", index.get((namespace if kind.namespaced else "", name)))
 
     def require(self, kind: Kind[T], name: str, namespace: str = "") -> T:
         """Like `get`, but a name that nothing has is an error that suggests the nearest."""
@@ -116,4 +116,6 @@ class Snapshot:
                 else:
                     changed[kind].pop(item.key, None)
         objects = {**self.objects, **{kind: list(items.values()) for kind, items in changed.items()}}
-        return Snapshot(objects, now=self.now, origin=self.origin, gaps=self.gaps)
+        copy = Snapshot(objects, now=self.now, origin=self.origin, gaps=self.gaps)
+        copy._indexes = {**self._indexes, **changed}
+        return copy
