@@ -214,12 +214,19 @@ SCENES = {
         config("preempt"),
         [
             *nodes(1),
+            node("spare", unschedulable=True),
             *RANKS,
             gang("old", gpus=4, on="gpu-0", **LOW),
-            unstated("mid", gpus=4, **LOW),
-            unstated("new", 2, gpus=4, **HIGH),
+            gang("mid", gpus=4, **LOW),
+            gang("new", 2, gpus=4, **HIGH),
         ],
         {"mid": STARTING, "new": WAITING},
+    ),
+    "a nomination does not end preempting for a pod that its queue holds back": Scene(
+        config("preempt"),
+        [*FULL, unstated("new", gpus=4, status={"nominatedNodeName": "gpu-0"}, **HIGH)],
+        {"new": STARTING},
+        1,
     ),
     "reclaim takes what was borrowed": Scene(
         config("reclaim", shares="capacity"), [*BORROWED, gang("new", gpus=4, queue="b")], {"new": STARTING}, 1

@@ -109,7 +109,11 @@ BY_RELEASE = {
     "a nominated pod does not preempt": (
         ("v1.12.0", STARTING, "v1.13.0", WAITING),
         config("preempt"),
-        [FULL, unstated("new", gpus=4, status={"nominatedNodeName": "gpu-0"}, **HIGH)],
+        [
+            FULL,
+            node("spare", unschedulable=True),
+            unstated("new", gpus=4, status={"nominatedNodeName": "gpu-0"}, **HIGH),
+        ],
     ),
     "HyperNodes are passed over by their sums": (
         ("v1.13.0", STARTING, "v1.14.0", STUCK),

@@ -15,7 +15,7 @@ from vcctl.objects.quantity import CPU, MEMORY, PODS, UNIT, Amounts
 from vcctl.objects.selectors import LabelSelector
 from vcctl.objects.snapshot import Snapshot
 from vcctl.objects.storage import CLAIM
-from vcctl.objects.volcano import PodGroup, PodGroupSpec, SubGroupPolicy
+from vcctl.objects.volcano import NetworkTopology, PodGroup, PodGroupSpec, SubGroupPolicy
 
 PARTITION = "volcano.sh/partition-id"
 MOST_REPLICAS = 50_000
@@ -92,7 +92,7 @@ def podgroup_spec(snapshot: Snapshot, job: Job) -> PodGroupSpec:
 
 
 def podgroup_for_job(snapshot: Snapshot, job: Job) -> PodGroup:
-    meta = _child_of(job, job.group_names[0], snapshot.now, job.labels, job.annotations)
+    meta = _child_of(job, job.group_names[0], clock.stamp(snapshot.now), job.labels, job.annotations)
     return PodGroup(meta, podgroup_spec(snapshot, job))
 
 
@@ -113,8 +113,17 @@ def podgroup_for_pod(snapshot: Snapshot, pod: Pod) -> PodGroup:
         min_resources=_quantities(quantity.add({}, quota_usage(pod.spec), minimum)),
         queue=pod.annotations.get(keys.QUEUE_OF_POD, "default"),
         priority_class_name=pod.spec.priority_class_name,
+        network_topology=_topology_of(pod),
     )
     return PodGroup(replace(meta, owner_references=[owner]), spec)
+
+
+def _topology_of(pod: Pod) -> NetworkTopology | None:
+    mode, tier = (pod.annotations.get(f"volcano.sh/network-topology-{key}") for key in ("mode", "highest-tier"))
+    if mode is None and tier is None:
+        return None
+    highest = int(tier) if tier and tier.isdecimal() and len(tier) < 10 else None
+    return NetworkTopology("soft" if (mode or "").lower() == "soft" else "hard", highest)
 
 
 def missing_pods(
@@ -124,6 +133,7 @@ def missing_pods(
 
     If `ranked`, they inherit the Job's priority class.
     """
+    born = clock.stamp(snapshot.now)
     taken = {pod.metadata.name for pod in existing if not pod.is_terminating}
     for position, task in enumerate(job.spec.tasks):
         role, spec = task.name or f"default{position}", None
@@ -137,7 +147,7 @@ def missing_pods(
                 notes = task.template.metadata.annotations | marks | {keys.GROUP: group}
                 if keys.PREEMPTABLE in job.annotations:
                     notes[keys.PREEMPTABLE] = job.annotations[keys.PREEMPTABLE]
-                yield Pod(_child_of(job, name, snapshot.now, labels, notes), spec)
+                yield Pod(_child_of(job, name, born, labels, notes), spec)
 
 
 def _pod_spec(snapshot: Snapshot, job: Job, task: Task, inherited: str) -> PodSpec:
@@ -165,11 +175,11 @@ def _quantities(needs: Amounts) -> dict[str, quantity.Quantity]:
     return {resource: quantity.render(resource, amount) for resource, amount in needs.items() if amount}
 
 
-def _child_of(job: Job, name: str, now: float, labels: dict[str, str], annotations: dict[str, str]) -> Meta:
+def _child_of(job: Job, name: str, born: str, labels: dict[str, str], annotations: dict[str, str]) -> Meta:
     return Meta(
         name,
         job.namespace,
-        creation_timestamp=clock.stamp(now),
+        creation_timestamp=born,
         labels=labels,
         annotations=annotations,
         owner_references=[OwnerReference(JOB.api_version, JOB.name, job.name, job.uid, True)],

@@ -84,9 +84,8 @@ class Neighbours:
         self.snapshot, self.fleet = snapshot, fleet
         self.doubt = ""
         self._placed: dict[Task, int] = {}
-        self._by_label: dict[str, dict[str, list[Task]]] = {}
+        self._by_label: dict[str, dict[str, dict[Task, None]]] = {}
         """For the keys asked about, by value, the tasks that are or were placed."""
-        self._seen: set[Task] = set()
         self._repelling: Tally = {}
         self._watched: set[int] = set()
         self._crowds: dict[bytes, Crowd] = {}
@@ -108,11 +107,9 @@ class Neighbours:
             del self._placed[task]
         else:
             self._placed[task] = node
-            if task not in self._seen:
-                self._seen.add(task)
-                for key, index in self._by_label.items():
-                    if key in pod.labels:
-                        index[pod.labels[key]].append(task)
+            for key, index in self._by_label.items():
+                if key in pod.labels:
+                    index[pod.labels[key]][task] = None
         if spec.affinity:
             for term in repulsions(pod):
                 _tally(self._named_by(term, pod).shunned_by.setdefault(term.topology_key, {}), node, sign)
@@ -257,10 +254,10 @@ class Neighbours:
 
     def _labelled(self, key: str, value: str) -> Collection[Task]:
         if key not in self._by_label:
-            index = self._by_label[key] = defaultdict(list)
-            for task in self._seen:
+            index = self._by_label[key] = defaultdict(dict)
+            for task in self._placed:
                 if key in (labels := task.pod.metadata.labels):
-                    index[labels[key]].append(task)
+                    index[labels[key]][task] = None
         return self._by_label[key][value] if key else self._placed
 
 

@@ -59,6 +59,8 @@ class Placement:
             every = self._unplaced_demand(gang.tasks)
             needs = {r: max(needs.get(r, 0), every.get(r, 0)) for r in (*needs, *every)}
         for within in self._domains(gang.group.spec.network_topology, everywhere, gang.tasks, needs, waiting, missing):
+            if self.session.is_late:
+                break
             left = deque(waiting)
             if gang.policies:
                 self._fill_parts(left, within)
@@ -155,7 +157,7 @@ class Placement:
         gang, failed = self.gang, set[str | Shape]()
         caches = self.session.config.action_arguments.get("allocate", {}).get("predicateErrorCacheEnable") is not False
         left_to = dict[str, Mask]() if caches else None
-        while left:
+        while left and not self.session.is_late:
             task = left.popleft()
             kin = task.role or (None if self.session.neighbours.constraints(task.pod) else self.session.shape(task))
             if kin in failed or not self.is_allocatable(task.request):

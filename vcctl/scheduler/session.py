@@ -1,6 +1,7 @@
 """One scheduler's view of the cluster, which the actions then change. The snapshot itself is left alone."""
 
 import time
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from functools import cached_property
 
@@ -40,7 +41,7 @@ from vcctl.scheduler.gangs import (
 from vcctl.scheduler.hypernodes import Network
 from vcctl.scheduler.installation import Scheduler
 from vcctl.scheduler.neighbours import Neighbours
-from vcctl.scheduler.queues import Queues
+from vcctl.scheduler.queues import Account, Queues
 from vcctl.scheduler.scoring import Scoring
 
 OWN_GATE = "scheduling.volcano.sh/queue-allocation-gate"
@@ -151,7 +152,9 @@ class Session:
     def _enter_node(self, task: Task, sign: int) -> None:
         if (node := task.node) != NOWHERE:
             idle, future = _ROOM[task.state]
-            self.fleet.charge(node, self._on_node(task), idle * sign, future * sign)
+            self.fleet.charge(
+                node, self._on_node(task) if self._attach_limits else task.request, idle * sign, future * sign
+            )
             self.neighbours.enter(task, node, sign)
             if sign > 0:
                 self.residents[node][task] = None
@@ -190,13 +193,17 @@ class Session:
             return
         new = self._booking(gang)
         new = self.bookings[gang] = new if reserves else replace(new, reserved={})
-        for booking, sign in ((old, -1), (new, 1)) if old != new else ():
-            if booking.admitted:
-                quantity.add(self.admitted, booking.admitted, sign)
-            for account in gang.account.chain if booking is not _NOTHING else ():
-                quantity.add(account.requested, booking.requested, sign)
-                quantity.add(account.reserved, booking.reserved, sign)
-                quantity.add(account.elastic, booking.elastic, sign)
+        if old != new:
+            self._book(gang.account, old, -1)
+            self._book(gang.account, new, 1)
+
+    def _book(self, leaf: Account, booking: Booking, times: int) -> None:
+        if booking is not _NOTHING:
+            quantity.add(self.admitted, booking.admitted, times)
+            for account in leaf.chain:
+                quantity.add(account.requested, booking.requested, times)
+                quantity.add(account.reserved, booking.reserved, times)
+                quantity.add(account.elastic, booking.elastic, times)
 
     def _booking(self, gang: Gang) -> Booking:
         waiting, needs, held = gang.having(PENDING), gang.needs, gang.allocated
@@ -250,19 +257,37 @@ class Session:
             elif gang or pod.holds_room:
                 self._add_task(pod, gang, gangs.state_of(pod))
         for gang in self.gangs.values():
-            if gang.job and controllers.is_active(gang.job):
+            job = gang.job
+            if job and not gang.bound == len(gang.tasks) == job.replicas and controllers.is_active(job):
                 existing, ranked = [*(task.pod for task in gang.tasks), *gang.strays], self.scheduler.since(11)
-                for pod in controllers.missing_pods(snapshot, gang.job, gang.group.name, existing, ranked=ranked):
+                for pod in controllers.missing_pods(snapshot, job, gang.group.name, existing, ranked=ranked):
                     if pod.spec.scheduler_name in served:
                         self._add_task(pod, gang, UNBORN)
                     else:
                         gang.strays.append(pod)
-            if gang.account and gang.allocated:
-                quantity.add(gang.account.allocated, gang.allocated)
-            self.rebook(gang)
+        self._open_accounts()
         self.changed = dict.fromkeys(self.gangs.values())
         self.queues.link()
         self.queues.refresh()
+
+    def _open_accounts(self) -> None:
+        """Most gangs simply run, and those that are alike share one booking, which is entered once for a queue."""
+        known: dict[object, tuple[Booking, Counter[Account]]] = {}
+        for gang in self.gangs.values():
+            if not gang.account:
+                continue
+            if gang.phase == "Running" and gang.states[RUNNING] == len(gang.tasks) >= gang.minimum:
+                if (likeness := (id(gang.needs), *gang.allocated.items())) not in known:
+                    known[likeness] = self._booking(gang), Counter()
+                self.bookings[gang], accounts = known[likeness]
+                accounts[gang.account] += 1
+            else:
+                quantity.add(gang.account.allocated, gang.allocated)
+                self.rebook(gang)
+        for booking, accounts in known.values():
+            for account, count in accounts.items():
+                quantity.add(account.allocated, booking.requested, count)
+                self._book(account, booking, count)
 
     def _groups(self) -> Iterator[tuple[PodGroup, Job | None]]:
         """The podgroups that exist, and those that the job controller is about to create."""

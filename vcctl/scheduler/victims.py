@@ -31,11 +31,13 @@ def obstacle(session: Session, gang: Gang, action: str) -> str:
         return "the scheduler does not try to place it"
     if action == "preempt" and placement.has_topology(gang) and session.scheduler.since(14):
         return "preempt skips gangs that have a network topology"
-    if not action.startswith("gang") and not any(_may_evict(session, task, action) for task in waiting):
+    able = [task for task in waiting if _may_evict(session, task)]
+    if not action.startswith("gang") and not able:
         never = any(task.pod.spec.preemption_policy == "Never" for task in waiting)
-        return (
-            "its pods have preemptionPolicy Never" if never else "its pods are gated or keep an old nominatedNodeName"
-        )
+        return "its pods have preemptionPolicy Never" if never else "its pods are gated"
+    spare = len(able) > gang.minimum - gang.bound or gang.has_started
+    if action == "preempt" and not spare and all(_is_nominated(session, gang, task) for task in able):
+        return "its pods keep an old nominatedNodeName"
     return ""
 
 
@@ -65,10 +67,15 @@ def is_candidate(gang: Gang, task: Task, action: str) -> bool:
     return victim.account is gang.account and (victim.priority < gang.priority or action == "preempt")
 
 
-def _may_evict(session: Session, task: Task, action: str) -> bool:
-    never = task.pod.spec.preemption_policy == "Never" and session.scheduler.since(11)
-    nominated = task.pod.status.nominated_node_name or task in session.nominated
-    return not (never or (action == "preempt" and nominated and session.scheduler.since(13)) or session.is_gated(task))
+def _may_evict(session: Session, task: Task) -> bool:
+    return not (session.is_gated(task) or (task.pod.spec.preemption_policy == "Never" and session.scheduler.since(11)))
+
+
+def _is_nominated(session: Session, gang: Gang, task: Task) -> bool:
+    """Whether preempt passes a pod over for its nomination. It does only if allocate got as far as trying nodes."""
+    if not (task.pod.status.nominated_node_name or task in session.nominated) or not session.scheduler.since(13):
+        return False
+    return gang.account is not None and not next(session.queues.allocation(gang.account, task.request), None)
 
 
 def _is_starving(session: Session, gang: Gang, action: str, idlers: int = 0) -> bool:
@@ -99,17 +106,19 @@ class _Attempt:
 
     def pod_by_pod(self) -> bool:
         session, gang, idlers, failed = self.session, self.gang, 0, set[object]()
-        waiting = [
-            task for task in order.tasks(session, gang.having(PENDING)) if _may_evict(session, task, self.action)
-        ]
+        waiting = [task for task in order.tasks(session, gang.having(PENDING)) if _may_evict(session, task)]
+        was_tried = self.action == "preempt"
         for task in waiting:
             if session.is_late or not _is_starving(session, gang, self.action, idlers):
                 break
             kind = task if session.neighbours.constraints(task.pod) else session.shape(task)
             if task.is_best_effort:
                 idlers += 1
+            elif was_tried and _is_nominated(session, gang, task):
+                was_tried = False
             elif kind not in failed and not any(self._clear(task, node) for node in self._nodes_for(task)):
                 failed.add(kind)
+            was_tried = was_tried and not (failed or self.has_nominated)  # allocate stopped at the first without room
         return self._is_pipelined()
 
     def _is_pipelined(self) -> bool:
@@ -272,7 +281,9 @@ def _run(action: str, session: Session) -> None:
         for gang in () if action.endswith("reclaim") and session.queues.is_overused(account) else line:
             if session.is_late:
                 return
-            kinds = Counter((session.shape(t), t.role, _may_evict(session, t, action)) for t in gang.having(PENDING))
+            kinds = Counter(
+                (session.shape(t), t.role, _may_evict(session, t), session.nominee(t)) for t in gang.having(PENDING)
+            )
             plain = not (
                 gang.bound or gang.promised or gang.policies or placement.constraints(session, gang, gang.tasks)
             )
