@@ -31,9 +31,7 @@ SVG = """<svg viewBox="0 0 {width} {height}" xmlns="http://www.w3.org/2000/svg" 
 
 def causes():
     page = ["# Causes", "", "The codes of [a diagnosis](diagnosis.md), in the order that work meets them."]
-    page += [
-        "`vcctl diagnose pending --explain CODE` prints one. `docs/generate.py` writes this page from the same table."
-    ]
+    page += ["`vcctl diagnose pending --explain CODE` prints one."]
     for stage, entries in itertools.groupby(catalogue.ENTRIES.values(), lambda entry: entry.stage):
         page += ["", f"## {stage}", "", "| Code | Meaning | What to do |", "|---|---|---|"]
         page += (f"| `{entry.code}` | {entry.meaning} | {entry.remedy} |" for entry in entries)

@@ -7,14 +7,14 @@ from collections.abc import Callable, Sequence
 from msgspec.structs import replace
 
 from vcctl.actions.writes import Write
-from vcctl.analysis import queue_change
+from vcctl.analysis import queue_change, submission
 from vcctl.analysis.diagnosis import pending
 from vcctl.analysis.diagnosis.findings import Diagnosis
 from vcctl.analysis.diagnosis.scope import Key, Scope
 from vcctl.analysis.fixes import search
 from vcctl.cli.env import Env
 from vcctl.errors import VcctlError
-from vcctl.objects import clock, decoding
+from vcctl.objects import decoding
 from vcctl.objects.jobs import JOB, Job
 from vcctl.objects.snapshot import Snapshot
 from vcctl.objects.volcano import QUEUE
@@ -76,12 +76,9 @@ def warn_if_stuck(env: Env, submitted: Sequence[Write]) -> None:
 
 
 def _as_admitted(write: Write, snapshot: Snapshot) -> Job:
-    """With what the server and Volcano's webhook fill in, which a dry run has not been through."""
+    """A dry run has not been through the server or Volcano's webhook."""
     job = snapshot.get(JOB, write.name, write.namespace) or decoding.convert(JOB, write.manifest)
-    born = job.metadata.creation_timestamp or clock.stamp(snapshot.now)
-    tasks = [replace(task, name=task.name or f"default{number}") for number, task in enumerate(job.spec.tasks)]
-    metadata = replace(job.metadata, name=write.name, creation_timestamp=born)
-    return replace(job, metadata=metadata, spec=replace(job.spec, tasks=tasks))
+    return submission.admitted_job(snapshot, replace(job, metadata=replace(job.metadata, name=write.name)))
 
 
 def show_effects(env: Env, write: Write, change: Callable[[Snapshot], Snapshot]) -> None:
