@@ -327,3 +327,29 @@ def test_a_job_that_an_eviction_could_fail_is_suspended_instead(kind, spec, labe
     owner = build.obj(kind.rpartition("/")[2], "a", apiVersion=kind.rpartition("/")[0], spec=spec)
     result = plan(owner, bare("a", 2, gpus=4, on="gpu-0", owner=owner, labels=labels), waiting())
     assert (pods(result), holds(result)["a"]) == (["a-0", "a-1"], "suspended")
+
+
+def apart(app, key):
+    term = {"labelSelector": {"matchLabels": {"app": app}}, "topologyKey": key}
+    return {"affinity": {"podAntiAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": [term]}}}
+
+
+def zoned(*zones):
+    return [build.node(f"gpu-{number}", labels={"zone": zone}) for number, zone in enumerate(zones)]
+
+
+def test_anti_affinity_is_solved_exactly_across_a_zone():
+    shunned = [
+        bare(name, on=f"gpu-{n}", hours=h, labels={"app": "db"})
+        for n, (name, h) in enumerate({"a": 2, "b": 2, "c": 3}.items())
+    ]
+    result = plan(zoned("x", "x", "y"), shunned, bare("train", rank="high", **apart("db", "zone")), nodes=0)
+    assert (pods(result), result.optimal) == (["c-0"], True)
+
+
+def test_what_the_solver_cannot_express_is_found_by_trial_and_not_called_optimal():
+    running = [bare(name, gpus=8, on=f"gpu-{n}", hours=n + 1) for n, name in enumerate("abc")]
+    result = plan(
+        zoned("x", "x", "y"), running, bare("train", 2, gpus=8, rank="high", **apart("train", "zone")), nodes=0
+    )
+    assert (pods(result), result.optimal) == (["a-0", "c-0"], False)

@@ -14,18 +14,20 @@ from vcctl.analysis.eviction.rehearsal import Rehearsal
 from vcctl.analysis.eviction.work import Work
 from vcctl.analysis.preemption import entitlement, solver
 from vcctl.analysis.preemption.choices import Choice, Menu
+from vcctl.analysis.preemption.conflicts import FILTERS, Conflicts
 from vcctl.analysis.preemption.entitlement import Entitlement, Limit, Reach
-from vcctl.analysis.preemption.solver import Problem, Row, Shape
+from vcctl.analysis.preemption.solver import Option, Problem, Row, Shape
 from vcctl.objects import quantity, resources
 from vcctl.objects.quantity import PODS, Amounts
 from vcctl.scheduler import controllers, enqueue, filters, gangs, placement
 from vcctl.scheduler.fleet import Mask
-from vcctl.scheduler.gangs import ALLOCATED, BOUND, LOST, NOWHERE, UNBORN, Gang, Task
+from vcctl.scheduler.gangs import ALLOCATED, LOST, NOWHERE, UNBORN, Gang, Task
 from vcctl.scheduler.placement import Placement
 from vcctl.scheduler.queues import Account, Shortage
 
-_CURABLE = (filters.PORTS, filters.ANTI_AFFINITY, filters.SPREAD)
-_ROUNDS = 12
+_CURABLE = (*FILTERS, filters.SPREAD)
+_EXPRESSED = {*FILTERS, filters.TOPOLOGY}
+_ROUNDS, _TRIAL_SECONDS = 12, 1.0
 
 
 class Found(Struct):
@@ -49,12 +51,15 @@ class Room:
         self.deadline = time.monotonic() + seconds
         self._needed = placement.needed(self.session, gang)
         self._need = gangs.demand(self._needed)
-        self._is_tied = bool(placement.constraints(self.session, gang, self._needed) - {filters.TOPOLOGY})
+        self._is_tied = bool(placement.constraints(self.session, gang, self._needed) - _EXPRESSED)
         self._counts = Counter(map(self.session.shape, self._needed))
         kinds = {self.session.shape(task): task for task in self._needed}
         lenient = Placement(self.session, gang, lifted=_CURABLE)
         self._open = {shape: lenient.open_to(task, self.session.fleet.everywhere) for shape, task in kinds.items()}
-        self._alone = {shape for shape, task in kinds.items() if self._is_tied and self._shuns_its_like(task)}
+        self._conflicts = {
+            shape: Conflicts(stage, task, self._counts[shape], self._open[shape], f"no conflict {number}")
+            for number, (shape, task) in enumerate(kinds.items())
+        }
         self._limited = {shortage.resource.removeprefix("requests.") for shortage in self.shortages()}
         with stage.supposing():
             stage.admit(gang)
@@ -131,7 +136,7 @@ class Room:
 
     def _solve(self, menu: Menu, limits: list[Limit]) -> Found | None:
         """Each limit that the model finds still exceeded becomes a further row, until it accepts the solution."""
-        rows, options = menu.rows(), [choice.option for choice in menu.choices]
+        rows, options = menu.rows(), [self._option(choice) for choice in menu.choices]
         limits = [*limits, *(self._check([]) or ())]
         problem = Problem(options, self._shapes(), self._free(), domains=self._domains())
         for _ in range(_ROUNDS):
@@ -180,7 +185,7 @@ class Room:
         return below_minimum
 
     def _by_trial(self, choices: Sequence[Choice], rows: Sequence[Row]) -> Found | None:
-        """For what the solver cannot express, such as ports, anti-affinity and single cards.
+        """For what the solver cannot express, such as spread and single cards.
 
         Take the cheapest until the model places the gang, then put back the dearest that turn out not to matter.
         """
@@ -201,10 +206,10 @@ class Room:
                 step = len(taken)
                 while step := step // 2:  # in ever smaller batches, as most of them are not needed
                     for start in reversed(range(0, len(taken), step)):
+                        if time.monotonic() > self.deadline + _TRIAL_SECONDS:
+                            return None  # what is left may still hold needless victims
                         if works(fewer := taken[:start] + taken[start + step :]):
                             taken = fewer
-                    if self.session.is_late:
-                        return None
                 return Found([choices[number] for number in taken], False, None)
         return None
 
@@ -216,7 +221,8 @@ class Room:
             most = {r: want * len(self._needed) for r, want in shape.request.items() if r in fleet.row}
             wanted |= {r for r, amount in most.items() if (fleet.idle[fleet.row[r]][nodes] < amount).any()}
         anything = self._is_tied or not wanted <= self._need.keys()
-        places = range(fleet.size) if self._limited or self._is_tied else usable.nonzero()[0].tolist()
+        closers = {key for each in self._conflicts.values() for key in each.closes}
+        places = range(fleet.size) if self._limited or self._is_tied or closers else usable.nonzero()[0].tolist()
         return [
             task
             for node in places
@@ -224,7 +230,7 @@ class Room:
             if task.state in (*ALLOCATED, LOST)
             and task.pod.spec.node_name
             and task.gang is not self.gang
-            and (anything or not wanted.isdisjoint(task.request))
+            and (anything or not wanted.isdisjoint(task.request) or task.pod.key in closers)
         ]
 
     def _rank(self, task: Task) -> tuple[Account | None, int]:
@@ -237,32 +243,29 @@ class Room:
             short |= {resource for resource, places in alone if places < self._counts[shape]}
         return min((short - {PODS}) or self._need, key=resources.importance)
 
-    def _shuns_its_like(self, task: Task) -> bool:
-        """Whether one such pod on an empty node closes it to the next."""
-        session, nodes = self.session, self._open[self.session.shape(task)].nonzero()[0].tolist()
-        strict = Placement(session, self.gang, lifted=(filters.SPREAD, filters.AFFINITY))
-        if not nodes:
-            return False
-        with self.stage.supposing():
-            self.stage.remove(list(session.residents[nodes[0]]))
-            was_open = strict.open_to(task, session.fleet.everywhere)[nodes[0]]
-            session.move(task, BOUND, nodes[0])
-            return bool(was_open and not strict.open_to(task, session.fleet.everywhere)[nodes[0]])
-
     def _shapes(self) -> list[Shape]:
-        return [
-            Shape(
-                shape.request,
-                count,
-                dict.fromkeys(self._names(self._open[shape]), 1 if shape in self._alone else count),
-            )
-            for shape, count in self._counts.items()
-        ]
+        shapes = []
+        for shape, count in self._counts.items():
+            conflicts = self._conflicts[shape]
+            nodes = dict.fromkeys(self._names(self._open[shape]), 1 if conflicts.is_solitary else count)
+            shapes.append(Shape(shape.request | ({conflicts.resource: 1} if conflicts.closes else {}), count, nodes))
+        return shapes
+
+    def _option(self, choice: Choice) -> Option:
+        frees = dict(choice.option.frees)
+        for conflicts in self._conflicts.values():
+            for node, amount in conflicts.freed_by(choice.pods).items():
+                frees[node] = frees.get(node, {}) | {conflicts.resource: amount}
+        return Option(frees, choice.option.loss)
 
     def _free(self) -> dict[str, Amounts]:
         fleet = self.session.fleet
         columns = zip(fleet.nodes, fleet.idle.T.tolist(), strict=True)
-        return {node.name: dict(zip(fleet.resources, amounts, strict=True)) for node, amounts in columns}
+        return {
+            node.name: dict(zip(fleet.resources, amounts, strict=True))
+            | {each.resource: each.free(node.name) for each in self._conflicts.values()}
+            for node, amounts in columns
+        }
 
     def _domains(self) -> list[list[str]]:
         topology, network = self.gang.group.spec.network_topology, self.session.network

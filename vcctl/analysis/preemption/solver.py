@@ -15,7 +15,7 @@ from msgspec import Struct
 from vcctl.objects.quantity import Amounts
 
 _SLACK = 1e-6
-_GOOD_ENOUGH = (1.0, 0.02)
+_GOOD_ENOUGH = (1.0, 0.01)
 """After this many seconds, the search stops once it is within this fraction of its bound."""
 _TIE_SECONDS, _TIE_OPTIONS = 1.0, 500
 """Ties are broken for this long. Among more options, only by exchanging those that the graver measures find free."""
