@@ -34,16 +34,16 @@ def come_to_rest(server):
     deadline = time.monotonic() + 600
     while time.monotonic() < deadline:
         before = usage(server.process)[0]
-        time.sleep(3)
+        time.sleep(5)
         server.check()
-        if usage(server.process)[0] - before < 0.3:
+        if usage(server.process)[0] - before < 0.2:
             return
     raise SystemExit("it never came to rest")
 
 
 def measure(plane, command, word, quiet, rounds):
     argv, env = [VCCTL, *command.split(), "--watch"], {"KUBECONFIG": str(plane.kubeconfig)}
-    server, delays = programs.Server(argv, plane.folder / "watch.log", env), []
+    server, delays, efforts = programs.Server(argv, plane.folder / "watch.log", env), [], []
     try:
         programs.eventually(lambda: server.check() or server.log.stat().st_size, 600, "the first output")
         come_to_rest(server)
@@ -53,13 +53,14 @@ def measure(plane, command, word, quiet, rounds):
         for _ in range(rounds):
             with open(server.log) as log:
                 log.seek(0, os.SEEK_END)
-                started = time.monotonic()
+                started, before = time.monotonic(), usage(server.process)[0]
                 assert plane.call("PATCH", QUEUE, {"status": {"state": "Closed"}}, MERGE)[0] == 200
                 programs.eventually(lambda log=log: word in log.read(), 120, word)
                 delays.append(time.monotonic() - started)
+                efforts.append(usage(server.process)[0] - before)
             plane.call("PATCH", QUEUE, {"status": {"state": "Open"}}, MERGE)
-            time.sleep(8)
-        return share, delays, usage(server.process)[1]
+            come_to_rest(server)
+        return share, delays, efforts, usage(server.process)[1]
     finally:
         plane.call("PATCH", QUEUE, {"status": {"state": "Open"}}, MERGE)  # the cluster is kept for other benchmarks
         server.stop()
@@ -72,12 +73,14 @@ def main():
     parser.add_argument("--quiet", type=float, default=60, help="seconds of quiet to measure; default: %(default)s")
     parser.add_argument("--rounds", type=int, default=3, help="changes to time; default: %(default)s")
     asked = parser.parse_args()
-    print("| --watch | Quiet, of a core | Noticed, median | worst | Memory |\n|---|---|---|---|---|")
+    print(
+        "| --watch | Quiet, of a core | Noticed, median | worst | CPU until then | Memory |\n|---|---|---|---|---|---|"
+    )
     with lab.running("ordinary", asked.nodes) as plane:
         for command, word in COMMANDS.items():
             if not asked.words or any(each in command for each in asked.words):
-                share, delays, memory = measure(plane, command, word, asked.quiet, asked.rounds)
-                noticed = f"{statistics.median(delays):.1f} s | {max(delays):.1f} s"
+                share, delays, efforts, memory = measure(plane, command, word, asked.quiet, asked.rounds)
+                noticed = f"{statistics.median(delays):.1f} s | {max(delays):.1f} s | {max(efforts):.1f} s"
                 print(f"| `{command}` | {share:.1%} | {noticed} | {memory:.0f} MB |", flush=True)
 
 

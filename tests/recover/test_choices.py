@@ -240,3 +240,12 @@ def test_pods_of_another_scheduler_are_grouped_by_owner(create, report):
     owner = create(build.obj("StatefulSet", "db", spec={"replicas": 2}))
     create(build.pod(f"db-{n}", owner=owner, schedulerName="default-scheduler", hours=1) for n in range(2))
     assert outcomes(report("allow: [notify, suspend]\ngiveUpAfter: 0")) == {("statefulset/db", "notify"): "would"}
+
+
+def test_a_restart_that_costs_its_place_in_line_waits_for_the_line_to_clear(create, report):
+    base(create, capability=16)
+    running_job(create, "train", 1, gpus=8, queue="team", hours=2, policies=RESTART)
+    scenes.broken_pod(create.objects[-1])
+    assert outcomes(report("allow: restart")) == {("job/train", "restart"): "would"}
+    waiting_job(create, "rival", gpus=8, admitted=True)
+    assert outcomes(report("allow: restart")) == {("job/train", "restart"): "skipped"}

@@ -155,3 +155,27 @@ def test_notify_and_publish_follow_a_wait_to_its_end(cluster, volcano, vcctl, la
     eventually(lambda: not any(OURS in str(group["metadata"]) for group in cluster.items("PodGroup")))
     assert [post["event"] for post in hook.posts] == ["pending", "started"]
     assert told(cluster, "LongPending") == ["train"]
+
+
+def test_an_elastic_pytorchjob_starts_at_a_lower_minimum(cluster, volcano, vcctl, lab, submit):
+    """The test does what Kubeflow's operator would: it copies minAvailable to the podgroup."""
+    lab(nodes=2, capability=16)
+    cluster.add_crd(crds.crd("kubeflow.org/v1", "PyTorchJob"))
+    spec = {"elasticPolicy": {"minReplicas": 2}}
+    owner = cluster.create(build.obj("PyTorchJob", "bert", apiVersion="kubeflow.org/v1", spec=spec))
+    cluster.create(build.pod("squatter", node="gpu-1", gpus=8, schedulerName="default-scheduler"))
+    labels = {"training.kubeflow.org/replica-type": "worker", "volcano.sh/job-name": "bert"}
+    cluster.create(build.gang("bert", 6, gpus=2, queue="team", phase="Inqueue", owner=owner, labels=labels))
+    volcano.settle()
+
+    def policy():
+        return cluster.get("PyTorchJob", "bert")["spec"]["runPolicy"]["schedulingPolicy"]
+
+    assert "starts with 4 workers" in scenes.detail(recover(vcctl, "shrink"), "pytorchjob/bert", "shrink")
+    cluster.patch("PodGroup", "bert", {"spec": {"minMember": policy()["minAvailable"]}})
+    eventually(lambda: running(cluster, "bert") == 4)
+    assert outcomes(recover(vcctl, "shrink")) == {("pytorchjob/bert", "grow"): "skipped"}
+    cluster.delete("Pod", "squatter")
+    eventually(lambda: running(cluster, "bert") == 6)
+    assert outcomes(recover(vcctl, "shrink")) == {("pytorchjob/bert", "grow"): "done"}
+    assert policy() == {}

@@ -103,6 +103,8 @@ def describe(lever: Lever, changes: tuple[Change, ...]) -> str:
     counts = [change for change in changes if change.path[-1:] == ("replicas",)]
     if lever == "scale" and any(change.held for change in counts):
         return f"scaled down by {sum(_count(change.before) - _count(change.held) for change in counts)}"
+    if [change.path for change in changes] == [owners.MINIMUM]:
+        return f"lowered to a minimum of {changes[0].held}"
     return _STATES.get(lever, "scaled to 0")
 
 
@@ -129,6 +131,8 @@ def _may_touch(kind: AnyKind, path: tuple[str, ...]) -> bool:
     if kind == JOB:
         in_task = len(path) == 4 and path[:2] == ("spec", "tasks") and path[3] in ("replicas", "minAvailable")
         return in_task or path == ("spec", "minAvailable")
+    if path == owners.MINIMUM:
+        return owners.SWITCHES.get(kind) == owners.RUN_POLICY
     return path == {PODGROUP: PHASE, NODE: UNSCHEDULABLE, **owners.SWITCHES}.get(kind)
 
 

@@ -5,9 +5,18 @@ from msgspec import field
 from vcctl.objects.meta import AnyKind, Condition, Kind, Object, OwnerReference, Part
 
 
+class SchedulingPolicy(Part):
+    min_available: int | None = None
+
+
 class RunPolicy(Part):
     suspend: bool | None = None
     backoff_limit: int | None = None
+    scheduling_policy: SchedulingPolicy | None = None
+
+
+class ElasticPolicy(Part):
+    min_replicas: int | None = None
 
 
 class ExitCodes(Part):
@@ -44,6 +53,7 @@ class OwnerSpec(Part):
     persistent_volume_claim_retention_policy: ClaimRetention | None = None
     shutdown_after_job_finishes: bool = False
     cluster_selector: dict[str, str] = {}
+    elastic_policy: ElasticPolicy | None = None
 
 
 class OwnerStatus(Part):
@@ -81,6 +91,8 @@ class Autoscaler(Object):
 AUTOSCALER = Kind("autoscaling/v2", "HorizontalPodAutoscaler", Autoscaler)
 
 REPLICAS, SUSPEND, RUN_POLICY = ("spec", "replicas"), ("spec", "suspend"), ("spec", "runPolicy", "suspend")
+MINIMUM = ("spec", "runPolicy", "schedulingPolicy", "minAvailable")
+"""From which Kubeflow's operators take their podgroup's minMember. Unset, that is every pod."""
 
 SWITCHES: dict[AnyKind, tuple[str, ...]] = {
     **{Kind("apps/v1", name, Owner): REPLICAS for name in ("Deployment", "ReplicaSet", "StatefulSet")},

@@ -26,7 +26,7 @@ from vcctl.errors import Incomplete, Refused, VcctlError
 from vcctl.objects import clock, decoding, recovery
 from vcctl.objects import holds as held
 from vcctl.objects.core import EVENT
-from vcctl.objects.jobs import JOB
+from vcctl.objects.jobs import JOB, Job
 from vcctl.objects.meta import Object
 from vcctl.objects.recovery import Attempt, Ledger
 from vcctl.objects.snapshot import Snapshot, Want
@@ -197,10 +197,10 @@ class Remedies:
             group = records.current(self._cluster, (PODGROUP, finding.group))
             return not group or group.is_terminating
         if proposal.action == GROW:
-            assert finding.job
-            manifest = holds.read(self._cluster, JOB, finding.job)
-            job = decoding.convert(JOB, manifest) if manifest else finding.job
-            return not elastic.shrunk(job) or (elastic.is_growing(job) and not proposal.finishes)
+            assert proposal.case.subject
+            kind, job = proposal.case.subject
+            job = decoding.convert(kind, manifest) if (manifest := holds.read(self._cluster, kind, job)) else job
+            return not elastic.shrunk(kind, job) or (elastic.is_growing(job) and not proposal.finishes)
         assert plan
         if proposal.action in ("shrink", "suspend") and (hold := plan.victims[0].hold):
             subject = records.current(self._cluster, (hold.kind, hold.subject))
@@ -231,26 +231,28 @@ class Remedies:
             raise Incomplete(f"{stuck[0].found.label} is still {stuck[0].found.state}: {stuck[0].detail}")
 
     def _grow(self, proposal: Proposal) -> None:
-        job, hold = proposal.case.finding.job, proposal.hold
-        found = elastic.shrunk(job) if job else None
-        assert job and found
+        """If the new workers are slow to run, a later round restores the minimum."""
+        assert proposal.case.subject
+        job, hold, found = proposal.case.finding.job, proposal.hold, elastic.shrunk(*proposal.case.subject)
+        assert found
+        if job and hold and not self._raise_replicas(job, hold):
+            return
+        if (result := holds.release(self._cluster, found)).outcome == "failed":
+            raise VcctlError(result.detail)
 
+    def _raise_replicas(self, job: Job, hold: held.Hold) -> bool:
         def edit(manifest: dict[str, Any]) -> None:
             if decoding.convert(JOB, manifest).spec != job.spec:
-                raise Contested(f"{found.label} has changed since the plan was made")
-            for change in hold.changes if hold else ():
+                raise Contested(f"{hold.label} has changed since the plan was made")
+            for change in hold.changes:
                 holds.put(manifest, change.path, change.held)
 
         def is_whole() -> bool:
             manifest = holds.read(self._cluster, JOB, job)
             return bool(manifest and (now := decoding.convert(JOB, manifest)).status.running >= now.replicas)
 
-        if hold:
-            holds.update(self._cluster, JOB, job, edit)
-        if (not hold or self._until(is_whole, _GROWTH_SECONDS)) and (
-            result := holds.release(self._cluster, found)
-        ).outcome == "failed":
-            raise VcctlError(result.detail)
+        holds.update(self._cluster, JOB, job, edit)
+        return self._until(is_whole, _GROWTH_SECONDS)
 
     def _until(self, is_reached: Callable[[], bool], seconds: float) -> bool:
         deadline, pause = time.monotonic() + seconds, 0.1

@@ -68,12 +68,12 @@ class Bench:
             is_short = whole and placement.unplaced(self.session, gang)
             return self._runs(gang) and not is_short and len(self.session.evicted) == evicted
 
-    def is_placed(self, key: tuple[str, str]) -> bool:
-        """Whether all of a gang's pods have nodes, and the scheduler evicted nobody for that."""
+    def is_placed(self, key: tuple[str, str], *, whole: bool = True) -> bool:
+        """Whether all of a gang's pods, or else its minimum, have nodes, and the scheduler evicted nobody for that."""
         gang = self.session.gangs.get(key)
         if gang is None or any(beneficiary is gang for _, beneficiary, _ in self.session.evicted):
             return False
-        return self._runs(gang) and not placement.unplaced(self.session, gang) and not self.doubt
+        return self._runs(gang) and not (whole and placement.unplaced(self.session, gang)) and not self.doubt
 
     def named(self, gangs: Iterable[Gang], namespace: str) -> str:
         """As the people of `namespace` may know them."""

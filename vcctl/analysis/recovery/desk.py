@@ -17,7 +17,6 @@ from vcctl.analysis.recovery.bench import Bench
 from vcctl.analysis.recovery.cases import GROW, Case, Proposal
 from vcctl.objects import clock, holds, ownership, recovery
 from vcctl.objects.deployments import DEPLOYMENT
-from vcctl.objects.jobs import JOB
 from vcctl.objects.pods import POD
 from vcctl.objects.policy import REMEDIES, Policy
 from vcctl.objects.snapshot import Snapshot
@@ -146,7 +145,7 @@ class Desk:
             return "its verdict is unknown"
         if not case.subject:
             return "it has no object on which to record an attempt"
-        if action == GROW and case.finding.job and elastic.is_growing(case.finding.job):
+        if action == GROW and elastic.is_growing(case.subject[1]):
             return ""
         return cases.bar(case.subject[1], case.terms, action, now)
 
@@ -273,15 +272,18 @@ class Desk:
 
     @cached_property
     def _shrunk(self) -> list[Case]:
-        held = (job for job in self.snapshot.all(JOB) if holds.KEY in job.metadata.annotations)
-        jobs = (job for job in held if self._namespace in (None, job.namespace) and elastic.shrunk(job))
-        return [
-            case for job in jobs if (case := cases.of_carrier(self.snapshot, self.policy, (JOB, job))).finding.group
-        ]
+        held = (found for found in self._holds if self._namespace in (None, found.subject.namespace))
+        uids = {found.subject.uid for found in held if elastic.shrunk(found.kind, found.subject)}
+        groups = (g for g in self.snapshot.all(PODGROUP) if uids and g.controller and g.controller.uid in uids)
+        return [cases.of_carrier(self.snapshot, self.policy, (PODGROUP, group)) for group in groups]
+
+    @cached_property
+    def _holds(self) -> list[holds.Found]:
+        return holds.found(self.snapshot)
 
     @cached_property
     def _last_renewal(self) -> float:
-        records = (found.record for found in holds.found(self.snapshot))
+        records = (found.record for found in self._holds)
         return max((clock.moment(each.renewed) or 0.0 for each in records if each and not each.deliberate), default=0.0)
 
 

@@ -1,9 +1,13 @@
-"""Running an elastic Job with fewer workers, and giving them back."""
+"""Running an elastic job with fewer workers, and giving them back.
+
+A Volcano Job loses replicas. A Kubeflow job only has its minimum lowered, and its other workers join as room appears.
+"""
 
 from bisect import bisect_left
 from collections.abc import Sequence
 
 import msgspec
+from msgspec.structs import replace
 
 from vcctl.analysis.diagnosis.words import count
 from vcctl.analysis.eviction import levers, plans, work
@@ -11,23 +15,31 @@ from vcctl.analysis.eviction.protection import Rules
 from vcctl.analysis.fixes import changes, whatif
 from vcctl.analysis.recovery.bench import Bench
 from vcctl.analysis.recovery.cases import GROW, Case, Proposal
-from vcctl.objects import holds, recovery
+from vcctl.objects import holds, owners, recovery
 from vcctl.objects.holds import Change, Found, Hold
 from vcctl.objects.jobs import JOB, Job, Task
+from vcctl.objects.meta import AnyKind, Object
+from vcctl.objects.owners import Owner
 from vcctl.objects.snapshot import Snapshot
+from vcctl.objects.volcano import PODGROUP
+from vcctl.scheduler import placement
 from vcctl.scheduler.installation import Scheduler
 
 SHRUNK = f"{recovery.REASON}, shrink"
+_ROLE = "training.kubeflow.org/replica-type"
 
 
 def is_marked(case: Case) -> bool:
-    return bool(case.subject and case.subject[1].mark(recovery.FLOOR) is not None)
+    return bool(case.subject and _stated_floor(case.subject[1]) is not None)
 
 
 def shrink(snapshot: Snapshot, scheduler: Scheduler, case: Case) -> Proposal:
     job, group = case.finding.job, case.finding.group
-    if not (job and group):
-        return Proposal("shrink", case, obstacle="only a Volcano Job can be shrunk, once it has a podgroup")
+    assert case.subject and group
+    if owners.SWITCHES.get(case.subject[0]) == owners.RUN_POLICY:
+        return _lower_minimum(snapshot, scheduler, case)
+    if not job:
+        return Proposal("shrink", case, obstacle=f"vcctl knows no way to shrink its kind, {case.subject[0].name}")
     own = work.of(snapshot, job)
     try:
         task, floor = _workers(job)
@@ -51,19 +63,50 @@ def shrink(snapshot: Snapshot, scheduler: Scheduler, case: Case) -> Proposal:
     return Proposal("shrink", case, summary, plan=plan, serves=frozenset({group.key}))
 
 
-def shrunk(job: Job) -> Found | None:
+def _lower_minimum(snapshot: Snapshot, scheduler: Scheduler, case: Case) -> Proposal:
+    assert case.subject and case.finding.group and isinstance(case.subject[1], Owner)
+    kind, owner, group = case.subject[0], case.subject[1], case.finding.group
+    own, policy = work.of(snapshot, group), owner.spec.run_policy
+    try:
+        floor = _floor(owner)
+    except ValueError as error:
+        return Proposal("shrink", case, obstacle=str(error))
+    if isinstance(obstacle := levers.keep_away(snapshot, own), str):
+        return Proposal("shrink", case, obstacle=obstacle)
+    if policy and policy.scheduling_policy and policy.scheduling_policy.min_available is not None:
+        return Proposal("shrink", case, obstacle="it sets its own schedulingPolicy.minAvailable")
+    if len(own.pods) < group.spec.min_member:
+        return Proposal("shrink", case, obstacle="its operator has yet to create its pods, so their fit is not known")
+    leaders = {pod.name for pod in own.pods if pod.labels.get(_ROLE, "").lower() != "worker"}
+    if (minimum := floor + len(leaders)) >= group.spec.min_member:
+        return Proposal("shrink", case, obstacle="it is at its floor already")
+    bench = Bench(
+        snapshot.edited([(PODGROUP, replace(group, spec=replace(group.spec, min_member=minimum)))]), scheduler
+    )
+    left = {task.pod.name for task in placement.unplaced(bench.session, bench.session.gangs[group.key])}
+    if not bench.is_placed(group.key, whole=False) or left & leaders:
+        return Proposal("shrink", case, obstacle=f"it would not start even at its floor of {count(floor, 'worker')}")
+    hold = Hold(kind, owner, "scale", (Change(owners.MINIMUM, None, minimum),))
+    plan = plans.plan(snapshot, [plans.victim(snapshot, own, [], hold)], Rules())
+    workers = count(len(own.pods) - len(leaders) - len(left), "worker")
+    summary = f"lower its minimum from {group.spec.min_member} to {count(minimum, 'pod')}, so it starts with {workers}"
+    return Proposal("shrink", case, summary, plan=plan, serves=frozenset({group.key}))
+
+
+def shrunk(kind: AnyKind, subject: Object) -> Found | None:
     """The hold by which recover has shrunk it."""
-    found = holds.on(JOB, job)
+    found = holds.on(kind, subject)
     ours = found and found.record and found.record.lever == "scale" and found.record.reason.startswith(SHRUNK)
-    return found if ours and not job.is_finished and not job.is_terminating else None
+    return found if ours and not getattr(subject, "is_finished", True) and not subject.is_terminating else None
 
 
 def grow(snapshot: Snapshot, scheduler: Scheduler, case: Case) -> Proposal:
     """The workers come back first and the minimum after them, so a running gang is never below its minimum."""
     job, group = case.finding.job, case.finding.group
-    assert job and group
-    if not (raised := _raised(job)):
-        whole = len(work.of(snapshot, job).placed) >= job.replicas > 0
+    assert group
+    if not job or not (raised := _raised(job)):
+        own = work.of(snapshot, job or group)
+        whole = len(own.placed) >= (job.replicas if job else len(own.pods)) > 0
         obstacle = "" if whole else "its minimum is restored once all of its pods have nodes"
         return Proposal(GROW, case, "restore its minimum, now that its workers are back", obstacle, finishes=True)
     if not Bench(_edited(snapshot, job, raised), scheduler).is_placed(group.key):
@@ -72,30 +115,40 @@ def grow(snapshot: Snapshot, scheduler: Scheduler, case: Case) -> Proposal:
     return Proposal(GROW, case, summary, hold=Hold(JOB, job, "scale", raised))
 
 
-def is_growing(job: Job) -> bool:
-    """Whether a shrunk Job has its replicas back, and not yet its minimum."""
-    return not _raised(job)
+def is_growing(subject: Object) -> bool:
+    """Whether a shrunk job has all its replicas, and lacks only its minimum."""
+    return not (isinstance(subject, Job) and _raised(subject))
 
 
 def _raised(job: Job) -> tuple[Change, ...]:
-    found, replicas = shrunk(job), {task.name: task.replicas for task in job.spec.tasks}
+    found, replicas = shrunk(JOB, job), {task.name: task.replicas for task in job.spec.tasks}
     lowered = [c for c in found.record.changes if c.path[-1] == "replicas"] if found and found.record else []
     return tuple(Change(c.path, c.held, c.before) for c in lowered if replicas.get(c.path[2]) == c.held)
 
 
+def _stated_floor(subject: Object) -> str | None:
+    policy = subject.spec.elastic_policy if isinstance(subject, Owner) else None
+    return subject.mark(recovery.FLOOR) or (str(policy.min_replicas) if policy and policy.min_replicas else None)
+
+
+def _floor(subject: Object) -> int:
+    text = (_stated_floor(subject) or "").strip()
+    if not text.isdecimal() or len(text) > 9 or int(text) < 1:
+        raise ValueError(f"{recovery.FLOOR} must be a whole number, 1 or more")
+    return int(text)
+
+
 def _workers(job: Job) -> tuple[Task, int]:
     """The task that may shrink, and its floor. Raises ValueError."""
-    floor, name = (job.mark(recovery.FLOOR) or "").strip(), job.mark(recovery.ELASTIC_TASK)
-    if not floor.isdecimal() or len(floor) > 9 or int(floor) < 1:
-        raise ValueError(f"{recovery.FLOOR} must be a whole number, 1 or more")
+    floor, name = _floor(job), job.mark(recovery.ELASTIC_TASK)
     tasks = [task for task in job.spec.tasks if (task.name == name if name else task.replicas > 1)]
     if len(tasks) != 1:
         raise ValueError(f"{recovery.ELASTIC_TASK} must name the task that may shrink")
     if tasks[0].partition_policy:
         raise ValueError("Volcano does not let a task with a partitionPolicy change its replicas")
-    if tasks[0].replicas <= int(floor):
+    if tasks[0].replicas <= floor:
         raise ValueError("it is at its floor already")
-    return tasks[0], int(floor)
+    return tasks[0], floor
 
 
 def _lowered(job: Job, task: Task, workers: int) -> tuple[Change, ...]:

@@ -41,6 +41,9 @@ def restart(snapshot: Snapshot, bench: Bench, gang: Gang, case: Case) -> Proposa
         return Proposal("restart", case, obstacle=bench.doubt or "it would not start if it were placed afresh")
     if on_nodes and not bench.starts_afresh(gang, victim.going, whole=True):
         return Proposal("restart", case, obstacle="not all of its pods would get a node again")
+    # A job that is suspended or restarted by policy gets a new podgroup, at the back of its queue.
+    if (victim.hold or (gang.job and victim.consequence.retries)) and (rivals := bench.freed_without([gang])):
+        return Proposal("restart", case, obstacle=f"its room might go to {bench.named(rivals, gang.key[0])}")
     unstarted = all(pod.status.phase == "Pending" for pod in victim.going)  # so their emptyDirs hold no work
     plan = plans.plan(snapshot, [victim], Rules(frozenset({"emptydir"} if unstarted else ())))
     if on_nodes:
