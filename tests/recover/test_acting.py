@@ -227,3 +227,17 @@ def test_pods_with_no_podgroup_are_told_about_once(cluster, vcctl):
     vcctl(*NOW, "--allow=notify", "--yes", code=0)
     assert (told(cluster, "LongPending"), told(cluster, "PendingEnded")) == (["lone"], ["lone"])
     assert record(cluster.get("Pod", "lone"), "notified") is None
+
+
+def test_another_tenants_terminating_pod_and_podgroup_are_not_named(cluster, vcctl, hook):
+    scenes.base(cluster.create)
+    cluster.create(build.pod("secret-pod", node="gpu-0", gpus=8, namespace="rivals", schedulerName="default-scheduler"))
+    cluster.delete("Pod", "secret-pod", "rivals", grace=600)
+    cluster.create(build.podgroup("shared", namespace="rivals", phase="Completed"), build.pod("lost", group="shared"))
+    scenes.waiting_job(cluster.create, "train", gpus=4, admitted=True)
+    shown = vcctl("diagnose", "pending", "-o", "wide").stdout
+    assert "rivals/secret-pod" in shown
+    assert "namespace rivals" in shown
+    vcctl(*NOW, "--allow=notify,publish", "--yes", "--webhook", hook.url, code=0)
+    seen = json.dumps([hook.posts, cluster.items("Event", "default"), cluster.items("PodGroup", "default")])
+    assert (len(hook.posts), "secret" in seen, "rivals" in seen) == (2, False, False)

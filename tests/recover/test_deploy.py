@@ -80,6 +80,15 @@ def test_reporting_needs_no_right_over_workloads(cluster, proxy, vcctl, install)
     assert not may(cluster, {"verb": "patch", "group": "batch.volcano.sh", "resource": "jobs"})
 
 
+def test_work_with_no_podgroup_is_reported_though_that_cannot_be_recorded(cluster, vcctl, install):
+    scenes.base(cluster.create)
+    cluster.create(build.pod("lone", schedulerName="default-scheduler"))
+    kubeconfig = install("read", "report")
+    result = vcctl("recover", "-A", "--after=0s", "--allow=notify", "--yes", kubeconfig=kubeconfig, code=0)
+    assert "may repeat a notice" in result.stderr
+    assert told(cluster, "LongPending") == ["lone"]
+
+
 def test_no_role_reaches_secrets_or_deletes_pods(cluster, install):
     install("read", "report", "act")
     for verb, resource in (("get", "secrets"), ("list", "configmaps"), ("delete", "pods"), ("patch", "pods")):

@@ -31,6 +31,7 @@ MISTAKES = {
     "an overall limit in a rule": (RULE + "    maxActionsPerHour: 1\n", 5, "no key 'maxActionsPerHour'"),
     "a label that YAML reads as true": (RULE + "  - match:\n      labels: {spot: yes}\n", 6, "in quotes"),
     "a bad selector": (RULE + "  - match:\n      labels: a b\n", 6, "not a selector"),
+    "a no-break space": (HEAD + "after:\xa01m\n", 2, "no-break space"),
     "two documents": (HEAD + "---\n" + HEAD, 3, "one document"),
     "JSON": ('{\n\t"version": 1,\n\t"alow": []\n}', 3, "did you mean 'allow'"),
     "a webhook that is no URL": (HEAD + "webhook: ftp://hook.test/s3cret\n", 2, "not an http"),

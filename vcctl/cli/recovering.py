@@ -132,7 +132,10 @@ def _carry_out(
                 return "" if setup.yes or fresh.terms == agreed.terms else "the plan is no longer the one agreed to"
 
             if remedies and not stop.is_set():
-                done.append(rounds.take(proposal, setup.look(), remedies, allowance, objection))
+                try:
+                    done.append(rounds.take(proposal, setup.look(), remedies, allowance, objection))
+                except VcctlError as error:
+                    done.append(Entry(proposal.case.finding, proposal.action, "failed", error.message))
     if stop.is_set():
         raise KeyboardInterrupt
 

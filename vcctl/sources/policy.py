@@ -36,10 +36,13 @@ def read(path: str, causes: Collection[str]) -> Policy:
         raise BadFile(path, (error.strerror or str(error)).lower()) from error
     if len(data) > MOST_BYTES:
         raise BadFile(path, f"it is larger than the limit of {MOST_BYTES >> 20} MiB for a policy")
+    if pasted := re.search(rb"(?m)^[^#\n]*\xc2\xa0", data):  # YAML would take it for part of a word
+        line = data.count(b"\n", 0, pasted.start()) + 1
+        raise BadFile(path, "it has a no-break space, as text copied from a web page may", line=line)
     found = documents.parse(data, path)
     if len(found) != 1:
-        why, line = ("a policy is one document", found[1].line) if found else ("it is empty", None)
-        raise BadFile(path, why, line=line)
+        why, place = ("a policy is one document", found[1].line) if found else ("it is empty", None)
+        raise BadFile(path, why, line=place)
     try:
         return _policy(found[0].manifest(), causes)
     except _Mistake as mistake:

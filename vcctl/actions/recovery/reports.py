@@ -37,7 +37,7 @@ Describe = Callable[[Finding, float], dict[str, object]]
 class Errand(Struct):
     entry: Entry
     """As a dry run shows it."""
-    slot: tuple[str, str]
+    slot: tuple[str, ...]
     run: Callable[[Cluster], str | None]
     """Returns what was done; None if nothing is worth saying."""
 
@@ -49,7 +49,7 @@ class Reporter:
         self._notices: dict[str, tuple[Subject, Notice | None]] = {}
         self._published: dict[str, tuple[Subject, Published | None]] = {}
         self._unsaved: set[str] = set()
-        self._failures: dict[tuple[str, str], tuple[float, float]] = {}
+        self._failures: dict[tuple[str, ...], tuple[float, float]] = {}
         self.warnings: list[str] = []
 
     def errands(self, desk: Desk, told: Sequence[Finding], waiting: Collection[Finding], now: float) -> list[Errand]:
@@ -58,21 +58,27 @@ class Reporter:
         found: list[Errand] = []
         if allowed.isdisjoint(("notify", "publish")):
             return found
+        carried: dict[str, tuple[Case, Subject]] = {}  # of two waits of one owner, the first speaks for it
         for case in map(desk.case, told):
             if case.finding.verdict != "starting" and (carrier := _carrier(case)):
-                found += self._opening(snapshot, case, carrier, now)
+                carried.setdefault(carrier[1].uid, (case, carrier))
+        for case, carrier in carried.values():
+            found += self._opening(snapshot, case, carrier, now)
         live = {carrier[1].uid for each in waiting if (carrier := _carrier(desk.case(each)))}
         found += self._closing(desk, live)
-        slots = {errand.slot for errand in found}
-        self._failures = {slot: failure for slot, failure in self._failures.items() if slot in slots}
-        return list({e.slot: e for e in found if self._failures.get(e.slot, (0, 0))[0] <= time.monotonic()}.values())
+        self._failures = {each.slot: self._failures[each.slot] for each in found if each.slot in self._failures}
+        # What failed last goes last, so that one post which the webhook always refuses starves no other.
+        return sorted(found, key=lambda errand: self._failures.get(errand.slot, (0.0, 0.0))[0])
 
     def carry_out(self, cluster: Cluster, errand: Errand) -> Entry | None:
         """None if there is nothing to report, as when it fails again as it did before."""
+        retry_at, pause = self._failures.get(errand.slot, (0.0, 0.0))
+        is_resting = errand.entry.action == "notify" and self._webhook and self._webhook.is_resting
+        if time.monotonic() < retry_at or (pause and is_resting):
+            return None
         try:
             detail = errand.run(cluster)
         except VcctlError as error:
-            _, pause = self._failures.get(errand.slot, (0.0, 0.0))
             longer = min(pause * 2 or 2.0, _LONGEST_PAUSE if isinstance(error, ApiError) else 15.0)
             self._failures[errand.slot] = time.monotonic() + longer, longer
             return None if pause else replace(errand.entry, outcome="failed", detail=error.message)
@@ -90,7 +96,8 @@ class Reporter:
                 or subject.uid in self._unsaved
             ):
                 entry = Entry(finding, "notify", "would", self._channels)
-                yield Errand(entry, ("notify", subject.uid), partial(self._notify, snapshot, case, carrier))
+                slot = "notify", subject.uid, waits.state_of(finding)
+                yield Errand(entry, slot, partial(self._notify, snapshot, case, carrier))
         if case.allows("publish") and finding.verdict != "unknown" and carrier[0] == PODGROUP:
             stored = (
                 self._published[subject.uid][1] if subject.uid in self._published else recovery.peek(subject, Published)
@@ -133,7 +140,7 @@ class Reporter:
 
     def _notify(self, snapshot: Snapshot, case: Case, carrier: Subject, cluster: Cluster) -> str | None:
         finding, uid = case.finding, carrier[1].uid
-        if not (subject := records.current(cluster, carrier)):
+        if not (subject := _current(cluster, carrier)):
             self._notices[uid] = carrier, Notice(uid=uid, id="", state=waits.state_of(finding), posted=True)
             return None
         notice, state, sent = self._last(subject), waits.state_of(finding), []
@@ -171,7 +178,7 @@ class Reporter:
         self._unsaved.discard(uid)
 
     def _close(self, snapshot: Snapshot, case: Case, carrier: Subject, cluster: Cluster) -> str | None:
-        uid, subject = carrier[1].uid, records.current(cluster, carrier)
+        uid, subject = carrier[1].uid, _current(cluster, carrier)
         notice = self._last(subject) if subject else None
         tell = notice and notice.state != "started" and case.consents >= {"notify"}
         if told := bool(tell and waits.has_started(snapshot, carrier[1])):
@@ -214,6 +221,16 @@ def _carrier(case: Case) -> Subject | None:
     if group := case.finding.group:
         return (PODGROUP, group) if group.uid else None  # one that is about to be created
     return case.subject
+
+
+def _current(cluster: Cluster, carrier: Subject) -> Object | None:
+    """As the snapshot has it, for someone who may only list."""
+    try:
+        return records.current(cluster, carrier)
+    except ApiError as error:
+        if error.code != 403:
+            raise
+        return carrier[1]
 
 
 def _marked(snapshot: Snapshot) -> list[Subject]:
