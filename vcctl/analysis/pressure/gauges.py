@@ -1,7 +1,6 @@
 """How each node stands against its marks, and how much it must shed."""
 
 import math
-from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from functools import cached_property
 from typing import Literal
@@ -12,7 +11,7 @@ from msgspec import Struct
 from vcctl.analysis.pressure import samples
 from vcctl.analysis.pressure.marks import Trigger
 from vcctl.analysis.pressure.samples import Sample
-from vcctl.objects import colocation, usage
+from vcctl.objects import colocation, ownership, usage
 from vcctl.objects.core import EVENT
 from vcctl.objects.nodes import Node
 from vcctl.objects.pods import POD, Pod
@@ -72,7 +71,7 @@ class Strain:
 
     @cached_property
     def pods(self) -> Sequence[Pod]:
-        return self._snapshot.derived(_by_node).get(self.name, ())
+        return ownership.on_node(self._snapshot, self.name)
 
     @cached_property
     def gauges(self) -> list[Gauge]:
@@ -158,14 +157,6 @@ def _priority(pod: Pod) -> int:
     """Koordinator reads priority 0 as the middle of the pod's band."""
     usual = _BANDS["koord-batch" if colocation.is_best_effort(pod) else "koord-prod"]
     return pod.spec.priority or _BANDS.get(pod.labels.get("koordinator.sh/priority-class", ""), usual)
-
-
-def _by_node(snapshot: Snapshot) -> Mapping[str, list[Pod]]:
-    index = defaultdict(list)
-    for pod in snapshot.all(POD):
-        if pod.holds_room:
-            index[pod.spec.node_name].append(pod)
-    return index
 
 
 def _relieved(snapshot: Snapshot) -> Mapping[str, float]:
