@@ -4,7 +4,6 @@ from collections.abc import Iterator, Mapping
 from typing import Any, Literal
 
 from msgspec import Struct
-from msgspec.structs import replace
 
 from vcctl.analysis.diagnosis import pending
 from vcctl.analysis.diagnosis.findings import Finding
@@ -12,7 +11,7 @@ from vcctl.analysis.diagnosis.scope import EVERYTHING, Key
 from vcctl.analysis.fixes import changes, whatif
 from vcctl.objects import ownership
 from vcctl.objects.snapshot import Snapshot
-from vcctl.objects.volcano import QUEUE, Queue
+from vcctl.objects.volcano import QUEUE
 from vcctl.scheduler import votes
 from vcctl.scheduler.gangs import RUNNING, Gang
 from vcctl.scheduler.session import Session
@@ -36,23 +35,15 @@ class Effects(Struct):
 
 
 def with_spec(snapshot: Snapshot, name: str, patch: Mapping[str, Any]) -> Snapshot:
-    """With a merge patch applied to the queue's spec. A queue that is not there is created."""
-    if queue := snapshot.get(QUEUE, name):
-        return whatif.applied(snapshot, [changes.patch(QUEUE, queue, {"spec": patch})])
-    return whatif.applied(snapshot, [changes.create(QUEUE, name, spec=patch)])
+    """With a merge patch applied to the queue's spec. A queue that is not there is created, and opened."""
+    queue = snapshot.get(QUEUE, name)
+    change = changes.patch(QUEUE, queue, {"spec": patch}) if queue else changes.create(QUEUE, name, spec=patch)
+    return whatif.applied(snapshot, [change])
 
 
 def with_state(snapshot: Snapshot, name: str, state: Literal["Open", "Closed"]) -> Snapshot:
-    """Closing reaches every descendant."""
-    reached = [snapshot.require(QUEUE, name)]
-    if state == "Open":
-        return whatif.applied(snapshot, [changes.order("OpenQueue", QUEUE, reached[0])])
-    children: dict[str, list[Queue]] = {}
-    for queue in snapshot.all(QUEUE):
-        children.setdefault(queue.spec.parent, []).append(queue)
-    for queue in reached:
-        reached += children.pop(queue.name, [])
-    return snapshot.edited(put=[(QUEUE, replace(each, status=replace(each.status, state=state))) for each in reached])
+    action = "OpenQueue" if state == "Open" else "CloseQueue"
+    return whatif.applied(snapshot, [changes.order(action, QUEUE, snapshot.require(QUEUE, name))])
 
 
 def without(snapshot: Snapshot, name: str) -> Snapshot:

@@ -9,10 +9,10 @@ from vcctl.analysis.fixes import changes, whatif
 from vcctl.objects import clock, ownership
 from vcctl.objects.core import PRIORITY_CLASS
 from vcctl.objects.jobs import JOB, Job, JobStatus
-from vcctl.objects.meta import AnyKind, Object
-from vcctl.objects.pods import POD, Pod, PodStatus
+from vcctl.objects.meta import AnyKind, Meta, Object
+from vcctl.objects.pods import POD, Pod
 from vcctl.objects.snapshot import Snapshot
-from vcctl.objects.volcano import PODGROUP, PodGroup, PodGroupStatus
+from vcctl.objects.volcano import PODGROUP, PodGroup
 
 KINDS: tuple[AnyKind, ...] = (JOB, PODGROUP, POD)
 
@@ -25,18 +25,24 @@ def submitted(snapshot: Snapshot, objects: Sequence[tuple[AnyKind, Object]]) -> 
     ]
     snapshot = whatif.applied(snapshot, (changes.delete(kind, old) for kind, old in existing))
     jobs, groups, pods = (frozenset(item.key for kind, item in objects if kind == each) for each in KINDS)
-    snapshot = snapshot.edited(put=[(kind, admitted(snapshot, item)) for kind, item in objects])
+    snapshot = snapshot.edited(put=[(kind, _admitted(snapshot, item)) for kind, item in objects])
     return snapshot, Scope(label="the file", jobs=jobs, groups=groups, pods=pods), notes
 
 
-def admitted(snapshot: Snapshot, item: Object) -> Object:
+def admitted_job(snapshot: Snapshot, job: Job) -> Job:
     """With what the server and Volcano's webhook fill in, and without a status."""
-    item = replace(item, metadata=replace(item.metadata, creation_timestamp=clock.stamp(snapshot.now)))
+    tasks = [replace(task, name=task.name or f"default{number}") for number, task in enumerate(job.spec.tasks)]
+    return replace(job, metadata=_born(snapshot, job), spec=replace(job.spec, tasks=tasks), status=JobStatus())
+
+
+def _admitted(snapshot: Snapshot, item: Object) -> Object:
     if isinstance(item, Job):
-        tasks = [replace(task, name=task.name or f"default{number}") for number, task in enumerate(item.spec.tasks)]
-        return replace(item, spec=replace(item.spec, tasks=tasks), status=JobStatus())
+        return admitted_job(snapshot, item)
     if isinstance(item, Pod):
         rank = snapshot.get(PRIORITY_CLASS, item.spec.priority_class_name)
-        spec = replace(item.spec, node_name="", priority=rank.value if rank else 0)
-        return replace(item, spec=spec, status=PodStatus())
-    return replace(item, status=PodGroupStatus()) if isinstance(item, PodGroup) else item
+        return Pod(_born(snapshot, item), replace(item.spec, node_name="", priority=rank.value if rank else 0))
+    return PodGroup(_born(snapshot, item), item.spec) if isinstance(item, PodGroup) else item
+
+
+def _born(snapshot: Snapshot, item: Object) -> Meta:
+    return replace(item.metadata, creation_timestamp=clock.stamp(snapshot.now))

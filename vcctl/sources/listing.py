@@ -17,7 +17,7 @@ from vcctl.sources.api import ApiError
 from vcctl.sources.cluster import Cluster, query, side_by_side
 from vcctl.sources.tables import MOST_NAMESPACES
 
-FEW, PAGE, AT_ONCE = 200, 20_000, 6
+FEW, AT_ONCE = 200, 6
 _TABLE = "application/json;as=Table;g=meta.k8s.io;v=v1, application/json"
 _NO_TEMPLATE = PodTemplate()
 
@@ -70,17 +70,13 @@ def jobs(cluster: Cluster, want: Want, *, templates: bool) -> Snapshot:
 
 
 def _pages(cluster: Cluster, want: Want, kind: Kind[Job]) -> list[Batch[Job]]:
-    """The server encodes a reply on one core, so a long list is quicker a namespace at a time, side by side.
-
-    Pages are large because the server often answers a continued list from etcd, several times slower than from its
-    cache.
-    """
+    """The server encodes a reply on one core, so a long list is quicker a namespace at a time, side by side."""
 
     def decode(body: bytes) -> tuple[Batch[Job], str]:
         return (page := decoding.page(kind, body)), page.metadata.token
 
     def whole(namespace: str | None) -> list[Batch[Job]]:
-        return cluster.api.pages(kind.path(namespace), query(want) | {"limit": str(PAGE)}, decode)
+        return cluster.api.pages(kind.path(namespace), query(want), decode)
 
     if want.namespace:
         return whole(want.namespace)

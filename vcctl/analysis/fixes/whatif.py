@@ -120,15 +120,18 @@ class _Edits:
                 self.changed[QUOTA, quota.key] = replace(quota, status=replace(quota.status, used=counted))
 
     def _obey(self, action: str, name: str, namespace: str) -> None:
-        if action == "OpenQueue":
-            queue: Queue = self._get(QUEUE, name)
-            self.changed[QUEUE, queue.key] = replace(queue, status=replace(queue.status, state="Open"))
-            for child in self.snapshot.all(QUEUE):
-                follows = (child.spec.parent or ROOT) == name and child.annotations.get(CLOSED_BY_PARENT) == "true"
-                if follows and not self._get(QUEUE, child.name).is_open:
-                    self._obey(action, child.name, namespace)
+        if action.endswith("Queue"):
+            # Closing reaches every descendant; opening, those that were closed along with their parent.
+            state, children = "Open" if action == "OpenQueue" else "Closed", dict[str, list[Queue]]()
+            for queue in self.snapshot.all(QUEUE):
+                if state == "Closed" or queue.annotations.get(CLOSED_BY_PARENT) == "true":
+                    children.setdefault(queue.spec.parent or ROOT, []).append(self._get(QUEUE, queue.name))
+            reached = [self._get(QUEUE, name)]
+            for queue in reached:
+                reached += children.pop(queue.name, [])
+                self.changed[QUEUE, queue.key] = replace(queue, status=replace(queue.status, state=state))
         else:
             job: Job = self._get(JOB, name, namespace)
             self._clear(job)
-            state = JobState("Aborted" if action == "AbortJob" else "Pending")
-            self.changed[JOB, job.key] = replace(job, status=replace(job.status, state=state))
+            phase = JobState("Aborted" if action == "AbortJob" else "Pending")
+            self.changed[JOB, job.key] = replace(job, status=replace(job.status, state=phase))
