@@ -118,7 +118,7 @@ def main(nodes: str, *shapes: str) -> None:
         snapshot, times = cluster(shape, int(nodes)), [time.process_time()]
         Session(snapshot)
         times.append(time.process_time())
-        examination = pending.Examination(snapshot, scope.EVERYTHING)
+        examination = pending.Examination(snapshot, scope.EVERYTHING, seconds=3600)
         times.append(time.process_time())
         verdicts = [finding.verdict for finding in examination.looking_ahead().items]
         times.append(time.process_time())

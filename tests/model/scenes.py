@@ -184,6 +184,22 @@ SCENES = {
     "a rack must have room for the surplus too": Scene(
         config(**AWARE), [*RACKS, gang("new", 3, minimum=2, gpus=8, group=hard(1))], {"new": STUCK}
     ),
+    "a soft topology spreads over the cluster if it must": Scene(
+        config(**AWARE),
+        [*RACKS, gang("new", 3, gpus=8, group={"networkTopology": {"mode": "soft"}})],
+        {"new": STARTING},
+    ),
+    "a gang's further pods stay in its rack": Scene(
+        config(**AWARE),
+        [
+            *RACKS,
+            gang("old", gpus=8, on="gpu-1"),
+            build.podgroup("new", minimum=2, phase="Inqueue", **hard(1)),
+            build.pod("new-0", group="new", gpus=8, node="gpu-0"),
+            build.pod("new-1", group="new", gpus=8),
+        ],
+        {"new": WAITING},
+    ),
     "topology is void without its plugin": Scene(
         config(), [*RACKS, gang("new", 3, gpus=8, group=hard(1))], {"new": STARTING}
     ),
@@ -239,6 +255,37 @@ SCENES = {
         [*nodes(1), *TEAMS, gang("old", 2, gpus=4, on="gpu-0", queue="a"), gang("new", gpus=4, queue="b")],
         {"new": STARTING},
         1,
+    ),
+    "pdb spares what a budget covers": Scene(
+        config("preempt", first=["pdb"]),
+        [*FULL, build.disruption_budget("old", {"app": "old"}, healthy=2), unstated("new", gpus=4, **HIGH)],
+        {"new": WAITING},
+    ),
+    "cdp spares a pod that has only just started": Scene(
+        config("preempt", first=["cdp"]),
+        [
+            *nodes(1),
+            *RANKS,
+            gang("old", gpus=8, on="gpu-0", labels={"volcano.sh/cooldown-time": "10h"}, **LOW),
+            unstated("new", gpus=4, **HIGH),
+        ],
+        {"new": WAITING},
+    ),
+    "drf preempts at equal priority when the first tier offers nothing": Scene(
+        config("preempt", drf={}), [*FULL, unstated("new", gpus=2, **LOW)], {"new": STARTING}, 1
+    ),
+    "an ancestor's deserved lets its child reclaim": Scene(
+        config(
+            "reclaim", shares="capacity", capacity={"enableHierarchy": True, "arguments": {"ancestorReclaimLevel": 1}}
+        ),
+        [*BORROWED, queue("top", deserved=amounts(4)), queue("c", parent="top"), unstated("new", gpus=4, queue="c")],
+        {"new": STARTING},
+        1,
+    ),
+    "but not by default": Scene(
+        config("reclaim", **TREE),
+        [*BORROWED, queue("top", deserved=amounts(4)), queue("c", parent="top"), unstated("new", gpus=4, queue="c")],
+        {"new": WAITING},
     ),
     "gangpreempt takes a whole gang": Scene(
         config("gangpreempt"), [*FULL, unstated("new", gpus=4, **HIGH)], {"new": STARTING}, 2

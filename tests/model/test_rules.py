@@ -202,6 +202,13 @@ def test_a_queue_reserves_for_a_gang_that_a_later_gate_refuses():
     assert not any(session.queues.accounts["default"].reserved.values())
 
 
+def test_a_pod_with_no_group_takes_its_topology_from_annotations():
+    elsewhere = {"nodeSelector": {scenes.HOST: "alone"}}
+    bound = build.pod("bound", annotations={"volcano.sh/network-topology-highest-tier": "1"}, **elsewhere)
+    objects = build.volcano(config(**scenes.AWARE)), RACKS, node("alone"), bound, build.pod("free", **elsewhere)
+    assert verdicts(snapshot_of(objects), ["bound", "free"]) == {"bound": STUCK, "free": STARTING}
+
+
 def test_other_ties_show_an_outcome_that_is_luck():
     """The small pod may land on the only node that the large one can use."""
     work = [gang("small", hours=1), gang("large", gpus=8, nodeSelector={scenes.HOST: "gpu-0"})]

@@ -17,6 +17,8 @@ def in_order(
     for task in offered:
         if task.gang and (whole or task.gang.bound != task.gang.minimum):
             members.setdefault(task.gang, []).append(task)
+    if not members:
+        return
     if action == "gangpreempt":
         victims = sorted(members, key=order.gang_key(session), reverse=True)
     else:

@@ -1,6 +1,5 @@
 """The network topology: which sets of nodes a gang or sub-group with a topology constraint may be placed within."""
 
-import re
 from collections.abc import Collection, Iterator, Sequence
 
 import numpy as np
@@ -12,7 +11,6 @@ from vcctl.objects.volcano import HyperNode, Member, NetworkTopology
 from vcctl.scheduler.fleet import Fleet, Floats, Ints, Mask
 from vcctl.scheduler.ties import Lot
 
-_LONGEST_PATTERN = 1000
 _FADING = 0.8
 
 
@@ -153,11 +151,7 @@ class Network:
         if choice.label_match:
             exact = [Requirement(key, "In", [value]) for key, value in choice.label_match.match_labels.items()]
             return list(self.fleet.meeting(exact + choice.label_match.match_expressions).nonzero()[0])
-        try:
-            pattern = re.compile(choice.regex_match.pattern[:_LONGEST_PATTERN] if choice.regex_match else "(?!)")
-        except re.error:
-            return []
-        return [i for name, i in position.items() if pattern.search(name)]
+        return [position[name] for name in choice.regex_match.among(position)] if choice.regex_match else []
 
 
 def _children(hypernode: HyperNode) -> list[str]:

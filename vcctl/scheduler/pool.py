@@ -1,6 +1,6 @@
 """What one eviction action might take, with bounds that let most gangs and nodes be passed over without a vote."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -45,9 +45,11 @@ class Pool:
         self._by_kin = bool(plugin and plugin.number("ancestorReclaimLevel", 0))
         self._by_share = any(plugin.name == "drf" for tier in votes.voters(session, action) for plugin in tier)
 
-    def uneven(self, account: Account) -> Iterator[Task]:
+    def uneven(self, account: Account) -> Sequence[Task]:
         """Of a queue's tasks, at least those whose gang has more or fewer pods than its minimum."""
-        return (task for gang in self._uneven.get(account, ()) for task in gang.tasks if task in self.everyone)
+        if not (noted := self._uneven.get(account)):
+            return ()
+        return [task for gang in noted for task in gang.tasks if task in self.everyone]
 
     def freeable(self, gang: Gang, account: Account, claimant: Task) -> Ints:
         """By resource and node, no less than what the action could free for a pod of this gang."""
@@ -68,7 +70,10 @@ class Pool:
         """Evictions may change the vote wherever the victims' gangs run."""
         for gang in {task.gang: None for task in evicted if task.gang}:
             if gang.account:
-                self._uneven.setdefault(gang.account, {})[gang] = None
+                uneven = self._uneven.setdefault(gang.account, {})
+                uneven[gang] = None
+                if gang.bound in (0, gang.minimum):
+                    del uneven[gang]
             nodes = [task.node for task in gang.tasks if task.node != NOWHERE]
             for first, narrowed in self._bounds.values():
                 narrowed[:, nodes] = first[:, nodes]

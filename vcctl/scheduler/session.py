@@ -2,16 +2,15 @@
 
 import time
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from functools import cached_property
 
 from msgspec import Struct
 from msgspec.structs import replace
 
-from vcctl.objects import clock, keys, ownership, pods, quantity
+from vcctl.objects import ownership, pods, quantity
 from vcctl.objects.core import PRIORITY_CLASS
 from vcctl.objects.jobs import JOB, Job
-from vcctl.objects.meta import AnyKind, Object
 from vcctl.objects.nodes import NODE
 from vcctl.objects.pods import POD, Pod
 from vcctl.objects.quantity import CPU, MEMORY, PODS, UNIT, Amounts
@@ -25,7 +24,6 @@ from vcctl.scheduler.devices import Devices
 from vcctl.scheduler.filters import Filters, Shape
 from vcctl.scheduler.fleet import Fleet
 from vcctl.scheduler.gangs import (
-    ALLOCATED,
     BOUND,
     GONE,
     LOST,
@@ -342,24 +340,3 @@ class Session:
         """By class name. The empty name gives the priority of a podgroup whose class is unset or missing."""
         classes = self.snapshot.all(PRIORITY_CLASS) if self.scheduler.uses_priority_classes else ()
         return {c.name: c.value for c in classes} | {"": min((c.value for c in classes if c.global_default), default=0)}
-
-    def to_snapshot(self) -> Snapshot:
-        """The cluster as the cycles have left it, for a further what-if. Pods that were placed are running."""
-        put: list[tuple[AnyKind, Object]] = []
-        for gang in self.gangs.values():
-            if gang.phase != gang.group.status.phase:
-                put.append((PODGROUP, replace(gang.group, status=replace(gang.group.status, phase=gang.phase))))
-            put += ((POD, pod) for pod in self._new_pods(gang))
-        return self.snapshot.edited(put, ((POD, task.pod) for task, _, _ in self.evicted))
-
-    def _new_pods(self, gang: Gang) -> Iterable[Pod]:
-        for task in gang.having(PENDING, *ALLOCATED):
-            pod = task.pod
-            meta = replace(pod.metadata, annotations=pod.annotations | {keys.GROUP: gang.group.name})
-            if task.node != NOWHERE and not pod.node:
-                status = replace(pod.status, phase="Running", start_time=clock.stamp(self.snapshot.now))
-                yield Pod(meta, replace(pod.spec, node_name=self.fleet.nodes[task.node].name), status)
-            elif task.state == PENDING and (
-                not pod.group or self.snapshot.get(POD, pod.name, pod.namespace) is not pod
-            ):
-                yield Pod(meta, pod.spec, pod.status)

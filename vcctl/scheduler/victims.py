@@ -59,8 +59,11 @@ def is_entitled(session: Session, gang: Gang, request: dict[str, int]) -> bool:
 
 def is_candidate(gang: Gang, task: Task, action: str) -> bool:
     """Whether an action offers a task to the plugins' vote."""
-    victim = task.gang
-    if not victim or victim is gang or not is_exposed(task, action):
+    return is_exposed(task, action) and _is_within_reach(gang, task, action)
+
+
+def _is_within_reach(gang: Gang, task: Task, action: str) -> bool:
+    if not (victim := task.gang) or victim is gang or task.state == RELEASING:
         return False
     if action.endswith("reclaim"):
         return victim.account is not gang.account
@@ -171,7 +174,9 @@ class _Attempt:
 
     def _offered(self, tasks: Collection[Task]) -> list[Task]:
         """Volcano offers them in no fixed order, which matters to voters that let only so many go."""
-        offered = (task for task in tasks if task in self.pool.everyone and is_candidate(self.gang, task, self.action))
+        offered = (
+            task for task in tasks if task in self.pool.everyone and _is_within_reach(self.gang, task, self.action)
+        )
         return sorted(offered, key=lambda task: (self.session.lot(task.pod.name), task.pod.namespace), reverse=True)
 
     def by_bundle(self) -> bool:
@@ -226,12 +231,8 @@ class _Attempt:
             for is_whole in (False, True):
                 for account in accounts:
                     pooled = pool.tasks.get(account, ()) if is_whole else pool.uneven(account)
-                    offered = [t for t in pooled if within[t.node] and t.state != RELEASING]
-                    if self.action == "gangpreempt":
-                        offered = [t for t in offered if t.gang and t.gang.priority < self.gang.priority]
-                    for bundle in (
-                        bundles.in_order(session, offered, needs, self.action, whole=is_whole) if offered else ()
-                    ):
+                    offered = (t for t in pooled if _is_within_reach(self.gang, t, self.action) and within[t.node])
+                    for bundle in bundles.in_order(session, offered, needs, self.action, whole=is_whole):
                         allowed = votes.agreed(session, tier, claimant, bundle, self.action, [])
                         decided = decided or bool(allowed)
                         if allowed and (not is_whole or (whole_too and len(allowed) == len(bundle))):
