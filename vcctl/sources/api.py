@@ -1,5 +1,6 @@
 """Requests to the API server: deadlines, retries, paging, and failures as one plain sentence."""
 
+import re
 import ssl
 import sys
 import threading
@@ -29,6 +30,8 @@ MOST_LINE_BYTES = 16 << 20
 
 P = TypeVar("P")
 Query = Mapping[str, str] | None
+_OBJECT_PATH = re.compile(r"/apis?/(?!v1/(nodes|namespaces/[^/]+/(pods|services))/[^/]+/(proxy|log)\b)")
+"""Where the server itself answers, always with a Kubernetes object."""
 _NETWORK = (OSError, urllib3.exceptions.HTTPError)
 
 
@@ -60,6 +63,14 @@ class Unreachable(VcctlError):
         lead = "no answer from" if timed_out and sent else "lost the connection to" if sent else "cannot reach"
         super().__init__(f"{lead} {connection}: {why}", hint=hint)
         self.sent, self.timed_out = sent, timed_out
+
+
+class NotKubernetes(Unreachable):
+    """Success, but with a body that no API server sends. It must not pass for an empty list or a finished write."""
+
+    def __init__(self, connection: Connection) -> None:
+        hint = "Check the server's address; a sign-in page or a gateway may stand in front of it."
+        super().__init__(connection, "its reply is not a whole Kubernetes object", sent=True, hint=hint)
 
 
 class TooLarge(VcctlError):
@@ -119,6 +130,10 @@ class Api:
                 if restarts == RESTARTS:
                     del first["limit"]  # a list in one piece cannot expire
                 continue
+            except msgspec.ValidationError:
+                raise
+            except msgspec.DecodeError as error:
+                raise NotKubernetes(self.connection) from error
             pages.append(page)
             if not following:
                 return pages
@@ -174,7 +189,7 @@ class Api:
                 )
             except _NETWORK as cause:
                 error: ApiError | Unreachable = self._unreachable(cause, exchange, route, seconds)
-            except ApiError as refusal:
+            except (ApiError, NotKubernetes) as refusal:
                 error = refusal
             if isinstance(error, ApiError) and error.code == 401 and self._patient and not reloaded:
                 rejected, credential = credential, self._credentials.get(rejected=credential)
@@ -217,6 +232,8 @@ class Api:
             if limit is not None and len(reply) > limit:
                 raise TooLarge(f"the reply to {target} is longer than the limit of {limit:,} bytes")
             outcome += f", {len(reply):,} bytes"
+            if _OBJECT_PATH.match(target) and not _is_object(reply):
+                raise NotKubernetes(self.connection)
             return reply
         finally:
             if not keep_open:
@@ -337,6 +354,11 @@ def _pause(error: ApiError | Unreachable, method: str, failures: int) -> float |
 
 def _target(path: str, query: Query) -> str:
     return f"{path}?{urlencode(query)}" if query else path
+
+
+def _is_object(body: bytes) -> bool:
+    """A glance, as a list may be hundreds of megabytes."""
+    return body[:64].lstrip().startswith(b"{") and body[-64:].rstrip().endswith(b"}") and b'"kind"' in body
 
 
 def _status(body: bytes) -> dict[str, Any]:
