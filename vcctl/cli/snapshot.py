@@ -32,6 +32,7 @@ def run(
     from vcctl.objects.pods import POD
     from vcctl.objects.volcano import PODGROUP, QUEUE
     from vcctl.sources import archive, capture, documents
+    from vcctl.views import formats
 
     env, file = Env.of(ctx), os.path.expanduser(file)
     if os.path.exists(file) and any(os.path.exists(each) and os.path.samefile(file, each) for each in env.files):
@@ -42,10 +43,12 @@ def run(
     with env.terminal.progress(f"Reading {env.source.origin}"):
         snapshot = stripping.stripped(capture.everything(env.source, space, scrape=scrape))
     saved, space = anonymizing.anonymized(snapshot, space) if anonymize else (snapshot, space)
+    data = archive.encode(saved, space)
+    data = data if data.isascii() else formats.inert_json(data.decode()).encode()
     if file == "-":
-        sys.stdout.buffer.write(archive.encode(saved, space))
+        sys.stdout.buffer.write(data)
     else:
-        archive.save(archive.encode(saved, space), file)
+        archive.save(data, file)
         counts = ", ".join(f"{len(saved.all(kind)):,} {kind.plural}" for kind in (NODE, QUEUE, PODGROUP, POD))
         env.terminal.note(f"Saved {counts} to {documents.describe(file)}.")
     if lacking := sorted({k.plural for k, gap in snapshot.gaps.items() if gap.why in ("forbidden", "not-in-file")}):

@@ -10,10 +10,10 @@ _SECONDS = {"ns": 1e-9, "us": 1e-6, "µs": 1e-6, "ms": 1e-3, "s": 1, "m": 60, "h
 
 @lru_cache(maxsize=65536)
 def moment(stamp: str | None) -> float | None:
-    """The time that an RFC 3339 timestamp names; None if it is unset or unreadable."""
+    """The time that an RFC 3339 timestamp names; None if it is unset, unreadable, or a placeholder such as year 1."""
     try:
         parsed = datetime.fromisoformat(stamp or "")
-        return parsed.replace(tzinfo=parsed.tzinfo or UTC).timestamp()
+        return parsed.replace(tzinfo=parsed.tzinfo or UTC).timestamp() if 1970 <= parsed.year < 9000 else None
     except (ValueError, OverflowError):
         return None
 

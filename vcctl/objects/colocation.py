@@ -2,6 +2,7 @@
 
 from msgspec import field
 
+from vcctl.objects.integers import Int32
 from vcctl.objects.meta import Kind, Object, Part
 from vcctl.objects.pods import Pod
 from vcctl.objects.selectors import LabelSelector
@@ -17,19 +18,19 @@ VOLCANO_MAPS = (("volcano-system", "volcano-agent-configuration"), ("kube-system
 
 class Thresholds(Part):
     enable: bool | None = None
-    memory_evict_threshold_percent: int | None = None
-    memory_evict_lower_percent: int | None = None
-    cpu_evict_threshold_percent: int | None = None
-    cpu_evict_lower_percent: int | None = None
-    satisfaction_lower: int | None = field(default=None, name="cpuEvictBESatisfactionLowerPercent")
-    satisfaction_upper: int | None = field(default=None, name="cpuEvictBESatisfactionUpperPercent")
-    satisfaction_busy: int | None = field(default=None, name="cpuEvictBEUsageThresholdPercent")
+    memory_evict_threshold_percent: Int32 | None = None
+    memory_evict_lower_percent: Int32 | None = None
+    cpu_evict_threshold_percent: Int32 | None = None
+    cpu_evict_lower_percent: Int32 | None = None
+    satisfaction_lower: Int32 | None = field(default=None, name="cpuEvictBESatisfactionLowerPercent")
+    satisfaction_upper: Int32 | None = field(default=None, name="cpuEvictBESatisfactionUpperPercent")
+    satisfaction_busy: Int32 | None = field(default=None, name="cpuEvictBEUsageThresholdPercent")
     cpu_evict_policy: str | None = None
-    memory_allocatable_evict_threshold_percent: int | None = None
-    memory_allocatable_evict_lower_percent: int | None = None
-    cpu_allocatable_evict_threshold_percent: int | None = None
-    cpu_allocatable_evict_lower_percent: int | None = None
-    allocatable_evict_priority_threshold: int | None = None
+    memory_allocatable_evict_threshold_percent: Int32 | None = None
+    memory_allocatable_evict_lower_percent: Int32 | None = None
+    cpu_allocatable_evict_threshold_percent: Int32 | None = None
+    cpu_allocatable_evict_lower_percent: Int32 | None = None
+    allocatable_evict_priority_threshold: Int32 | None = None
 
 
 class NodeStrategy(Thresholds):
@@ -50,10 +51,10 @@ class NodeSlo(Object):
 
 
 class Watermarks(Part):
-    cpu_high: int | None = field(default=None, name="evictingCPUHighWatermark")
-    cpu_low: int | None = field(default=None, name="evictingCPULowWatermark")
-    memory_high: int | None = field(default=None, name="evictingMemoryHighWatermark")
-    memory_low: int | None = field(default=None, name="evictingMemoryLowWatermark")
+    cpu_high: Int32 | None = field(default=None, name="evictingCPUHighWatermark")
+    cpu_low: Int32 | None = field(default=None, name="evictingCPULowWatermark")
+    memory_high: Int32 | None = field(default=None, name="evictingMemoryHighWatermark")
+    memory_low: Int32 | None = field(default=None, name="evictingMemoryLowWatermark")
 
 
 class AgentSection(Part):

@@ -5,13 +5,14 @@ from functools import cached_property
 from msgspec import field
 
 from vcctl.objects import clock, quantity
+from vcctl.objects.integers import Int32, Int64
 from vcctl.objects.meta import Kind, Object, Part
 from vcctl.objects.quantity import Amounts, Quantity
 from vcctl.objects.selectors import LabelSelector
 
 
 class PriorityClass(Object):
-    value: int = 0
+    value: Int32 = 0
     global_default: bool = False
     preemption_policy: str = ""
 
@@ -49,10 +50,10 @@ class BudgetSpec(Part):
 
 
 class BudgetStatus(Part):
-    observed_generation: int = 0
-    disruptions_allowed: int = 0
-    current_healthy: int = 0
-    desired_healthy: int = 0
+    observed_generation: Int64 = 0
+    disruptions_allowed: Int32 = 0
+    current_healthy: Int32 = 0
+    desired_healthy: Int32 = 0
     disrupted_pods: dict[str, str] = {}
 
 
@@ -82,7 +83,7 @@ class Event(Object):
     type: str = ""
     reason: str = ""
     message: str = ""
-    count: int = 1
+    count: Int32 = 1
     source: EventSource = field(default_factory=EventSource)
     reporting_component: str = ""
     first_timestamp: str | None = None

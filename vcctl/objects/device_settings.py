@@ -10,6 +10,7 @@ from vcctl.objects import gpu_marks
 from vcctl.objects.core import CONFIG_MAP
 from vcctl.objects.deployments import DEPLOYMENT
 from vcctl.objects.dra import CLAIM_TEMPLATE, DEVICE_CLAIM, DEVICE_CLASS, SLICE
+from vcctl.objects.integers import Int32
 from vcctl.objects.jobs import JOB
 from vcctl.objects.nodes import NODE
 from vcctl.objects.pods import POD
@@ -26,12 +27,12 @@ class Settings(Struct, frozen=True, rename="camel"):
     resource_memory_name: str = ""
     resource_memory_percentage_name: str = ""
     resource_core_name: str = ""
-    default_memory: int = 0
-    default_cores: int = 0
-    default_count: int = msgspec.field(default=1, name="defaultGPUNum")
-    memory_factor: int = 1
+    default_memory: Int32 = 0
+    default_cores: Int32 = 0
+    default_count: Int32 = msgspec.field(default=1, name="defaultGPUNum")
+    memory_factor: Int32 = 1
     """HAMi multiplies requests by it."""
-    gpu_memory_factor: int = 1
+    gpu_memory_factor: Int32 = 1
     """MiB in each of Volcano's blocks."""
     doubt: str = ""
     """Not in the file: why these are only the defaults, if the file may say otherwise."""
@@ -119,11 +120,11 @@ def _read(snapshot: Snapshot, place: tuple[str, str], defaults: Settings) -> Set
         gap = snapshot.gaps.get(CONFIG_MAP)
         hidden = found is None and gap is not None and gap.why in ("forbidden", "failed")
         return msgspec.structs.replace(defaults, doubt=f"ConfigMap {namespace}/{name} is unreadable" if hidden else "")
-    import yaml  # late: most clusters have no such file
+    from vcctl.objects import yamlstream  # late: most clusters have no such file
 
     try:
-        section = yaml.load(found.data[FILE], yaml.CSafeLoader)["nvidia"]
+        section = yamlstream.settings(found.data[FILE])["nvidia"]
         given = {key: value for key, value in section.items() if value not in (None, "") and key != "doubt"}
         return msgspec.convert(msgspec.to_builtins(defaults) | given, Settings, strict=False)
-    except (yaml.YAMLError, ValueError, TypeError, KeyError, AttributeError, RecursionError):
+    except (ValueError, TypeError, KeyError, AttributeError):
         return msgspec.structs.replace(defaults, doubt=f"ConfigMap {namespace}/{name} is malformed")

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator
 from msgspec import field
 
 from vcctl.objects import quantity
+from vcctl.objects.integers import Int64
 from vcctl.objects.meta import Kind, Object, Part
 from vcctl.objects.placement import NodeSelector, Taint, Toleration
 from vcctl.objects.quantity import Quantity
@@ -16,7 +17,7 @@ DeviceId = tuple[str, str, str]
 
 class Attribute(Part):
     string: str | None = None
-    number: int | None = field(default=None, name="int")
+    number: Int64 | None = field(default=None, name="int")
     truth: bool | None = field(default=None, name="bool")
     version: str | None = None
 
@@ -62,8 +63,8 @@ class Device(Traits):
 
 class Pool(Part):
     name: str = ""
-    generation: int = 0
-    resource_slice_count: int = 0
+    generation: Int64 = 0
+    resource_slice_count: Int64 = 0
 
 
 class SliceSpec(Part):
@@ -95,7 +96,7 @@ class Exactly(Part):
     device_class_name: str = ""
     selectors: list[DeviceSelector] = []
     allocation_mode: str = "ExactCount"
-    count: int = 1
+    count: Int64 = 1
     admin_access: bool = False
     tolerations: list[Toleration] = []
 

@@ -8,6 +8,8 @@ import re
 import msgspec
 from msgspec import Struct
 
+from vcctl.objects.integers import Int32
+
 HAMI_REGISTERS = ("hami.io/node-nvidia-register", "4pd.io/node-nvidia-register")
 HAMI_OTHER_REGISTER = re.compile(r"hami\.io/node-((?!nvidia-)\w+-register|register-.+)")
 """Other vendors' cards under HAMi. Each has an encoding of its own, which vcctl does not read."""
@@ -47,13 +49,13 @@ class Registered(Struct, frozen=True):
     """One card of a node, under the names of HAMi's JSON, which leaves out zero values."""
 
     id: str
-    index: int = 0
-    count: int = 0
+    index: Int32 = 0
+    count: Int32 = 0
     """How many containers it may hold."""
-    devmem: int = 0
-    devcore: int = 0
+    devmem: Int32 = 0
+    devcore: Int32 = 0
     type: str = ""
-    numa: int = 0
+    numa: Int32 = 0
     mode: str = ""
     health: bool = False
 

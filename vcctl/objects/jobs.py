@@ -5,6 +5,7 @@ from typing import Any
 from msgspec import field
 
 from vcctl.objects import pods
+from vcctl.objects.integers import Int32
 from vcctl.objects.meta import Condition, Kind, Object, Part
 from vcctl.objects.pods import PodTemplate
 from vcctl.objects.volcano import NetworkTopology
@@ -16,7 +17,7 @@ class Policy(Part):
     action: str = ""
     event: str = ""
     events: list[str] = []
-    exit_code: int | None = None
+    exit_code: Int32 | None = None
     timeout: str = ""
 
 
@@ -26,16 +27,16 @@ class DependsOn(Part):
 
 
 class PartitionPolicy(Part):
-    total_partitions: int = 0
-    partition_size: int = 0
-    min_partitions: int = 0
+    total_partitions: Int32 = 0
+    partition_size: Int32 = 0
+    min_partitions: Int32 = 0
     network_topology: NetworkTopology | None = None
 
 
 class Task(Part):
     name: str = ""
-    replicas: int = 0
-    min_available: int | None = None
+    replicas: Int32 = 0
+    min_available: Int32 | None = None
     template: PodTemplate = field(default_factory=PodTemplate)
     policies: list[Policy] = []
     depends_on: DependsOn | None = None
@@ -57,8 +58,8 @@ class JobVolume(Part):
 class JobSpec(Part):
     queue: str = "default"
     scheduler_name: str = ""
-    min_available: int = 0
-    max_retry: int = 3
+    min_available: Int32 = 0
+    max_retry: Int32 = 3
     priority_class_name: str = ""
     tasks: list[Task] = []
     policies: list[Policy] = []
@@ -76,15 +77,15 @@ class JobState(Part):
 class JobStatus(Part):
     state: JobState = field(default_factory=JobState)
     conditions: list[Condition] = []
-    min_available: int = 0
-    pending: int = 0
-    running: int = 0
-    succeeded: int = 0
-    failed: int = 0
-    terminating: int = 0
-    unknown: int = 0
-    retry_count: int = 0
-    version: int = 0
+    min_available: Int32 = 0
+    pending: Int32 = 0
+    running: Int32 = 0
+    succeeded: Int32 = 0
+    failed: Int32 = 0
+    terminating: Int32 = 0
+    unknown: Int32 = 0
+    retry_count: Int32 = 0
+    version: Int32 = 0
     task_status_count: dict[str, Any] = {}
 
 

@@ -12,7 +12,8 @@ from vcctl.objects.owners import Owner
 @cache
 def known() -> dict[tuple[str, str], AnyKind]:
     """Every kind that a module of this package declares, by group and name."""
-    modules = [importlib.import_module(f"{objects.__name__}.{m.name}") for m in pkgutil.iter_modules(objects.__path__)]
+    names = {module.name for module in pkgutil.iter_modules(objects.__path__)} - {"yamlstream"}  # slow to import
+    modules = [importlib.import_module(f"{objects.__name__}.{name}") for name in sorted(names)]
     return {(k.group, k.name): k for module in modules for k in vars(module).values() if isinstance(k, Kind)}
 
 

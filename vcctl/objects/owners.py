@@ -2,26 +2,27 @@
 
 from msgspec import field
 
+from vcctl.objects.integers import Int32
 from vcctl.objects.meta import AnyKind, Condition, Kind, Object, OwnerReference, Part
 
 
 class SchedulingPolicy(Part):
-    min_available: int | None = None
+    min_available: Int32 | None = None
 
 
 class RunPolicy(Part):
     suspend: bool | None = None
-    backoff_limit: int | None = None
+    backoff_limit: Int32 | None = None
     scheduling_policy: SchedulingPolicy | None = None
 
 
 class ElasticPolicy(Part):
-    min_replicas: int | None = None
+    min_replicas: Int32 | None = None
 
 
 class ExitCodes(Part):
     operator: str = ""
-    values: list[int] = []
+    values: list[Int32] = []
 
 
 class FailureRule(Part):
@@ -35,7 +36,7 @@ class PodFailurePolicy(Part):
 
 
 class RestartLimit(Part):
-    max_restarts: int = 0
+    max_restarts: Int32 = 0
 
 
 class ClaimRetention(Part):
@@ -43,11 +44,11 @@ class ClaimRetention(Part):
 
 
 class OwnerSpec(Part):
-    replicas: int | None = None
+    replicas: Int32 | None = None
     suspend: bool | None = None
     run_policy: RunPolicy | None = None
-    backoff_limit: int | None = None
-    backoff_limit_per_index: int | None = None
+    backoff_limit: Int32 | None = None
+    backoff_limit_per_index: Int32 | None = None
     pod_failure_policy: PodFailurePolicy | None = None
     failure_policy: RestartLimit | str | None = None
     persistent_volume_claim_retention_policy: ClaimRetention | None = None
@@ -57,11 +58,11 @@ class OwnerSpec(Part):
 
 
 class OwnerStatus(Part):
-    ready_replicas: int = 0
+    ready_replicas: Int32 = 0
     conditions: list[Condition] = []
     job_status: str = ""
-    failed: int = 0
-    restarts: int = 0
+    failed: Int32 = 0
+    restarts: Int32 = 0
 
 
 class Owner(Object):

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 
 from msgspec import field
 
+from vcctl.objects.integers import Int32
 from vcctl.objects.meta import Part
 from vcctl.objects.selectors import LabelSelector, Requirement
 
@@ -53,7 +54,7 @@ class NodeSelector(Part):
 
 
 class NodePreference(Part):
-    weight: int = 0
+    weight: Int32 = 0
     preference: NodeSelectorTerm = field(default_factory=NodeSelectorTerm)
 
 
@@ -72,7 +73,7 @@ class PodTerm(Part):
 
 
 class PodPreference(Part):
-    weight: int = 0
+    weight: Int32 = 0
     pod_affinity_term: PodTerm = field(default_factory=PodTerm)
 
 
@@ -88,11 +89,11 @@ class Affinity(Part):
 
 
 class Spread(Part):
-    max_skew: int = 1
+    max_skew: Int32 = 1
     topology_key: str = ""
     when_unsatisfiable: str = "DoNotSchedule"
     label_selector: LabelSelector | None = None
-    min_domains: int | None = None
+    min_domains: Int32 | None = None
     node_affinity_policy: str = "Honor"
     node_taints_policy: str = "Ignore"
     match_label_keys: list[str] = []

@@ -5,6 +5,7 @@ from functools import cached_property, lru_cache
 from msgspec import field
 
 from vcctl.objects import clock, keys, quantity
+from vcctl.objects.integers import Int32, Int64
 from vcctl.objects.meta import Condition, Kind, Meta, Object, Part
 from vcctl.objects.placement import Affinity, Spread, Toleration
 from vcctl.objects.quantity import CPU, MEMORY, PODS, UNIT, Amounts, Quantity
@@ -22,8 +23,8 @@ class Requirements(Part):
 
 class Port(Part):
     name: str = ""
-    container_port: int = 0
-    host_port: int = 0
+    container_port: Int32 = 0
+    host_port: Int32 = 0
     host_ip: str = field(default="", name="hostIP")
     protocol: str = "TCP"
 
@@ -72,7 +73,7 @@ class PodSpec(Part):
     overhead: dict[str, Quantity] = {}
     node_name: str = ""
     scheduler_name: str = ""
-    priority: int | None = None
+    priority: Int32 | None = None
     priority_class_name: str = ""
     preemption_policy: str = ""
     node_selector: dict[str, str] = {}
@@ -85,13 +86,13 @@ class PodSpec(Part):
     host_network: bool = False
     runtime_class_name: str = ""
     restart_policy: str = ""
-    termination_grace_period_seconds: int = 30
+    termination_grace_period_seconds: Int64 = 30
 
 
 class ContainerPhase(Part):
     reason: str = ""
-    exit_code: int = 0
-    signal: int = 0
+    exit_code: Int32 = 0
+    signal: Int32 = 0
     started_at: str | None = None
     finished_at: str | None = None
 
@@ -106,7 +107,7 @@ class ContainerStatus(Part):
     name: str = ""
     ready: bool = False
     started: bool | None = None
-    restart_count: int = 0
+    restart_count: Int32 = 0
     state: ContainerState = field(default_factory=ContainerState)
     last_state: ContainerState = field(default_factory=ContainerState)
     resources: Requirements | None = None

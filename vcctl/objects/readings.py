@@ -1,6 +1,7 @@
 """What GPU exporters reported, as objects, so that a snapshot holds it. No API server serves this kind."""
 
 from vcctl.objects import keys
+from vcctl.objects.integers import Int32, Int64
 from vcctl.objects.meta import Kind, Object, Part
 
 FATAL_XIDS = frozenset({48, 62, 64, 74, 79, 95, 119, 120, 140, 143})
@@ -13,7 +14,7 @@ class Use(Part):
     namespace: str = ""
     pod: str = ""
     container: str = ""
-    memory_used_bytes: int | None = None
+    memory_used_bytes: Int64 | None = None
     utilization_percent: float | None = None
     last_kernel_seconds: float | None = None
 
@@ -23,14 +24,14 @@ class CardReading(Part):
     instance: str = ""
     """The MIG instance of the card `uuid`, if it is one."""
     profile: str = ""
-    index: int | None = None
+    index: Int32 | None = None
     model: str = ""
-    memory_bytes: int | None = None
-    memory_used_bytes: int | None = None
+    memory_bytes: Int64 | None = None
+    memory_used_bytes: Int64 | None = None
     utilization_percent: float | None = None
     temperature_celsius: float | None = None
     power_watts: float | None = None
-    xid: int | None = None
+    xid: Int32 | None = None
     """The last error code, which stays after the card has recovered."""
     uses: list[Use] = []
 

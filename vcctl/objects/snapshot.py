@@ -73,7 +73,9 @@ class Snapshot:
         if (found := self.get(kind, name, namespace)) is not None:
             return found
         if (gap := self.gaps.get(kind)) and not self.sees(kind, namespace or None):
-            raise VcctlError(f"no {kind.name.lower()} named {name!r} could be read from {self.origin}", hint=gap.message)
+            raise VcctlError(
+                f"no {kind.name.lower()} named {name!r} could be read from {self.origin}", hint=gap.message
+            )
         where = f"namespace {namespace!r} of {self.origin}" if kind.namespaced else self.origin
         known = (item.name for item in self.all(kind) if item.namespace == namespace or not kind.namespaced)
         raise NotFound(kind.name.lower(), name, where=where, known=known)

@@ -2,6 +2,7 @@
 
 from msgspec import field
 
+from vcctl.objects.integers import Int32
 from vcctl.objects.meta import Kind, Object, Part
 from vcctl.objects.placement import NodeSelector
 from vcctl.objects.selectors import Requirement
@@ -52,7 +53,7 @@ class StorageClass(Object):
 
 
 class Attachable(Part):
-    count: int | None = None
+    count: Int32 | None = None
 
 
 class CsiDriver(Part):

@@ -3,6 +3,7 @@
 from msgspec import field
 
 from vcctl.objects import keys
+from vcctl.objects.integers import Int64
 from vcctl.objects.meta import Kind, Object, Part
 from vcctl.objects.quantity import Quantity
 
@@ -26,7 +27,7 @@ class PodFigures(Part):
 
 
 class CollectPolicy(Part):
-    aggregate_duration_seconds: int = 0
+    aggregate_duration_seconds: Int64 = 0
 
 
 class NodeMetricSpec(Part):
@@ -61,8 +62,8 @@ class Metrics(Object):
 
 class Stats(Part):
     time: str | None = None
-    usage_nano_cores: int | None = None
-    working_set_bytes: int | None = None
+    usage_nano_cores: Int64 | None = None
+    working_set_bytes: Int64 | None = None
 
 
 class PodReference(Part):

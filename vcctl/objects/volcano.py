@@ -1,10 +1,12 @@
 """Volcano's scheduling objects: queues, podgroups and network topology."""
 
+from collections.abc import Iterable
 from functools import cached_property
 
 from msgspec import field
 
 from vcctl.objects import quantity
+from vcctl.objects.integers import Int32
 from vcctl.objects.meta import Condition, Kind, Object, Part
 from vcctl.objects.quantity import Amounts, Quantity
 from vcctl.objects.selectors import LabelSelector
@@ -28,9 +30,9 @@ class QueueAffinity(Part):
 
 
 class QueueSpec(Part):
-    weight: int = 1
+    weight: Int32 = 1
     parent: str = ""
-    priority: int = 0
+    priority: Int32 = 0
     reclaimable: bool = True
     capability: dict[str, Quantity] = {}
     deserved: dict[str, Quantity] = {}
@@ -76,7 +78,7 @@ class Queue(Object):
 
 class NetworkTopology(Part):
     mode: str = "hard"
-    highest_tier_allowed: int | None = None
+    highest_tier_allowed: Int32 | None = None
     highest_tier_name: str = ""
 
 
@@ -84,14 +86,14 @@ class SubGroupPolicy(Part):
     name: str = ""
     label_selector: LabelSelector | None = None
     match_label_keys: list[str] = []
-    sub_group_size: int = 1
-    min_sub_groups: int = 0
+    sub_group_size: Int32 = 1
+    min_sub_groups: Int32 = 0
     network_topology: NetworkTopology | None = None
 
 
 class PodGroupSpec(Part):
-    min_member: int = 0
-    min_task_member: dict[str, int] = {}
+    min_member: Int32 = 0
+    min_task_member: dict[str, Int32] = {}
     min_resources: dict[str, Quantity] | None = None
     queue: str = ""
     priority_class_name: str = ""
@@ -102,9 +104,9 @@ class PodGroupSpec(Part):
 class PodGroupStatus(Part):
     phase: str = ""
     conditions: list[Condition] = []
-    running: int = 0
-    succeeded: int = 0
-    failed: int = 0
+    running: Int32 = 0
+    succeeded: Int32 = 0
+    failed: Int32 = 0
 
 
 class PodGroup(Object):
@@ -127,6 +129,17 @@ class ExactMatch(Part):
 class RegexMatch(Part):
     pattern: str = ""
 
+    def among(self, names: Iterable[str]) -> list[str]:
+        """The names that it matches; none if it is invalid. RE2 has Go's syntax and, like Go, never backtracks."""
+        import re2
+
+        quiet = re2.Options()
+        quiet.log_errors = False
+        try:
+            return list(filter(re2.compile(self.pattern, quiet).search, names))
+        except re2.error:
+            return []
+
 
 class MemberSelector(Part):
     exact_match: ExactMatch | None = None
@@ -140,7 +153,7 @@ class Member(Part):
 
 
 class HyperNodeSpec(Part):
-    tier: int = 0
+    tier: Int32 = 0
     tier_name: str = ""
     members: list[Member] = []
 

@@ -123,7 +123,7 @@ def parse(data: bytes, file: str) -> list[Document]:
             data = data.decode(encoding).encode()
         if _JSON_START.match(data) and b"\n---" not in data:  # only YAML can separate documents so
             return list(_from_json(data, file))
-        from vcctl.sources import yamlstream  # late: importing yaml takes longer than reading a small dump
+        from vcctl.objects import yamlstream  # late: importing yaml takes longer than reading a small dump
 
         try:
             parsed = yamlstream.documents(data, MOST_DEPTH)

@@ -125,9 +125,9 @@ class Files:
         if want.name:
             pairs = [pair for pair in pairs if pair[0].metadata.name == want.name]
         if want.labels:
-            matches = selectors.parse(want.labels).matches
+            matches = _selector(want.labels).matches
             pairs = [pair for pair in pairs if matches(pair[0].metadata.labels)]
-        for rule in selectors.parse(want.fields).match_expressions:
+        for rule in _selector(want.fields).match_expressions:
             pairs = [pair for pair in pairs if rule.matches({rule.key: _field(pair[0], rule.key)})]
         return pairs, gap or malformed
 
@@ -164,6 +164,14 @@ class Files:
         from vcctl.sources import dumps
 
         return not self._has_archive and dumps.is_whole(self._all) and not dumps.implies(self._all, kind)
+
+
+def _selector(text: str) -> selectors.LabelSelector:
+    """It may hold a name from the file that no API server would have accepted."""
+    try:
+        return selectors.parse(text)
+    except ValueError as error:
+        raise VcctlError(str(error)) from error
 
 
 def _declared() -> Iterable[_GroupAndName]:

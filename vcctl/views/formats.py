@@ -56,19 +56,23 @@ def document(view: View[Any]) -> dict[str, object]:
 
 def as_json(data: object, *, indent: int = 2) -> str:
     """JSON on several lines, or with `indent` 0 on one."""
-    encoded = msgspec.json.format(msgspec.json.encode(data), indent=indent).decode()
-    if not encoded.isascii():  # JSON escapes only C0 controls; a terminal also obeys C1 and direction marks
-        import json
+    return inert_json(msgspec.json.format(msgspec.json.encode(data), indent=indent).decode()) + "\n"
 
-        encoded = re.sub(r"[^\n -~]", lambda c: c[0] if c[0].isprintable() else json.dumps(c[0])[1:-1], encoded)
-    return encoded + "\n"
+
+def inert_json(encoded: str) -> str:
+    """JSON escapes only C0 controls; a terminal also obeys C1 and direction marks."""
+    if encoded.isascii():
+        return encoded
+    import json
+
+    return re.sub(r"[^\n -~]", lambda c: c[0] if c[0].isprintable() else json.dumps(c[0])[1:-1], encoded)
 
 
 def as_yaml(data: object) -> str:
     """Straight to libyaml's emitter: `yaml.dump` first builds a node for each value, which takes five times as long."""
     import yaml
 
-    from vcctl.sources import yamlstream
+    from vcctl.objects import yamlstream
 
     out = io.StringIO()
     dumper: Any = yaml.CSafeDumper(out, width=2**20)

@@ -18,7 +18,7 @@ from vcctl.objects.snapshot import Snapshot
 from vcctl.objects.volcano import PHASES, PODGROUP, QUEUE
 from vcctl.scheduler import installation
 from vcctl.scheduler.session import Session
-from vcctl.views import gpu_cards
+from vcctl.views import gpu_cards, text
 
 R = TypeVar("R")
 Samples = Iterable[tuple[Sequence[str], float | None]]
@@ -69,7 +69,7 @@ def _gauge(name: str, meaning: str, labels: str, samples: Samples) -> Metric:
     family = GaugeMetricFamily(name, meaning, labels=labels.split())
     for values, figure in samples:
         if figure is not None:
-            family.add_metric(values, figure)
+            family.add_metric(list(map(text.safe, values)), figure)
     return family
 
 

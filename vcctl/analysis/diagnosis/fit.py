@@ -88,11 +88,9 @@ class Fit:
     def _empty(self) -> Ints:
         """The room if all other pods were gone."""
         own = [task for task in self.gang.having(*ALLOCATED) if task.node != NOWHERE]
-        room = self.fleet.allocatable.copy() if own else self.fleet.allocatable
-        for task in own:
-            for resource in task.request.keys() & self.fleet.row.keys():
-                room[self.fleet.row[resource], task.node] -= task.request[resource]
-        return room
+        if not own:
+            return self.fleet.allocatable
+        return self.fleet.allocatable - self.fleet.spread([task.node for task in own], [task.request for task in own])
 
     def _fits(self, lifted: Collection[str]) -> int:
         return placement.fits(self.session, self.gang, lifted)

@@ -78,12 +78,9 @@ def _spelt_out(snapshot: Snapshot, hypernode: HyperNode) -> HyperNode:
         if not member.selector.regex_match:
             members.append(member)
             continue
-        try:
-            matches = re.compile(member.selector.regex_match.pattern).search
-        except re.error:
-            continue
         candidates = snapshot.all(NODE) if member.type == "Node" else snapshot.all(HYPERNODE)
-        members += (Member(member.type, MemberSelector(ExactMatch(c.name))) for c in candidates if matches(c.name))
+        matched = member.selector.regex_match.among(candidate.name for candidate in candidates)
+        members += (Member(member.type, MemberSelector(ExactMatch(name))) for name in matched)
     return msgspec.structs.replace(hypernode, spec=msgspec.structs.replace(hypernode.spec, members=members))
 
 
@@ -208,17 +205,19 @@ class _Renamer:
     def _settings(self, file: str, text: str) -> str:
         import yaml
 
+        from vcctl.objects import yamlstream
+
         try:
             if file in _JSON_SETTINGS:
                 known = msgspec.to_builtins(msgspec.json.decode(text, type=_JSON_SETTINGS[file]))
                 return msgspec.json.encode(self.fields(known)).decode()
-            parsed = yaml.load(text, yaml.SafeLoader)
+            parsed = yamlstream.settings(text)
             if file == device_settings.FILE:
                 kept: object = {"nvidia": {k: self._setting(v) for k, v in parsed["nvidia"].items() if _is_flat(v)}}
             else:
                 kept = parsed and {key: self._section(key, value) for key, value in parsed.items() if key != "metrics"}
             return yaml.safe_dump(kept, sort_keys=False)
-        except (yaml.YAMLError, AttributeError, KeyError, TypeError, ValueError, RecursionError):
+        except (AttributeError, KeyError, TypeError, ValueError, RecursionError):
             return "{ # what stood here was not valid either\n"
 
     def _section(self, key: str, value: Any) -> Any:

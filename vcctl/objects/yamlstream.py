@@ -7,6 +7,7 @@ and holds a whole dump as nodes. Here a list's items become JSON one at a time.
 
 import re
 from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import lru_cache
 from typing import Any
 
@@ -17,6 +18,9 @@ from msgspec import Raw
 FREE_ALIAS_BYTES = 16 << 20
 MOST_ALIAS_RATIO = 10
 """Aliases may add the larger of `FREE_ALIAS_BYTES` and this many times the file's size."""
+MOST_SETTINGS_BYTES = 1 << 20
+"""Of a file in a ConfigMap, and of what its aliases add. The API server stores no larger ConfigMap."""
+MOST_SETTINGS_DEPTH = 32
 
 _WORDS: dict[str, bool | None] = {
     spelling: value
@@ -29,15 +33,16 @@ _FLOAT = re.compile(r"[-+]?(?:\.[0-9]{1,40}|[0-9]{1,40}(?:\.[0-9]{0,40})?)(?:[eE
 _NODE_BYTES = 8
 
 
-class Unreadable(Exception):
+class Unreadable(ValueError):
     def __init__(self, why: str, line: int | None, hint: str = "") -> None:
+        super().__init__(f"line {line}: {why}" if line else why)
         self.why, self.line, self.hint = why, line, hint
 
 
 def documents(data: bytes, most_depth: int) -> Iterator[tuple[Raw, int, list[int]]]:
     """Each document that is not empty: its JSON, its line, and the lines of its `items`."""
-    builder = _Builder(data, most_depth)
-    try:
+    builder = _Builder(data, most_depth, max(FREE_ALIAS_BYTES, MOST_ALIAS_RATIO * len(data)))
+    with _explaining(data, most_depth):
         while not isinstance(event := builder.next(), yaml.StreamEndEvent):
             if isinstance(event, yaml.NodeEvent):
                 builder.item_lines = []
@@ -45,6 +50,24 @@ def documents(data: bytes, most_depth: int) -> Iterator[tuple[Raw, int, list[int
                     if isinstance(value, list):
                         value = {"kind": "List", "items": value}
                     yield Raw(msgspec.json.encode(value)), _line(event), builder.item_lines
+
+
+def settings(text: str) -> Any:
+    """A file in a ConfigMap as go-yaml reads it: only the first document counts, and the last of a repeated key."""
+    if len(data := text.encode(errors="replace")) > MOST_SETTINGS_BYTES:
+        raise Unreadable(f"it is larger than the limit of {MOST_SETTINGS_BYTES >> 20} MiB", None)
+    builder = _Builder(data, MOST_SETTINGS_DEPTH, MOST_SETTINGS_BYTES, strict=False)
+    with _explaining(data, MOST_SETTINGS_DEPTH):
+        while not isinstance(event := builder.next(), yaml.StreamEndEvent):
+            if isinstance(event, yaml.NodeEvent):
+                return msgspec.json.decode(msgspec.json.encode(builder.node(event, 1)))  # so that aliases share nothing
+    return None
+
+
+@contextmanager
+def _explaining(data: bytes, most_depth: int) -> Iterator[None]:
+    try:
+        yield
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else None
         if "nesting depth" in str(error.problem):  # libyaml looks ahead, and can meet its own limit before ours
@@ -55,10 +78,10 @@ def documents(data: bytes, most_depth: int) -> Iterator[tuple[Raw, int, list[int
 
 
 class _Builder:
-    def __init__(self, data: bytes, most_depth: int) -> None:
+    def __init__(self, data: bytes, most_depth: int, allowance: int, *, strict: bool = True) -> None:
         self.next: Any = yaml.CBaseLoader(data).get_event
-        self.most_depth = most_depth
-        self.allowance = max(FREE_ALIAS_BYTES, MOST_ALIAS_RATIO * len(data))
+        self.most_depth, self.strict = most_depth, strict
+        self.allowance = self.whole_allowance = allowance
         self.anchors: dict[str, tuple[object, int, int]] = {}
         """The value, its size and its height."""
         self.size = self.deepest = 0
@@ -107,7 +130,7 @@ class _Builder:
                     if not isinstance(other, dict):
                         raise Unreadable("<< can merge only mappings", _line(event))
                     merged.update((name, each) for name, each in other.items() if name not in merged)
-            elif key in pairs:
+            elif key in pairs and self.strict:
                 hint = "Is a line with --- missing between two documents?" if depth == 1 else ""
                 raise Unreadable(f"the key {key!r} appears twice", _line(event), hint)
             else:
@@ -122,7 +145,7 @@ class _Builder:
         self.size += size
         self.allowance -= size
         if self.allowance < 0:
-            limit = f"{FREE_ALIAS_BYTES >> 20} MiB, or {MOST_ALIAS_RATIO} times the file's size"
+            limit = f"{self.whole_allowance >> 20} MiB"
             raise Unreadable(f"its aliases expand to more than the limit of {limit}", _line(event))
         return value
 
