@@ -22,8 +22,8 @@ def kueue(snapshot: Snapshot, gang: Gang) -> Cause | None:
     return unscheduled.kueue_cause(workload) if workload else None
 
 
-def temper(session: Session, gang: Gang, finding: Finding, *, contested: bool) -> None:
-    """`contested` says that gangs compete for room, so that their order matters."""
+def temper(session: Session, gang: Gang, finding: Finding, *, contested: bool, evicted: bool) -> None:
+    """`contested` says that gangs compete for room, so that order matters; `evicted`, that the model took its pods."""
     snapshot, codes = session.snapshot, {cause.code for cause in finding.causes}
     blind = snapshot.derived(blockers.is_blind)
     if held := kueue(snapshot, gang):
@@ -38,8 +38,9 @@ def temper(session: Session, gang: Gang, finding: Finding, *, contested: bool) -
     else:
         finding.notes = list(dict.fromkeys(_against_starting(session, gang, finding, contested)))
     if finding.verdict != "waiting" and gang in session.unsure:
-        # Its causes would describe what the evictions leave of it, not the cluster as it is.
-        finding.notes, finding.causes = [*finding.notes, session.unsure[gang]], []
+        finding.notes = [*finding.notes, session.unsure[gang]]
+        if evicted:  # its causes would describe what the evictions leave of it, not the cluster as it is
+            finding.causes = []
     if finding.notes:
         finding.verdict = "unknown"
     refusal = placed.plugin_refusal(finding.scheduler_message) if finding.notes else None

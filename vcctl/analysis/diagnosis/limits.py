@@ -1,6 +1,6 @@
 """Causes that lie in a queue, a quota or the cluster's size: the enqueue gates, and allocate's check of the queue."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from functools import partial
 
 from msgspec.structs import replace
@@ -25,6 +25,7 @@ class Limits:
         """When `blind`, nodes or pods are hidden, so only a queue's own capability and quotas can be judged."""
         self.session, self.holders, self.blind = session, holders, blind
         self.gates, self.queues = Gates(session), session.queues
+        self._largest: dict[tuple[str, str, bool], list[tuple[int, Account]]] = {}
 
     def causes(self, gang: Gang, needed: Sequence[Task]) -> Iterator[Cause]:
         account, held_at_enqueue = gang.account, gang.phase == "Pending"
@@ -176,15 +177,14 @@ class Limits:
 
     def _rivals(self, account: Account | None, resource: str, *, guaranteed: bool) -> list[Holder]:
         """The other queues that share a pool with this one, by their guarantee or by their share."""
-        pool: Iterable[Account] = self.queues.accounts.values()
-        if account and len(account.chain) > 1:
-            pool = account.chain[1].children
-        amounts = (
-            (each.queue.guarantee.get(resource, 0) if guaranteed else self.queues.deserved(each, resource), each.name)
-            for each in pool
-            if each is not account
-        )
-        largest = sorted((pair for pair in amounts if pair[0]), key=lambda pair: -pair[0])[:10]
+        parent = account.chain[1] if account and len(account.chain) > 1 else None
+        if (key := (parent.name if parent else "", resource, guaranteed)) not in self._largest:
+            amounts = (
+                (each.queue.guarantee.get(resource, 0) if guaranteed else self.queues.deserved(each, resource), each)
+                for each in (parent.children if parent else self.queues.accounts.values())
+            )
+            self._largest[key] = sorted((pair for pair in amounts if pair[0]), key=lambda pair: -pair[0])[:11]
+        largest = [(amount, each.name) for amount, each in self._largest[key] if each is not account][:10]
         return [Holder(ownership.label(QUEUE, name), "", amount, key=("", name)) for amount, name in largest]
 
 

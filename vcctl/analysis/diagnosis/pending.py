@@ -61,6 +61,7 @@ class Examination:
         """All work that starts with nothing changed, in scope or not, as `target (namespace)`."""
         self._served = {name: session for session in reversed(self.sessions) for name in session.scheduler.names}
         self._is_contested = False
+        self._evicted: set[Gang | None] = set()
         self._lone: dict[Gang, Finding] = {}
         self._without_gang()
         for session in self.sessions:
@@ -72,8 +73,9 @@ class Examination:
             lone = self._lone if session is self.sessions[0] else {}
             if (blocked or lone) and not self.is_blind:
                 self._drain(session, blocked, lone)
+            self._evicted.update(task.gang for task, _, _ in session.evicted)
             for gang, finding in blocked.items():
-                doubts.temper(session, gang, finding, contested=self._is_contested)
+                doubts.temper(session, gang, finding, contested=self._is_contested, evicted=gang in self._evicted)
         self.findings.sort(
             key=lambda finding: (finding.namespace, finding.target, finding.group.name if finding.group else "")
         )
@@ -125,6 +127,7 @@ class Examination:
             ahead.setdefault(gang.queue, []).append(name)
         anyone, victims = list(names.values())[:3], dict[Gang, set[str]]()
         for task, beneficiary, _ in session.evicted:
+            self._evicted.add(task.gang)
             victims.setdefault(beneficiary, set()).add(ownership.label_of(self.snapshot, task.pod))
         self._is_contested = bool(session.evicted) or len(started) < len(waiting)
         state, reasons = Blockers(session), NoEviction(session)
@@ -132,7 +135,7 @@ class Examination:
             if gang in started:
                 finding.evicts = sorted(victims.get(gang, ()))
                 finding.verdict = "starting"
-                doubts.temper(session, gang, finding, contested=self._is_contested)
+                doubts.temper(session, gang, finding, contested=self._is_contested, evicted=gang in self._evicted)
                 continue
             finding.causes, needed = state.of(gang), placement.needed(session, gang)
             if gang in free_to_go and finding.causes and started:
