@@ -312,6 +312,7 @@ def test_planning_leaves_the_session_as_it_was():
     before = state()
     (gang,) = (gang for gang in session.gangs.values() if gang.queue == "mine")
     assert len(planner.find(session, gang).holds) == 2
+    assert pods(planner.find(session, gang, sketch=True)) == ["a-0", "a-1"]
     assert state() == before
 
 

@@ -85,17 +85,28 @@ def for_target(
     return result
 
 
-def find(session: Session, gang: Gang, seconds: float = 1) -> Preemption | None:
-    """The plan that `vcctl preempt` with no flags would carry out, if there is one. The session is left as it was."""
+def find(session: Session, gang: Gang, seconds: float = 1, *, sketch: bool = False) -> Preemption | None:
+    """The plan that `vcctl preempt` with no flags would carry out, if there is one. The session is left as it was.
+
+    A `sketch` is quicker and only for showing: it has the same victims, but every hold rather than the gentlest.
+    """
     if not all(session.snapshot.sees(kind) for kind in (NODE, POD, PODGROUP, QUEUE)):
         return None
     label = ownership.label_of(session.snapshot, gang.group)
-    result = plan(session, gang, label, DEFAULT_RULES, DEFAULT_REACH, seconds, explain=False)
+    result = plan(session, gang, label, DEFAULT_RULES, DEFAULT_REACH, seconds, explain=False, sketch=sketch)
     return result if result.holds else None
 
 
 def plan(
-    session: Session, gang: Gang, label: str, rules: Rules, reach: Reach, seconds: float, *, explain: bool = True
+    session: Session,
+    gang: Gang,
+    label: str,
+    rules: Rules,
+    reach: Reach,
+    seconds: float,
+    *,
+    explain: bool = True,
+    sketch: bool = False,
 ) -> Preemption:
     """Without `explain`, no time is spent on saying why there is no plan."""
     stage, result = Rehearsal(session), Preemption(target=label, group=gang.group)
@@ -106,7 +117,7 @@ def plan(
             result.refusal = f"{label} {reason}"
             result.hint = "" if holds.on(PODGROUP, gang.group) else _diagnose(label, gang.group.namespace)
         else:
-            _search(result, Room(stage, gang, reach, seconds), rules, explain)
+            _search(result, Room(stage, gang, reach, seconds), rules, explain, sketch)
     if session.timed_out and explain:
         raise VcctlError("the scheduler model did not come to rest in time, so no plan could be checked")
     return Preemption(target=label, group=gang.group) if session.timed_out else result
@@ -152,7 +163,7 @@ def _obstacle(session: Session, gang: Gang, rules: Rules) -> str:
     return ""
 
 
-def _search(result: Preemption, room: Room, rules: Rules, explain: bool) -> None:
+def _search(result: Preemption, room: Room, rules: Rules, explain: bool, sketch: bool) -> None:
     """First among all that may go; if those would come back and win, among what can be held."""
     snapshot, candidates = room.session.snapshot, room.candidates()
     race, spared, made_room = Race(room, rules), list[Spared](), False
@@ -163,13 +174,15 @@ def _search(result: Preemption, room: Room, rules: Rules, explain: bool) -> None
                 room.stage.hide(rival)
             found = room.search(menu, candidates)
         spared += [each for each in menu.spared if each not in spared] if spared else menu.spared
-        if found and (tactic := race.gentlest(found.chosen)):
+        if found and (tactic := (race.firmest if sketch else race.gentlest)(found.chosen)):
             _accept(result, race, room, found, tactic, rules)
             result.spared = [each for each in spared if each.flag or not _is_among(each, tactic)]
             return
         if not found:
             break
         made_room = True
+        if all(one.hold or not any(pod.controller for pod in one.pods) for one in race.kept_away(found.chosen)):
+            break  # these could all be held, so a second search would choose them again
     if explain:
         result.spared = [*spared, *room.out_of_reach()]
         result.refusal, result.hint = _why_not(result, room, race.winners if made_room else None)

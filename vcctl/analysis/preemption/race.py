@@ -59,6 +59,15 @@ class Race:
                 return tactic
         return None
 
+    def firmest(self, chosen: Sequence[Choice]) -> Tactic | None:
+        """Every hold at once. One race then shows whether these victims can be enough at all."""
+        tactic = Tactic(self.kept_away(chosen), list(self.holdable))
+        return tactic if self._wins(chosen, tactic) else None
+
+    def kept_away(self, chosen: Sequence[Choice]) -> list[Victim]:
+        snapshot = self._session.snapshot
+        return [choices.kept_away(snapshot, one, self._rules) for one in choices.victims(snapshot, chosen)]
+
     def _wins(self, chosen: Sequence[Choice], tactic: Tactic) -> bool:
         self.winners = []
         if any(pod.controller and not pod.group for one in tactic.victims if not one.hold for pod in one.pods):
