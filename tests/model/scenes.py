@@ -290,7 +290,19 @@ SCENES = {
     "gangpreempt takes a whole gang": Scene(
         config("gangpreempt"), [*FULL, unstated("new", gpus=4, **HIGH)], {"new": STARTING}, 2
     ),
-    "unless whole bundles are forbidden": Scene(
+    "victims keep the order that they had before losing their surplus": Scene(
+        config("gangpreempt"),
+        [
+            *nodes(1),
+            *RANKS,
+            gang("large", 2, minimum=1, gpus=2, on="gpu-0", **LOW),
+            gang("small", 3, on="gpu-0", **LOW),
+            unstated("new", gpus=5, **HIGH),
+        ],
+        {"new": STARTING},
+        2,
+    ),
+    "gangpreempt takes none if whole bundles are forbidden": Scene(
         config("gangpreempt", arguments={"gangpreempt": {"allowWholeBundle": False}}),
         [*FULL, unstated("new", gpus=4, **HIGH)],
         {"new": WAITING},

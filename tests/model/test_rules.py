@@ -195,6 +195,10 @@ def test_jobs_that_are_admitted_together_race_for_a_quota():
     assert not settled(build.volcano(), nodes(1), quota(8), job("one", gpus=4), job("two", gpus=4)).unsure
 
 
+def test_which_of_a_jobs_pods_get_the_quota_is_luck():
+    assert settled(build.volcano(), nodes(1), quota(2), scenes.partitioned("new", 2, 2, 1, 1)).unsure
+
+
 def test_a_queue_reserves_for_a_gang_that_a_later_gate_refuses():
     work = [job("large", gpus=8), job("small")]
     session = settled(build.volcano(config(add=["resourcequota"])), nodes(1), quota(4), work)
@@ -207,6 +211,17 @@ def test_a_pod_with_no_group_takes_its_topology_from_annotations():
     bound = build.pod("bound", annotations={"volcano.sh/network-topology-highest-tier": "1"}, **elsewhere)
     objects = build.volcano(config(**scenes.AWARE)), RACKS, node("alone"), bound, build.pod("free", **elsewhere)
     assert verdicts(snapshot_of(objects), ["bound", "free"]) == {"bound": STUCK, "free": STARTING}
+
+
+@pytest.mark.parametrize("other", ["gpu-3", "(invalid"])
+def test_members_are_chosen_by_pattern(other):
+    def rack(name, pattern):
+        member = {"type": "Node", "selector": {"regexMatch": {"pattern": pattern}}}
+        return build.obj("HyperNode", name, spec={"tier": 1, "members": [member]})
+
+    racks = rack("rack0", "-[12]$"), rack("rack1", other)
+    session = settled(build.volcano(config(**scenes.AWARE)), nodes(4), racks, gang("new", 2, gpus=8, group=hard(1)))
+    assert sorted(task.node for task in named(session, "new").tasks) == [1, 2]
 
 
 def test_other_ties_show_an_outcome_that_is_luck():

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable, Iterator
+from typing import Any
 
 from vcctl.objects.quantity import Amounts
 from vcctl.scheduler import gangs, order
@@ -10,9 +11,12 @@ from vcctl.scheduler.session import Session
 
 
 def in_order(
-    session: Session, offered: Iterable[Task], needs: Amounts, action: str, *, whole: bool
+    session: Session, offered: Iterable[Task], needs: Amounts, action: str, ranks: dict[Gang, Any], *, whole: bool
 ) -> Iterator[list[Task]]:
-    """The safe bundles of one queue's candidates, or, once those have gone, the whole ones."""
+    """The safe bundles of one queue's candidates, or, once those have gone, the whole ones.
+
+    `ranks` keeps each gang's place in the order as it was before it lost its surplus.
+    """
     members: dict[Gang, list[Task]] = {}
     for task in offered:
         if task.gang and (whole or task.gang.bound != task.gang.minimum):
@@ -20,7 +24,8 @@ def in_order(
     if not members:
         return
     if action == "gangpreempt":
-        victims = sorted(members, key=order.gang_key(session), reverse=True)
+        key = order.gang_key(session)
+        victims = sorted(members, key=lambda gang: ranks.setdefault(gang, key(gang)), reverse=True)
     else:
         victims = sorted(
             members, key=lambda gang: (-_gain(gang, members[gang], needs) if whole else 0, "/".join(gang.key))

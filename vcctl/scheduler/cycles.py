@@ -108,6 +108,13 @@ def _create_side_by_side(session: Session, candidates: Iterable[Gang]) -> None:
             served.setdefault(gang.key[0], []).extend([gang] * (gang.states[UNBORN] < before))
             short = any(session.admission.exceeds_quota(task.pod) for task in gang.having(UNBORN))
             refused.setdefault(gang.key[0], []).extend([gang] * short)
+            if (
+                short
+                and gang.states[UNBORN] < before
+                and gang.is_valid
+                and (gang.policies or len(gang.role_minimums) > 1)
+            ):
+                session.unsure.setdefault(gang, "The quota has room for only some of its pods, and which is luck.")
     for namespace, losers in refused.items():
         if losers and served[namespace] and len(rivals := {*losers, *served[namespace]}) > 1:
             for gang in rivals:

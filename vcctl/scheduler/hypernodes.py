@@ -7,11 +7,12 @@ from msgspec import Struct, field
 
 from vcctl.objects.quantity import CPU, MEMORY, Amounts
 from vcctl.objects.selectors import Requirement
-from vcctl.objects.volcano import HyperNode, Member, NetworkTopology
+from vcctl.objects.volcano import HyperNode, Member, NetworkTopology, RegexMatch
 from vcctl.scheduler.fleet import Fleet, Floats, Ints, Mask
 from vcctl.scheduler.ties import Lot
 
 _FADING = 0.8
+_PATTERNS_AT_ONCE = 256
 
 
 class Tier(Struct):
@@ -47,6 +48,8 @@ class Network:
             tier = self.tiers.setdefault(each.spec.tier, Tier([], np.zeros(fleet.size, np.int64)))
             tier.names.append(each.name)
             places[each.name] = tier, len(tier.names)
+        selectors = (member.selector for each in hypernodes for member in each.spec.members)
+        self._matched = _matches(sorted({s.regex_match.pattern for s in selectors if s.regex_match}), fleet.position)
         for each in self.by_name.values():
             nodes = [i for member in each.spec.members if member.type == "Node" for i in self._nodes(member)]
             for name in places.keys() & self._upward(each.name):
@@ -151,7 +154,29 @@ class Network:
         if choice.label_match:
             exact = [Requirement(key, "In", [value]) for key, value in choice.label_match.match_labels.items()]
             return list(self.fleet.meeting(exact + choice.label_match.match_expressions).nonzero()[0])
-        return [position[name] for name in choice.regex_match.among(position)] if choice.regex_match else []
+        return self._matched[choice.regex_match.pattern] if choice.regex_match else []
+
+
+def _matches(patterns: Sequence[str], position: dict[str, int]) -> dict[str, list[int]]:
+    """The nodes that each pattern matches. One pass tries many, as a cluster may have a pattern for every rack."""
+    found: dict[str, list[int]] = {pattern: [] for pattern in patterns}
+    for start in range(0, len(patterns), _PATTERNS_AT_ONCE):
+        import re2  # late: few clusters have patterns
+
+        quiet, batch = re2.Options(), patterns[start : start + _PATTERNS_AT_ONCE]
+        quiet.log_errors = False
+        together = re2.Set.SearchSet(quiet)
+        try:
+            for pattern in batch:
+                together.Add(pattern)
+            together.Compile()
+        except re2.error:  # one is invalid, or they are too large together
+            found |= {pattern: [position[name] for name in RegexMatch(pattern).among(position)] for pattern in batch}
+            continue
+        for name, node in position.items():
+            for index in together.Match(name) or ():
+                found[batch[index]].append(node)
+    return found
 
 
 def _children(hypernode: HyperNode) -> list[str]:

@@ -227,12 +227,12 @@ class _Attempt:
         others = [account for account in pool.tasks if account is not self.account]
         accounts = [self.account] if self.action == "gangpreempt" else votes.giving_order(session, claimant, others)
         for tier in filter(None, votes.voters(session, self.action)):
-            decided = False
+            decided, ranks = False, dict[Gang, object]()
             for is_whole in (False, True):
                 for account in accounts:
                     pooled = pool.tasks.get(account, ()) if is_whole else pool.uneven(account)
                     offered = (t for t in pooled if _is_within_reach(self.gang, t, self.action) and within[t.node])
-                    for bundle in bundles.in_order(session, offered, needs, self.action, whole=is_whole):
+                    for bundle in bundles.in_order(session, offered, needs, self.action, ranks, whole=is_whole):
                         allowed = votes.agreed(session, tier, claimant, bundle, self.action, [])
                         decided = decided or bool(allowed)
                         if allowed and (not is_whole or (whole_too and len(allowed) == len(bundle))):
