@@ -15,8 +15,7 @@ QUEUE = f"/apis/scheduling.volcano.sh/v1beta1/queues/{shapes.QUEUE}/status"
 MERGE = "application/merge-patch+json"
 COMMANDS = {
     "diagnose pending -A": "queue-closed",
-    "recover -A --after 0s": "queue-closed",
-    "recover -A --after 0s --allow notify,publish,clean,restart,shrink,suspend --dry-run": "queue-closed",
+    "recover -A --after 0s --allow notify,publish,clean,restart,shrink,suspend,preempt --dry-run": "queue-closed",
     "queue list": "Closed",
 }
 """Each with the word by which its output shows that the queue has been closed."""
@@ -70,7 +69,7 @@ def main():
     parser = argparse.ArgumentParser(prog="python -m benchmarks.watching", description=__doc__)
     parser.add_argument("words", nargs="*", help="only the commands that contain one of these")
     parser.add_argument("--nodes", type=int, default=1000, help="default: %(default)s")
-    parser.add_argument("--quiet", type=float, default=60, help="seconds of quiet to measure; default: %(default)s")
+    parser.add_argument("--quiet", type=float, default=180, help="seconds of quiet to measure; default: %(default)s")
     parser.add_argument("--rounds", type=int, default=3, help="changes to time; default: %(default)s")
     asked = parser.parse_args()
     print(

@@ -37,6 +37,8 @@ SETTLE = 3.0
 """Seconds that a new cause must last before anyone is told."""
 SEARCH_SECONDS = 1.0
 """For each kind of remedy in each round. What is left over comes first in the next."""
+EAGER_SECONDS, IDLE_SHARE = 10.0, 0.01
+"""After a change the search for remedies gets so much CPU time. From then on it gets this share of a core."""
 IGNORED_SECONDS = 120.0
 """If the model has had a gang starting for this long, and none has started, the scheduler is taken to be stalled."""
 _SHORTEST_REST, _LONGEST_REST = 3.0, 600.0
@@ -81,6 +83,8 @@ class _Watcher:
         self._remedies: Remedies | None = None
         self._examined: dict[Question, float] = {}
         self._resting: dict[Question, tuple[float, float]] = {}
+        self._searched: tuple[Desk | None, float, float] = None, 0.0, 0.0
+        """The latest view, the CPU time spent on it, and when the search may go on."""
         self._said: dict[str, dict[object, object]] = {}
         self._tidy_at = 0.0 if setup.holds_in_passing else float("inf")
 
@@ -173,8 +177,9 @@ class _Watcher:
             if not setup.lift_leftovers(self._hands):
                 self._tidy_at = float("inf")
         self._resting = {slot: rest for slot, rest in self._resting.items() if now < rest[0] + _LONGEST_REST}
-        seen: list[Entry] = []
-        for proposal in view.desk.proposals(view.overdue, now, seconds=SEARCH_SECONDS, examined=self._examined):
+        spent, resume = self._searched[1:] if self._searched[0] is view.desk else (0.0, 0.0)
+        seconds, began, seen = SEARCH_SECONDS * (now >= resume), time.thread_time(), list[Entry]()
+        for proposal in view.desk.proposals(view.overdue, now, seconds=seconds, examined=self._examined):
             entry = setup.foreseen(proposal)
             if not proposal.obstacle and setup.acts:
                 if now < self._resting.get((proposal.action, proposal.case.key), (0.0, 0.0))[0]:
@@ -189,7 +194,11 @@ class _Watcher:
         news = [((e.action or "", waits.key_of(e.finding)), (e.outcome, e.detail.split()[:3]), e) for e in seen]
         self._say_once("remedies", news)
         self._examined = {slot: self._examined[slot] for slot, _, _ in news if slot in self._examined}
-        return any(entry.detail == UNEXAMINED for entry in seen)
+        if not seconds or all(entry.detail != UNEXAMINED for entry in seen):
+            return False
+        spent += (took := time.thread_time() - began)
+        self._searched = view.desk, spent, now + took / IDLE_SHARE * (spent > EAGER_SECONDS)
+        return True
 
     def _take(self, view: Round, proposal: Proposal) -> None:
         setup = self._setup

@@ -2,7 +2,7 @@
 
 import time
 from collections import Counter
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from functools import cached_property
 
 from msgspec.structs import replace
@@ -27,6 +27,8 @@ from vcctl.scheduler.gangs import Gang
 Question = tuple[str, waits.Key]
 UNEXAMINED = "there was no time to look into it"
 _LIVE_HOLD_SECONDS = 60.0
+_SOLVER_SECONDS = (3.0, 10.0)
+"""To find out whether there is a plan, and to make the one that is carried out."""
 _SHIELD = {"karpenter.sh/do-not-disrupt": "true"}
 """A mark that every plan respects and the scheduler model ignores."""
 
@@ -88,7 +90,7 @@ class Desk:
                 continue
             line = self._line(action, waiting, now)
             peers = [case for case in line if not self._bar(action, case, now)] if line and not halt else []
-            line.sort(key=lambda case: (examined.get((action, case.key), 0.0), case.finding.since or 0.0))
+            line = _in_turns(line, action, examined)
             deadline = time.monotonic() + seconds
             for case in line:
                 question, group = (action, case.key), case.finding.group
@@ -96,7 +98,7 @@ class Desk:
                     continue
                 slot, barred = (question, case.is_given_up(now)), halt or self._bar(action, case, now)
                 if slot not in self._answers and not barred and time.monotonic() < deadline:
-                    self._answers[slot] = _checked(self._examine(action, case, now, peers))
+                    self._answers[slot] = _checked(self._examine(action, case, now, peers, thorough=bool(only)))
                     examined[question] = now
                 answer = None if barred else self._answers.get(slot)
                 if answer and answer.action != action:
@@ -149,7 +151,7 @@ class Desk:
             return ""
         return cases.bar(case.subject[1], case.terms, action, now)
 
-    def _examine(self, action: str, case: Case, now: float, peers: Sequence[Case]) -> Proposal:
+    def _examine(self, action: str, case: Case, now: float, peers: Sequence[Case], *, thorough: bool) -> Proposal:
         scheduler = self._scheduler(case.finding)
         if action in ("shrink", GROW):
             return (elastic.grow if action == GROW else elastic.shrink)(
@@ -162,7 +164,7 @@ class Desk:
         if action == "restart":
             return restarts.restart(self.snapshot, bench, gang, case)
         if action == "preempt":
-            return self._preempt(bench, gang, case)
+            return self._preempt(bench, gang, case, _SOLVER_SECONDS[thorough])
         if not case.is_given_up(now) and not bench.holds_anything(gang):
             return Proposal("", case)
         if action == "clean" and not membership.is_leaked(bench.session, gang):
@@ -211,15 +213,15 @@ class Desk:
             return needed, freed
         return [gang], bench.freed_without([gang], admitted=action == "clean")
 
-    def _preempt(self, bench: Bench, gang: Gang, case: Case) -> Proposal:
+    def _preempt(self, bench: Bench, gang: Gang, case: Case, seconds: float) -> Proposal:
         session = bench.session
         shapes = frozenset(Counter(map(session.shape, placement.needed(session, gang))).items())
         plain = not gang.bound and not placement.constraints(session, gang, gang.tasks)
-        likeness = (gang.key[0], gang.queue, gang.priority, gang.phase, shapes) if plain else gang
-        plan = None if likeness in self._planless else planner.find(session, gang)
+        likeness = (gang.queue, gang.priority, gang.phase, shapes) if plain else gang
+        plan = None if likeness in self._planless else planner.find(session, gang, seconds)
         if not plan:
             self._planless.add(likeness)
-            return Proposal("preempt", case, obstacle="no eviction that it is entitled to would start it")
+            return Proposal("preempt", case, obstacle="no eviction was found that it is entitled to and that starts it")
         if any(hold.subject.uid in self._spared[1] for hold in plan.holds[1:]):
             return Proposal("preempt", case, obstacle="the plan would hold back work that is spared")
         if plan.gpu_hours > (limit := case.terms.max_gpu_hours):
@@ -285,6 +287,16 @@ class Desk:
     def _last_renewal(self) -> float:
         records = (found.record for found in self._holds)
         return max((clock.moment(each.renewed) or 0.0 for each in records if each and not each.deliberate), default=0.0)
+
+
+def _in_turns(line: Sequence[Case], action: str, examined: Mapping[Question, float]) -> list[Case]:
+    """The priorities take turns, highest first, so that a few urgent gangs never wait behind a long backlog."""
+    taken, turns = Counter[int](), dict[Case, tuple[int, int]]()
+    for case in sorted(line, key=lambda case: (examined.get((action, case.key), 0.0), case.finding.since or 0.0)):
+        priority = max((pod.spec.priority or 0 for pod in case.finding.pods[:1]), default=0)
+        taken[priority] += 1
+        turns[case] = taken[priority], -priority
+    return sorted(line, key=turns.__getitem__)
 
 
 def _checked(proposal: Proposal) -> Proposal:
