@@ -7,6 +7,9 @@ import pytest
 from tests.recover import scenes
 from tests.recover.scenes import NOWHERE, OURS, RESTART, base, detail, hog, outcomes, running_job, waiting_job
 from tests.support import build
+from vcctl.actions.recovery.rounds import Look
+from vcctl.objects.policy import Policy
+from vcctl.sources import files
 
 ELASTIC = {OURS + "min-workers": "2"}
 
@@ -249,3 +252,13 @@ def test_a_restart_that_costs_its_place_in_line_waits_for_the_line_to_clear(crea
     assert outcomes(report("allow: restart")) == {("job/train", "restart"): "would"}
     waiting_job(create, "rival", gpus=8, admitted=True)
     assert outcomes(report("allow: restart")) == {("job/train", "restart"): "skipped"}
+
+
+def test_an_urgent_gang_is_looked_into_before_an_older_backlog(create, saved):
+    base(create)
+    running_job(create, "low", 1, gpus=8, queue="team", priorityClassName="low")
+    waiting_job(create, "older", gpus=8, priorityClassName="mid", hours=5)
+    waiting_job(create, "urgent", gpus=8, priorityClassName="high")
+    source = files.load([saved(create.objects)])
+    look = Look(source, Policy().overridden(allow=frozenset({"preempt"})), None, version="", live=False)
+    assert next(look.desk.proposals(look.overdue, look.snapshot.now)).case.finding.target == "job/urgent"

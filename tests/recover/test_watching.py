@@ -1,6 +1,7 @@
 """--watch of the reading commands."""
 
 import signal
+import time
 
 import pytest
 from hypothesis import given
@@ -12,7 +13,13 @@ from tests.support import build
 from tests.support.programs import eventually
 from vcctl.analysis.diagnosis.findings import Cause, Finding
 from vcctl.analysis.recovery import waits
-from vcctl.objects.snapshot import Snapshot
+from vcctl.objects.nodes import NODE
+from vcctl.objects.pods import POD
+from vcctl.objects.snapshot import Snapshot, Want
+from vcctl.sources import kubeconfig
+from vcctl.sources.api import Api
+from vcctl.sources.cluster import Cluster
+from vcctl.sources.watch import Mirror
 
 
 def events(process):
@@ -142,3 +149,16 @@ def test_turns_tell_every_change_once(steps):
             assert last and [turn.event for turn in turns] == ["gone"]
             last = since = None
         assert tracker.turns(now) == []
+
+
+def test_a_mirror_stops_watching_what_is_no_longer_read(cluster, proxy):
+    connection = kubeconfig.resolve(kubeconfig.Overrides(kubeconfig=proxy.kubeconfig))
+    with Mirror(Cluster(Api(connection))) as mirror:
+        mirror.read(Want(POD))
+        moment = time.monotonic()
+        mirror.read(Want(NODE))
+        mirror.forget(moment)
+        cluster.create(build.pod("unseen"), build.node("seen"))
+        eventually(lambda: mirror.read(Want(NODE)).all(NODE))
+        assert (mirror.changes, list(mirror.snapshot().objects)) == (1, [NODE])
+        assert [pod.name for pod in mirror.read(Want(POD)).all(POD)] == ["unseen"]
