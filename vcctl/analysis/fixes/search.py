@@ -94,7 +94,7 @@ def _preemption(now: Examination, finding: Finding) -> Iterator[Fix]:
     scheduler = now.session_of(finding).scheduler
     if finding.group and not now.is_blind and not scheduler.is_assumed and finding.no_eviction:
         session = Session(now.snapshot, scheduler)
-        if plan := planner.find(session, session.gangs[finding.group.key]):
+        if plan := planner.find(session, session.gangs[finding.group.key], sketch=True):
             victims = [victim.work.label for victim in plan.victims]
             yield Fix(
                 summary=f"Preempt {words.few(victims)}, losing {plan.gpu_hours:.1f} GPU-hours",
