@@ -10,6 +10,8 @@ from vcctl.analysis.diagnosis import blockers, pending, waits
 from vcctl.analysis.diagnosis.findings import Holder
 from vcctl.analysis.diagnosis.holders import Holders
 from vcctl.objects import ownership, quantity, resources
+from vcctl.objects.core import PRIORITY_CLASS
+from vcctl.objects.jobs import JOB
 from vcctl.objects.quantity import CPU, MEMORY, PODS, Amounts
 from vcctl.objects.snapshot import Snapshot
 from vcctl.objects.volcano import ROOT
@@ -24,7 +26,8 @@ class Waiter(Struct):
     target: str
     namespace: str
     phase: str
-    priority: int
+    priority: int | None
+    """None if its priority class could not be read."""
     since: float | None
     needs: Amounts
 
@@ -60,7 +63,8 @@ def take(snapshot: Snapshot, names: Sequence[str] = (), *, version: str = "") ->
 
 def of(session: Session, names: Sequence[str] = ()) -> Reports:
     snapshot, scheduler, blind = session.snapshot, session.scheduler, blockers.is_blind(session.snapshot)
-    lines = order.lines(session, (g for g in session.gangs.values() if pending.is_waiting(g) and not g.has_started))
+    waiting = pending.seen_waiting(snapshot, session.gangs.values())
+    lines = order.lines(session, (gang for gang in waiting if not gang.has_started))
     books = _Books(session)
     items = []
     for count in sorted(census.take(snapshot).queues, key=lambda count: count.queue.name):
@@ -71,13 +75,15 @@ def of(session: Session, names: Sequence[str] = ()) -> Reports:
             report.resources = report.resources or sorted(stated - {PODS}, key=resources.importance)
             report.waiting = [_waiter(session, gang) for gang in lines.get(account, ())]
             items.append(report)
-    return Reports(items, [*snapshot.warnings(*blockers.WHOLE), *scheduler.warnings], snapshot.now)
+    of_waiters = (JOB, PRIORITY_CLASS) if any(report.waiting for report in items) else ()
+    return Reports(items, [*snapshot.warnings(*blockers.WHOLE, *of_waiters), *scheduler.warnings], snapshot.now)
 
 
 def _waiter(session: Session, gang: Gang) -> Waiter:
     needs = gangs.demand(placement.needed(session, gang)) or gang.needs or {}
     target = ownership.label_of(session.snapshot, gang.group)
-    return Waiter(target, gang.key[0], gang.phase, gang.priority, waits.of_gang(gang), needs)
+    priority = gang.priority if session.snapshot.sees(PRIORITY_CLASS) else None
+    return Waiter(target, gang.key[0], gang.phase, priority, waits.of_gang(gang), needs)
 
 
 class _Books:

@@ -9,12 +9,13 @@ from vcctl.analysis.diagnosis.fit import Fit
 from vcctl.analysis.diagnosis.no_eviction import NoEviction
 from vcctl.analysis.diagnosis.scope import EVERYTHING, Scope
 from vcctl.objects import ownership, quantity
-from vcctl.objects.core import PRIORITY_CLASS
+from vcctl.objects.core import BUDGET, PRIORITY_CLASS
 from vcctl.objects.jobs import JOB
-from vcctl.objects.meta import Meta
+from vcctl.objects.meta import AnyKind, Meta
 from vcctl.objects.pods import POD, Pod
 from vcctl.objects.snapshot import Snapshot
-from vcctl.objects.volcano import PodGroup, PodGroupSpec
+from vcctl.objects.storage import CLAIM
+from vcctl.objects.volcano import PODGROUP, PodGroup, PodGroupSpec
 from vcctl.scheduler import allocate, controllers, cycles, devices, drain, gangs, installation, order, placement
 from vcctl.scheduler.enqueue import Gates
 from vcctl.scheduler.gangs import BOUND, PENDING, UNBORN, Gang, Task
@@ -83,12 +84,22 @@ class Examination:
 
     @property
     def warnings(self) -> list[str]:
-        found = self.snapshot.warnings(*blockers.WHOLE, JOB, PRIORITY_CLASS)
+        found = self.snapshot.warnings(*blockers.WHOLE, JOB, PRIORITY_CLASS, *self._missed())
         for session in self.sessions:
             found += session.scheduler.warnings + session.scheduler.doubts
             found += [doubts.TIMED_OUT] * session.timed_out
         found += (note for finding in self.findings if finding.verdict == "unknown" for note in finding.notes)
         return list(dict.fromkeys(found))
+
+    def _missed(self) -> Iterator[AnyKind]:
+        """Unread kinds that shape the fixes: budgets decide who may go, and claims which rivals can start."""
+        if self.is_blind or not any(finding.no_eviction for finding in self.findings):
+            return
+        if (gap := self.snapshot.gaps.get(BUDGET)) and gap.why != "not-in-file":
+            yield BUDGET
+        waiting = (pod for pod in self.snapshot.all(POD) if pod.is_unscheduled)
+        if CLAIM in self.snapshot.gaps and any(v.persistent_volume_claim for pod in waiting for v in pod.spec.volumes):
+            yield CLAIM
 
     def session_of(self, finding: Finding) -> Session:
         return self._serving(finding.pods[:1])
@@ -105,11 +116,12 @@ class Examination:
         self.findings += (
             self._bound(g) for g in mine if g.states[BOUND] and not is_waiting(g) and self.scope.has_gang(g)
         )
-        waiting = [gang for gang in mine if is_waiting(gang)]
+        waiting = seen_waiting(self.snapshot, mine)
         surplus = {gang for gang in waiting if gang.has_started}
         findings = {gang: self._opened(session, gang) for gang in waiting if self.scope.has_gang(gang)}
+        can_rank = findings and all(map(self.snapshot.sees, (POD, PODGROUP, PRIORITY_CLASS)))
         for line in (
-            order.lines(session, (gang for gang in waiting if gang not in surplus)).values() if findings else ()
+            order.lines(session, (gang for gang in waiting if gang not in surplus)).values() if can_rank else ()
         ):
             for position, gang in enumerate(line, 1):
                 if gang in findings:
@@ -244,6 +256,11 @@ def is_waiting(gang: Gang) -> bool:
     if gang.states[PENDING] or gang.strays:
         return True
     return not gang.has_started and (gang.phase not in ("Completed", "Running") or gang.states[UNBORN] > 0)
+
+
+def seen_waiting(snapshot: Snapshot, among: Iterable[Gang]) -> list[Gang]:
+    """A running gang whose pods are hidden only seems to lack them."""
+    return [g for g in among if is_waiting(g) and (g.phase != "Running" or snapshot.sees(POD, g.key[0]))]
 
 
 def _unhindered(session: Session, candidates: Iterable[Gang]) -> Iterator[Gang]:

@@ -12,7 +12,7 @@ from vcctl.errors import NotFound
 from vcctl.objects import clock, evictions, holds, ownership, pods, resources
 from vcctl.objects.core import EVENT, Event
 from vcctl.objects.holds import Found
-from vcctl.objects.jobs import Job
+from vcctl.objects.jobs import JOB, Job
 from vcctl.objects.ownership import Target
 from vcctl.objects.pods import POD, Pod
 from vcctl.objects.quantity import UNIT
@@ -90,7 +90,7 @@ def of(snapshot: Snapshot, text: str, namespace: str) -> History:
         _price(incident, target, job)
     incidents = sorted([*ours.values(), *others], key=lambda each: -(each.time or 0.0))
     held = [hold for hold in holds.found(snapshot) if (hold.subject.namespace, hold.label) == (namespace, target.label)]
-    return History(target.label, namespace, incidents, job, held, snapshot.warnings(EVENT, POD))
+    return History(target.label, namespace, incidents, job, held, snapshot.warnings(EVENT, POD, JOB))
 
 
 def _resolve(snapshot: Snapshot, text: str, namespace: str, events: Sequence[Event]) -> Target:
