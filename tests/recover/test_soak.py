@@ -147,8 +147,12 @@ def megabytes(process):
 def test_no_action_is_missed_or_repeated(cluster, volcano, vcctl, hook, tmp_path):
     cluster.add_crd(crds.crd("kubeflow.org/v1", "PyTorchJob"))
     scenes.base(cluster.create, nodes=20)
-    volcano.start(scheduler=False)
-    volcano.start_scheduler("1s")
+
+    def start_volcano():
+        volcano.start(scheduler=False)
+        volcano.start_scheduler("1s")
+
+    start_volcano()
     (tmp_path / "policy.yaml").write_text(POLICY)
     words = ("--watch", "--policy", "policy.yaml", "--webhook", hook.url, "--leader-elect", "--yes", "-o", "json")
     process, work, restarts, memory = vcctl.start("recover", *words), Work(cluster, hook), [], []
@@ -158,6 +162,7 @@ def test_no_action_is_missed_or_repeated(cluster, volcano, vcctl, hook, tmp_path
         while not stop.wait(chance.uniform(*RESTART_SECONDS)):
             cluster.plane.stop_apiserver()
             cluster.plane.start_apiserver()
+            surely(start_volcano)  # in a cluster its programs lose their leases in an outage, and start again
             restarts.append(time.time())
 
     def measure(stop):
@@ -166,16 +171,17 @@ def test_no_action_is_missed_or_repeated(cluster, volcano, vcctl, hook, tmp_path
 
     end, scenarios = time.monotonic() + 60 * MINUTES, itertools.cycle((work.suspend, work.clean, work.shrink))
     try:
-        with beside(restart), beside(measure), beside(work.churn) as churn:
+        with beside(restart) as restarter, beside(measure), beside(work.churn) as churn:
             for number in itertools.takewhile(lambda _: time.monotonic() < end, itertools.count()):
                 work.remove(*next(scenarios)(number))
-            assert churn.is_alive()
+            assert churn.is_alive() and restarter.is_alive()
     finally:
         time.sleep(5)
         result = process.signal(signal.SIGTERM)
         (tmp_path / "recover.log").write_text(result.stdout + result.stderr)
 
     acted = [line for line in scenes.lines(process) if line.get("action") in REASONS]
+    acted = [line for line in acted if not line["detail"].startswith("restore its minimum")]  # ends a slow `grow`
     logged = Counter((line["action"], line["target"].partition("/")[2]) for line in acted if line["outcome"] == "done")
     counted = (e for e in cluster.items("Event") if OURS + "attempt" in e["metadata"].get("annotations", {}))
     events = Counter((event["reason"], event["involvedObject"]["name"]) for event in counted)
@@ -192,5 +198,6 @@ def test_no_action_is_missed_or_repeated(cluster, volcano, vcctl, hook, tmp_path
     assert events == Counter((REASONS[action], name) for action, name in work.expected)
     assert logged == Counter(work.expected)
     assert {first_notices[target] for target in work.notified} == {1}
+    assert max(first_notices.values()) <= 2  # the pods of a deleted Job, until they are swept, are another wait
     assert len({post["id"] for post in hook.posts}) == len(hook.posts)
     assert late < 1.05 * early

@@ -49,6 +49,8 @@ class Reporter:
         self._notices: dict[str, tuple[Subject, Notice | None]] = {}
         self._published: dict[str, tuple[Subject, Published | None]] = {}
         self._unsaved: set[str] = set()
+        self._by_wait: dict[waits.Key, Notice] = {}
+        """A pod or podgroup that is made again has no record, and its wait is still the same."""
         self._failures: dict[tuple[str, ...], tuple[float, float]] = {}
         self.warnings: list[str] = []
 
@@ -66,6 +68,7 @@ class Reporter:
             found += self._opening(snapshot, case, carrier, now)
         live = {carrier[1].uid for each in waiting if (carrier := _carrier(desk.case(each)))}
         found += self._closing(desk, live)
+        self._by_wait = {key: self._by_wait[key] for key in map(waits.key_of, waiting) if key in self._by_wait}
         self._failures = {each.slot: self._failures[each.slot] for each in found if each.slot in self._failures}
         # What failed last goes last, so that one post which the webhook always refuses starves no other.
         return sorted(found, key=lambda errand: self._failures.get(errand.slot, (0.0, 0.0))[0])
@@ -144,6 +147,9 @@ class Reporter:
             self._notices[uid] = carrier, Notice(uid=uid, id="", state=waits.state_of(finding), posted=True)
             return None
         notice, state, sent = self._last(subject), waits.state_of(finding), []
+        if not notice and (earlier := self._by_wait.get(case.key)):
+            notice = replace(earlier, uid=uid)
+            self._unsaved.add(uid)
         shown, now = tenancy.for_tenant(snapshot, finding), time.time()
         causes = " ".join(f"{cause.code}: {cause.message} {cause.detail}".strip() for cause in shown.causes)
         message = f"Pending for {clock.age(now - (finding.since or now))}, verdict {finding.verdict}. {causes}".strip()
@@ -162,6 +168,7 @@ class Reporter:
                 self._unsaved.add(uid)
                 sent.append("a post to the webhook")
         finally:
+            self._by_wait[case.key] = self._notices[uid][1] or notice
             self._save(cluster, carrier)
         return " and ".join(sent) or None
 
