@@ -241,3 +241,15 @@ def test_another_tenants_terminating_pod_and_podgroup_are_not_named(cluster, vcc
     vcctl(*NOW, "--allow=notify,publish", "--yes", "--webhook", hook.url, code=0)
     seen = json.dumps([hook.posts, cluster.items("Event", "default"), cluster.items("PodGroup", "default")])
     assert (len(hook.posts), "secret" in seen, "rivals" in seen) == (2, False, False)
+
+
+def test_a_pod_that_is_made_again_is_not_told_about_again(cluster, vcctl, hook):
+    scenes.base(cluster.create)
+    pod = build.pod("a", owner=build.obj("StatefulSet", "gone"), schedulerName="default-scheduler")
+    cluster.create(pod)
+    process = vcctl.start(*NOW, "--allow=notify", "--watch", "--yes", "--webhook", hook.url)
+    process.expect("done")
+    cluster.delete("Pod", "a")
+    cluster.create(pod)
+    eventually(lambda: record(cluster.get("Pod", "a"), "notified"))
+    assert (len(hook.posts), told(cluster, "LongPending")) == (1, ["a"])
