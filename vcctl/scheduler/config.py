@@ -4,10 +4,10 @@ from collections.abc import Iterator
 from typing import Any
 
 import msgspec
-import yaml
 from msgspec import Struct
 
 from vcctl.errors import nearest
+from vcctl.objects import yamlstream
 
 Release = tuple[int, int, int]
 LATEST: Release = (1, 15, 1)
@@ -29,8 +29,6 @@ _SWITCHES = {
     *("enabledHyperNodeOrder", "enabledSubJobReady", "enabledSubJobPipelined", "enabledSubJobOrder"),
     "enabledHyperNodeGradient",
 }
-_LARGEST = 256 * 1024
-_DEEPEST = 32
 
 
 class Plugin(Struct):
@@ -101,13 +99,8 @@ def known_actions(release: Release) -> tuple[str, ...]:
 def load(text: str) -> dict[str, Any]:
     """The file as plain data. Raises InvalidConfig."""
     try:
-        depth = 0
-        for event in yaml.parse(text[:_LARGEST], Loader=yaml.CSafeLoader):
-            depth += isinstance(event, yaml.CollectionStartEvent) - isinstance(event, yaml.CollectionEndEvent)
-            if depth > _DEEPEST or len(text) > _LARGEST:
-                raise InvalidConfig("it is too large or too deeply nested to be a scheduler configuration")
-        return msgspec.convert(next(yaml.load_all(text, Loader=yaml.CSafeLoader), None) or {}, dict[str, Any])
-    except (yaml.YAMLError, msgspec.ValidationError) as error:
+        return msgspec.convert(yamlstream.settings(text) or {}, dict[str, Any])
+    except ValueError as error:
         raise InvalidConfig(f"it does not parse ({' '.join(str(error).split())})") from error
 
 

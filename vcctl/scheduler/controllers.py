@@ -19,7 +19,7 @@ from vcctl.objects.volcano import NetworkTopology, PodGroup, PodGroupSpec, SubGr
 
 PARTITION = "volcano.sh/partition-id"
 MOST_REPLICAS = 50_000
-"""The model makes no more pods than this for one task."""
+"""The model makes no more pods than this for one Job."""
 _SERVICES = ("ReplicaSet", "ReplicationController", "Deployment", "StatefulSet", "DaemonSet", "Node")
 _ADMITTED = [Toleration(f"node.kubernetes.io/{k}", "Exists", "", "NoExecute") for k in ("not-ready", "unreachable")]
 
@@ -133,11 +133,12 @@ def missing_pods(
 
     If `ranked`, they inherit the Job's priority class.
     """
+    most = MOST_REPLICAS if job.replicas <= MOST_REPLICAS else MOST_REPLICAS // len(job.spec.tasks)
     born = clock.stamp(snapshot.now)
     taken = {pod.metadata.name for pod in existing if not pod.is_terminating}
     for position, task in enumerate(job.spec.tasks):
         role, spec = task.name or f"default{position}", None
-        for index in range(min(task.replicas, MOST_REPLICAS)):
+        for index in range(min(task.replicas, most)):
             if (name := f"{job.name}-{role}-{index}") not in taken:
                 spec = spec or _pod_spec(snapshot, job, task, job.spec.priority_class_name if ranked else "")
                 marks = {keys.JOB: job.name, keys.ROLE: role, keys.QUEUE: job.spec.queue, keys.TASK_INDEX: str(index)}
