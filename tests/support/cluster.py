@@ -176,7 +176,7 @@ class Cluster:
     def remove_crd(self, *kinds):
         """Uninstall CRDs for this test. `remove_crd(*crds.VOLCANO)` leaves a cluster without Volcano."""
         for kind in kinds:
-            self._empty(kind)
+            self.empty(kind)
         names = {kind: self._crds.pop(kind)["metadata"]["name"] for kind in kinds}
         for name in names.values():
             self.must("DELETE", f"{CRDS}/{name}")
@@ -217,13 +217,13 @@ class Cluster:
         self.add_crd(*(definition for kind, definition in crds.VOLCANO.items() if kind not in self._crds))
         # Webhooks and policies first, as they may forbid the rest.
         for kind in [*sorted(self._used - {"v1/Namespace"}, key=lambda k: "admission" not in k), *ALWAYS_EMPTIED]:
-            self._empty(kind)
+            self.empty(kind)
         for name in set(self.names("Namespace")) - BUILT_IN_NAMESPACES:
             leaving = self.must("DELETE", f"/api/v1/namespaces/{name}")
             self.call("PUT", f"/api/v1/namespaces/{name}/finalize", leaving | {"spec": {"finalizers": []}})
         self._namespaces, self._used = set(BUILT_IN_NAMESPACES), set()
 
-    def _empty(self, kind):
+    def empty(self, kind):
         code, reply = self.call("GET", self.path(kind, namespace=None))
         for meta in [item["metadata"] for item in reply["items"]] if code == 200 else []:
             bootstrap = "kubernetes.io/bootstrapping" in meta.get("labels", {})

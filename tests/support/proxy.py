@@ -37,8 +37,10 @@ class Proxy:
       after   let the API server carry out the request first, and spoil only the reply
     """
 
-    def __init__(self, plane):
+    def __init__(self, plane, *, remember=False):
+        """With `remember`, for a cluster that does not change, a read that no fault strikes is forwarded only once."""
         self.requests = []
+        self._replies = {} if remember else None
         self._plane, self._faults, self._sockets = plane, [], set()
         self._lock, self._closed = threading.Lock(), threading.Event()
         self._epoch = 0
@@ -170,8 +172,9 @@ class _Handler(BaseHTTPRequestHandler):
     def handle(self):
         self.proxy = self.server.proxy
         self.upstream = self.proxy._upstream(self.connection.getpeercert())
-        self.upstream.connect()
-        sockets = {self.connection, self.upstream.sock}
+        if self.proxy._replies is None:
+            self.upstream.connect()
+        sockets = {self.connection, self.upstream.sock} - {None}
         self.proxy._sockets |= sockets
         try:
             super().handle()
@@ -185,6 +188,9 @@ class _Handler(BaseHTTPRequestHandler):
         request = self.record = Request(method=self.command, target=self.path, path=path, body=body, code=None)
         request.query, request.headers = dict(parse_qsl(query)), self.headers
         due, reply = self.proxy._strike(request), None
+        known, key = self.proxy._replies if self.command == "GET" else None, (self.path, self.headers["Accept"])
+        if known and key in known and not due:
+            return self.answer(*known[key])
         for after in (False, True):
             if after:
                 self.upstream.request(self.command, self.path, body or None, self.headers)
@@ -195,11 +201,13 @@ class _Handler(BaseHTTPRequestHandler):
                     continue
                 fault.act(self, reply)
                 self.upstream.close()  # its reply may be unread
-                return
+                return None
         if {"true", "1"} & {request.query.get("watch"), request.query.get("follow")} and reply.status == 200:
-            self.relay(reply)
-        else:
-            self.answer(reply.status, reply.getheaders(), reply.read())
+            return self.relay(reply)
+        answer = reply.status, reply.getheaders(), reply.read()
+        if known is not None:
+            known[key] = answer
+        return self.answer(*answer)
 
     do_GET = do_POST = do_PUT = do_PATCH = do_DELETE = serve
 
