@@ -224,6 +224,12 @@ def test_members_are_chosen_by_pattern(other):
     assert sorted(task.node for task in named(session, "new").tasks) == [1, 2]
 
 
+def test_a_gang_with_no_stated_minimum_goes_to_the_fuller_rack():
+    parts = {"subGroupPolicy": [{"name": "parts", "matchLabelKeys": ["app"]}]}
+    work = gang("old", on="gpu-3"), unstated("new", group=hard(1) | parts)
+    assert named(settled(build.volcano(config(**scenes.AWARE)), RACKS, work), "new").tasks[0].node in (2, 3)
+
+
 def test_other_ties_show_an_outcome_that_is_luck():
     """The small pod may land on the only node that the large one can use."""
     work = [gang("small", hours=1), gang("large", gpus=8, nodeSelector={scenes.HOST: "gpu-0"})]

@@ -100,7 +100,7 @@ class Network:
             for resource, amount in needs.items() if fit.any() and not placed else ():
                 fit &= self._summed(tier, fleet.future if room is None else room, resource) >= amount * (1 - 1e-9)
             if len(order := fit.nonzero()[0]) > 1:
-                order = order[np.argsort(-self.fullness(tier, needs)[order], kind="stable")]
+                order = order[np.argsort(-self.fullness(tier, needs or {CPU: 0, MEMORY: 0})[order], kind="stable")]
             yield from (codes == code for code in order)
 
     def fullness(self, tier: Tier, request: Amounts) -> Floats:
