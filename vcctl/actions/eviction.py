@@ -11,8 +11,8 @@ from msgspec import Struct
 from vcctl.actions import commands, events
 from vcctl.actions.holds import Author, Run
 from vcctl.analysis.eviction import protection
-from vcctl.analysis.eviction.consequences import count
 from vcctl.analysis.eviction.plans import Plan, Victim
+from vcctl.analysis.words import count
 from vcctl.errors import Incomplete, Refused, VcctlError
 from vcctl.objects import decoding, evictions
 from vcctl.objects.core import BUDGET

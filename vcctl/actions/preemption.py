@@ -11,8 +11,8 @@ from functools import partial
 from vcctl.actions.eviction import POLL_SECONDS, Eviction
 from vcctl.actions.holds import Author, Contested, Released, Run
 from vcctl.analysis.eviction import consequences, levers, protection, work
-from vcctl.analysis.eviction.consequences import count
 from vcctl.analysis.preemption.planner import Preemption
+from vcctl.analysis.words import count
 from vcctl.errors import Incomplete, VcctlError
 from vcctl.objects import clock, holds, ownership
 from vcctl.objects.core import BUDGET

@@ -5,7 +5,7 @@ from functools import partial
 
 from vcctl.actions import holds as acts
 from vcctl.actions.holds import Released
-from vcctl.analysis.eviction.consequences import count
+from vcctl.analysis.words import count
 from vcctl.errors import Incomplete, NotFound, UsageError, VcctlError
 from vcctl.objects import clock, holds, ownership
 from vcctl.objects.holds import Found

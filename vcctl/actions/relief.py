@@ -12,9 +12,9 @@ from vcctl.actions import events, eviction
 from vcctl.actions.eviction import NOT_TRIED, Eviction, Outcome
 from vcctl.actions.holds import Author
 from vcctl.actions.yarn import Killing
-from vcctl.analysis.eviction.consequences import count
 from vcctl.analysis.pressure.choice import Candidate, Key, key_of, node_of
 from vcctl.analysis.pressure.planner import Relief
+from vcctl.analysis.words import count
 from vcctl.errors import Incomplete, Refused, VcctlError
 from vcctl.objects import usage
 from vcctl.objects.meta import Meta

@@ -5,7 +5,8 @@ from typing import Literal
 
 from msgspec import Struct
 
-from vcctl.analysis.diagnosis import blockers, membership, words
+from vcctl.analysis import words
+from vcctl.analysis.diagnosis import blockers, membership
 from vcctl.analysis.fixes import changes
 from vcctl.errors import nearest
 from vcctl.objects import ownership, quantity, resources

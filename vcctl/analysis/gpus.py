@@ -1,12 +1,13 @@
 """GPU accounting: each node's cards, which of them are held, and which of the free ones a pod could really get."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 
 from msgspec import Struct
 
 from vcctl.analysis import gpu_stacks
 from vcctl.analysis.gpu_stacks import DRA, NONE, Fitting, Seat
+from vcctl.analysis.words import few
 from vcctl.objects import device_settings, keys, ownership
 from vcctl.objects.core import CONFIG_MAP
 from vcctl.objects.dra import DEVICE_CLAIM, SLICE
@@ -146,11 +147,6 @@ def warnings(snapshot: Snapshot, nodes: Sequence[NodeAccount]) -> list[str]:
         count, total = sum(map(len, failures.values())), len(snapshot.all(READING))
         found.append(f"No readings from {count} of {total} GPU exporter{'s' * (total > 1)}: {causes}.")
     return found
-
-
-def few(names: Iterable[str], most: int = 3) -> str:
-    names = list(dict.fromkeys(names))
-    return ", ".join(names[:most]) + (f" and {len(names) - most} more" if len(names) > most else "")
 
 
 def _whole(snapshot: Snapshot, kind: AnyKind) -> bool:

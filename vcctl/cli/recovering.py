@@ -13,10 +13,10 @@ from vcctl.actions.recovery.reports import Errand, Reporter
 from vcctl.actions.recovery.rounds import Look
 from vcctl.actions.recovery.webhook import Webhook
 from vcctl.analysis.diagnosis.findings import Finding
-from vcctl.analysis.diagnosis.words import count
 from vcctl.analysis.recovery import waits
 from vcctl.analysis.recovery.cases import Proposal
 from vcctl.analysis.recovery.desk import UNEXAMINED
+from vcctl.analysis.words import count
 from vcctl.cli import evicting
 from vcctl.cli.env import Env
 from vcctl.errors import Incomplete, VcctlError

@@ -4,7 +4,8 @@ from collections.abc import Iterator, Sequence
 from functools import partial
 from operator import attrgetter
 
-from vcctl.analysis.diagnosis import catalogue, words
+from vcctl.analysis import words
+from vcctl.analysis.diagnosis import catalogue
 from vcctl.analysis.diagnosis.findings import Cause, Diagnosis, Finding, Fix, Holder, Stage
 from vcctl.objects import clock, quantity, resources
 from vcctl.objects.quantity import PODS

@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator
 
-from vcctl.analysis.eviction.consequences import count
 from vcctl.analysis.eviction.history import History, Incident
+from vcctl.analysis.words import count
 from vcctl.objects import clock
 from vcctl.views import text
 from vcctl.views.text import Line
@@ -27,12 +27,12 @@ def view(history: History, now: float) -> View[Incident]:
     return View(
         rows=history.incidents,
         columns=[
-            Column("TIME", lambda each: each.time and clock.stamp(each.time)),
-            Column("BY", lambda each: each.by),
-            Column("FOR", lambda each: each.beneficiary),
-            Column("PODS", lambda each: len(each.pods)),
-            Column("GPU-HOURS", _hours),
-            Column("REASON", lambda each: each.reason),
+            Column("Time", lambda each: each.time and clock.stamp(each.time)),
+            Column("By", lambda each: each.by),
+            Column("For", lambda each: each.beneficiary),
+            Column("Pods", lambda each: len(each.pods)),
+            Column("GPUHours", _hours),
+            Column("Reason", lambda each: each.reason),
         ],
         name=lambda _: history.label,
         data=data,

@@ -3,8 +3,8 @@
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
 
-from vcctl.analysis.eviction.consequences import count
 from vcctl.analysis.eviction.plans import Plan, Spared, Victim
+from vcctl.analysis.words import count
 from vcctl.objects import quantity, resources
 from vcctl.objects.holds import Hold
 from vcctl.objects.pods import Pod
@@ -24,15 +24,15 @@ def view(plan: Plan, done: "Eviction | None" = None, **more: object) -> View[Vic
     victims = () if plan.objections else plan.victims
     spared = [*_protected(plan), *plan.spared]
     columns: list[Column[Victim]] = [
-        Column("TARGET", lambda v: v.work.label),
-        Column("NAMESPACE", lambda v: v.work.namespace),
-        Column("PODS", lambda v: len(v.pods)),
-        Column("GPUS", lambda v: quantity.number(v.gpus)),
-        Column("GPU-HOURS", lambda v: round(v.gpu_hours, 2)),
-        Column("CONSEQUENCE", lambda v: v.consequence.text),
+        Column("Target", lambda v: v.work.label),
+        Column("Namespace", lambda v: v.work.namespace),
+        Column("Pods", lambda v: len(v.pods)),
+        Column("GPUs", lambda v: quantity.number(v.gpus)),
+        Column("GPUHours", lambda v: round(v.gpu_hours, 2)),
+        Column("Consequence", lambda v: v.consequence.text),
     ]
     if done:
-        columns.append(Column("OUTCOME", lambda v: done.outcome(v).state))
+        columns.append(Column("Outcome", lambda v: done.outcome(v).state))
 
     def data() -> dict[str, object]:
         return {

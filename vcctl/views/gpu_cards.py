@@ -44,20 +44,20 @@ def _holders(row: Row, most: int = 1000) -> str:
 
 
 COLUMNS: list[Column[Row]] = [
-    Column("NODE", lambda r: r.node),
-    Column("CARD", lambda r: r.label),
-    Column("HEALTH", lambda r: r.health, style=lambda r: "red" if r.seat.healthy is False else ""),
-    Column("MEMORY", lambda r: size(r.seat.card.memory)),
-    Column("ALLOC", lambda r: size(r.memory)),
-    Column("USED", lambda r: size(r.reading.memory_used_bytes)),
-    Column("CORES", lambda r: amount(r.cores, "%")),
-    Column("UTIL", lambda r: amount(r.reading.utilization_percent, "%")),
-    Column("TEMP", lambda r: amount(r.reading.temperature_celsius, "C")),
-    Column("POWER", lambda r: amount(r.reading.power_watts, "W")),
-    Column("MODEL", lambda r: gpus.short(r.seat.card.model) or UNKNOWN, wide=True),
-    Column("SHARING", lambda r: r.sharing, wide=True),
+    Column("Node", lambda r: r.node),
+    Column("Card", lambda r: r.label),
+    Column("Health", lambda r: r.health, style=lambda r: "red" if r.seat.healthy is False else ""),
+    Column("Memory", lambda r: size(r.seat.card.memory)),
+    Column("Alloc", lambda r: size(r.memory)),
+    Column("Used", lambda r: size(r.reading.memory_used_bytes)),
+    Column("Cores", lambda r: amount(r.cores, "%")),
+    Column("Util", lambda r: amount(r.reading.utilization_percent, "%")),
+    Column("Temp", lambda r: amount(r.reading.temperature_celsius, "C")),
+    Column("Power", lambda r: amount(r.reading.power_watts, "W")),
+    Column("Model", lambda r: gpus.short(r.seat.card.model) or UNKNOWN, wide=True),
+    Column("Sharing", lambda r: r.sharing, wide=True),
     Column("UUID", lambda r: known(r.seat.card.uuid), wide=True),
-    Column("PODS", _holders),
+    Column("Pods", _holders),
 ]
 
 
@@ -78,10 +78,10 @@ def view(snapshot: Snapshot) -> View[Row]:
     def screen(screen: Screen) -> Iterator[Line]:
         columns = list(COLUMNS)
         if screen.is_terminal and not screen.wide:
-            columns[-1] = Column("PODS", lambda row: _holders(row, 1 if screen.width < 120 else 3))
+            columns[-1] = Column("Pods", lambda row: _holders(row, 1 if screen.width < 120 else 3))
             blank = {c.header for c in columns[5:10] if all(c.cell(row) == UNKNOWN for row in cards)}
             columns = [column for column in columns if column.header not in blank]
-        shown = gpu_cells.fitted(cards, columns, screen, ("POWER", "TEMP", "MEMORY", "CORES"))
+        shown = gpu_cells.fitted(cards, columns, screen, ("Power", "Temp", "Memory", "Cores"))
         yield from gpu_cells.table(cards, shown, screen)
         if screen.is_terminal and READING in snapshot.objects and not snapshot.all(READING):
             yield from (text.line(), text.prose(("No GPU exporter was found, so real use is not known.", "dim")))

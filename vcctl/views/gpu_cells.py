@@ -26,10 +26,6 @@ def size(memory: float | None) -> str:
     return UNKNOWN if memory is None else resources.figure(MEMORY, int(memory) * UNIT)
 
 
-def plural(count: float, noun: str) -> str:
-    return f"{count:g} {noun}{'' if count == 1 else 's'}"
-
-
 def fitted(rows: Sequence[R], columns: Sequence[Column[R]], screen: Screen, spare: Sequence[str]) -> list[Column[R]]:
     """The columns to show. On a narrow terminal those headed `spare` go, in that order, until the rest fit."""
     shown = [column for column in columns if screen.wide or not column.wide]

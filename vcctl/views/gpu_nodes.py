@@ -3,11 +3,11 @@
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
-from vcctl.analysis import gpus
+from vcctl.analysis import gpus, words
 from vcctl.analysis.gpus import NodeAccount, Totals
 from vcctl.objects.snapshot import Snapshot
 from vcctl.views import gpu_cells, gpu_map, text
-from vcctl.views.gpu_cells import known, plural
+from vcctl.views.gpu_cells import known
 from vcctl.views.text import Line
 from vcctl.views.view import Column, Screen, View
 
@@ -17,17 +17,17 @@ def _shared(cell: object, node: NodeAccount) -> object:
 
 
 COLUMNS: list[Column[NodeAccount]] = [
-    Column("NAME", lambda n: n.node.name),
-    Column("MODEL", lambda n: n.model),
-    Column("SHARING", lambda n: n.sharing),
-    Column("CARDS", lambda n: known(n.cards)),
-    Column("ALLOCATED", lambda n: known(n.allocated)),
-    Column("FREE", lambda n: known(n.free)),
-    Column("USABLE", lambda n: known(n.usable), style=lambda n: "yellow" if n.reasons else "green" if n.usable else ""),
-    Column("SLOTS", lambda n: _shared(n.slots, n), wide=True),
-    Column("FREE-SLOTS", lambda n: _shared(n.free_slots, n), wide=True),
-    Column("LARGEST-SHARE", lambda n: None if n.largest_share is None else gpu_cells.size(n.largest_share), wide=True),
-    Column("REASON", lambda n: ", ".join(n.reasons), style=lambda n: "yellow" if n.reasons else "dim"),
+    Column("Name", lambda n: n.node.name),
+    Column("Model", lambda n: n.model),
+    Column("Sharing", lambda n: n.sharing),
+    Column("Cards", lambda n: known(n.cards)),
+    Column("Allocated", lambda n: known(n.allocated)),
+    Column("Free", lambda n: known(n.free)),
+    Column("Usable", lambda n: known(n.usable), style=lambda n: "yellow" if n.reasons else "green" if n.usable else ""),
+    Column("Slots", lambda n: _shared(n.slots, n), wide=True),
+    Column("FreeSlots", lambda n: _shared(n.free_slots, n), wide=True),
+    Column("LargestShare", lambda n: None if n.largest_share is None else gpu_cells.size(n.largest_share), wide=True),
+    Column("Reason", lambda n: ", ".join(n.reasons), style=lambda n: "yellow" if n.reasons else "dim"),
 ]
 
 
@@ -36,7 +36,7 @@ def view(snapshot: Snapshot, *, by_use: bool = False) -> View[NodeAccount]:
     total = gpus.summed(nodes)
 
     def screen(screen: Screen) -> Iterator[Line]:
-        columns = gpu_cells.fitted(nodes, COLUMNS, screen, ("REASON", "ALLOCATED", "MODEL"))
+        columns = gpu_cells.fitted(nodes, COLUMNS, screen, ("Reason", "Allocated", "Model"))
         yield from gpu_cells.table(nodes, columns, screen)
         yield text.line()
         if screen.is_terminal and (drawn := gpu_map.draw(snapshot, nodes, screen.width, by_use=by_use)):
@@ -83,13 +83,13 @@ def _item(node: NodeAccount) -> dict[str, object]:
 
 
 def _summary(nodes: Sequence[NodeAccount], total: Totals, *, reasons: bool) -> Iterator[Line]:
-    counted = f"{plural(total.cards, 'card')} on {plural(total.nodes - total.uncounted, 'node')}"
+    counted = f"{words.count(total.cards, 'card')} on {words.count(total.nodes - total.uncounted, 'node')}"
     if total.fits is None:
         yield text.prose(("Total: ", "bold"), f"{counted}; how many are free is not known.", hang=2)
     else:
         figures = f"{counted}: {total.allocated} allocated, {total.free} free, "
         yield text.prose(("Total: ", "bold"), figures, (f"{total.usable} usable", "bold"), ".", hang=2)
-        fits = ", ".join(f"{count} of {plural(size, 'card')}" for size, count in total.fits.items())
+        fits = ", ".join(f"{count} of {words.count(size, 'card')}" for size, count in total.fits.items())
         yield text.prose(("Pods that would fit now: ", "bold"), f"{fits}.", hang=2)
     if shared := [node for node in nodes if node.slots and node.free_slots and not node.closed]:
         offers = defaultdict(list)
@@ -97,17 +97,17 @@ def _summary(nodes: Sequence[NodeAccount], total: Totals, *, reasons: bool) -> I
             offers[node.sharing].append(node)
         parts = []
         for sharing, members in sorted(offers.items()):
-            slots = plural(sum(node.free_slots or 0 for node in members), f"{sharing} slot")
+            slots = words.count(sum(node.free_slots or 0 for node in members), f"{sharing} slot")
             sizes = [node.largest_share for node in members if node.largest_share is not None]
             parts.append(f"{slots} (largest share {gpu_cells.size(max(sizes))})" if sizes else slots)
         yield text.prose(("Free for sharing: ", "bold"), f"{', '.join(parts)}.", hang=2)
     if total.uncounted:
-        names = gpus.few(n.node.name for n in nodes if n.cards is None or (n.free is None and total.fits))
+        names = words.few(n.node.name for n in nodes if n.cards is None or (n.free is None and total.fits))
         yield text.prose(("Not in the total: ", "bold"), f"{names}, whose cards cannot be counted.", hang=2)
     grouped = defaultdict(list)
     for node in nodes if reasons else ():
         for reason in node.reasons:
             grouped[reason].append(node.node.name)
     if grouped:
-        listed = "; ".join(f"{reason} ({gpus.few(names)})" for reason, names in grouped.items())
+        listed = "; ".join(f"{reason} ({words.few(names)})" for reason, names in grouped.items())
         yield text.prose(("Not usable: ", "bold"), (f"{listed}.", "yellow"), hang=2)

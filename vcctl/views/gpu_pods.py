@@ -2,16 +2,16 @@
 
 from collections.abc import Iterator, Sequence
 
-from vcctl.analysis import gpu_use, gpus
+from vcctl.analysis import gpu_use, gpus, words
 from vcctl.analysis.gpu_use import Holder, Idle
 from vcctl.objects import clock
 from vcctl.objects.snapshot import Snapshot
 from vcctl.views import cells, gpu_cells, text
-from vcctl.views.gpu_cells import amount, plural, size
+from vcctl.views.gpu_cells import amount, size
 from vcctl.views.text import Line
 from vcctl.views.view import Column, Screen, View
 
-_SPARE = ("CONTAINER", "NODE", "JOB", "CORES", "MEMORY", "NAMESPACE")
+_SPARE = ("Container", "Node", "Job", "Cores", "Memory", "Namespace")
 
 
 def view(snapshot: Snapshot, *, namespaces: bool, queue: str = "") -> View[Holder]:
@@ -39,14 +39,14 @@ def idle_view(
     totals = gpu_use.by_queue(found.values())
     judged = [h for h in holders if (h.is_measured if longer_than is None else h.last_kernel is not None)]
     columns = [
-        *(c for c in _columns(snapshot, namespaces) if c.header not in ("CORES", "UTIL")),
-        Column("IDLE", lambda h: amount(found[id(h)].gpus)),
-        Column("EVIDENCE", lambda h: found[id(h)].evidence),
+        *(c for c in _columns(snapshot, namespaces) if c.header not in ("Cores", "Util")),
+        Column("Idle", lambda h: amount(found[id(h)].gpus)),
+        Column("Evidence", lambda h: found[id(h)].evidence),
     ]
 
     def screen(screen: Screen) -> Iterator[Line]:
         if rows:
-            spare = ("CONTAINER", "NODE", "MEMORY", "JOB", "USED", "GPUS")
+            spare = ("Container", "Node", "Memory", "Job", "Used", "GPUs")
             yield from (*gpu_cells.table(rows, gpu_cells.fitted(rows, columns, screen, spare), screen), text.line())
             listed = ", ".join(f"{name or 'no queue'} {amount(idle)}" for name, idle, _ in totals)
             yield text.prose(("Idle GPUs by queue: ", "bold"), f"{listed}.", hang=2)
@@ -76,7 +76,7 @@ def _coverage(holders: Sequence[Holder], judged: Sequence[Holder], found: Sequen
     what = (
         "real use" if longer is None else "the time of the last kernel, which only HAMi's and Volcano's monitors give,"
     )
-    sentence = f"{what} is known for {len(judged)} of {plural(len(holders), 'container')}."
+    sentence = f"{what} is known for {len(judged)} of {words.count(len(holders), 'container')}."
     if any(idle.seconds is None for idle in found):
         sentence += " One sample covers only an instant: a job that is loading data or saving looks the same."
     return sentence
@@ -104,23 +104,23 @@ def _columns(snapshot: Snapshot, namespaces: bool) -> list[Column[Holder]]:
         return "yellow" if gpu_use.idle(holder) else ""
 
     return [
-        *([Column[Holder]("NAMESPACE", lambda h: h.pod.namespace)] if namespaces else []),
-        Column("POD", lambda h: h.pod.name),
-        Column("CONTAINER", lambda h: h.container or gpu_cells.UNKNOWN),
-        Column("JOB", lambda h: h.job),
-        Column("QUEUE", lambda h: h.queue),
-        Column("NODE", lambda h: h.node),
-        Column("GPUS", lambda h: amount(h.gpus)),
-        Column("MEMORY", lambda h: size(h.memory)),
-        Column("USED", lambda h: size(h.memory_used)),
-        Column("CORES", lambda h: amount(h.cores, "%")),
-        Column("UTIL", lambda h: amount(h.utilization, "%"), style=tint),
-        Column("DEVICES", lambda h: len(h.parts), wide=True),
-        Column("SHARING", lambda h: gpu_cells.known(h.sharing), wide=True),
+        *([Column[Holder]("Namespace", lambda h: h.pod.namespace)] if namespaces else []),
+        Column("Pod", lambda h: h.pod.name),
+        Column("Container", lambda h: h.container or gpu_cells.UNKNOWN),
+        Column("Job", lambda h: h.job),
+        Column("Queue", lambda h: h.queue),
+        Column("Node", lambda h: h.node),
+        Column("GPUs", lambda h: amount(h.gpus)),
+        Column("Memory", lambda h: size(h.memory)),
+        Column("Used", lambda h: size(h.memory_used)),
+        Column("Cores", lambda h: amount(h.cores, "%")),
+        Column("Util", lambda h: amount(h.utilization, "%"), style=tint),
+        Column("Devices", lambda h: len(h.parts), wide=True),
+        Column("Sharing", lambda h: gpu_cells.known(h.sharing), wide=True),
         Column(
-            "LAST-KERNEL", lambda h: gpu_cells.UNKNOWN if h.last_kernel is None else clock.age(h.last_kernel), wide=True
+            "LastKernel", lambda h: gpu_cells.UNKNOWN if h.last_kernel is None else clock.age(h.last_kernel), wide=True
         ),
-        Column("AGE", lambda h: cells.age(h.pod.started or h.pod.created, snapshot.now), wide=True),
+        Column("Age", lambda h: cells.age(h.pod.started or h.pod.created, snapshot.now), wide=True),
     ]
 
 

@@ -5,9 +5,9 @@ from typing import TYPE_CHECKING
 
 from msgspec import Struct
 
-from vcctl.analysis.eviction.consequences import count
 from vcctl.analysis.pressure.gauges import WORST_FIRST, Gauge, Strain
 from vcctl.analysis.pressure.planner import Relief, phrase
+from vcctl.analysis.words import count
 from vcctl.objects import clock, quantity, resources
 from vcctl.objects.quantity import CPU, MEMORY
 from vcctl.objects.yarn import YarnContainer
@@ -43,13 +43,13 @@ def view(plan: Relief, done: "Shedding | None" = None) -> View[Row]:
             outcome = done.eviction.outcomes[pod.uid].state if done else ""
             rows.append(Row(f"pod/{pod.name}", pod.namespace, pod.node, victim.consequence.text, outcome))
     columns: list[Column[Row]] = [
-        Column("TARGET", lambda row: row.target),
-        Column("NAMESPACE", lambda row: row.namespace),
-        Column("NODE", lambda row: row.node),
-        Column("CONSEQUENCE", lambda row: row.consequence),
+        Column("Target", lambda row: row.target),
+        Column("Namespace", lambda row: row.namespace),
+        Column("Node", lambda row: row.node),
+        Column("Consequence", lambda row: row.consequence),
     ]
     if done:
-        columns.append(Column("OUTCOME", lambda row: row.outcome))
+        columns.append(Column("Outcome", lambda row: row.outcome))
 
     def data() -> dict[str, object]:
         shown = pods.data()

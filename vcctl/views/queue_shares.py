@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 
-from vcctl.analysis.diagnosis import words
+from vcctl.analysis import words
 from vcctl.analysis.diagnosis.findings import Holder
 from vcctl.analysis.queue_report import Report, Reports, Waiter
 from vcctl.objects import clock, quantity, resources

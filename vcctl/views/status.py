@@ -4,8 +4,8 @@ from collections.abc import Iterator, Sequence
 
 from msgspec import Struct
 
+from vcctl.analysis import words
 from vcctl.analysis.audit import Audit
-from vcctl.analysis.diagnosis import words
 from vcctl.analysis.diagnosis.findings import Diagnosis
 from vcctl.analysis.gpus import Totals
 from vcctl.analysis.queue_report import Report, Reports

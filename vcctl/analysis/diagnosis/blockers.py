@@ -2,7 +2,8 @@
 
 from collections.abc import Iterator
 
-from vcctl.analysis.diagnosis import membership, words
+from vcctl.analysis import words
+from vcctl.analysis.diagnosis import membership
 from vcctl.analysis.diagnosis.catalogue import RANK
 from vcctl.analysis.diagnosis.findings import IGNORED, Cause
 from vcctl.analysis.diagnosis.fit import Fit

@@ -5,7 +5,8 @@ from collections.abc import Callable, Collection, Iterator, Sequence
 from functools import reduce
 from operator import or_
 
-from vcctl.analysis.diagnosis import filter_words, words
+from vcctl.analysis import words
+from vcctl.analysis.diagnosis import filter_words
 from vcctl.analysis.diagnosis.findings import Cause, Stage
 from vcctl.analysis.diagnosis.holders import Holders
 from vcctl.objects import quantity, resources

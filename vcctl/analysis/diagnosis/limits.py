@@ -5,7 +5,7 @@ from functools import partial
 
 from msgspec.structs import replace
 
-from vcctl.analysis.diagnosis import words
+from vcctl.analysis import words
 from vcctl.analysis.diagnosis.findings import Cause, Holder
 from vcctl.analysis.diagnosis.holders import Holders
 from vcctl.errors import nearest

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from functools import cached_property
 from itertools import islice
 
-from vcctl.analysis.diagnosis import words
+from vcctl.analysis import words
 from vcctl.analysis.diagnosis.findings import Cause
 from vcctl.objects.quantity import PODS
 from vcctl.scheduler import config, gangs, victims, votes

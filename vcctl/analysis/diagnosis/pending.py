@@ -2,7 +2,8 @@
 
 from collections.abc import Iterable, Iterator
 
-from vcctl.analysis.diagnosis import blockers, catalogue, doubts, membership, placed, unscheduled, waits, words
+from vcctl.analysis import words
+from vcctl.analysis.diagnosis import blockers, catalogue, doubts, membership, placed, unscheduled, waits
 from vcctl.analysis.diagnosis.blockers import Blockers
 from vcctl.analysis.diagnosis.findings import Cause, Diagnosis, Finding
 from vcctl.analysis.diagnosis.fit import Fit

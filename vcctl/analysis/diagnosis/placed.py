@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from vcctl.analysis.diagnosis import words
+from vcctl.analysis import words
 from vcctl.analysis.diagnosis.findings import Cause, Verdict
 from vcctl.objects.pods import Pod
 

@@ -2,7 +2,8 @@
 
 from collections.abc import Collection, Iterator, Sequence
 
-from vcctl.analysis.diagnosis import blockers, membership, waits, words
+from vcctl.analysis import words
+from vcctl.analysis.diagnosis import blockers, membership, waits
 from vcctl.analysis.diagnosis.findings import Cause, Finding, Verdict
 from vcctl.errors import nearest
 from vcctl.objects import kinds, ownership, quantity

@@ -8,6 +8,7 @@ from collections.abc import Iterator, Sequence
 from msgspec import Struct
 
 from vcctl.analysis.eviction.work import Work, is_placed
+from vcctl.analysis.words import count
 from vcctl.objects import keys, ownership
 from vcctl.objects.holds import Hold
 from vcctl.objects.jobs import JOB, Job, Policy
@@ -95,10 +96,6 @@ def as_gang(group: PodGroup, pods: Sequence[Pod]) -> Gang:
 
 def meets_minimum(group: PodGroup, pods: Sequence[Pod]) -> bool:
     return len(pods) >= group.spec.min_member and as_gang(group, pods).is_ready()
-
-
-def count(number: int, noun: str, plural: str = "") -> str:
-    return f"{number} {noun if number == 1 else plural or noun + 's'}"
 
 
 def for_owner(snapshot: Snapshot, work: Work, pods: Sequence[Pod], hold: Hold | None) -> Consequence:

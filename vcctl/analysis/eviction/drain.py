@@ -6,10 +6,10 @@ from collections.abc import Sequence
 from msgspec.structs import replace
 
 from vcctl.analysis.eviction import consequences, levers, plans, protection, work
-from vcctl.analysis.eviction.consequences import count
 from vcctl.analysis.eviction.plans import Plan, Spared, Victim
 from vcctl.analysis.eviction.protection import Rules
 from vcctl.analysis.eviction.rehearsal import Rehearsal
+from vcctl.analysis.words import count
 from vcctl.objects import ownership
 from vcctl.objects.nodes import NODE, Node
 from vcctl.objects.pods import POD

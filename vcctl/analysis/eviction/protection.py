@@ -5,7 +5,8 @@ from collections.abc import Iterator, Sequence
 from msgspec import Struct
 
 from vcctl.analysis.eviction import budgets
-from vcctl.analysis.eviction.consequences import Consequence, count
+from vcctl.analysis.eviction.consequences import Consequence
+from vcctl.analysis.words import count
 from vcctl.objects import keys
 from vcctl.objects.core import BUDGET
 from vcctl.objects.meta import AnyKind

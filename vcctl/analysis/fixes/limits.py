@@ -7,7 +7,8 @@ from typing import Any
 
 import yaml
 
-from vcctl.analysis.diagnosis import membership, words
+from vcctl.analysis import words
+from vcctl.analysis.diagnosis import membership
 from vcctl.analysis.diagnosis.findings import Cause, Change
 from vcctl.analysis.fixes import changes, setup
 from vcctl.analysis.fixes.steps import Case, Harm, Remedy, Step

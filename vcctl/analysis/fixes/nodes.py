@@ -5,7 +5,8 @@ from collections.abc import Iterator, Sequence
 
 import msgspec
 
-from vcctl.analysis.diagnosis import filter_words, words
+from vcctl.analysis import words
+from vcctl.analysis.diagnosis import filter_words
 from vcctl.analysis.diagnosis.findings import Cause
 from vcctl.analysis.fixes import changes
 from vcctl.analysis.fixes.steps import Case, Harm, Remedy, Step

@@ -6,7 +6,8 @@ from typing import Any
 
 import msgspec
 
-from vcctl.analysis.diagnosis import filter_words, words
+from vcctl.analysis import words
+from vcctl.analysis.diagnosis import filter_words
 from vcctl.analysis.diagnosis.findings import Cause
 from vcctl.analysis.fixes import changes
 from vcctl.analysis.fixes.changes import Operation, put, remove

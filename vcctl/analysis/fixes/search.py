@@ -7,7 +7,8 @@ from collections.abc import Iterator, Sequence
 
 import msgspec
 
-from vcctl.analysis.diagnosis import catalogue, doubts, words
+from vcctl.analysis import words
+from vcctl.analysis.diagnosis import catalogue, doubts
 from vcctl.analysis.diagnosis.findings import IGNORED, Change, Diagnosis, Finding, Fix
 from vcctl.analysis.diagnosis.pending import Examination
 from vcctl.analysis.diagnosis.scope import Scope

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 import msgspec
 import yaml
 
-from vcctl.analysis.diagnosis import words
+from vcctl.analysis import words
 from vcctl.analysis.diagnosis.findings import Cause
 from vcctl.analysis.fixes import changes, whatif
 from vcctl.analysis.fixes.changes import Operation, put

@@ -5,7 +5,6 @@ from collections import Counter
 from collections.abc import Sequence
 
 from vcctl.analysis.eviction import levers, plans, work
-from vcctl.analysis.eviction.consequences import count
 from vcctl.analysis.eviction.plans import Plan, Spared
 from vcctl.analysis.eviction.protection import Rules
 from vcctl.analysis.eviction.rehearsal import Rehearsal
@@ -13,6 +12,7 @@ from vcctl.analysis.preemption.choices import Menu
 from vcctl.analysis.preemption.entitlement import Reach
 from vcctl.analysis.preemption.race import Race, Tactic
 from vcctl.analysis.preemption.room import Found, Room
+from vcctl.analysis.words import count
 from vcctl.errors import UsageError, VcctlError
 from vcctl.objects import holds, ownership, resources
 from vcctl.objects.core import PRIORITY_CLASS

@@ -6,12 +6,12 @@ from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from msgspec import Struct
 
 from vcctl.analysis.eviction import plans
-from vcctl.analysis.eviction.consequences import count
 from vcctl.analysis.eviction.plans import Plan, Spared, Victim
 from vcctl.analysis.eviction.protection import Rules
 from vcctl.analysis.pressure.choice import Candidate, Choice, Key, key_of
 from vcctl.analysis.pressure.gauges import WORST_FIRST, Gauge, Strain
 from vcctl.analysis.pressure.marks import Settings, Trigger
+from vcctl.analysis.words import count
 from vcctl.errors import UsageError, VcctlError
 from vcctl.objects import clock, colocation, resources
 from vcctl.objects.core import CONFIG_MAP, EVENT

@@ -2,7 +2,8 @@
 
 from collections.abc import Iterable, Sequence
 
-from vcctl.analysis.diagnosis import membership, pending, words
+from vcctl.analysis import words
+from vcctl.analysis.diagnosis import membership, pending
 from vcctl.analysis.eviction.rehearsal import Rehearsal
 from vcctl.objects import ownership
 from vcctl.objects.pods import Pod

@@ -5,10 +5,10 @@ from collections.abc import Iterable, Sequence
 from msgspec import Struct
 
 from vcctl.analysis.diagnosis.findings import Finding
-from vcctl.analysis.diagnosis.words import count
 from vcctl.analysis.eviction.plans import Plan
 from vcctl.analysis.eviction.work import Work
 from vcctl.analysis.recovery import waits
+from vcctl.analysis.words import count
 from vcctl.objects import clock, ownership, recovery
 from vcctl.objects.holds import Hold
 from vcctl.objects.jobs import JOB, Job

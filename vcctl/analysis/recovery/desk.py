@@ -7,7 +7,8 @@ from functools import cached_property
 
 from msgspec.structs import replace
 
-from vcctl.analysis.diagnosis import blockers, catalogue, membership, words
+from vcctl.analysis import words
+from vcctl.analysis.diagnosis import blockers, catalogue, membership
 from vcctl.analysis.diagnosis.findings import Finding
 from vcctl.analysis.eviction import consequences, plans, work
 from vcctl.analysis.eviction.protection import Rules

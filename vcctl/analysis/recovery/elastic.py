@@ -9,12 +9,12 @@ from collections.abc import Sequence
 import msgspec
 from msgspec.structs import replace
 
-from vcctl.analysis.diagnosis.words import count
 from vcctl.analysis.eviction import levers, plans, work
 from vcctl.analysis.eviction.protection import Rules
 from vcctl.analysis.fixes import changes, whatif
 from vcctl.analysis.recovery.bench import Bench
 from vcctl.analysis.recovery.cases import GROW, Case, Proposal
+from vcctl.analysis.words import count
 from vcctl.objects import holds, owners, recovery
 from vcctl.objects.holds import Change, Found, Hold
 from vcctl.objects.jobs import JOB, Job, Task

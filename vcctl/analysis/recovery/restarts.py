@@ -1,6 +1,7 @@
 """Restarting a gang that is half placed, or the pods that cannot start on their nodes."""
 
-from vcctl.analysis.diagnosis import placed, words
+from vcctl.analysis import words
+from vcctl.analysis.diagnosis import placed
 from vcctl.analysis.diagnosis.findings import Finding
 from vcctl.analysis.eviction import plans, work
 from vcctl.analysis.eviction.plans import Victim

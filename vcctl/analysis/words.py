@@ -3,8 +3,8 @@
 from collections.abc import Iterable
 
 
-def count(number: int, noun: str) -> str:
-    return f"{number} {noun}{'' if number == 1 else 's'}"
+def count(number: float, noun: str, plural: str = "") -> str:
+    return f"{number:.10g} {noun if number == 1 else plural or noun + 's'}"
 
 
 def few(names: Iterable[str], most: int = 3, *, total: int = 0) -> str:
