@@ -86,12 +86,11 @@ def _claims(now, before, path=""):
     elif isinstance(now, int | float) or path.endswith(".verdict"):
         yield f"{path} is {now}, not {before}"
     elif not path and isinstance(now, str) and isinstance(before, str):
-        wrong = set(now.splitlines()) - set(before.splitlines())  # metrics
-        yield from sorted(line for line in wrong if re.fullmatch(r"vcctl_.* [\d.e+]+", line) and not _owns_up(line))
-
-
-def _owns_up(series):
-    return re.search("unknown|unreadable", series)
+        series, right = (dict(re.findall(r"(?m)^(vcctl_.*) (\S+)$", page)) for page in (now, before))
+        for name, figure in series.items():
+            is_wrong = figure != right[name] if name in right else not float(figure)
+            if is_wrong and "unknown" not in name:
+                yield f"{name} is {figure}"
 
 
 def _by_identity(items):

@@ -12,6 +12,7 @@ from tests.faults.running import call, sampled
 from tests.pressure import scenes as pressure
 from tests.recover import scenes as recovery
 from tests.support import build
+from vcctl.actions import holds
 from vcctl.sources import api
 
 KINDS = ["Command", "JobFlow", "JobTemplate", "Job", "Pod", "PodGroup", "Queue", "Event", "Node", "ReplicaSet"]
@@ -58,7 +59,8 @@ def hot(cluster):
 def abandoned(cluster):
     scaled = {"path": ["spec", "tasks", "worker", "replicas"], "before": 2, "held": 0}
     cluster.create(build.job("left", 0, annotations=world.held(world.JOBS, "scale", scaled)))
-    cluster.create(build.job("off", phase="Aborted", annotations=world.held(world.JOBS, "abort")))
+    cordoned = {"path": ["spec", "unschedulable"], "before": None, "held": True}
+    cluster.create(build.node("off", unschedulable=True, annotations=world.held("nodes", "cordon", cordoned)))
 
 
 def blocked(cluster):
@@ -105,6 +107,8 @@ FAULTS = {
         proxy.on(lambda _: proxy.drop(times=None), after=True, **when),
     )[0],
 }
+STAND_IN = ("leaving", "c")
+"""`evict pressure` takes the next pod in the place of one that will not go."""
 HARMLESS = ("throttled", "token expired")
 
 
@@ -140,6 +144,7 @@ def test_a_fault_at_every_write(line, cluster, proxy, complaints, monkeypatch):
         return state(cluster)
 
     monkeypatch.setattr(api, "BACKOFF", (0, 0, 0))
+    monkeypatch.setattr(holds, "_UNDO_PAUSES", (0, 0, 0, 0))
     cluster.add_crd(*pressure.KOORDINATOR * (WRITES[line] is hot))
     cluster.create(build.installation(), RANKS)
     before = rebuilt()
@@ -160,7 +165,7 @@ def test_a_fault_at_every_write(line, cluster, proxy, complaints, monkeypatch):
             now = state(cluster)
             assert not [key for key in now if key[-1] == "held"], "a hold is stranded"
             assert not (twice := [key for key in now if now[key] > max(after[key], before[key], 1)]), f"twice: {twice}"
-            strange = [key for key in now - before - after if key[0] != "Event"]
+            strange = [key for key in now - before - after if key[0] != "Event" and key != STAND_IN]
             assert not strange, f"neither as before nor as asked: {strange} {result.stderr}"
             lost = {key[:2] for key in before & after} - {key[:2] for key in now}
             assert not lost, f"lost: {lost}"
