@@ -4,6 +4,7 @@ import csv
 import json
 import re
 import shlex
+import signal
 
 import pytest
 import yaml
@@ -108,5 +109,5 @@ def test_in_a_watch(cluster, vcctl, line, terminal):
     cluster.create(build.volcano(), build.nodes(1), odd, build.gang("train", queue=f"q{CONTROLS}{MARKUP}"))
     watch = vcctl.start(*line.split(), "--watch", terminal=terminal and (40, 300))
     watch.expect(r"\x1b[31m")
-    shown = "".join(watch.signal()[1:])
+    shown = "".join(watch.signal(signal.SIGTERM)[1:])
     assert not re.search("\x1b]0;x|\x07|\x9b|\u202e", shown)
