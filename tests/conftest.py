@@ -33,6 +33,7 @@ pytest. Downloads are kept in VCCTL_TEST_CACHE (~/.cache/vcctl-tests). ETCD_BIN 
 
 import itertools
 import shutil
+import signal
 
 import hypothesis
 import pytest
@@ -52,6 +53,8 @@ hypothesis.settings.load_profile("seeded")
 
 
 def pytest_configure(config):
+    # A shell's background job ignores SIGINT, and so would every vcctl that a test tries to interrupt.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     config.addinivalue_line("markers", "netns(conda=()): run in a private network namespace")
 
 

@@ -155,7 +155,8 @@ def test_no_action_is_missed_or_repeated(cluster, volcano, vcctl, hook, tmp_path
     start_volcano()
     (tmp_path / "policy.yaml").write_text(POLICY)
     words = ("--watch", "--policy", "policy.yaml", "--webhook", hook.url, "--leader-elect", "--yes", "-o", "json")
-    process, work, restarts, memory = vcctl.start("recover", *words), Work(cluster, hook), [], []
+    process = vcctl.start("recover", *words, env={"MALLOC_ARENA_MAX": "2"})  # as deploy/Dockerfile sets it
+    work, restarts, memory = Work(cluster, hook), [], []
 
     def restart(stop):
         chance = random.Random(1)
