@@ -71,7 +71,7 @@ CASES = [
     Case("evict job running --dry-run", NAMESPACE),
     Case("evict podgroup {podgroup} --dry-run", NAMESPACE),
     Case("evict node gpu-0000 --dry-run", "kubectl drain gpu-0000 --dry-run=client"),
-    Case("evict pressure --dry-run", EVERYTHING),
+    Case("evict pressure --memory 80 --dry-run", EVERYTHING),
     Case("preempt job/waiting --dry-run", EVERYTHING),
     Case("release -A --dry-run", EVERYTHING),
     Case("recover --dry-run", EVERYTHING),

@@ -1,6 +1,5 @@
 import contextlib
 import gc
-import signal
 import sys
 import threading
 import time
@@ -9,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from vcctl.cli import gpu_options
+from vcctl.cli import following, gpu_options
 from vcctl.cli.env import Env
 from vcctl.errors import UsageError
 
@@ -49,9 +48,7 @@ def run(
     env = Env.of(ctx)
     if env.terminal.is_structured:
         raise UsageError(f"metrics are printed only as Prometheus text, not with -o {env.output}")
-    if serve is not None:
-        signal.signal(signal.SIGTERM, _stop)
-    with contextlib.suppress(_Stopped):
+    with following.until_terminated() if serve is not None else contextlib.nullcontext():
         _export(env, serve, volcano_names, None if no_usage else scrape_timeout)
 
 
@@ -90,14 +87,6 @@ def _export(env: Env, serve: str | None, volcano_names: bool, timeout: float | N
         threading.Event().wait()
 
 
-def _stop(*_: object) -> None:
-    raise _Stopped
-
-
-class _Stopped(BaseException):
-    """Not an Exception, so that nothing on the way mistakes it for a fault."""
-
-
 def _open(env: Env, server: "Server", text: bytes, is_stale: Callable[[], object]) -> None:
     server.publish(text)
     server.start(is_stale)
@@ -108,7 +97,7 @@ def _follow(env: Env, server: "Server", mirror: "Mirror", page: Callable[["Snaps
     """Rests as long as it works, so that a busy cluster never takes more than half a core."""
     trouble, took = None, 0.0
     gc.disable()  # the model's garbage would age unseen, and a full collection keeps scrapes waiting
-    while True:
+    while not following.Terminated.is_due:
         time.sleep(max(took, SHORTEST_REST))
         mirror.wait(LONGEST_QUIET)
         started, before, trouble, text = time.monotonic(), trouble, mirror.stale, None
