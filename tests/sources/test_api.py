@@ -119,8 +119,9 @@ def test_a_redirect_is_not_followed(proxy, api):
 
 
 def test_the_limit_counts_bytes_after_decompression(proxy, api):
-    proxy.fail(200, body=gzip.compress(b"x" * 100_000), headers={"Content-Encoding": "gzip"}, times=2)
-    assert api.get(PODS, limit=100_000) == b"x" * 100_000
+    body = b'{"kind": "PodList"'.ljust(99_999) + b"}"
+    proxy.fail(200, body=gzip.compress(body), headers={"Content-Encoding": "gzip"}, times=2)
+    assert api.get(PODS, limit=100_000) == body
     with pytest.raises(TooLarge):
         api.get(PODS, limit=99_999)
     assert json.loads(api.get(PODS))["kind"] == "PodList"
