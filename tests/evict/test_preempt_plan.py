@@ -354,3 +354,14 @@ def test_what_the_solver_cannot_express_is_found_by_trial_and_not_called_optimal
         zoned("x", "x", "y"), running, bare("train", 2, gpus=8, rank="high", **apart("train", "zone")), nodes=0
     )
     assert (pods(result), result.optimal) == (["a-0", "c-0"], False)
+
+
+def test_nothing_is_evicted_on_an_assumed_configuration(offline, saved):
+    ranks = build.priority_class("low", 1), build.priority_class("high", 9)
+    old, new = (
+        build.gang("old", gpus=8, on="gpu-0", priorityClassName="low"),
+        build.gang("new", priorityClassName="high"),
+    )
+    words = "preempt", "new", "--dry-run", "--force", "--from", saved(build.nodes(1), build.queue(), ranks, old, new)
+    assert "configuration in force is not known" in offline(*words, code=3).stderr
+    assert [victim["pods"] for victim in offline.json(*words, "--allow-unchecked")["victims"]] == [["old-0"]]

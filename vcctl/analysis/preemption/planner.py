@@ -157,6 +157,7 @@ def _obstacle(session: Session, gang: Gang, rules: Rules) -> str:
     if not (needed := placement.needed(session, gang)):
         return "has no pod waiting for Volcano, so the room that it needs is not known"
     doubts = [*session.scheduler.doubts, *(session.shape(task).doubt for task in needed), session.neighbours.doubt]
+    doubts += ["The scheduler's configuration in force is not known."] * session.scheduler.is_assumed
     if any(doubts) and "unchecked" not in rules.lifted:
         doubt = next(filter(None, doubts)).rstrip(".")
         return f"might not start whatever is evicted (override with --allow-unchecked). {doubt}"
