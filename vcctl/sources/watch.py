@@ -299,7 +299,8 @@ class _Feed:
         asked = {"watch": "true", "allowWatchBookmarks": "true", "timeoutSeconds": str(self._pace.renew)}
         if want.name:
             escaped = want.name.replace("\\", "\\\\").replace(",", "\\,").replace("=", "\\=")
-            asked["fieldSelector"] = f"metadata.name={escaped}"
+            # With no version at all, the server tries a streaming list, which fails on an old etcd.
+            asked |= {"fieldSelector": f"metadata.name={escaped}", "resourceVersion": "0"}
         else:
             asked |= query(want) | {"resourceVersion": self._last.resource_version}
         stream = self._mirror.cluster.api.stream(path, asked, idle=self._pace.silence)
