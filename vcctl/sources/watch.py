@@ -282,7 +282,7 @@ class _Feed:
                 return 0 if watched else self._pace.poll
             with stream:
                 if self.want.name:
-                    self.relist()  # one object has no list version to start from, so close the gap from this side
+                    self.relist()  # the object may have changed between its get and the start of the watch
                 if not all(map(self._apply, stream)):
                     return 0
             if self._last.gap and self._last.gap.why == "forbidden" and opened - listed_at > self._pace.recheck:
@@ -299,8 +299,10 @@ class _Feed:
         asked = {"watch": "true", "allowWatchBookmarks": "true", "timeoutSeconds": str(self._pace.renew)}
         if want.name:
             escaped = want.name.replace("\\", "\\\\").replace(",", "\\,").replace("=", "\\=")
-            # With no version at all, the server tries a streaming list, which fails on an old etcd.
-            asked |= {"fieldSelector": f"metadata.name={escaped}", "resourceVersion": "0"}
+            # Without a version to start from the server tries a streaming list, which fails on an old etcd.
+            only = {"fieldSelector": f"metadata.name={escaped}"}
+            listed = _HEADER.decode(self._mirror.cluster.api.get(path, only))
+            asked |= only | {"resourceVersion": listed.metadata.resource_version}
         else:
             asked |= query(want) | {"resourceVersion": self._last.resource_version}
         stream = self._mirror.cluster.api.stream(path, asked, idle=self._pace.silence)
