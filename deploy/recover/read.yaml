@@ -22,7 +22,7 @@ rules:
   - apiGroups: [""]
     resources: [configmaps]
     resourceNames: [volcano-scheduler-configmap, volcano-vgpu-device-config, hami-scheduler-device]
-    verbs: [get, watch]
+    verbs: [get, list, watch]
   - apiGroups: [scheduling.volcano.sh]
     resources: [podgroups, queues]
     verbs: [list, watch]
