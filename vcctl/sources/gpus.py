@@ -7,7 +7,8 @@ from vcctl.objects.pods import POD
 from vcctl.objects.resources import is_gpu
 from vcctl.objects.snapshot import Snapshot, Want
 from vcctl.objects.volcano import PODGROUP
-from vcctl.sources import exporters, survey
+from vcctl.sources import exporters, listing, survey
+from vcctl.sources.cluster import Cluster, side_by_side
 from vcctl.sources.source import Source
 
 _UNFINISHED = "status.phase!=Succeeded,status.phase!=Failed"
@@ -15,7 +16,14 @@ _UNFINISHED = "status.phase!=Succeeded,status.phase!=Failed"
 
 def for_nodes(source: Source, *, names: list[str], labels: str, queues: bool, timeout: float | None) -> Snapshot:
     """The cluster's cards and their holders. With no `timeout`, no exporter is scraped."""
-    snapshot = source.read(*node_wants(source, labels=labels, queues=queues))
+    wants = node_wants(source, labels=labels, queues=queues)
+    if isinstance(source, Cluster):
+        pods = wants.pop([want.kind for want in wants].index(POD))
+        snapshot = Snapshot.merged(
+            *side_by_side([lambda: source.read(*wants), lambda: listing.spread(source, pods, POD)])
+        )
+    else:
+        snapshot = source.read(*wants)
     for name in names:
         snapshot.require(NODE, name)
     return only(for_nodes_extras(source, snapshot, names=names, timeout=timeout), names)

@@ -1,4 +1,4 @@
-"""Quicker ways to list: only the names, for completion, and a namespace at a time, for a long list of Jobs."""
+"""Quicker ways to list: only the names, for completion, and a namespace at a time, for a long list."""
 
 import time
 from functools import partial
@@ -10,7 +10,7 @@ from vcctl.objects import decoding
 from vcctl.objects.core import NAMESPACE
 from vcctl.objects.decoding import Batch
 from vcctl.objects.jobs import JOB, Job, JobSpec, Task
-from vcctl.objects.meta import Kind, Object
+from vcctl.objects.meta import AnyKind, Kind, Object
 from vcctl.objects.pods import PodTemplate
 from vcctl.objects.snapshot import Gap, Snapshot, Want
 from vcctl.sources.api import ApiError
@@ -57,25 +57,29 @@ def names(cluster: Cluster, want: Want) -> list[str]:
 
 
 def jobs(cluster: Cluster, want: Want, *, templates: bool) -> Snapshot:
-    """As `cluster.read(want)`, which is also what words a failure."""
+    return spread(cluster, want, JOB if templates else Kind(JOB.api_version, JOB.name, _BareJob))
+
+
+def spread(cluster: Cluster, want: Want, read_as: AnyKind) -> Snapshot:
+    """As `cluster.read(want)`, which is also what words a failure. Not all of one moment, so only for showing."""
     try:
-        pages = _pages(cluster, want, JOB if templates else Kind(JOB.api_version, JOB.name, _BareJob))
+        pages = _pages(cluster, want, read_as)
     except ApiError as error:
         if error.code not in (403, 404):
             raise
         return cluster.read(want)
     gap = Gap.of_malformed([sentence for page in pages for sentence in page.malformed])
     items = [item for page in pages for item in page.items]
-    return Snapshot({JOB: items}, now=time.time(), origin=cluster.origin, gaps={JOB: gap} if gap else {})
+    return Snapshot({want.kind: items}, now=time.time(), origin=cluster.origin, gaps={want.kind: gap} if gap else {})
 
 
-def _pages(cluster: Cluster, want: Want, kind: Kind[Job]) -> list[Batch[Job]]:
+def _pages(cluster: Cluster, want: Want, kind: AnyKind) -> list[Batch[Object]]:
     """The server encodes a reply on one core, so a long list is quicker a namespace at a time, side by side."""
 
-    def decode(body: bytes) -> tuple[Batch[Job], str]:
+    def decode(body: bytes) -> tuple[Batch[Object], str]:
         return (page := decoding.page(kind, body)), page.metadata.token
 
-    def whole(namespace: str | None) -> list[Batch[Job]]:
+    def whole(namespace: str | None) -> list[Batch[Object]]:
         return cluster.api.pages(kind.path(namespace), query(want), decode)
 
     if want.namespace:
