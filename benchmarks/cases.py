@@ -71,7 +71,6 @@ CASES = [
     Case("evict job running --dry-run", NAMESPACE),
     Case("evict podgroup {podgroup} --dry-run", NAMESPACE),
     Case("evict node gpu-0000 --dry-run", "kubectl drain gpu-0000 --dry-run=client"),
-    Case("evict pressure --memory 80 --dry-run", EVERYTHING),
     Case("preempt job/waiting --dry-run", EVERYTHING),
     Case("release -A --dry-run", EVERYTHING),
     Case("recover --dry-run", EVERYTHING),
@@ -89,4 +88,4 @@ CASES = [
     Case("__complete pod list -n ''", "kubectl __complete get pods -n ''", formats=False),
 ]
 
-UNTIMED = {"job logs": "it needs a kubelet"}
+UNTIMED = {"job logs": "it needs a kubelet", "evict pressure": "`benchmarks.pressure` times it, with usage samples"}
