@@ -9,7 +9,8 @@ import msgspec
 from msgspec import Struct
 
 from vcctl.actions import commands, events
-from vcctl.actions.holds import Author, Run
+from vcctl.actions.author import Author
+from vcctl.actions.holds import Run
 from vcctl.analysis.eviction import protection
 from vcctl.analysis.eviction.plans import Plan, Victim
 from vcctl.analysis.words import count

@@ -4,18 +4,19 @@ Every write reads the object first and carries its UID and resourceVersion, so t
 or not at all, and two commands never both take, or both restore, the same object.
 """
 
-import copy
 import secrets
 import threading
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import partial
-from typing import Any, Literal
+from typing import Literal
 
 import msgspec
 from msgspec import Struct
 
 from vcctl.actions import commands
+from vcctl.actions.author import Author
+from vcctl.actions.editing import Manifest, get, put, read, update
 from vcctl.errors import Refused, VcctlError
 from vcctl.objects import clock, decoding, holds
 from vcctl.objects.holds import Change, Found, Hold, Record
@@ -27,34 +28,9 @@ from vcctl.sources.cluster import Cluster, side_by_side
 
 RENEW_SECONDS = 2.0
 CONDITION, CONDITION_REASON = "DisruptionTarget", "PreemptionByVcctl"
-_REQUEST_SECONDS = 10.0
 _COMMAND_SECONDS, _ACTING_SECONDS = 20.0, 1.0
-_CONFLICT_TRIES = 10
 _UNDO_PAUSES = (0.5, 1.0, 2.0, 4.0)
 _ABORTED = ("Aborting", "Aborted")
-
-Manifest = dict[str, Any]
-
-
-class Author(Struct, frozen=True):
-    """Who acts and why, for Events, conditions and hold records."""
-
-    user: str
-    reason: str = ""
-    beneficiary: str = ""
-    """A label such as `job/train`."""
-    beneficiary_namespace: str = ""
-    beneficiary_queue: str = ""
-
-    def beneficiary_for(self, namespace: str) -> str:
-        """Another tenant's work is named by its queue alone."""
-        if not self.beneficiary or namespace == self.beneficiary_namespace:
-            return self.beneficiary
-        return f"work in queue {self.beneficiary_queue}"
-
-    def sentence(self, verb: str, namespace: str) -> str:
-        purpose = f" to make room for {self.beneficiary_for(namespace)}" if self.beneficiary else ""
-        return f"{verb} by {self.user}{purpose}" + (f": {self.reason}" if self.reason else "")
 
 
 class Contested(Refused):
@@ -109,7 +85,7 @@ class Run:
                 raise
         if stored is None:
             raise Contested(f"{hold.label} has been deleted or replaced since the plan was made")
-        if any(_get(stored, change.path) != change.held for change in hold.changes):
+        if any(get(stored, change.path) != change.held for change in hold.changes):
             if not dry_run:
                 release(self._cluster, found)
             raise Refused(f"{hold.label} cannot be {hold.state}: the API server dropped the field, as an old CRD does")
@@ -242,7 +218,7 @@ def running(cluster: Cluster, candidates: Sequence[Found], seconds: float) -> se
 
 def _restore(manifest: Manifest, changes: Sequence[Change]) -> list[str]:
     """Returns the fields that someone has changed since, which stay as they are."""
-    ours = [change for change in changes if _get(manifest, change.path) in _same_as(change.held)]
+    ours = [change for change in changes if get(manifest, change.path) in _same_as(change.held)]
     for change in ours:
         put(manifest, change.path, change.before)
     # A Job is refused whole if a minimum exceeds the replicas that someone has set meanwhile.
@@ -302,8 +278,8 @@ def _check_unchanged(hold: Hold, manifest: Manifest, run: str) -> None:
     if other and not holds.is_spent(other) and not (other.record and other.record.run == run):
         by = f" by {other.record.by}" if other.record else ""
         raise Contested(f"{hold.label} is already {other.state}{by}")
-    moved = any(_get(manifest, change.path) not in _same_as(change.before) for change in hold.changes)
-    if hold.lever == "admit" and _get(manifest, holds.PHASE) == "Inqueue":
+    moved = any(get(manifest, change.path) not in _same_as(change.before) for change in hold.changes)
+    if hold.lever == "admit" and get(manifest, holds.PHASE) == "Inqueue":
         moved = False  # the scheduler has admitted it meanwhile
     if isinstance(fresh, Job) and isinstance(seen := hold.subject, Job):
         moved |= fresh.status.retry_count != seen.status.retry_count or fresh.is_finished or fresh.phase in _ABORTED
@@ -326,78 +302,8 @@ def _is_in_force(found: Found, manifest: Manifest) -> bool:
     if found.record.lever == "abort":
         job = decoding.convert(JOB, manifest)
         return job.phase in _ABORTED and job.status.retry_count == found.record.retry_count
-    return found.record.lever == "admit" or all(
-        _get(manifest, c.path) in _same_as(c.held) for c in found.record.changes
-    )
+    return found.record.lever == "admit" or all(get(manifest, c.path) in _same_as(c.held) for c in found.record.changes)
 
 
 def _annotate(manifest: Manifest, record: Record) -> None:
     manifest["metadata"].setdefault("annotations", {})[holds.KEY] = msgspec.json.encode(record).decode()
-
-
-def _step(value: Any, key: str) -> Any:
-    if isinstance(value, list):
-        return next((item for item in value if item.get("name") == key), None)
-    return value.get(key) if isinstance(value, dict) else None
-
-
-def _get(manifest: Manifest, path: Sequence[str]) -> Any:
-    value: Any = manifest
-    for key in path:
-        value = _step(value, key)
-    return value
-
-
-def put(manifest: Manifest, path: Sequence[str], value: holds.Value) -> None:
-    parent: Any = manifest
-    for key in path[:-1]:
-        parent = parent.setdefault(key, {}) if isinstance(parent, dict) else _step(parent, key) or {}
-    if value is None:
-        parent.pop(path[-1], None)
-    else:
-        parent[path[-1]] = value
-
-
-def read(cluster: Cluster, kind: AnyKind, subject: Object) -> Manifest | None:
-    """None if it is gone, or its name now belongs to another object."""
-    for version in (kind.api_version, *kind.older):
-        try:
-            path = kind.path(subject.namespace, subject.name, api_version=version)
-            manifest: Manifest = msgspec.json.decode(cluster.api.get(path, timeout=_REQUEST_SECONDS))
-            return manifest if manifest["metadata"]["uid"] == subject.uid else None
-        except ApiError as error:
-            if error.code != 404:
-                raise
-    return None
-
-
-def update(
-    cluster: Cluster, kind: AnyKind, subject: Object, edit: Callable[[Manifest], None], *, dry_run: bool = False
-) -> Manifest | None:
-    """Read, edit and patch, again after a conflict. Returns what was stored; None if the object is gone."""
-    for tries_left in reversed(range(_CONFLICT_TRIES)):
-        if (old := read(cluster, kind, subject)) is None:
-            return None
-        edit(new := copy.deepcopy(old))
-        patch = _difference(old, new)
-        patch.setdefault("metadata", {}).update({key: old["metadata"][key] for key in ("uid", "resourceVersion")})
-        # A pod's status subresource also takes annotations, so its condition and the record are one write.
-        path = kind.path(subject.namespace, subject.name, api_version=old["apiVersion"]) + "/status" * (kind == POD)
-        try:
-            query, merge = {"dryRun": "All"} if dry_run else None, "application/merge-patch+json"
-            reply = cluster.api.write("PATCH", path, patch, query=query, content_type=merge, timeout=_REQUEST_SECONDS)
-            return msgspec.json.decode(reply, type=Manifest)
-        except ApiError as error:
-            if error.code not in (404, 409) or not tries_left:
-                raise
-    return None
-
-
-def _difference(old: Manifest, new: Manifest) -> Manifest:
-    """The merge patch that turns one into the other."""
-    patch: Manifest = dict.fromkeys(old.keys() - new.keys())
-    for key, value in new.items():
-        if key not in old or value != old[key]:
-            nested = isinstance(value, dict) and isinstance(old.get(key), dict)
-            patch[key] = _difference(old[key], value) if nested else value
-    return patch

@@ -8,8 +8,9 @@ import time
 from collections.abc import Callable, Sequence
 from functools import partial
 
+from vcctl.actions.author import Author
 from vcctl.actions.eviction import POLL_SECONDS, Eviction
-from vcctl.actions.holds import Author, Contested, Released, Run
+from vcctl.actions.holds import Contested, Released, Run
 from vcctl.analysis.eviction import consequences, levers, protection, work
 from vcctl.analysis.preemption.planner import Preemption
 from vcctl.analysis.words import count

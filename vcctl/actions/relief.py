@@ -9,8 +9,8 @@ import msgspec
 from msgspec.structs import replace
 
 from vcctl.actions import events, eviction
+from vcctl.actions.author import Author
 from vcctl.actions.eviction import NOT_TRIED, Eviction, Outcome
-from vcctl.actions.holds import Author
 from vcctl.actions.yarn import Killing
 from vcctl.analysis.pressure.choice import Candidate, Key, key_of, node_of
 from vcctl.analysis.pressure.planner import Relief

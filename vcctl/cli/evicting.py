@@ -101,8 +101,8 @@ def evict(env: Env, make: Callable[[], "Plan"], params: dict[str, Any], *, patie
     if not plan:
         return None
     from vcctl.actions import events
+    from vcctl.actions.author import Author
     from vcctl.actions.eviction import Eviction
-    from vcctl.actions.holds import Author
 
     author = Author(events.whoami(env.cluster), params["reason"])
     eviction = Eviction(env.cluster, plan, author, grace=params["grace_period"])

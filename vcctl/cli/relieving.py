@@ -111,7 +111,7 @@ class Command:
 
     def _carry_out(self, plan: Relief, timeout: float, *, yes: bool) -> None:
         from vcctl.actions import events  # late: a dry run needs none of these
-        from vcctl.actions.holds import Author
+        from vcctl.actions.author import Author
         from vcctl.actions.relief import Shedding
         from vcctl.actions.yarn import Killing
 

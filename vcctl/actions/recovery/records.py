@@ -6,7 +6,7 @@ from typing import Any, Literal
 import msgspec
 from msgspec import Struct
 
-from vcctl.actions import holds
+from vcctl.actions import editing
 from vcctl.analysis.diagnosis.findings import Finding
 from vcctl.analysis.recovery.cases import Subject
 from vcctl.objects import recovery
@@ -28,7 +28,7 @@ class Entry(Struct):
 
 def current(cluster: Cluster, subject: Subject) -> Object | None:
     """Its metadata as it is now; None if it is gone."""
-    manifest = holds.read(cluster, *subject)
+    manifest = editing.read(cluster, *subject)
     return _metadata(manifest) if manifest else None
 
 
@@ -42,7 +42,7 @@ def store(cluster: Cluster, subject: Subject, form: type[R], make: Callable[[Obj
         else:
             annotations[recovery.key_of(form)] = msgspec.json.encode(record).decode()
 
-    return holds.update(cluster, *subject, edit) is not None
+    return editing.update(cluster, *subject, edit) is not None
 
 
 def _metadata(manifest: dict[str, Any]) -> Object:

@@ -13,9 +13,10 @@ from typing import Any, TypeVar
 
 from msgspec.structs import replace
 
-from vcctl.actions import events, eviction, holds, release, writes
+from vcctl.actions import editing, events, eviction, holds, release, writes
+from vcctl.actions.author import Author
 from vcctl.actions.eviction import Eviction
-from vcctl.actions.holds import Author, Contested, Run
+from vcctl.actions.holds import Contested, Run
 from vcctl.actions.preemption import Attempt as Preempting
 from vcctl.actions.recovery import records
 from vcctl.actions.recovery.records import Entry, Outcome
@@ -199,7 +200,7 @@ class Remedies:
         if proposal.action == GROW:
             assert proposal.case.subject
             kind, job = proposal.case.subject
-            job = decoding.convert(kind, manifest) if (manifest := holds.read(self._cluster, kind, job)) else job
+            job = decoding.convert(kind, manifest) if (manifest := editing.read(self._cluster, kind, job)) else job
             return not elastic.shrunk(kind, job) or (elastic.is_growing(job) and not proposal.finishes)
         assert plan
         if proposal.action in ("shrink", "suspend") and (hold := plan.victims[0].hold):
@@ -245,13 +246,13 @@ class Remedies:
             if decoding.convert(JOB, manifest).spec != job.spec:
                 raise Contested(f"{hold.label} has changed since the plan was made")
             for change in hold.changes:
-                holds.put(manifest, change.path, change.held)
+                editing.put(manifest, change.path, change.held)
 
         def is_whole() -> bool:
-            manifest = holds.read(self._cluster, JOB, job)
+            manifest = editing.read(self._cluster, JOB, job)
             return bool(manifest and (now := decoding.convert(JOB, manifest)).status.running >= now.replicas)
 
-        holds.update(self._cluster, JOB, job, edit)
+        editing.update(self._cluster, JOB, job, edit)
         return self._until(is_whole, _GROWTH_SECONDS)
 
     def _until(self, is_reached: Callable[[], bool], seconds: float) -> bool:
