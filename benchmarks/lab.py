@@ -2,13 +2,15 @@
 
 import contextlib
 import fcntl
-import json
 import shutil
 import sys
 import zlib
 from pathlib import Path
 
+import msgspec
+
 from benchmarks import shapes
+from benchmarks.bulk import Bulk
 from tests.support import build, programs
 from tests.support.cluster import Cluster
 from tests.support.plane import ControlPlane
@@ -41,39 +43,50 @@ def running(shape, nodes):
             shutil.rmtree(folder, ignore_errors=True)
             with ControlPlane(folder) as plane:
                 _fill(plane, shape, nodes)
-            (folder / "filled").touch()
         with ControlPlane(folder) as plane:  # a fresh server, so that a first run is like any other
             for path in SURVEY.values():
-                programs.eventually(lambda path=path: plane.call("GET", f"{path}?limit=1")[0] == 200, 600, path)
+                programs.eventually(lambda path=path: _is_cached(plane, path), 900, path)
+            if not (folder / "filled").exists():
+                _write_files(plane)
+                (folder / "filled").touch()
             yield plane
+
+
+def _is_cached(plane, path):
+    """Until its cache is ready, the server turns away a list with a selector."""
+    return plane.call("GET", f"{path}?labelSelector=none")[0] == 200
 
 
 def _fill(plane, shape, nodes):
     cluster, gangs = Cluster(plane), shapes.gangs(shape, nodes)
     cluster.create(build.obj("Namespace", f"ns-{number}") for number in range(20))
     cluster.create_all(shapes.surroundings(shape, nodes, gangs))
-    for start in range(0, len(gangs), 1000):
-        some = gangs[start : start + 1000]
-        created = cluster.create_all(gang.job for gang in some)
-        members = build.flatten(map(shapes.members, some, created))
-        cluster.create_all(sorted(members, key=lambda member: member["kind"], reverse=True))
-    with open(plane.folder / "dump.json", "w") as dump:
-        dump.write('{"apiVersion": "v1", "kind": "List", "items": [\n')
-        for position, item in enumerate(_items(cluster)):
-            dump.write((",\n" if position else "") + json.dumps(item, indent=4))
-        dump.write("]}\n")
+    bulk = Bulk(cluster)
+    for gang in gangs:
+        for member in shapes.members(gang, bulk.store(gang.job)):
+            bulk.store(member)
+    bulk.flush()
+
+
+def _write_files(plane):
+    with open(plane.folder / "dump.json", "wb") as dump:
+        dump.write(b'{"apiVersion": "v1", "kind": "List", "items": [\n')
+        for position, item in enumerate(_items(plane)):
+            dump.write(b",\n" * bool(position) + msgspec.json.format(msgspec.json.encode(item), indent=4))
+        dump.write(b"]}\n")
     new = build.job("new", 2, gpus=4, queue=shapes.QUEUE, namespace=shapes.NAMESPACE)
     for name, manifest in (("job", new), ("flow", shapes.flow("new")), ("template", shapes.template("new"))):
         del manifest["metadata"]["uid"], manifest["metadata"]["creationTimestamp"]
-        (plane.folder / f"{name}.yaml").write_text(json.dumps(manifest))
+        (plane.folder / f"{name}.yaml").write_bytes(msgspec.json.encode(manifest))
 
 
-def _items(cluster):
+def _items(plane):
     """As kubectl prints them."""
     for kind, path in SURVEY.items():
         token = None
         while token != "":
-            page = cluster.must("GET", f"{path}?limit=2000&continue={token or ''}")
+            code, page = plane.call("GET", f"{path}?limit=2000&continue={token or ''}")
+            assert code == 200, page
             token = page["metadata"].get("continue", "")
             for item in page["items"]:
                 item["metadata"].pop("managedFields", None)

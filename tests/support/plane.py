@@ -42,12 +42,12 @@ class ControlPlane:
         self.kubeconfig = self.write_kubeconfig()
 
     def __enter__(self):
-        self._store = f"http://127.0.0.1:{free_port()}"
+        self.store = f"http://127.0.0.1:{free_port()}"
         etcd = [
             kubernetes("etcd"),
             f"--data-dir={self.folder / 'etcd'}",
-            f"--listen-client-urls={self._store}",
-            f"--advertise-client-urls={self._store}",
+            f"--listen-client-urls={self.store}",
+            f"--advertise-client-urls={self.store}",
             f"--listen-peer-urls=http://127.0.0.1:{free_port()}",
             f"--quota-backend-bytes={4 << 30}",
             "--unsafe-no-fsync",
@@ -71,7 +71,7 @@ class ControlPlane:
         folder = self.folder
         argv = [
             kubernetes("kube-apiserver"),
-            f"--etcd-servers={self._store}",
+            f"--etcd-servers={self.store}",
             "--bind-address=127.0.0.1",
             "--advertise-address=127.0.0.1",
             f"--secure-port={self.port}",
