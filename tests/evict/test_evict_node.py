@@ -1,7 +1,12 @@
 """`evict node`, and `diagnose evicted` for evictions that others made."""
 
+from functools import partial
+
+import pytest
+
 from tests.evict.scenes import held, leaving, running_job, web
 from tests.support import build
+from tests.support.cluster import rule
 from tests.support.programs import eventually
 
 
@@ -43,6 +48,27 @@ def test_it_waits_for_budgets_and_never_takes_part_of_a_gang(cluster, vcctl):
     for name in eventually(lambda: len(leaving(cluster)) == 4 and leaving(cluster)):
         cluster.delete("Pod", name)
     assert command.wait().code == 0
+
+
+def test_a_gang_stays_whole_if_one_of_its_pods_may_not_be_evicted(cluster, vcctl):
+    cluster.create(build.volcano(), build.nodes(2))
+    running_job(cluster.create, "gang", on=["gpu-0", "gpu-1"])
+    web(cluster)
+    rights = [rule("get list patch", "*"), rule("create", "pods/eviction", names=["gang-worker-1", "web-0"])]
+    vcctl("evict", "node", "gpu-0", "--yes", "--timeout", "0s", kubeconfig=cluster.user("carol", rights), code=4)
+    assert leaving(cluster) == ["web-0"]
+
+
+@pytest.mark.parametrize("fault", ["error", "hang-up"])
+def test_a_gang_waits_while_its_budget_cannot_be_read(cluster, proxy, vcctl, fault):
+    cluster.create(build.volcano(), build.nodes(1))
+    running_job(cluster.create, "gang")
+    cluster.create(build.disruption_budget("gang", {"app": "gang"}, allowed=1, healthy=2))
+    spoil = partial(proxy.fail, 500) if fault == "error" else proxy.drop
+    proxy.on(lambda _: spoil("/poddisruptionbudgets", times=None), "selfsubjectreviews")
+    result = vcctl("evict", "node", "gpu-0", "--yes", "--timeout", "0s")
+    assert (result.code, leaving(cluster)) == (4, [])
+    assert "budgets could not be read" in result.stderr
 
 
 def event(pod, reason, message, hours, component):

@@ -1,12 +1,16 @@
 """`evict job --hold`, `evict podgroup --hold` and `release`."""
 
 import json
+from unittest.mock import Mock
 
 import pytest
 
 from tests.evict.scenes import HOLD, RESTART, held, leaving, running_job
 from tests.support import build, crds
 from tests.support.programs import eventually
+from vcctl.actions import release
+from vcctl.objects import holds, ownership
+from vcctl.sources import files
 
 NOW = ("--yes", "--timeout", "0s")
 POD = {"metadata": {"labels": {"app": "w"}}, "spec": build.pod_spec(restartPolicy="Always")}
@@ -55,6 +59,15 @@ def test_a_hold_is_one_write_and_stays_until_it_is_named(cluster, proxy, vcctl):
     vcctl("release", "job/train", code=0)
     assert (cluster.get("Job", "train")["spec"], held(cluster)) == (before, [])
     vcctl("release", "job/train", code=1)
+
+
+def test_a_hold_that_may_have_landed_is_not_reported_as_nothing(cluster, proxy, vcctl):
+    running_job(cluster.create, "train")
+    proxy.on(lambda _: proxy.fail(500, "/jobs/train$", times=None), "/jobs/train$", method="PATCH", after=True)
+    proxy.drop("/jobs/train$", method="PATCH", after=True)
+    result = vcctl("evict", "job", "train", "--hold", *NOW)
+    assert (result.code, counts(cluster)) == (4, (0, [(0, 0)]))
+    assert "may or may not be scaled to 0" in result.stderr and "stayed" not in result.stderr
 
 
 @pytest.mark.parametrize("noun", OWNERS)
@@ -121,7 +134,28 @@ def test_a_stored_record_is_released_but_not_its_copy(cluster, vcctl):
 def test_a_record_that_cannot_be_trusted_changes_nothing(cluster, proxy, vcctl, text):
     cluster.create(build.job("train", 0, annotations={HOLD: text}))
     assert "damaged, or is from a later vcctl" in vcctl("release", code=1).stderr
+    assert vcctl.json("release", "--dry-run", code=1)["items"][0]["outcome"] == "failed"
     assert not proxy.writes
+
+
+LOWERED = {"path": ["spec", "runPolicy", "schedulingPolicy", "minAvailable"], "before": 3, "held": None}
+
+
+@pytest.mark.parametrize("odd", [{"lever": "mark", "changes": []}, {"changes": [LOWERED]}])
+def test_a_record_that_was_edited_by_hand_does_not_break_release(cluster, vcctl, odd):
+    record = STORED | {"kind": "pytorchjobs.kubeflow.org"} | odd
+    kind, _ = owned_gang(cluster, "pytorchjob", annotations={HOLD: json.dumps(record)})
+    vcctl("release", code=0)
+    assert held(cluster, kind) == []
+
+
+def test_a_name_is_looked_up_among_many_holds_in_one_pass(saved, monkeypatch):
+    jobs = [build.job(f"j{n}", 0, annotations={HOLD: json.dumps(STORED)}) for n in range(50)]
+    groups = [build.podgroup(f"g{n}", owner=job) for n, job in enumerate(jobs)]
+    snapshot = files.load([saved(jobs, groups)]).read(*holds.wants("default"))
+    monkeypatch.setattr(ownership, "label_of", label_of := Mock(wraps=ownership.label_of))
+    (result,) = release.release(None, snapshot, ["podgroup/g7"], stale_after=0, dry_run=True)
+    assert result.found.label == "job/j7" and label_of.call_count <= len(groups)
 
 
 @pytest.mark.parametrize(

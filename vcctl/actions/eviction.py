@@ -10,7 +10,7 @@ from msgspec import Struct
 
 from vcctl.actions import commands, events
 from vcctl.actions.author import Author
-from vcctl.actions.holds import Run
+from vcctl.actions.holds import InDoubt, Run
 from vcctl.analysis.eviction import protection
 from vcctl.analysis.eviction.plans import Plan, Victim
 from vcctl.analysis.words import count
@@ -234,6 +234,8 @@ class Eviction:
             if not self._changed:
                 error = Refused if all(each.state == "blocked" for each in refusals) else VcctlError
                 raise error(f"nothing was evicted: {refusals[0].detail}")
+            if doubts := [each for each in refusals if each.in_doubt]:
+                raise Incomplete(f"the outcome is not known: {doubts[0].detail}")
             stayed = sum(not outcome.is_leaving for outcome in self.outcomes.values())
             what = f"{stayed} of {count(len(self.outcomes), 'pod')} stayed" if stayed else "a hold was not placed"
             raise Incomplete(f"{what}: {refusals[0].detail}")
@@ -259,7 +261,9 @@ class Eviction:
         try:
             self._run.place(victim.hold, dry_run=dry_run)
         except VcctlError as error:
-            self._unheld[victim] = outcome = Outcome("failed", error.message)
+            self._unheld[victim] = outcome = Outcome("failed", error.message, isinstance(error, InDoubt))
+            if outcome.in_doubt:
+                self._changed = True
         else:
             if dry_run:
                 return
@@ -272,19 +276,33 @@ class Eviction:
         waiting = list(self.plan.victims)
         while waiting:
             self.take([victim for victim in waiting if not victim.at_once])
-            for victim in (victim for victim in waiting if victim.at_once):
-                fresh = self._cluster.read(Want(BUDGET, victim.work.namespace))
-                staying = [pod for pod in victim.going if not self.outcomes.get(pod.uid, NOT_TRIED).is_leaving]
-                if short := protection.overspent(fresh, staying):
-                    self.outcomes |= {
-                        p.uid: Outcome("blocked", short[0].reason) for p in staying if p.uid in self.outcomes
-                    }
-                else:
-                    self.take([victim])
+            for victim in waiting:
+                if victim.at_once:
+                    self._take_whole(victim)
             waiting = [v for v in waiting if any(self.outcomes[pod.uid].state == "blocked" for pod in v.pods)]
             if not waiting or time.monotonic() + _BUDGET_POLL_SECONDS > deadline:
                 return
             time.sleep(_BUDGET_POLL_SECONDS)
+
+    def _take_whole(self, victim: Victim) -> None:
+        why = self._budget_against(victim)
+        staying = [pod for pod in victim.pods if not self.outcomes[pod.uid].is_leaving]
+        for pod in staying:
+            if not self.outcomes[pod.uid].in_doubt:
+                self.outcomes[pod.uid] = Outcome("blocked", why) if why else NOT_TRIED
+        if not why and len(staying) > 1:
+            self._act([victim], dry_run=True)
+        if self.outcome(victim).state == "not-tried":
+            self.take([victim])
+
+    def _budget_against(self, victim: Victim) -> str:
+        """Why the rest of it may not go together now; empty if it may."""
+        try:
+            fresh = self._cluster.read(Want(BUDGET, victim.work.namespace, required=True))
+        except VcctlError as error:
+            return "" if "unchecked" in self.plan.lifted else f"its budgets could not be read: {error.message}"
+        staying = [pod for pod in victim.going if not self.outcomes.get(pod.uid, NOT_TRIED).is_leaving]
+        return next((each.reason for each in protection.overspent(fresh, staying)), "")
 
     def _subjects(self, victim: Victim, pods: Sequence[Pod]) -> list[tuple[AnyKind, Object]]:
         owner = victim.work.owner

@@ -18,7 +18,7 @@ from vcctl.actions import commands
 from vcctl.actions.author import Author
 from vcctl.actions.editing import Manifest, get, put, read, update
 from vcctl.errors import Refused, VcctlError
-from vcctl.objects import clock, decoding, holds
+from vcctl.objects import clock, decoding, holds, owners
 from vcctl.objects.holds import Change, Found, Hold, Record
 from vcctl.objects.jobs import JOB, Job
 from vcctl.objects.meta import AnyKind, Object
@@ -35,6 +35,10 @@ _ABORTED = ("Aborting", "Aborted")
 
 class Contested(Refused):
     """The object is no longer as the plan saw it, or another command holds it."""
+
+
+class InDoubt(VcctlError):
+    """A hold may be in place, although placing it failed."""
 
 
 class Released(Struct):
@@ -60,9 +64,10 @@ class Run:
     def place(self, hold: Hold, *, dry_run: bool = False) -> None:
         """Raises Contested if the object changed since the plan, or another command holds it."""
         record, subject = self._record(hold), hold.subject
-        found = Found(hold.kind, subject, record)
+        found, is_sent = Found(hold.kind, subject, record), False
 
         def edit(manifest: Manifest) -> None:
+            nonlocal is_sent
             _check_unchanged(hold, manifest, self.id)
             for change in hold.changes:
                 put(manifest, change.path, change.held)
@@ -72,16 +77,15 @@ class Run:
                 others = [c for c in manifest["status"].get("conditions", []) if c["type"] != CONDITION]
                 manifest["status"]["conditions"] = [*others, {**condition, "lastTransitionTime": record.since}]
             _annotate(manifest, record)
+            is_sent = not dry_run
 
         if not dry_run:
             self._tried[subject.uid] = found
         try:
             stored = update(self._cluster, hold.kind, subject, edit, dry_run=dry_run)
-        except (ApiError, Unreachable):  # the reply may be all that was lost
-            stored = None if dry_run else read(self._cluster, hold.kind, subject)
-            if not (
-                stored and (kept := _record_on(hold.kind, stored)) and (kept.run, kept.lever) == (self.id, hold.lever)
-            ):
+        except (ApiError, Unreachable) as error:
+            may_have_landed = error.code >= 500 if isinstance(error, ApiError) else error.sent
+            if not (is_sent and may_have_landed and (stored := self._landed(hold, error))):
                 raise
         if stored is None:
             raise Contested(f"{hold.label} has been deleted or replaced since the plan was made")
@@ -120,6 +124,15 @@ class Run:
         self._done.set()
         return results
 
+    def _landed(self, hold: Hold, error: VcctlError) -> Manifest | None:
+        """The object, if only the reply to the write was lost."""
+        try:
+            stored = read(self._cluster, hold.kind, hold.subject)
+        except VcctlError:
+            raise _in_doubt(hold, error) from error
+        kept = _record_on(hold.kind, stored) if stored else None
+        return stored if kept and (kept.run, kept.lever) == (self.id, hold.lever) else None
+
     def _record(self, hold: Hold) -> Record:
         now = clock.stamp(time.time())
         return Record(
@@ -146,9 +159,9 @@ class Run:
             self._cluster.api.write("POST", commands.COMMAND.path(job.namespace), body, query=query)
             if not dry_run:
                 _await_phase(self._cluster, job, aborted=True)
-        except VcctlError:
-            if not dry_run:
-                release(self._cluster, found)
+        except VcctlError as error:
+            if not dry_run and release(self._cluster, found).outcome == "failed":
+                raise _in_doubt(found, error) from error
             raise
 
     def _renew(self) -> None:
@@ -171,17 +184,22 @@ class Run:
             return False
 
 
-def release(cluster: Cluster, found: Found, *, restore: bool = True) -> Released:
-    """Put back each field that still has its held value, and remove the record, in one write."""
+def release(cluster: Cluster | None, found: Found, *, restore: bool = True) -> Released:
+    """Put back each field that still has its held value, and remove the record, in one write.
+
+    With no cluster it only says what would come of that.
+    """
     record, kept = found.record, list[str]()
     if record is None:
         return Released(found, "failed", f"its {holds.KEY} annotation is damaged, or is from a later vcctl")
+    if cluster is None:
+        return Released(found, "would-release")
 
     def edit(manifest: Manifest) -> None:
         if not _is_there(found, manifest):
             raise Contested(found.label)
         kept[:] = _restore(manifest, record.changes) if restore else []
-        if record.lever == "mark" and "deletionTimestamp" not in manifest["metadata"]:
+        if found.kind == POD and "deletionTimestamp" not in manifest["metadata"]:
             conditions = manifest["status"].get("conditions", [])
             manifest["status"]["conditions"] = [c for c in conditions if c.get("reason") != CONDITION_REASON]
         del manifest["metadata"]["annotations"][holds.KEY]
@@ -216,6 +234,10 @@ def running(cluster: Cluster, candidates: Sequence[Found], seconds: float) -> se
     return alive
 
 
+def _in_doubt(hold: Hold | Found, error: VcctlError) -> InDoubt:
+    return InDoubt(f"{hold.label} may or may not be {hold.state}: {error.message}")
+
+
 def _restore(manifest: Manifest, changes: Sequence[Change]) -> list[str]:
     """Returns the fields that someone has changed since, which stay as they are."""
     ours = [change for change in changes if get(manifest, change.path) in _same_as(change.held)]
@@ -223,7 +245,7 @@ def _restore(manifest: Manifest, changes: Sequence[Change]) -> list[str]:
         put(manifest, change.path, change.before)
     # A Job is refused whole if a minimum exceeds the replicas that someone has set meanwhile.
     for change in ours:
-        if change.path[-1] == "minAvailable" and isinstance(change.before, int):
+        if change.path[-1] == "minAvailable" and change.path != owners.MINIMUM and isinstance(change.before, int):
             tasks = [task for task in manifest["spec"]["tasks"] if change.path[2:3] in ((), (task.get("name"),))]
             put(manifest, change.path, min(change.before, sum(task.get("replicas", 0) for task in tasks)))
     return [".".join(change.path) for change in changes if change not in ours]

@@ -28,7 +28,7 @@ def release(
     def lift(hold: Found) -> Released:
         if why := left.get(id(hold)):
             return Released(hold, "left", why)
-        return Released(hold, "would-release") if dry_run or not cluster else acts.release(cluster, hold)
+        return acts.release(None if dry_run else cluster, hold)
 
     return side_by_side([partial(lift, hold) for hold in found])
 
@@ -42,13 +42,14 @@ def raise_if_incomplete(results: Sequence[Released], snapshot: Snapshot) -> None
 
 
 def _named(snapshot: Snapshot, found: Sequence[Found], target: str) -> list[Found]:
-    def names(hold: Found) -> set[str]:
-        own = {hold.label, hold.label.replace(".batch/", "/"), hold.subject.name}
-        groups = (each for each in snapshot.all(PODGROUP) if each.namespace == hold.subject.namespace)
-        owned = (each for each in groups if ownership.label_of(snapshot, each) == hold.label)
-        return own | {ownership.label(PODGROUP, group.name) for group in owned}
+    groups = (each for each in snapshot.all(PODGROUP) if ownership.label(PODGROUP, each.name) == target)
+    owners = {(group.namespace, ownership.label_of(snapshot, group)) for group in groups}
 
-    matches = [hold for hold in found if hold.label == target] or [hold for hold in found if target in names(hold)]
+    def goes_by(hold: Found) -> bool:
+        is_owner = (hold.subject.namespace, hold.label) in owners
+        return is_owner or target in (hold.label.replace(".batch/", "/"), hold.subject.name)
+
+    matches = [hold for hold in found if hold.label == target] or list(filter(goes_by, found))
     if not matches:
         raise NotFound("held object", target, where=snapshot.origin, known=(hold.label for hold in found))
     if len(matches) > 1:

@@ -63,6 +63,8 @@ class Plan(Struct, kw_only=True):
     spared: Sequence[Spared] = ()
     objections: Sequence[Objection] = ()
     """With any, the plan must not be carried out."""
+    lifted: frozenset[str] = frozenset()
+    """Codes of the objections that the user has overridden."""
     holds: Sequence[Hold] = ()
     """Those on anything but a victim."""
     optimal: bool | None = None
@@ -160,7 +162,8 @@ def plan(snapshot: Snapshot, chosen: Sequence[Victim], rules: Rules) -> Plan:
     found += protection.overspent(snapshot, [pod for one in chosen for pod in one.going])
     unread = {one.consequence.unread for one in chosen if one.consequence.unread} | {POD, PODGROUP, BUDGET}
     hidden = [kind for kind in unread if any(not snapshot.sees(kind, one.work.namespace) for one in chosen)]
-    return Plan(victims=chosen, objections=found, warnings=snapshot.warnings(*hidden) if hidden else [])
+    warnings = snapshot.warnings(*hidden) if hidden else []
+    return Plan(victims=chosen, objections=found, lifted=rules.lifted, warnings=warnings)
 
 
 def whole(snapshot: Snapshot, gang: Job | PodGroup, rules: Rules, *, hold: bool = False) -> Plan:
