@@ -54,6 +54,16 @@ def test_a_victim_is_told_first_and_everything_is_given_back_once_the_target_is_
     assert held(cluster) == [] and [job["spec"]["minAvailable"] for job in cluster.items("Job")] == [1, 1]
 
 
+def test_a_short_outage_does_not_waste_the_evictions(cluster, contest, proxy, vcctl):
+    command = vcctl.start(*PREEMPT)
+    command.expect(WAITING)
+    outage = proxy.fail(503, "/podgroups/train$", method="GET", times=10)
+    eventually(lambda: outage.hits == 10 or command.process.poll() is not None)
+    cluster.delete("Pod", "old-worker-0", "other")
+    place(cluster)
+    assert (command.wait().code, held(cluster)) == (0, [])
+
+
 def test_a_time_out_undoes_everything(contest, vcctl):
     assert "was not placed within" in vcctl(*PREEMPT, "--timeout", "300ms", code=4).stderr
     assert contest()

@@ -21,6 +21,7 @@ from vcctl.objects.holds import Hold
 from vcctl.objects.pods import POD, Pod
 from vcctl.objects.snapshot import Want
 from vcctl.objects.volcano import PODGROUP
+from vcctl.sources.api import ApiError, Unreachable
 from vcctl.sources.cluster import Cluster, side_by_side
 
 _CREATION_SECONDS, _PLACING_SECONDS = 60.0, 300.0
@@ -116,27 +117,35 @@ class Attempt:
         )
 
     def _await(self, is_enough: Callable[[Sequence[Pod]], bool], deadline: float, late: str) -> None:
-        group = self._plan.group
-        wants = (
-            Want(POD, group.namespace, required=True),
-            Want(PODGROUP, group.namespace, name=group.name, required=True),
-        )
+        """It outlasts an outage, since giving up would have cost the victims their work for nothing."""
         while True:
-            began, now = time.monotonic(), self._cluster.read(*wants)
-            if [each.uid for each in now.all(PODGROUP)] != [group.uid]:
-                raise VcctlError(f"{self._plan.target} has been deleted or restarted meanwhile")
-            bound = consequences.occupying(now, group)
-            self.started = bool(bound) and consequences.meets_minimum(group, bound)
-            if self.started:
-                return
-            if reverted := self._run.reverted():
-                raise VcctlError(f"someone else undid a hold: {reverted}")
-            if is_enough(ownership.members(now, group)):
-                return
+            began = time.monotonic()
+            try:
+                members = self._look()
+                if self.started or is_enough(members):
+                    return
+            except (ApiError, Unreachable) as error:
+                is_passing = isinstance(error, Unreachable) or error.code == 429 or error.code >= 500
+                if not is_passing or time.monotonic() >= deadline:
+                    raise
+                began = time.monotonic()
             if time.monotonic() >= deadline:
                 raise VcctlError(late, hint=f"`vcctl diagnose pending {self._plan.target}` says why.")
             self._stop.wait(max(POLL_SECONDS, 3 * (time.monotonic() - began)))  # a large namespace is listed less often
             self._check_stop()
+
+    def _look(self) -> Sequence[Pod]:
+        """The target's pods. Notes whether it has started, and raises if it no longer can."""
+        group = self._plan.group
+        now = self._cluster.read(
+            Want(POD, group.namespace, required=True), Want(PODGROUP, group.namespace, name=group.name, required=True)
+        )
+        if [each.uid for each in now.all(PODGROUP)] != [group.uid]:
+            raise VcctlError(f"{self._plan.target} has been deleted or restarted meanwhile")
+        self.started = consequences.has_minimum_placed(now, group)
+        if not self.started and (reverted := self._run.reverted()):
+            raise VcctlError(f"someone else undid a hold: {reverted}")
+        return ownership.members(now, group)
 
     def _check_alone(self) -> None:
         """Another run may have marked other pods of the same gang, or under the same budget."""

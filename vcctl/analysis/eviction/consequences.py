@@ -98,6 +98,11 @@ def meets_minimum(group: PodGroup, pods: Sequence[Pod]) -> bool:
     return len(pods) >= group.spec.min_member and as_gang(group, pods).is_ready()
 
 
+def has_minimum_placed(snapshot: Snapshot, group: PodGroup) -> bool:
+    present = occupying(snapshot, group)
+    return bool(present) and meets_minimum(group, present)
+
+
 def for_owner(snapshot: Snapshot, work: Work, pods: Sequence[Pod], hold: Hold | None) -> Consequence:
     """What the pods' controller does, leaving the gang's minimum aside."""
     if work.job:
