@@ -13,6 +13,7 @@ from tests.support.programs import eventually
 
 NOW = ("recover", "--after", "0s")
 SUSPEND = (*NOW, "--allow", "suspend", "--timeout", "0s")
+LEASE = "coordination.k8s.io/v1/Lease"
 TORCH = crds.crd("kubeflow.org/v1", "PyTorchJob")
 
 
@@ -97,12 +98,16 @@ def test_a_refused_action_fails_with_an_event(cluster, proxy, vcctl):
     assert record(cluster.get("Job", "hog"), "attempts")["attempts"][0]["failed"]
 
 
-def test_an_operators_gang_is_restarted_by_suspending_and_resuming(cluster, proxy, vcctl):
+def broken_operators_gang(cluster):
     cluster.add_crd(TORCH)
     scenes.base(cluster.create)
     owner = cluster.create(build.obj("PyTorchJob", "bert", apiVersion="kubeflow.org/v1", spec={"runPolicy": {}}))
     cluster.create(build.gang("bert", 2, on="gpu-0", owner=owner)[:2])
     cluster.create(scenes.broken_pod(build.pod("bert-1", group="bert", node="gpu-0", owner=owner)))
+
+
+def test_an_operators_gang_is_restarted_by_suspending_and_resuming(cluster, proxy, vcctl):
+    broken_operators_gang(cluster)
     process = vcctl.start(*NOW, "--allow=restart", "--yes")
     eventually(lambda: cluster.get("PyTorchJob", "bert")["spec"]["runPolicy"].get("suspend"))
     for name in cluster.names("Pod"):
@@ -110,6 +115,37 @@ def test_an_operators_gang_is_restarted_by_suspending_and_resuming(cluster, prox
     assert "restart done" in process.wait().stdout
     assert cluster.get("PyTorchJob", "bert")["spec"] == {"runPolicy": {}}
     assert not proxy.seen("/eviction")
+
+
+def test_release_leaves_a_restart_that_is_under_way_alone(cluster, vcctl):
+    broken_operators_gang(cluster)
+    vcctl.start(*NOW, "--allow=restart", "--yes")
+    eventually(lambda: record(cluster.get("PyTorchJob", "bert"), "hold"))
+    assert [each["outcome"] for each in vcctl.json("release")["items"]] == ["left"]
+
+
+def test_a_restart_that_the_operator_never_acted_on_is_not_done(cluster, vcctl):
+    broken_operators_gang(cluster)
+    report = vcctl.json(*NOW, "--allow=restart", "--yes", "--timeout", "0s", code=4)
+    assert outcomes(report) == {("pytorchjob/bert", "restart"): "incomplete"}
+    assert cluster.get("PyTorchJob", "bert")["spec"] == {"runPolicy": {}}
+
+
+def test_a_replica_that_leads_again_lifts_what_another_left(cluster, proxy, vcctl):
+    def hand_to(holder):
+        cluster.patch(LEASE, "vcctl-recover", {"spec": {"holderIdentity": holder}})
+
+    scenes.base(cluster.create)
+    process = vcctl.start(*NOW, "--allow=preempt", "--watch", "--yes", "--leader-elect")
+    eventually(lambda: proxy.seen("/sparkapplications"))  # its first search for holds
+    hand_to("rival")
+    process.expect("Standing by")
+    scaled = {"path": ["spec", "tasks", "worker", "replicas"], "before": 2, "held": 0}
+    left = {"version": 1, "kind": "jobs.batch.volcano.sh", "lever": "scale", "reason": "vcctl recover, preempt"}
+    cluster.create(build.job("victim", 0, annotations={scenes.HOLD: json.dumps(left | {"changes": [scaled]})}))
+    hand_to("")
+    process.expect("Lifted the hold")
+    assert replicas(cluster, "victim") == 2
 
 
 def test_sigterm_in_a_preemption_gives_everything_back(cluster, vcctl):

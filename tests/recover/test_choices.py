@@ -1,6 +1,7 @@
 """Which remedy is chosen, and what stops one, from files."""
 
 import json
+from unittest.mock import Mock
 
 import pytest
 
@@ -8,7 +9,11 @@ from tests.recover import scenes
 from tests.recover.scenes import NOWHERE, OURS, RESTART, base, detail, hog, outcomes, running_job, waiting_job
 from tests.support import build
 from vcctl.actions.recovery.rounds import Look
+from vcctl.analysis.recovery import waits
+from vcctl.objects import kinds, ownership
+from vcctl.objects.pods import POD
 from vcctl.objects.policy import Policy
+from vcctl.objects.snapshot import Want
 from vcctl.sources import files
 
 ELASTIC = {OURS + "min-workers": "2"}
@@ -230,6 +235,25 @@ def test_preemption_goes_round_what_is_spared(create, report, marks, rules):
     assert detail(report(f"allow: preempt\n{rules}"), "job/high", "preempt").startswith("evict job/old")
 
 
+def two_tasks(**worker):
+    """Only the second task's pods opt out."""
+    return [build.task("master", gpus=0), build.task("worker", annotations={OURS + "recover": "false"}, **worker)]
+
+
+def test_any_pod_of_a_victim_can_opt_it_out(create, report):
+    base(create)
+    running_job(create, "low", tasks=two_tasks(gpus=8), queue="team", priorityClassName="low")
+    waiting_job(create, "high", gpus=8, priorityClassName="high")
+    assert outcomes(report("allow: preempt")) == {("job/high", "preempt"): "skipped"}
+
+
+def test_any_pod_of_a_waiting_job_can_opt_it_out(create, report):
+    base(create)
+    waiting_job(create, "hog", admitted=True, tasks=two_tasks(gpus=8, **NOWHERE))
+    waiting_job(create, "next", gpus=4)
+    assert "opts out" in detail(report("allow: suspend"), "job/hog", "suspend")
+
+
 def test_nobody_is_evicted_for_a_job_that_a_gentler_remedy_starts(create, report):
     base(create, nodes=2)
     running_job(create, "low", 1, gpus=4, queue="team", priorityClassName="low")
@@ -262,3 +286,13 @@ def test_an_urgent_gang_is_looked_into_before_an_older_backlog(create, saved):
     source = files.load([saved(create.objects)])
     look = Look(source, Policy().overridden(allow=frozenset({"preempt"})), None, version="", live=False)
     assert next(look.desk.proposals(look.overdue, look.snapshot.now)).case.finding.target == "job/urgent"
+
+
+def test_many_waits_that_end_together_take_one_pass_over_the_pods(saved, monkeypatch):
+    owners = [build.obj("StatefulSet", f"s{number}") for number in range(50)]
+    pods = [build.pod(f"s{number}-0", owner=owner, node="gpu-0") for number, owner in enumerate(owners)]
+    kind = kinds.named("apps/v1", "StatefulSet")
+    snapshot = files.load([saved(owners, pods)]).read(Want(kind), Want(POD))
+    monkeypatch.setattr(ownership, "chain", chain := Mock(wraps=ownership.chain))
+    assert [waits.has_started(snapshot, owner) for owner in snapshot.all(kind)] == [True] * 50
+    assert chain.call_count <= len(pods)

@@ -102,6 +102,8 @@ class _Watcher:
                 tracker.update(snapshot, diagnosis.items, desk.after)
                 warnings = diagnosis.warnings
             self._stale, now = bool(stale), time.time()
+            if setup.holds_in_passing and not self._leads():
+                self._tidy_at = 0.0  # whoever leads meanwhile may crash
             self._log.mark(stale)
             self._log.warn([*warnings, *self._reporter.warnings])
             if stale or not desk:

@@ -221,15 +221,21 @@ class Remedies:
         passing = proposal.action == "restart"
         run = Run(self._cluster, author, deliberate=not passing)
         going = Eviction(self._cluster, proposal.plan, author, run=run)
+        if passing:
+            run.keep_alive()
         try:
             if going.rehearse():
                 going.take(proposal.plan.victims)
+            if doubts := [each for each in going.refusals if each.in_doubt]:
+                raise VcctlError(doubts[0].detail)  # not Incomplete, so that `_act` finds out what became of it
             going.raise_if_incomplete(waited=False)
-            self._until(going.poll, _LEAVING_SECONDS if self._timeout is None else self._timeout)
+            have_gone = self._until(going.poll, _LEAVING_SECONDS if self._timeout is None else self._timeout)
+            if passing and not have_gone and not all(victim.by_eviction for victim in proposal.plan.victims):
+                raise Incomplete("it was resumed before its pods had gone")
         finally:
-            stuck = [each for each in run.undo() if each.outcome == "failed"] if passing else []
-        if stuck:
-            raise Incomplete(f"{stuck[0].found.label} is still {stuck[0].found.state}: {stuck[0].detail}")
+            if passing and (stuck := [each for each in run.undo() if each.outcome == "failed"]):
+                found, why = stuck[0].found, stuck[0].detail
+                raise Incomplete(f"{found.label} may still be {found.state}, which `vcctl release` undoes: {why}")
 
     def _grow(self, proposal: Proposal) -> None:
         """If the new workers are slow to run, a later round restores the minimum."""

@@ -74,7 +74,8 @@ def of(snapshot: Snapshot, policy: Policy, finding: Finding) -> Case:
     bearers = [each for each in (*finding.pods[:1], finding.group, subject and subject[1]) if each]
     codes = {cause.code for cause in finding.causes}
     terms = policy.terms(finding.namespace, finding.queue or "", _labels(bearers), codes)
-    return Case(finding, subject, terms, _consents(bearers))
+    members = ownership.members(snapshot, finding.group) if finding.group else ()
+    return Case(finding, subject, terms, _consents([*bearers, *finding.pods, *members]))
 
 
 def of_carrier(snapshot: Snapshot, policy: Policy, subject: Subject, *, since: float | None = None) -> Case:
@@ -102,7 +103,8 @@ def of_carrier(snapshot: Snapshot, policy: Policy, subject: Subject, *, since: f
 def is_spared(policy: Policy, work: Work) -> bool:
     """Whether `preempt` must leave this work alone."""
     bearers = [each for each in (*work.pods[:1], *work.groups.values(), work.owner and work.owner.found) if each]
-    return "preempt" not in _consents(bearers) or policy.terms(work.namespace, work.queue, _labels(bearers), ()).spare
+    opts_out = "preempt" not in _consents([*bearers, *work.pods])
+    return opts_out or policy.terms(work.namespace, work.queue, _labels(bearers), ()).spare
 
 
 def bar(subject: Object, terms: Terms, action: str, now: float) -> str:

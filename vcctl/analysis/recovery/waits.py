@@ -1,6 +1,7 @@
 """Following waits from one diagnosis to the next: when each began, and when it turns."""
 
-from collections.abc import Callable, Iterable
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Mapping
 from typing import Literal
 
 from msgspec import Struct
@@ -67,13 +68,20 @@ def has_started(snapshot: Snapshot, subject: Object) -> bool:
         group = ownership.group_of(snapshot, subject)
         return group is not None and has_started(snapshot, group)
     if isinstance(subject, PodGroup):
-        present = consequences.occupying(snapshot, subject)
-        return bool(present) and consequences.meets_minimum(subject, present)
+        return consequences.has_minimum_placed(snapshot, subject)
     if isinstance(subject, Pod):
         return bool(subject.node) and not subject.is_terminating
-    own = (pod for pod in snapshot.all(POD) if pod.metadata.namespace == subject.namespace)
-    pods = [p for p in own if any(link.reference.uid == subject.uid for link in ownership.chain(snapshot, p))]
+    pods = snapshot.derived(_pods_by_owner).get((subject.namespace, subject.uid), ())
     return any(map(work.is_placed, pods)) and not any(pod.is_unscheduled for pod in pods)
+
+
+def _pods_by_owner(snapshot: Snapshot) -> Mapping[tuple[str, str], list[Pod]]:
+    """By the namespace and UID of each owner, however far up."""
+    index = defaultdict(list)
+    for pod in snapshot.all(POD):
+        for link in ownership.chain(snapshot, pod):
+            index[pod.namespace, link.reference.uid].append(pod)
+    return index
 
 
 class Tracker:
