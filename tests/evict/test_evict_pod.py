@@ -40,6 +40,22 @@ def test_nothing_is_written_without_consent(cluster, proxy, vcctl):
     assert not proxy.writes
 
 
+@pytest.mark.parametrize(
+    "words",
+    [
+        ("evict", "pod", "train-worker-0", "-n", ""),
+        ("evict", "job", "train", "-n", ""),
+        ("evict", "pod", "-l", " "),
+        ("preempt", "job/train", "-n", ""),
+        ("recover", "--allow", "suspend", "-n", ""),
+    ],
+)
+def test_an_unset_variable_never_widens_what_is_taken(cluster, vcctl, words):
+    running_job(cluster.create, "train")
+    vcctl(*words, *NOW, code=2)
+    assert leaving(cluster) == []
+
+
 def test_a_pod_replaced_during_the_prompt_is_asked_about_again(cluster, vcctl):
     (old,) = web(cluster)
     command = vcctl.start("evict", "pod", "web-0", terminal=True)

@@ -128,6 +128,18 @@ def test_it_waits_for_the_old_pods_and_an_interruption_puts_the_job_back(cluster
     assert cluster.get("Job", "a")["spec"] == job["spec"]
 
 
+def test_under_nohup_a_closed_terminal_does_not_stop_it(cluster, vcctl, job):
+    cluster.create(build.job_members(job, on="gpu-0"))
+    cluster.delete("Pod", "a-worker-0", grace=60)
+    before = signal.signal(signal.SIGHUP, signal.SIG_IGN)
+    running = vcctl.start("job", "resubmit", "a", "--patch", MOVE, "--yes")
+    signal.signal(signal.SIGHUP, before)
+    eventually(lambda: not cluster.get("Job", "a"))
+    running.process.send_signal(signal.SIGHUP)
+    cluster.delete("Pod", "a-worker-0")
+    assert (running.wait().code, cluster.get("Job", "a")["spec"]["queue"]) == (0, "other")
+
+
 def test_with_the_real_controller_and_collector_the_new_job_gets_its_own_objects(cluster, vcctl, volcano, kubelet):
     cluster.create(build.nodes(1), build.queue("other"))
     cluster.start_controllers("garbagecollector")

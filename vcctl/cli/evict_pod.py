@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from vcctl.cli import evicting, names, options
+from vcctl.cli import evicting, names, options, upstream
 from vcctl.cli.env import Env
 from vcctl.errors import UsageError
 
@@ -41,6 +41,7 @@ def run(
       vcctl evict pod train-worker-3 --reason "bad GPU"
       vcctl evict pod -l app=notebook -n ml --dry-run
     """
+    labels = labels.strip()  # a blank selector would match every pod
     if bool(pods) == bool(labels):
         raise UsageError("name the pods or give -l, not both" if pods else "name the pods to evict, or give -l")
     env = Env.of(ctx)
@@ -53,7 +54,7 @@ def run(
         from vcctl.objects.snapshot import Want
         from vcctl.sources import survey
 
-        space = env.namespace(namespace)
+        space = upstream.one_namespace(env, namespace)
         snapshot = evicting.neighbourhood(env, space, Want(POD, space, required=bool(labels)))
         if POD not in snapshot.objects:  # someone who may get these pods but not list all
             named = env.source.read(*(Want(POD, space, name=name, required=True) for name in wanted))

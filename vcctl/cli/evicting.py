@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Any, TypeVar
 
 import typer
 
+from vcctl.cli import upstream
 from vcctl.cli.env import Env
 
 if TYPE_CHECKING:
@@ -123,7 +124,7 @@ def gang(ctx: typer.Context, kind: "AnyKind", name: str) -> None:
     from vcctl.objects.snapshot import Want
 
     env, hold = Env.of(ctx), ctx.params["hold"]
-    namespace = env.namespace(ctx.params["namespace"])
+    namespace = upstream.one_namespace(env, ctx.params["namespace"])
     wants = [Want(each, namespace, required=True) for each in (kind, POD)] + [Want(AUTOSCALER, namespace)] * hold
 
     def plan() -> "Plan":
@@ -142,14 +143,18 @@ def report(env: Env, eviction: "Eviction", **more: object) -> None:
     env.terminal.show(view)
 
 
+def ending_signals() -> list[signal.Signals]:
+    """Ctrl-C, a kill and a closed terminal, but for those that are ignored, as under nohup."""
+    known = (each for each in signal.Signals if each.name in ("SIGINT", "SIGTERM", "SIGHUP"))
+    return [each for each in known if signal.getsignal(each) != signal.SIG_IGN]
+
+
 @contextmanager
 def orderly_stop() -> Iterator[threading.Event]:
     """Ctrl-C, a kill and a closed terminal all ask the run to stop, so that none can cut its undoing short."""
     stop = threading.Event()
-    numbers = [getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGHUP") if hasattr(signal, name)]
-    watched = [number for number in numbers if signal.getsignal(number) != signal.SIG_IGN]  # as under nohup
     # The handler may interrupt a wait on the very lock that setting the event takes.
-    before = {n: signal.signal(n, lambda *_: threading.Thread(target=stop.set).start()) for n in watched}
+    before = {n: signal.signal(n, lambda *_: threading.Thread(target=stop.set).start()) for n in ending_signals()}
     try:
         yield stop
     finally:

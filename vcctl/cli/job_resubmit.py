@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from vcctl.cli import options, upstream
+from vcctl.cli import evicting, options, upstream
 from vcctl.cli.env import Env
 
 
@@ -54,8 +54,8 @@ def run(
     env.terminal.confirm(f"Resubmit job {name} in {source.origin}?", yes=yes)
     saved = resubmit.save(plan, save_to)
     env.terminal.note(f"The old job is saved in {saved}")
-    for ending in ("SIGTERM", "SIGHUP"):  # like Ctrl-C, they put the old job back
-        signal.signal(getattr(signal, ending, signal.SIGTERM), signal.default_int_handler)
+    for ending in evicting.ending_signals():  # like Ctrl-C, they put the old job back
+        signal.signal(ending, signal.default_int_handler)
     resubmit.carry_out(env.cluster, plan, saved, force=force, seconds=timeout)
     if env.terminal.is_structured:
         env.terminal.show(view(plan, "done", saved, warnings))

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from vcctl.cli import evicting, names, options
+from vcctl.cli import evicting, names, options, upstream
 from vcctl.cli.env import Env
 
 if TYPE_CHECKING:
@@ -64,7 +64,7 @@ def run(
     rules, reach = evicting.rules(ctx, preempting=True), Reach(any_priority, any_queue)
 
     def make() -> "Preemption":
-        space = env.namespace(namespace)
+        space = upstream.one_namespace(env, namespace)
         with env.terminal.progress("Planning"):
             snapshot = survey.survey(env.source, space)
             return planner.for_target(snapshot, target, space, rules, reach, solver_timeout, env.volcano_version)

@@ -87,6 +87,8 @@ def run(
         raise UsageError(f"the webhook cannot be used: {error}") from None
     rules = rules.overridden(after=after, allow=allowed)
     setup = recovering.Setup(env, rules, env.scope(namespace, all_namespaces), dry_run, yes, timeout)
+    if setup.acts and namespace == "" and not all_namespaces:
+        raise UsageError("the namespace is empty", hint="To act in every namespace, use -A.")
     if watch:
         from vcctl.cli import recover_watch
 
