@@ -3,13 +3,16 @@
 Each document is handed on as JSON text, so that a large dump is decoded once, straight into typed objects.
 """
 
+import io
 import json
 import os
 import re
 import sys
 import zlib
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Any, BinaryIO
+from contextlib import nullcontext
+from functools import partial
+from typing import Any
 
 import msgspec
 from msgspec import Raw, Struct
@@ -108,76 +111,84 @@ def read(path: str) -> list[Document]:
 
     A list with no items stays, as a document whose kind ends in `List`, only if it is typed, such as `PodList`.
     """
+    return parse(contents(path), path)
+
+
+def contents(path: str, most: int = MOST_BYTES) -> bytes:
+    """The text of a file, or of standard input for `-`, as UTF-8. `most` bounds it before and after decompression."""
     try:
-        if path == "-":
-            return parse(_contents(sys.stdin.buffer, path), path)
-        with open(os.path.expanduser(path), "rb") as stream:
-            return parse(_contents(stream, path), path)
+        with nullcontext(sys.stdin.buffer) if path == "-" else open(os.path.expanduser(path), "rb") as stream:
+            if (size := os.fstat(stream.fileno()).st_size) > most:
+                raise _too_large(path, most)
+            data = _joined(iter(partial(stream.read, max(size, _CHUNK)), b""), path, most)
+        if data.startswith(b"\x1f\x8b"):
+            data = _joined(_gunzipped(data, path), path, most)
+        encoding = json.detect_encoding(data)
+        return data if encoding == "utf-8" else data.decode(encoding).encode()
     except OSError as error:
         raise BadFile(path, (error.strerror or str(error)).lower()) from error
+    except UnicodeError as error:
+        raise BadFile(path, explain(error)) from error
 
 
 def parse(data: bytes, file: str) -> list[Document]:
+    """As `read`, from UTF-8 text."""
     try:
-        if (encoding := json.detect_encoding(data)) != "utf-8":
-            data = data.decode(encoding).encode()
-        if _JSON_START.match(data) and b"\n---" not in data:  # only YAML can separate documents so
-            return list(_from_json(data, file))
-        from vcctl.objects import yamlstream  # late: importing yaml takes longer than reading a small dump
-
-        try:
-            parsed = yamlstream.documents(data, MOST_DEPTH)
-            return [found for raw, line, lines in parsed for found in _unwrapped(raw, file, line, lines)]
-        except yamlstream.Unreadable as error:
-            raise BadFile(file, error.why, line=error.line, hint=error.hint) from error
+        if _JSON_START.match(data):
+            try:
+                return list(_from_json(data, file))
+            except BadFile:
+                if b"\n---" not in data:  # only YAML can separate documents so
+                    raise
+        return _from_yaml(data, file)
     except BadFile as error:
-        error.hint = error.hint or next((hint for slip, hint in _SLIPS.items() if re.search(slip, data[:_CHUNK])), "")
+        error.hint = error.hint or slip(data)
         raise
     except (UnicodeError, RecursionError) as error:
         raise BadFile(file, explain(error)) from error
 
 
-def _contents(stream: BinaryIO, file: str) -> bytes:
-    size = os.fstat(stream.fileno()).st_size
-    pieces, total = [], 0
-    if size <= MOST_BYTES:
-        chunks = _chunks(stream, max(size, _CHUNK))
-        first = next(chunks, b"")
-        for piece in _gunzipped(first, chunks, file) if first.startswith(b"\x1f\x8b") else _after(first, chunks):
-            pieces.append(piece)
-            if (total := total + len(piece)) > MOST_BYTES:
-                break
-    if max(size, total) > MOST_BYTES:
-        raise BadFile(file, f"it is larger than the limit of {MOST_BYTES >> 30} GiB")
-    return b"".join(pieces)
+def slip(data: bytes) -> str:
+    """A hint for text that cannot be read, if it shows a common slip that the parsers' own errors do not name."""
+    return next((hint for pattern, hint in _SLIPS.items() if re.search(pattern, data[:_CHUNK])), "")
 
 
-def _chunks(stream: BinaryIO, size: int) -> Iterator[bytes]:
-    return iter(lambda: stream.read(size), b"")
+def _too_large(file: str, most: int) -> BadFile:
+    limit = f"{most >> 30} GiB" if most >> 30 else f"{most >> 20} MiB"
+    return BadFile(file, f"it is larger than the limit of {limit}")
 
 
-def _after(first: bytes, rest: Iterable[bytes]) -> Iterator[bytes]:
-    yield first
-    yield from rest
+def _joined(pieces: Iterable[bytes], file: str, most: int) -> bytes:
+    kept, total = [], 0
+    for piece in pieces:
+        if (total := total + len(piece)) > most:
+            raise _too_large(file, most)
+        kept.append(piece)
+    return b"".join(kept)
 
 
-def _gunzipped(first: bytes, rest: Iterable[bytes], file: str) -> Iterator[bytes]:
+def _gunzipped(data: bytes, file: str) -> Iterator[bytes]:
     import gzip
-    import io
 
-    packed, total = io.BytesIO(), 0
-    for chunk in _after(first, rest):
-        if packed.write(chunk) and packed.tell() > MOST_BYTES:
-            raise BadFile(file, f"it is larger than the limit of {MOST_BYTES >> 30} GiB")
-    packed.seek(0)
+    packed = io.BytesIO(data)
     try:
         with gzip.GzipFile(fileobj=packed) as unpacked:
             while piece := unpacked.read(_CHUNK):
-                if (total := total + len(piece)) > max(FREE_GZIP_BYTES, MOST_GZIP_RATIO * packed.tell()):
+                if unpacked.tell() > max(FREE_GZIP_BYTES, MOST_GZIP_RATIO * packed.tell()):
                     raise BadFile(file, f"it expands to more than the limit of {MOST_GZIP_RATIO} times its size")
                 yield piece
     except (EOFError, gzip.BadGzipFile, zlib.error) as error:
         raise BadFile(file, "its gzip data is cut short or damaged") from error
+
+
+def _from_yaml(data: bytes, file: str) -> list[Document]:
+    from vcctl.objects import yamlstream  # late: importing yaml takes longer than reading a small dump
+
+    try:
+        parsed = yamlstream.documents(data, MOST_DEPTH)
+        return [found for raw, line, lines in parsed for found in _unwrapped(raw, file, line, lines)]
+    except yamlstream.Unreadable as error:
+        raise BadFile(file, error.why, line=error.line, hint=error.hint) from error
 
 
 def _from_json(data: bytes, file: str) -> Iterator[Document]:

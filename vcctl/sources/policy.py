@@ -1,8 +1,6 @@
 """Reading a recovery policy. It drives unattended evictions, so nothing in it is guessed at or skipped."""
 
-import os
 import re
-import sys
 from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import contextmanager
 from functools import partial
@@ -29,13 +27,7 @@ class _Mistake(Exception):
 
 def read(path: str, causes: Collection[str]) -> Policy:
     """`causes` are the codes that a rule may name."""
-    try:
-        with open(sys.stdin.fileno() if path == "-" else os.path.expanduser(path), "rb", closefd=path != "-") as file:
-            data = file.read(MOST_BYTES + 1)
-    except OSError as error:
-        raise BadFile(path, (error.strerror or str(error)).lower()) from error
-    if len(data) > MOST_BYTES:
-        raise BadFile(path, f"it is larger than the limit of {MOST_BYTES >> 20} MiB for a policy")
+    data = documents.contents(path, MOST_BYTES)
     if pasted := re.search(rb"(?m)^[^#\n]*\xc2\xa0", data):  # YAML would take it for part of a word
         line = data.count(b"\n", 0, pasted.start()) + 1
         raise BadFile(path, "it has a no-break space, as text copied from a web page may", line=line)
