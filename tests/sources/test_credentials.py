@@ -1,8 +1,10 @@
 """Each way to log in, judged by who the real API server takes us for."""
 
 import base64
+import gzip
 import json
 import os
+import re
 import sys
 import threading
 import time
@@ -75,6 +77,20 @@ def test_a_token_file_beats_the_token_and_is_read_again_on_401(login, tmp_path):
         identity(api)
     file.write_text(f"{ADMIN_TOKEN}\n")
     assert identity(api)["username"] == "admin"
+
+
+def test_a_token_file_as_people_save_it_works_or_is_named(login, tmp_path):
+    file = tmp_path / "token"
+    file.write_bytes(f" {ADMIN_TOKEN}\r\n\r\n".encode("utf-8-sig"))
+    assert identity(login({"tokenFile": str(file)}))["username"] == "admin"
+    for data in (ADMIN_TOKEN.encode("utf-16"), gzip.compress(ADMIN_TOKEN.encode()), f"# ours\n{ADMIN_TOKEN}".encode()):
+        file.write_bytes(data)
+        with pytest.raises(LoginError, match=re.escape(f"tokenFile {file} holds")) as caught:
+            identity(login({"tokenFile": str(file)}))
+        assert "UTF-8" in caught.value.hint and ADMIN_TOKEN not in caught.value.message
+    file.write_bytes(b"a" * (9 << 20))
+    with pytest.raises(LoginError, match="larger than the limit of 8 MiB"):
+        identity(login({"tokenFile": str(file)}))
 
 
 @pytest.mark.parametrize("same_cluster", [True, False])
@@ -223,6 +239,14 @@ def test_an_oidc_token_is_renewed_once_and_saved_for_kubectl(connect, proxy, iss
     saved = yaml.safe_load(path.read_text())["users"][0]["user"]["auth-provider"]["config"]
     assert (saved["refresh-token"], saved["id-token"], issuer.renewals) == ("refresh-1", issuer.token, 1)
     assert (link.is_symlink(), path.stat().st_mode & 0o777) == (True, 0o600)
+
+
+def test_kubectl_can_still_read_a_kubeconfig_after_a_renewal(cluster, connect, oidc_kubeconfig):
+    like_other_types = {"client-id": "012345678901", "client-secret": "1e3", "extra-scopes": "y"}
+    connect(path := oidc_kubeconfig(like_other_types)).get("/version")
+    view = json.loads(cluster.kubectl("config", "view", "--raw", "-o", "json", "--kubeconfig", str(path)))
+    saved = view["users"][0]["user"]["auth-provider"]["config"]
+    assert saved.items() >= (like_other_types | {"refresh-token": "refresh-1"}).items()
 
 
 def test_an_oidc_refresh_token_is_kept_from_an_unverified_issuer_and_from_completion(connect, issuer, oidc_kubeconfig):

@@ -154,7 +154,8 @@ def test_how_the_file_was_saved_does_not_matter(load, content):
 
 
 BAD = {
-    "cut short": (PLAIN[: PLAIN.index("SECRET") + 6], "not valid YAML: .* on line 1[45]"),
+    "cut short": (PLAIN[: PLAIN.index("SECRET") + 6], "line 1[45]: it is not valid YAML"),
+    "a token that starts like an alias": (PLAIN.replace("SECRET", "*SECRET"), "line 14: an alias"),
     "another kind": ("kind: Pod\n", "is not a kubeconfig"),
     "plain text": ("SECRET\n", "is not a kubeconfig"),
     "binary": (b"\x1f\x8b\x08\x00", "not UTF-8"),
@@ -178,12 +179,16 @@ def test_a_bad_file_is_explained_without_quoting_secrets(load, content, message)
 
 
 @pytest.mark.parametrize(
-    ("old", "new", "cause"), [("kind: ", "kind:\xa0", "non-breaking space"), ("  user:", "\tuser:", "a tab")]
+    ("old", "new", "cause"), [("kind: ", "kind:\xa0", "non-breaking space"), ("  user:", "\tuser:", "not tabs")]
 )
 def test_damage_from_pasting_is_named(load, old, new, cause):
     with pytest.raises(VcctlError) as caught:
         load(PLAIN.replace(old, new))
     assert cause in caught.value.hint
+
+
+def test_a_password_that_starts_like_a_tag_is_not_quoted(load):
+    assert load(PLAIN.replace("token: SECRET", "password: !SECRET ")).login.password == ""
 
 
 @given(st.integers(0, len(PLAIN)), st.integers(0, 30), st.text("{}[]:-,&*!?|>#'\"\n\t a0=<~", max_size=4))

@@ -1,4 +1,4 @@
-"""YAML into JSON, as Kubernetes reads it.
+"""YAML as Kubernetes reads it, into JSON and back.
 
 This builds on libyaml's events rather than on `yaml.load`, which crashes on deep nesting, leaves alias bombs for its
 caller to walk into, drops a repeated key in silence, turns timestamps and `22:22` into other types than kubectl does,
@@ -39,9 +39,12 @@ class Unreadable(ValueError):
         self.why, self.line, self.hint = why, line, hint
 
 
-def documents(data: bytes, most_depth: int) -> Iterator[tuple[Raw, int, list[int]]]:
-    """Each document that is not empty: its JSON, its line, and the lines of its `items`."""
-    builder = _Builder(data, most_depth, max(FREE_ALIAS_BYTES, MOST_ALIAS_RATIO * len(data)))
+def documents(data: bytes, most_depth: int, *, strict: bool = True) -> Iterator[tuple[Raw, int, list[int]]]:
+    """Each document that is not empty: its JSON, its line, and the lines of its `items`.
+
+    A repeated key is an error if `strict`; else the last counts. No error quotes a value, which may be a secret.
+    """
+    builder = _Builder(data, most_depth, max(FREE_ALIAS_BYTES, MOST_ALIAS_RATIO * len(data)), strict=strict)
     with _explaining(data, most_depth):
         while not isinstance(event := builder.next(), yaml.StreamEndEvent):
             if isinstance(event, yaml.NodeEvent):
@@ -64,6 +67,20 @@ def settings(text: str) -> Any:
     return None
 
 
+def written(value: object) -> str:
+    """Plain data as YAML that Go reads back unchanged."""
+    return yaml.dump(value, Dumper=_Dumper, sort_keys=False, allow_unicode=True)
+
+
+class _Dumper(yaml.SafeDumper):
+    def quote_if_ambiguous(self, text: str) -> yaml.ScalarNode:
+        """PyYAML leaves `y`, `1e3` and `089` bare, which Go reads as a boolean and numbers."""
+        return self.represent_scalar("tag:yaml.org,2002:str", text, None if plain(text) == text else "'")
+
+
+_Dumper.add_representer(str, _Dumper.quote_if_ambiguous)
+
+
 @contextmanager
 def _explaining(data: bytes, most_depth: int) -> Iterator[None]:
     try:
@@ -78,7 +95,7 @@ def _explaining(data: bytes, most_depth: int) -> Iterator[None]:
 
 
 class _Builder:
-    def __init__(self, data: bytes, most_depth: int, allowance: int, *, strict: bool = True) -> None:
+    def __init__(self, data: bytes, most_depth: int, allowance: int, *, strict: bool) -> None:
         self.next: Any = yaml.CBaseLoader(data).get_event
         self.most_depth, self.strict = most_depth, strict
         self.allowance = self.whole_allowance = allowance
@@ -139,7 +156,8 @@ class _Builder:
 
     def _alias(self, event: Any, depth: int) -> object:
         if event.anchor not in self.anchors:
-            raise Unreadable(f"the alias *{event.anchor} has no finished anchor before it", _line(event))
+            hint = "Put a value that starts with * in quotes."
+            raise Unreadable("an alias has no finished anchor before it", _line(event), hint)
         value, size, height = self.anchors[event.anchor]
         self._reach(depth + height - 1, event)
         self.size += size

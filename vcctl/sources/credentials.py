@@ -10,6 +10,7 @@ from urllib.parse import quote
 from vcctl.errors import VcctlError
 from vcctl.sources.kubeconfig import Connection, Login, Overrides, resolve
 
+MOST_BYTES = 8 << 20
 FILE_SECONDS = 60  # the kubelet and certificate managers rotate files in place
 FAILURE_SECONDS = 2  # lists that run side by side share one failed login
 
@@ -72,8 +73,8 @@ class Credentials:
         if certificate:
             certificate += b"\n" + material("client-key", login.client_key_data, login.client_key)
         expires = time.time() + FILE_SECONDS if login.token_file or login.client_certificate else float("inf")
-        if token := _static_token(login):
-            return Credential(bearer(token), certificate, expires)
+        if authorization := _static_token(login):
+            return Credential(authorization, certificate, expires)
         if login.username or login.password:
             pair = base64.b64encode(f"{login.username}:{login.password}".encode()).decode()
             return Credential(f"Basic {pair}", certificate, expires)
@@ -89,19 +90,22 @@ class Credentials:
 
 
 def _static_token(login: Login) -> str:
-    """`tokenFile` wins over `token` while it can be read."""
+    """As a header's value; empty if there is none. `tokenFile` wins over `token` while it can be read."""
     try:
-        return material("tokenFile", "", login.token_file).decode("utf-8-sig", "replace").strip() or login.token
+        stored = material("tokenFile", "", login.token_file).decode("utf-8-sig", "replace").strip()
     except LoginError:
-        if login.token:
-            return login.token
-        raise
+        if not login.token:
+            raise
+        stored = ""
+    if stored:
+        return bearer(stored, f"the kubeconfig's tokenFile {login.token_file}", "Save the token alone, as UTF-8.")
+    return login.token and bearer(login.token)
 
 
-def bearer(token: str) -> str:
+def bearer(token: str, origin: str = "the login's token", hint: str = "") -> str:
     token = token.strip()
     if not (token.isascii() and token.isprintable()):  # http.client would quote it in its own error
-        raise LoginError("the login's token holds a line break or another character that no token has")
+        raise LoginError(f"{origin} holds a line break or another character that no token has", hint=hint)
     return f"Bearer {token}"
 
 
@@ -111,11 +115,14 @@ def material(field: str, data: str, path: str) -> bytes:
         if data or not path:
             return base64.b64decode("".join(data.split()), validate=True)
         with open(path, "rb") as file:
-            return file.read(8 << 20)
+            content = file.read(MOST_BYTES + 1)
     except ValueError:
         raise LoginError(f"the kubeconfig's {field}-data is not base64") from None
     except OSError as error:
         raise LoginError(f"cannot read the kubeconfig's {field} {path}: {error.strerror}") from None
+    if len(content) > MOST_BYTES:
+        raise LoginError(f"the kubeconfig's {field} {path} is larger than the limit of {MOST_BYTES >> 20} MiB")
+    return content
 
 
 def impersonation(login: Login) -> list[tuple[str, str]]:

@@ -1,14 +1,16 @@
 """Which cluster, as whom: the same choice as kubectl makes, by the rules of client-go's `clientcmd`."""
 
+import json
 import os
 import re
 from typing import Any, TypeVar
 from urllib.parse import urlsplit
 
 import msgspec
-import yaml
 
 from vcctl.errors import NotFound, UsageError, VcctlError
+from vcctl.objects import yamlstream
+from vcctl.sources import documents
 
 SERVICE_ACCOUNT = "/var/run/secrets/kubernetes.io/serviceaccount"
 MOST_BYTES = 32 << 20
@@ -16,8 +18,6 @@ MOST_DEPTH = 64
 
 T = TypeVar("T")
 _HOST = re.compile(r"([\w-]{1,63}\.)*[\w-]{1,63}\.?|[0-9a-f.]*:[\w:.%]*", re.ASCII)
-# What copying from a web page or a chat leaves behind, and YAML's own errors do not name.
-_PASTED = {b"\xc2\xa0": "a non-breaking space", b"```": "a Markdown fence", b"\n\t": "a tab as indentation"}
 
 
 class Overrides(msgspec.Struct, kw_only=True):
@@ -137,43 +137,27 @@ def context_names(kubeconfig: str = "") -> list[str]:
     return sorted(_Merged(kubeconfig).entries["context"])
 
 
-class _Loader(yaml.CSafeLoader):
-    """Reads as Go does: a null is an absent field, and a date is text."""
-
-    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
-        return {key: value for key, value in super().construct_mapping(node, deep).items() if value is not None}
-
-
-_Loader.add_constructor("tag:yaml.org,2002:timestamp", lambda _, node: node.value)
-
-
 def read_document(path: str) -> dict[str, Any]:
     """One kubeconfig file as plain data. Errors give a position but never quote the file, which holds secrets."""
     try:
         with open(path, "rb") as file:
             data = file.read(MOST_BYTES + 1)
         if len(data) > MOST_BYTES:
-            raise VcctlError(f"{path} is not a kubeconfig: it is larger than {MOST_BYTES >> 20} MiB")
-        depth = 0
-        for event in yaml.parse(data, _Loader):  # the C loader would overflow its stack
-            depth += isinstance(event, yaml.CollectionStartEvent) - isinstance(event, yaml.CollectionEndEvent)
-            if depth > MOST_DEPTH:
-                raise VcctlError(f"{path} is not a kubeconfig: it is nested more than {MOST_DEPTH} deep")
-        documents = [document for document in yaml.load_all(data, _Loader) if document is not None]
+            raise yamlstream.Unreadable(f"it is larger than the limit of {MOST_BYTES >> 20} MiB", None)
+        first = next(yamlstream.documents(data, MOST_DEPTH, strict=False), None)  # kubectl reads no further
     except OSError as error:
         raise VcctlError(f"cannot read kubeconfig {path}: {error.strerror}") from None
-    except yaml.MarkedYAMLError as error:
-        line = f" on line {error.problem_mark.line + 1}" if error.problem_mark else ""
-        hint = next((f"The file has {name}; remove it." for mark, name in _PASTED.items() if mark in data), "")
-        raise VcctlError(f"kubeconfig {path} is not valid YAML: {error.problem}{line}", hint=hint) from None
-    except yaml.reader.ReaderError:
-        raise VcctlError(f"kubeconfig {path} is not UTF-8 text", hint="Save it as UTF-8.") from None
-    except (ValueError, LookupError):
-        raise VcctlError(f"kubeconfig {path} holds a value that YAML cannot read") from None
-    document = documents[0] if documents else {}  # kubectl reads only the first, too
+    except yamlstream.Unreadable as error:
+        raise VcctlError(f"cannot read kubeconfig {path}: {error}", hint=error.hint or documents.slip(data)) from None
+    document = json.loads(bytes(first[0]), object_hook=_without_nulls) if first else {}
     if not isinstance(document, dict) or document.get("kind", "Config") not in ("Config", ""):
         raise VcctlError(f"{path} is not a kubeconfig", hint="To read saved cluster objects, use --from FILE.")
     return document
+
+
+def _without_nulls(fields: dict[str, Any]) -> dict[str, Any]:
+    """To Go a null is an absent field."""
+    return {key: value for key, value in fields.items() if value is not None}
 
 
 class _Merged:

@@ -11,8 +11,8 @@ from urllib.parse import quote_plus, urlencode
 
 import msgspec
 import urllib3
-import yaml
 
+from vcctl.objects import yamlstream
 from vcctl.sources import transport
 from vcctl.sources.credentials import Credential, LoginError, bearer, material
 from vcctl.sources.kubeconfig import Connection, read_document
@@ -62,7 +62,7 @@ def _renew(connection: Connection, config: dict[str, str]) -> None:
                 with tempfile.TemporaryDirectory(dir=os.path.dirname(path)) as folder:
                     stored.update(_exchange(stored))
                     with open(draft := os.path.join(folder, "config"), "w", encoding="utf-8") as file:
-                        yaml.safe_dump(document, file, sort_keys=False, allow_unicode=True)
+                        file.write(yamlstream.written(document))
                     os.chmod(draft, os.stat(path).st_mode)
                     os.replace(draft, path)
             config.update(stored)
