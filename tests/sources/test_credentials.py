@@ -88,9 +88,10 @@ def test_a_token_file_as_people_save_it_works_or_is_named(login, tmp_path):
         with pytest.raises(LoginError, match=re.escape(f"tokenFile {file} holds")) as caught:
             identity(login({"tokenFile": str(file)}))
         assert "UTF-8" in caught.value.hint and ADMIN_TOKEN not in caught.value.message
-    file.write_bytes(b"a" * (9 << 20))
-    with pytest.raises(LoginError, match="larger than the limit of 8 MiB"):
-        identity(login({"tokenFile": str(file)}))
+    for data, why in ((b"\n", "is empty"), (b"a" * (9 << 20), "larger than the limit of 8 MiB")):
+        file.write_bytes(data)
+        with pytest.raises(LoginError, match=why):
+            identity(login({"tokenFile": str(file)}))
 
 
 @pytest.mark.parametrize("same_cluster", [True, False])

@@ -179,7 +179,12 @@ def test_a_bad_file_is_explained_without_quoting_secrets(load, content, message)
 
 
 @pytest.mark.parametrize(
-    ("old", "new", "cause"), [("kind: ", "kind:\xa0", "non-breaking space"), ("  user:", "\tuser:", "not tabs")]
+    ("old", "new", "cause"),
+    [
+        (PLAIN, PLAIN.replace(": ", ":\xa0").partition("contexts")[0], "non-breaking space"),
+        ("kind: ", "kind:\xa0", "non-breaking space"),
+        ("  user:", "\tuser:", "not tabs"),
+    ],
 )
 def test_damage_from_pasting_is_named(load, old, new, cause):
     with pytest.raises(VcctlError) as caught:

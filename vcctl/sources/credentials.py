@@ -99,6 +99,8 @@ def _static_token(login: Login) -> str:
         stored = ""
     if stored:
         return bearer(stored, f"the kubeconfig's tokenFile {login.token_file}", "Save the token alone, as UTF-8.")
+    if login.token_file and not login.token:
+        raise LoginError(f"the kubeconfig's tokenFile {login.token_file} is empty", hint="Log in again.")
     return login.token and bearer(login.token)
 
 

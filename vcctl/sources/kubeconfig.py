@@ -151,7 +151,8 @@ def read_document(path: str) -> dict[str, Any]:
         raise VcctlError(f"cannot read kubeconfig {path}: {error}", hint=error.hint or documents.slip(data)) from None
     document = json.loads(bytes(first[0]), object_hook=_without_nulls) if first else {}
     if not isinstance(document, dict) or document.get("kind", "Config") not in ("Config", ""):
-        raise VcctlError(f"{path} is not a kubeconfig", hint="To read saved cluster objects, use --from FILE.")
+        hint = documents.slip(data) or "A kubeconfig has 'kind: Config'. To read saved objects, use --from FILE."
+        raise VcctlError(f"{path} is not a kubeconfig", hint=hint)
     return document
 
 
