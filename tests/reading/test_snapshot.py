@@ -5,7 +5,9 @@ import re
 import stat
 
 import pytest
+import yaml
 
+from tests.faults.running import call
 from tests.support import build
 from tests.support.cluster import rule
 from vcctl.analysis.privacy import redaction
@@ -116,6 +118,11 @@ def test_version_one_opens_and_a_newer_version_is_refused(offline):
         "password: {}\nafter: kept\n",
         "m: {{password: '{}, more', after: kept}}\n",
         "password: |\n  {}\n  {}\nafter: kept\n",
+        "credentials:\n  user: {}\n  keys: [{}]\nafter: kept\n",
+        "tokens: [{}, {}]\nafter: kept\n",
+        "tokens:\n- {}\nafter: kept\n",
+        "shared: &it {}\npassword: *it\nafter: kept\n",
+        "url: https://me:a/{}@host\nafter: kept\n",
         "# password: {}\nafter: kept\n",
         "url: http://host/path?key={}\nafter: kept\n",
         "after: kept\nbroken: @\ntoken: {}\n",
@@ -124,3 +131,9 @@ def test_version_one_opens_and_a_newer_version_is_refused(offline):
 def test_secrets_in_settings_are_blanked_and_the_rest_stays(written):
     blanked = redaction.settings(written.format(SECRET, SECRET))
     assert SECRET not in blanked and "after: kept" in blanked
+    assert "broken" in written or yaml.safe_load(blanked).keys() == yaml.safe_load(written.format(1, 2)).keys()
+
+
+def test_deep_settings_that_mention_a_secret_do_not_stall_a_snapshot(saved):
+    file = saved(build.volcano(f"token: {SECRET}\na: " + "[" * 500_000), build.podgroup("g"))
+    assert SECRET not in call("snapshot -", "--from", file).stdout
