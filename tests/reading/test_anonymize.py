@@ -6,7 +6,12 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from tests.diagnosis.scenes import SCENES
+from tests.faults import world
+from tests.faults.running import call
+from tests.model.scenes import SCENES as MODEL_SCENES
 from tests.support import build
+from vcctl.analysis.diagnosis import pending
 from vcctl.analysis.privacy import anonymizing, stripping, words
 from vcctl.analysis.privacy.pseudonyms import Pseudonyms
 from vcctl.objects import colocation, ownership
@@ -17,7 +22,7 @@ from vcctl.objects.nodes import NODE
 from vcctl.objects.pods import POD
 from vcctl.objects.usage import NODE_METRIC
 from vcctl.objects.volcano import HYPERNODE, QUEUE
-from vcctl.sources import archive, capture, documents, files
+from vcctl.sources import archive, capture, documents, files, survey
 
 WORD = st.text("abdefgmorsz", min_size=1, max_size=5) | st.sampled_from(sorted(filter(str.islower, words.COMMON)))
 NAME = st.lists(
@@ -97,6 +102,68 @@ def test_no_name_leaks_and_every_link_holds(private):
     (gpu,) = (name for name in pods[0].requests if name.endswith("/gpu") and name != build.GPU)
     name, key = scheduler.scheduler_conf
     assert f"binpack.resources.{gpu}: 2" in after.get(CONFIG_MAP, name, "volcano-system").data[key]
+
+
+def anonymized_text(*objects):
+    source = files.Files(documents.parse(json.dumps(build.flatten(objects)).encode(), "f"), "file 'f'")
+    before = stripping.stripped(capture.everything(source, "default", scrape=False))
+    return archive.encode(*anonymizing.anonymized(before, "default"))
+
+
+def told(message):
+    return build.obj("Event", "e", involvedObject={"kind": "Job", "name": "j"}, message=message)
+
+
+def configured(more):
+    return build.volcano(build.scheduler_config() + more)
+
+
+HIDING_PLACES = {
+    "a readiness gate": build.pod("p", status={"conditions": [{"type": "target-health.elbv2.k8s.aws/k8s-acme-api"}]}),
+    "a resource that ran out": build.pod("p", status={"reason": "OutOfacme.com/fpga"}),
+    "a hierarchical namespace": build.node("n", labels={"acme.tree.hnc.x-k8s.io/depth": "0"}),
+    "a cloud's registry": told("cannot pull 1.dkr.ecr.us-east-1.amazonaws.com/acme"),
+    "a cloud's bucket": told("cannot reach acme.s3.amazonaws.com/data or acme.storage.cloud.google.com/data"),
+    "a path under a public host": told("cannot pull registry.k8s.io/acme/train"),
+    "a taint on GPUs": build.node("n", taints=[{"key": build.GPU, "value": "acme", "effect": "NoSchedule"}]),
+    "another vendor's cards": build.node("n", annotations={"hami.io/node-mlu-register": "acme-1-mlu-0,10,1,MLU:"}),
+    "an attach limit": build.node("n", extra={"attachable-volumes-csi-acme.com": 8}),
+    "an RDMA pool": build.node("n", extra={"rdma/acme": 8}),
+    "a device class as a resource": build.pod("p", extra={"deviceclass.resource.kubernetes.io/acme": 1}),
+    "a switch that holds a name": build.pod("p", annotations={"volcano.sh/preemptable": "acme"}),
+    "a private plugin's arguments": configured("  - name: acme\n    arguments: {acme.weight: 2}\n"),
+    "a block of anchors": configured("acme-defaults: {acme: 1}\n"),
+}
+
+
+@pytest.mark.parametrize("place", HIDING_PLACES)
+def test_no_name_hides_among_a_products_words(place):
+    assert b"acme" not in anonymized_text(build.podgroup("g"), HIDING_PLACES[place])
+
+
+def test_a_message_of_punctuation_is_not_searched_from_each_character(saved):
+    file = saved(build.podgroup("g"), told("-" * 300_000))
+    assert "-" * 300_000 in call("snapshot - --anonymize", "--from", file).stdout
+
+
+CLUSTERS = {name: [build.volcano(scene.config), scene.objects] for name, scene in (SCENES | MODEL_SCENES).items()}
+CLUSTERS["a quota on another vendor's cards"] = [
+    build.volcano(),
+    build.node("n", extra={"acme.com/npu": 8}),
+    build.obj("ResourceQuota", "q", spec={"hard": (HARD := {"requests.acme.com/npu": "1"})}, status={"hard": HARD}),
+    build.job("train", tasks=[build.task("worker", extra={"acme.com/npu": 2})]),
+]
+
+
+@pytest.mark.parametrize("name", CLUSTERS)
+def test_an_anonymized_cluster_gets_the_same_diagnosis(name):
+    def diagnosed(text):
+        source = files.Files(documents.parse(text, "f"), "file 'f'")
+        found = pending.diagnose(survey.survey(source, "default")).items
+        return sorted((each.verdict, [cause.code for cause in each.causes]) for each in found)
+
+    objects = build.flatten([CLUSTERS[name], world.EMPTY_LISTS])
+    assert diagnosed(anonymized_text(objects)) == diagnosed(json.dumps(objects).encode())
 
 
 def skeleton(reply):

@@ -11,10 +11,9 @@ from typing import Any
 
 import msgspec
 
-from vcctl import errors
-from vcctl.analysis.privacy import words
+from vcctl.analysis.privacy import configuration, words
 from vcctl.analysis.privacy.pseudonyms import Pseudonyms
-from vcctl.objects import colocation, device_settings, gpu_marks, keys, resources
+from vcctl.objects import colocation, gpu_marks, keys, resources
 from vcctl.objects.meta import AnyKind, Kind
 from vcctl.objects.nodes import NODE
 from vcctl.objects.snapshot import Gap, Snapshot
@@ -39,11 +38,10 @@ _JSON_SETTINGS = {
     colocation.VOLCANO_KEY: colocation.VolcanoSettings,
 }
 _TIME = re.compile(r"\d{4}-\d\d-\d\dT[\d:.]+(Z|[+-][\d:]+)")
-_MEASURE = re.compile(r"-?([0-9]++(\.[0-9]++)?([KMGTP]i|[mun]?s|[numkMGTh%])?){1,4}")
-_RUN = re.compile(r"[\w'()./-]*[\w)]")
-_ORDINARY_KEYS = re.compile(
-    r"metadata\.name|sla-waiting-time|pod-template-hash|controller-revision-hash|attachable-volumes-.+|rdma/.+"
-)
+_RUN = re.compile(r"[\w'()./-]+")
+_ORDINARY_KEYS = {"metadata.name", "sla-waiting-time", "pod-template-hash", "controller-revision-hash"}
+_BEFORE_A_KEY = re.compile(r"(requests\.|limits\.|attachable-volumes-(?:csi-)?|OutOf)(.+)")
+_TRUTH = re.compile("t|f|true|false", re.IGNORECASE)
 _PROGRAMS = re.compile(r"vc-scheduler|vc-controller-manager|cluster-autoscaler|karpenter")
 
 
@@ -128,7 +126,9 @@ class _Renamer:
 
     def _text(self, field: str, text: str) -> str:
         if field in _ENUMS:
-            return self.message(text) if field == "reason" and " " in text else text
+            if field == "reason" and not text.isalnum():
+                return self.message(text)
+            return self.key(text) if field == "type" and not text.isalnum() else text  # as a readiness gate's is
         if field in _KEYS:
             return self.key(text)
         match field:
@@ -160,93 +160,62 @@ class _Renamer:
 
     def _key(self, key: str) -> str:
         """Of a label, annotation, taint or resource."""
+        if compound := _BEFORE_A_KEY.fullmatch(key):
+            return compound[1] + self._plain_key(compound[2])
+        return self._plain_key(key)
+
+    def _plain_key(self, key: str) -> str:
         domain, slash, rest = key.partition("/")
-        if words.PUBLIC_DOMAIN.fullmatch(domain) or _ORDINARY_KEYS.fullmatch(key):
+        if key in _ORDINARY_KEYS or (words.PUBLIC_DOMAIN.fullmatch(domain) and "/" not in rest):
             return key
         return self.name(domain) + slash + rest if resources.is_gpu(key) else self.name(key)
 
     def _label(self, key: str, text: str) -> str:
-        is_duration = key == "volcano.sh/cooldown-time" and _MEASURE.fullmatch(text)
+        is_duration = key == "volcano.sh/cooldown-time" and words.MEASURE.fullmatch(text)
         return text if is_duration or words.HARDWARE_LABEL.fullmatch(key) else self.name(text)
 
     def _annotation(self, key: str, text: str) -> str:
         if key.endswith(("name", "-spec", "node", "-class")):
             return self.name(text)
-        if key == "cluster-autoscaler.kubernetes.io/safe-to-evict" or key.endswith("preemptable"):
-            return text[:5]
         if key == colocation.EVICTION_POLICY and re.fullmatch(r'(\w*Evict|[\s",\[\]])*+', text[:200]):
             return text[:200]
-        is_fact = gpu_marks.is_read(key) or _MEASURE.fullmatch(text) or _TIME.fullmatch(text)
+        is_fact = key in gpu_marks.KEYS or any(form.fullmatch(text) for form in (_TRUTH, words.MEASURE, _TIME))
         return text if is_fact else self.name(text)
 
     def _trait(self, text: str) -> str:
         """A device's attribute, or what a selector compares it with. Models and profiles are not anybody's names."""
         is_hardware = re.fullmatch(r"(NVIDIA|Nvidia|Tesla|AMD|GPU-|MIG-).*|[0-9]g\.[0-9]+gb.*|[A-Z][0-9]+\w?", text)
         is_attribute = text in ("type", "productName", "brand", "architecture", "profile", "uuid", "index")
-        return text if is_hardware or is_attribute or _MEASURE.fullmatch(text) else self.key(text)
+        return text if is_hardware or is_attribute or words.MEASURE.fullmatch(text) else self.key(text)
 
     def _flag(self, word: str) -> str:
         flag, _, value = word.partition("=")
         if flag == "--node-selector":
             pairs = (pair.partition(":") for pair in value.split(","))
             value = ",".join(self.key(key) + colon + self._label(key, text) for key, colon, text in pairs)
-        elif flag.endswith(("-name", "-conf", "-queue", "-dir", "-provisioners")):
+        elif flag == "--ignored-provisioners":
+            value = ",".join(map(self.key, value.split(",")))
+        elif flag.endswith(("-name", "-conf", "-queue", "-dir")):
             value = self.name(value)
         return f"{flag}={value}"
 
     def _message(self, text: str) -> str:
         def run(found: re.Match[str]) -> str:
-            if found[0].lower() in words.MESSAGES or _MEASURE.fullmatch(found[0]):
+            word = found[0].rstrip("'(./-")
+            if word.lower() in words.MESSAGES or words.MEASURE.fullmatch(word):
                 return found[0]
-            return self.key(found[0]) if "/" in found[0] else self.name(found[0])
+            return (self.key(word) if "/" in word else self.name(word)) + found[0][len(word) :]
 
         return _RUN.sub(run, text)
 
     def _settings(self, file: str, text: str) -> str:
-        import yaml
-
-        from vcctl.objects import yamlstream
-
         try:
-            if file in _JSON_SETTINGS:
-                known = msgspec.to_builtins(msgspec.json.decode(text, type=_JSON_SETTINGS[file]))
-                return msgspec.json.encode(self.fields(known)).decode()
-            parsed = yamlstream.settings(text)
-            if file == device_settings.FILE:
-                kept: object = {"nvidia": {k: self._setting(v) for k, v in parsed["nvidia"].items() if _is_flat(v)}}
-            else:
-                kept = parsed and {key: self._section(key, value) for key, value in parsed.items() if key != "metrics"}
-            return yaml.safe_dump(kept, sort_keys=False)
+            if file not in _JSON_SETTINGS:
+                return configuration.Settings(self.key).renamed(file, text)
+            known = msgspec.to_builtins(msgspec.json.decode(text, type=_JSON_SETTINGS[file]))
+            return msgspec.json.encode(self.fields(known)).decode()
         except (AttributeError, KeyError, TypeError, ValueError, RecursionError):
             return "{ # what stood here was not valid either\n"
-
-    def _section(self, key: str, value: Any) -> Any:
-        """Keys are Volcano's own words, down to those of `arguments`."""
-        if isinstance(value, list):
-            return [self._section(key, each) for each in value]
-        if not isinstance(value, dict):
-            return self._setting(value)
-        if key == "arguments":
-            return {self._argument(str(name)): self._setting(each) for name, each in value.items()}
-        return {name: self._section(name, each) for name, each in value.items()}
-
-    def _argument(self, name: str) -> str:
-        found = re.fullmatch(r"(.*?\.(?:resources|revocable-zone|resourceWeight|resourceProportion)\.)(.+)", name)
-        return found[1] + self.key(found[2]) if found else name
-
-    def _setting(self, value: Any) -> Any:
-        def word(found: re.Match[str]) -> str:
-            # A misspelt action or plugin is itself the finding.
-            is_public = found[0] in words.SETTINGS or _MEASURE.fullmatch(found[0])
-            near = None if is_public else errors.nearest(found[0], words.SETTINGS)
-            is_slip = near and len(near) > 5 and abs(len(near) - len(found[0])) < 2 and near[:3] == found[0][:3]
-            return found[0] if is_public or is_slip else self.key(found[0])
-
-        if isinstance(value, dict):
-            return {self._setting(key): self._setting(each) for key, each in value.items()}
-        if isinstance(value, list):
-            return [self._setting(each) for each in value]
-        return re.sub(r"[^\s,]+", word, value) if isinstance(value, str) else value
 
 
 def _is_flat(value: object) -> bool:

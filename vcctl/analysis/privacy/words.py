@@ -13,20 +13,26 @@ COMMON = _set("""
     mig cpu memory pods storage ephemeral hugepages requests limits count deviceclass storageclass k s io Gi Mi
     persistentvolumeclaims app name spark role driver executor head launcher master worker dlrover manager yarn
     true false True False TRUE FALSE yes no hard soft any all spread binpack
-    koordinator slo resource threshold colocation agent configuration BE LS LSR LSE HLS
+    koordinator slo resource threshold colocation agent configuration cores vfio rdma BE LS LSR LSE HLS
 """)
 """Anywhere in a name."""
 
+MEASURE = re.compile(r"-?([0-9]++(\.[0-9]++)?([KMGTP]i|[mun]?s|[numkMGTh%])?){1,4}")
+"""A number, quantity or duration."""
+
 PUBLIC_DOMAIN = re.compile(
-    r"(?!node-role\.|node-restriction\.|.*\.storageclass\.|.*\.deviceclass\.)([a-z0-9-]+\.)*"
+    r"(?!node-role\.|node-restriction\.|(.*\.)?(storageclass|deviceclass|tree\.hnc)\.)([a-z0-9-]+\.)*"
     r"(kubernetes\.io|k8s\.io|x-k8s\.io|volcano\.sh|hami\.io|hami\.sh|4pd\.io|koordinator\.sh|karpenter\.sh|ray\.io"
     r"|kubeflow\.org|argoproj\.io|fluxcd\.io|hadoop\.apache\.org|elasticjob\.dlrover|nvidia\.com|amd\.com|intel\.com"
-    r"|huawei\.com|habana\.ai|cambricon\.com|hygon\.com|google\.com|aws\.amazon\.com|amazonaws\.com|azure\.com)"
+    r"|huawei\.com|habana\.ai|cambricon\.com|hygon\.com)"
+    # Other hosts of the clouds are named by their customers.
+    r"|(cloud\.)?google\.com|aws\.amazon\.com|(k8s|eks|vpc)\.amazonaws\.com"
+    r"|(kubernetes|(disk|file|blob)\.csi)\.azure\.com"
 )
 """Keys under these, and API groups, are a product's words."""
 
 HARDWARE_LABEL = re.compile(
-    r"nvidia\.com/(gpu|vgpu|cuda|mig-|mig\.(strategy|capable)).*|amd\.com/gpu.*|gpu\.intel\.com/.*"
+    r"nvidia\.com/((gpu|vgpu|cuda)\.|mig-|mig\.(strategy|capable)).*|amd\.com/gpu\..*|gpu\.intel\.com/.*"
     r"|cloud\.google\.com/gke-(accelerator|tpu-|gpu-|max-shared).*|k8s\.amazonaws\.com/accelerator"
     r"|kubernetes\.io/(arch|os)|koordinator\.sh/(qosClass|priority-class)"
 )
@@ -37,6 +43,7 @@ SETTINGS = _set("""
     predicates proportion capacity nodeorder binpack cdp deviceshare extender network-topology-aware nodegroup
     numa-aware numaaware pdb rescheduling resource-strategy-fit resourcequota sla task-topology tdm usage
     MostAllocated LeastAllocated type weight enable resources policy sra proportional resourceWeight resourceProportion
+    actions tiers plugins configurations arguments
     mem params name lowNodeUtilization offlineOnly thresholds targetThresholds
 """)
 """In the scheduler's configuration."""

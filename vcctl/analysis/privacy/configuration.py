@@ -1,0 +1,60 @@
+"""Replacing the names in the YAML settings of Volcano's scheduler and of the GPU sharing stacks."""
+
+import re
+from collections.abc import Callable
+from typing import Any
+
+from vcctl import errors
+from vcctl.analysis.privacy import words
+from vcctl.objects import device_settings, yamlstream
+
+_ABOUT_A_NAME = re.compile(r"(.*?\.(?:resources|revocable-zone|resourceWeight|resourceProportion)\.)(.+)")
+
+
+class Settings:
+    def __init__(self, rename: Callable[[str], str]) -> None:
+        self._rename = rename
+
+    def renamed(self, file: str, text: str) -> str:
+        """Raises ValueError, or what looking into data of the wrong shape raises."""
+        parsed = yamlstream.settings(text)
+        if file == device_settings.FILE:
+            flat = {key: value for key, value in parsed["nvidia"].items() if not isinstance(value, dict | list)}
+            return yamlstream.written({"nvidia": {key: self._value(value) for key, value in flat.items()}})
+        return yamlstream.written(parsed and self._section({k: v for k, v in parsed.items() if k != "metrics"}))
+
+    def _section(self, section: Any) -> Any:
+        if isinstance(section, list):
+            return [self._section(each) for each in section]
+        if not isinstance(section, dict):
+            return self._value(section)
+        renamed = {}
+        for key, value in section.items():
+            if key == "arguments" and isinstance(value, dict):
+                argument = self._argument if _is_volcanos(str(section.get("name"))) else self._rename
+                renamed[key] = {argument(name): self._value(each) for name, each in value.items()}
+            else:
+                renamed[key if key.lower().startswith("enable") else self._word(key)] = self._section(value)
+        return renamed
+
+    def _argument(self, name: str) -> str:
+        found = _ABOUT_A_NAME.fullmatch(name)
+        return found[1] + self._rename(found[2]) if found else name
+
+    def _value(self, value: Any) -> Any:
+        if isinstance(value, dict):
+            return {self._value(key): self._value(each) for key, each in value.items()}
+        if isinstance(value, list):
+            return [self._value(each) for each in value]
+        return re.sub(r"[^\s,]+", lambda found: self._word(found[0]), value) if isinstance(value, str) else value
+
+    def _word(self, word: str) -> str:
+        return word if words.MEASURE.fullmatch(word) or _is_volcanos(word) else self._rename(word)
+
+
+def _is_volcanos(word: str) -> bool:
+    """Or a slip for one of its words: a misspelt action or plugin is itself the finding."""
+    if word in words.SETTINGS:
+        return True
+    near = errors.nearest(word, words.SETTINGS)
+    return bool(near and len(near) > 5 and abs(len(near) - len(word)) < 2 and near[:3] == word[:3])
