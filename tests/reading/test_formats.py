@@ -29,11 +29,6 @@ def test_every_format_holds_the_same_rows(offline, command):
     assert all(name in text for text in (output("table"), output("wide")) for name in names)
 
 
-@pytest.mark.parametrize("command", ["queue list", "podgroup stats", "pod list", "podgroup describe eval"])
-def test_screens_fit_eighty_columns(offline, command):
-    assert max(map(len, offline.tty(*command.split(), "--demo", columns=80, code=0).plain.splitlines())) <= 80
-
-
 def test_escapes_markup_and_formulas_stay_text(offline, saved):
     condition = {"type": "Unschedulable", "status": "True", "message": HOSTILE}
     file = saved(build.podgroup("g", queue=HOSTILE, status={"conditions": [condition]}))

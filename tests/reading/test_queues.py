@@ -42,7 +42,7 @@ def test_get_takes_the_name_either_way_and_suggests_the_nearest(busy, vcctl):
     assert (nlp["allocated"], nlp["capability"]) == ({build.GPU: 12}, {build.GPU: 16})
     assert vcctl.json("queue", "get", "nlp") == {"items": [nlp], "orphans": [], "warnings": []}
     assert "Did you mean 'research'?" in vcctl("queue", "get", "reserch", code=1).stderr
-    assert "name is needed" in vcctl("queue", "get", code=2).stderr
+    assert "name is missing" in vcctl("queue", "get", code=2).stderr
 
 
 def test_odd_podgroups_are_reported_and_never_dropped(cluster, vcctl):

@@ -1,5 +1,6 @@
 """Mistakes in a cluster's set-up that hurt everyone and that Volcano reports nowhere, or only in its log."""
 
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from typing import Literal
 
@@ -134,8 +135,11 @@ def _tree(session: Session) -> Iterator[Problem]:
         yield Problem(
             "error", "queue-hierarchy-broken", f"No queue is served, because {fault}.", f"Repair queue {name}."
         )
+    members = defaultdict(list)
+    for gang in session.gangs.values():
+        members[gang.account].append(gang.key)
     for parent in queues.crowded_parents:
-        held = words.few(sorted("/".join(gang.key) for gang in session.gangs.values() if gang.account is parent))
+        held = words.few(sorted(map("/".join, members[parent])))
         message = f"No queue is served, because the parent queue {parent.name} holds podgroup {held}."
         yield Problem("error", "queue-hierarchy-broken", message, "Move that work to a leaf queue, or delete it.")
 
@@ -161,12 +165,12 @@ def _podgroups(session: Session) -> Iterator[Problem]:
         reserved = quantity.total(session.bookings[gang].reserved for gang in leaked)
         resource = min(reserved, key=resources.importance)
         message = (
-            f"{resources.phrase(resource, reserved[resource])} are reserved by podgroups with no live pod and no live "
-            f"owner: {words.few('/'.join(gang.key) for gang in leaked)}."
+            f"Podgroups with no live pod and no live owner reserve {resources.phrase(resource, reserved[resource])}: "
+            f"{words.few('/'.join(gang.key) for gang in leaked)}."
         )
         commands = [changes.command(changes.delete(PODGROUP, gang.group)) for gang in leaked]
         yield Problem(
-            "error", "podgroup-leaked", message, "Delete them, or run vcctl recover -A --allow clean.", commands
+            "error", "podgroup-leaked", message, "Delete them, or run `vcctl recover -A --allow clean`.", commands
         )
     if snapshot.sees(QUEUE) and (lost := [gang for gang in everyone if not gang.account]):
         names = words.few(f"{ownership.label_of(snapshot, gang.group)} ({gang.key[0]})" for gang in lost)

@@ -1,6 +1,8 @@
 """The command tree as typer commands, each built when it is needed from the table in `tree`."""
 
 import importlib
+import inspect
+import shlex
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -9,9 +11,9 @@ from typer import _click
 from typer._click import types
 from typer.core import TyperCommand, TyperOption
 
-from vcctl.cli import names, options, parsing, tree
+from vcctl.cli import helptext, names, options, parsing, tree
 from vcctl.cli.env import Env
-from vcctl.errors import UsageError, nearest
+from vcctl.errors import UsageError
 
 FORMATS = ("table", "wide", "json", "yaml", "name", "csv", "markdown")
 Section = tuple[str, list[tuple[str, str]]]
@@ -107,34 +109,49 @@ class Command(TyperCommand):
         rows: dict[str, list[tuple[str, str]]] = {"Commands": list(self.children.items())}
         rows |= {"Arguments": [], "Options": [], "Shared options": []}
         for param in self.params:
-            if (row := param.get_help_record(ctx)) and row[1]:
+            if row := helptext.row(param, ctx):
                 own = "Options" if isinstance(param, TyperOption) else "Arguments"
                 rows["Shared options" if str(param.name).startswith(_SHARED) else own].append(row)
         rows["Shared options"].append(("-h, --help", "Show this help."))
         return [(title, listed) for title, listed in rows.items() if listed]
 
+    def get_help(self, ctx: _click.Context) -> str:
+        return helptext.loosened(super().get_help(ctx))
+
+    def format_help_text(self, ctx: _click.Context, formatter: _click.HelpFormatter) -> None:
+        formatter.write_paragraph()
+        with formatter.indentation():
+            formatter.write_text(helptext.glued(inspect.cleandoc(self.help or "")))
+
     def format_options(self, ctx: _click.Context, formatter: _click.HelpFormatter) -> None:
         for title, rows in self.sections(ctx):
             with formatter.section(title):
-                formatter.write_dl(rows, col_max=28)
+                formatter.write_dl([(term, helptext.glued(meaning)) for term, meaning in rows], col_max=28)
 
     def invoke(self, ctx: _click.Context) -> Any:
         if self.children:
             return self._explain(ctx)
+        env = ctx.ensure_object(Env)
         if ctx.args:
-            ctx.ensure_object(Env).terminal.warn(
-                f"{ctx.command_path} takes no arguments; ignoring {' '.join(ctx.args)!r}"
-            )
+            env.terminal.warn(f"{ctx.command_path} takes no arguments; ignoring {' '.join(ctx.args)!r}")
+        # A server's address may hold a password, so it is not repeated.
+        chosen = {"--kubeconfig": env.kubeconfig, "--context": env.context, "--server": env.server and "URL"}
+        if env.is_live and (words := [word for pair in chosen.items() if pair[1] for word in pair]):
+            env.terminal.cluster_options = shlex.join(words)
         return super().invoke(ctx)
 
     def _explain(self, ctx: _click.Context) -> None:
         if not ctx.args:
             print(self.get_help(ctx))
             return
-        word, siblings = ctx.args[0], self.children
-        near = tree.SYNONYMS[word] if tree.SYNONYMS.get(word) in siblings else nearest(word, siblings)
-        hint = f"Did you mean {near!r}?" if near else f"See '{ctx.command_path} --help'."
-        raise UsageError(f"{ctx.command_path} has no command {word!r}", hint=hint)
+        from vcctl.cli import guessing  # late: only a mistake needs it
+
+        program = ctx.command_path.removesuffix(self.path).strip()
+        if meant := guessing.meant(self.path, ctx.args):
+            hint = f"Did you mean '{program} {meant}'?"
+        else:
+            hint = f"Its commands are {', '.join(self.children)}. See '{ctx.command_path} --help'."
+        raise UsageError(f"{ctx.command_path} has no command {ctx.args[0]!r}", hint=hint)
 
 
 def load(path: str) -> Command:

@@ -1,5 +1,3 @@
-"""`vcctl diagnose evicted`."""
-
 from typing import Annotated
 
 import typer
@@ -10,7 +8,9 @@ from vcctl.cli.env import Env
 
 def run(
     ctx: typer.Context,
-    target: Annotated[str, typer.Argument(metavar="TARGET", autocompletion=names.targets)],
+    target: Annotated[
+        str, typer.Argument(metavar="TARGET", help="Such as job/NAME or pod/NAME.", autocompletion=names.targets)
+    ],
     namespace: options.Namespace = None,
 ) -> None:
     """Say who evicted a job and what it cost.

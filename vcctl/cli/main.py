@@ -105,7 +105,8 @@ def _report(error: VcctlError, code: int) -> int:
     from vcctl.views import text
     from vcctl.views.terminal import Terminal
 
-    lines = [text.prose(("error: ", "bold red"), error.message, hang=2), *map(text.line, error.hint.splitlines())]
+    lines = [text.prose(("error: ", "bold red"), error.message, hang=2)]
+    lines += (text.prose(hint, hang=4 if hint.startswith(" ") else 2) for hint in error.hint.splitlines())
     with contextlib.suppress(OSError):
         Terminal().write(lines, sys.stderr)
     return code

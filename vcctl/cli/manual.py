@@ -2,7 +2,7 @@
 
 import inspect
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from vcctl.cli import app, completion, tree
@@ -50,7 +50,7 @@ def _roff(text: str) -> str:
     return rf"\&{escaped}" if escaped.startswith(".") else escaped
 
 
-def _listed(title: str, rows: "list[tuple[str, str]] | tuple[tuple[str, str], ...]") -> Iterator[str]:
+def _listed(title: str, rows: Iterable[tuple[str, str]]) -> Iterator[str]:
     yield f".SH {title.upper()}"
     for term, meaning in rows:
         yield from (".TP", rf"\fB{_roff(term)}\fR", _roff(" ".join(meaning.split())))

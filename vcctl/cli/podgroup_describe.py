@@ -13,7 +13,8 @@ def run(
         str, typer.Argument(metavar="[NAME]", help="A podgroup, or its job.", autocompletion=names.podgroups)
     ] = "",
     name: Annotated[
-        str, typer.Option("-N", "--name", metavar="NAME", help="The same as a flag.", autocompletion=names.podgroups)
+        str,
+        typer.Option("-N", "--name", metavar="NAME", help="In place of the argument.", autocompletion=names.podgroups),
     ] = "",
     namespace: options.Namespace = None,
     all_namespaces: options.AllNamespaces = False,

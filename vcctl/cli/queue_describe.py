@@ -1,9 +1,9 @@
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING
 
 import typer
 
-from vcctl.cli import names
+from vcctl.cli import upstream
 from vcctl.cli.env import Env
 from vcctl.errors import VcctlError
 
@@ -11,19 +11,12 @@ if TYPE_CHECKING:
     from vcctl.analysis.queue_report import Reports
 
 
-def run(
-    ctx: typer.Context,
-    given: Annotated[
-        list[str] | None, typer.Argument(metavar="[NAME]...", help="Default: every queue.", autocompletion=names.queues)
-    ] = None,
-    name: Annotated[
-        str, typer.Option("-n", "--name", metavar="NAME", help="The queue.", autocompletion=names.queues)
-    ] = "",
-) -> None:
+def run(ctx: typer.Context, queues: upstream.Queues = None, name: upstream.QueueFlag = None) -> None:
     """Show what queues hold, deserve and could give a new job.
 
-    Reserved is what admitted gangs that do not run yet have set aside. Available is the most that one new job could
-    get now, with the limit that sets it. Waiting gangs are listed in the order that the scheduler tries them.
+    With no name it shows every queue. Reserved is what admitted gangs that do not run yet have set aside. Available is
+    the most that one new job could get now, with the limit that sets it. Waiting gangs are listed in the order that
+    the scheduler tries them.
 
     \b
     Examples:
@@ -33,7 +26,7 @@ def run(
     from vcctl.views import queue_shares
 
     env = Env.of(ctx)
-    wanted = [each.removeprefix("queue/") for each in (name, *(given or ())) if each]
+    wanted = upstream.all_names("queue", queues, name)
     env.terminal.show(queue_shares.described(reports(env, wanted)))
 
 

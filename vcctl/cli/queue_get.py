@@ -1,25 +1,17 @@
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING
 
 import typer
 
-from vcctl.cli import names
+from vcctl.cli import upstream
 from vcctl.cli.env import Env
-from vcctl.errors import UsageError, VcctlError
+from vcctl.errors import VcctlError
 
 if TYPE_CHECKING:
     from vcctl.analysis.census import QueueCount
     from vcctl.views.view import View
 
 
-def run(
-    ctx: typer.Context,
-    given: Annotated[
-        list[str] | None, typer.Argument(metavar="[NAME]...", help="The queues.", autocompletion=names.queues)
-    ] = None,
-    name: Annotated[
-        str, typer.Option("-n", "--name", metavar="NAME", help="The queue.", autocompletion=names.queues)
-    ] = "",
-) -> None:
+def run(ctx: typer.Context, queues: upstream.Queues = None, name: upstream.QueueFlag = None) -> None:
     """Show one queue's podgroups and GPUs.
 
     \b
@@ -27,9 +19,8 @@ def run(
       vcctl queue get research
       vcctl queue get -n research -o json
     """
-    wanted = [each.removeprefix("queue/") for each in (name, *(given or ())) if each.removeprefix("queue/")]
-    if not wanted:
-        raise UsageError("a queue name is needed", hint="Try 'vcctl queue get NAME'; 'vcctl queue list' shows them.")
+    if not (wanted := upstream.all_names("queue", queues, name)):
+        raise upstream.unnamed("queue")
     env = Env.of(ctx)
     env.terminal.show(view(env, *wanted))
 

@@ -14,9 +14,12 @@ def run(ctx: typer.Context) -> None:
     from vcctl.analysis import audit, gpus, queue_report
     from vcctl.analysis.diagnosis import pending
     from vcctl.objects import holds
+    from vcctl.objects.deployments import DEPLOYMENT
     from vcctl.objects.dra import SLICE
     from vcctl.objects.nodes import NODE
+    from vcctl.objects.pods import POD
     from vcctl.objects.snapshot import Want
+    from vcctl.objects.volcano import PODGROUP
     from vcctl.scheduler import installation
     from vcctl.scheduler.session import Session
     from vcctl.sources import survey
@@ -37,5 +40,7 @@ def run(ctx: typer.Context) -> None:
             audit=audit.of(sessions),
             pending=pending.diagnose(snapshot, version=env.volcano_version),
             holds=holds.found(snapshot),
+            sees_deployments=snapshot.sees(DEPLOYMENT),
+            sees_all_work=snapshot.sees(PODGROUP) and snapshot.sees(POD),
         )
     env.terminal.show(status.view(result))

@@ -92,9 +92,6 @@ EXAMPLES = {
 }
 """For the groups. A command's examples are in its docstring."""
 
-SYNONYMS = {"get": "list", "ls": "list", "describe": "view", "create": "run", "submit": "run", "cancel": "delete"}
-"""What to suggest to someone who types another tool's verb."""
-
 IGNORE_ARGUMENTS = ("job list", "queue list", "pod list", "jobflow list", "jobtemplate list", "version")
 """Go vcctl drops stray words, as in `--all-namespaces true`. Where that is harmless, they only get a warning."""
 

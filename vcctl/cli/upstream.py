@@ -20,19 +20,13 @@ Queue = Annotated[str | None, typer.Argument(metavar="NAME", autocompletion=name
 QueueFlag = Annotated[
     str | None, typer.Option("-n", "--name", metavar="NAME", help=_INSTEAD, autocompletion=names.queues)
 ]
+Queues = Annotated[list[str] | None, typer.Argument(metavar="[NAME]...", autocompletion=names.queues)]
 NewName = Annotated[str | None, typer.Argument(metavar="NAME")]
 Scheduler = Annotated[str, typer.Option("-S", "--scheduler", metavar="NAME", help="Only jobs of this scheduler.")]
 NamePart = Annotated[str, typer.Option("--selector", metavar="TEXT", help="Only jobs whose name contains this.")]
 Wait = Annotated[bool, typer.Option("--wait", help="Return only when Volcano has acted.")]
 WaitTimeout = Annotated[
-    float,
-    typer.Option(
-        "--timeout",
-        metavar="DURATION",
-        parser=options.seconds,
-        show_default="5m",
-        help="The longest that --wait waits.",
-    ),
+    float, typer.Option("--timeout", metavar="DURATION", parser=options.seconds, help="The longest that --wait waits.")
 ]
 
 # In the short programs -n and -N change places.
@@ -56,9 +50,11 @@ ShortNamespace = Annotated[
 def all_names(noun: str, given: Sequence[str | None] | None, flag: str | None) -> list[str]:
     """The names, from either place. `job/train`, as `-o name` prints it, is `train`."""
     listed = list(dict.fromkeys(name.removeprefix(f"{noun}/") for name in given or () if name is not None))
+    flag = flag and (flag.removeprefix(f"{noun}/") or flag)
     if flag and listed not in ([], [flag]):
+        other = next(name for name in listed if name != flag)
         hint = "Under queue, and in the short programs, -n is the name and not a namespace."
-        raise UsageError(f"the {noun} is named twice, as {flag!r} by --name and as {listed[0]!r}", hint=hint)
+        raise UsageError(f"the {noun} is named twice, as {flag!r} by --name and as {other!r}", hint=hint)
     if "" in listed:
         raise UsageError(f"the {noun}'s name is empty")
     return [flag] if flag else listed

@@ -1,5 +1,6 @@
 """A diagnosis as a screen, a table and JSON."""
 
+import shlex
 from collections.abc import Iterator, Sequence
 from functools import partial
 from operator import attrgetter
@@ -9,7 +10,7 @@ from vcctl.analysis.diagnosis import catalogue
 from vcctl.analysis.diagnosis.findings import Cause, Diagnosis, Finding, Fix, Holder, Stage
 from vcctl.objects import clock, quantity, resources
 from vcctl.objects.quantity import PODS
-from vcctl.views import cells, formats
+from vcctl.views import cells, fitting
 from vcctl.views.text import Line, line, prose
 from vcctl.views.view import Column, Screen, View
 
@@ -49,13 +50,20 @@ def columns(now: float) -> list[Column[Finding]]:
     ]
 
 
-def item(finding: Finding, now: float) -> dict[str, object]:
+def subject(finding: Finding, now: float) -> dict[str, object]:
+    """The JSON fields that say what waits, and since when."""
     return {
         "target": finding.target,
         "namespace": finding.namespace,
         "podGroup": finding.group.name if finding.group else None,
         "queue": finding.queue,
         "pendingSeconds": cells.seconds(finding.since, now),
+    }
+
+
+def item(finding: Finding, now: float) -> dict[str, object]:
+    return {
+        **subject(finding, now),
         "verdict": finding.verdict,
         "causes": [_cause(cause) for cause in finding.causes],
         "noEviction": [{"code": cause.code, "message": cause.message} for cause in finding.no_eviction],
@@ -113,9 +121,7 @@ def _overview(diagnosis: Diagnosis, screen: Screen) -> Iterator[Line]:
     groups = by_cause(diagnosis.items)
     shown = [column for column in columns(diagnosis.now) if column.header != "Cause"]
     ordered = [finding for _, findings in groups for finding in findings]
-    header, *rest = formats.table(
-        ordered, shown, wide=screen.wide, indent=2, width=screen.width if screen.is_terminal else None
-    )
+    header, *rest = fitting.table(ordered, shown, screen, indent=2)
     rows = iter(rest)
     yield header
     for code, findings in groups:
@@ -125,7 +131,7 @@ def _overview(diagnosis: Diagnosis, screen: Screen) -> Iterator[Line]:
         yield line()
         yield line(
             ("For the arithmetic and fixes: ", "dim"),
-            f"vcctl diagnose pending {ordered[0].target} -n {ordered[0].namespace}",
+            shlex.join(["vcctl", "diagnose", "pending", ordered[0].target, "-n", ordered[0].namespace]),
         )
 
 
@@ -153,7 +159,7 @@ def lines(finding: Finding, now: float, screen: Screen, indent: int = 0) -> Iter
         yield prose((f"{cause.code}  {cause.message}", "dim"), indent=indent + 2, hang=2)
     if finding.funnel:
         yield line()
-        yield from formats.table(finding.funnel, _FUNNEL, indent=indent + 2)
+        yield from fitting.table(finding.funnel, _FUNNEL, screen, indent + 2)
     yield from [line()] * bool(finding.causes)
     yield prose(_outlook(finding) + _lead_in(finding), indent=indent + 2)
     for number, fix in enumerate(finding.fixes, 1):
@@ -179,15 +185,15 @@ def _size(finding: Finding) -> str:
     return " + ".join([*sizes[:3], "..."][: len(sizes)]) or (main(finding.needs) if finding.needs else "")
 
 
+def holdings(resource: str, holders: Sequence[Holder], *, more: bool) -> str:
+    """`job/a (8 for 6h) and job/b (4 for 2h)`; with `more`, there are others."""
+    named = [f"{h.target} ({resources.figure(resource, h.amount)} for {clock.age(h.seconds)})" for h in holders]
+    return words.few(named, len(named)) + " among others" * more
+
+
 def _held(cause: Cause) -> str:
-    resource = cause.resource or PODS
-    named = (
-        f"{h.target} ({resources.figure(resource, h.amount)} for {clock.age(h.seconds)})"
-        for h in cause.holders
-        if h.amount and h.namespace
-    )
-    listed = words.few(list(named)[:3])
-    return f"held by {listed}{' among others' if len(cause.holders) > 3 else ''}" if listed else ""
+    first = [holder for holder in cause.holders if holder.amount and holder.namespace][:3]
+    return f"held by {holdings(cause.resource or PODS, first, more=len(cause.holders) > 3)}" if first else ""
 
 
 def _outlook(finding: Finding) -> str:

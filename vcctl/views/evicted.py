@@ -1,5 +1,6 @@
 """Who evicted a job, and what it cost."""
 
+import shlex
 from collections.abc import Iterator
 
 from vcctl.analysis.eviction.history import History, Incident
@@ -74,4 +75,5 @@ def _screen(history: History, now: float) -> Iterator[Line]:
         retries = f"has used {job.status.retry_count} of {count(job.spec.max_retry or 3, 'retry', 'retries')}"
         yield text.prose(f"The job is {job.phase or 'new'} and {retries}.", indent=2)
     for hold in history.holds:
-        yield text.prose(f"It is still {hold.state}; `vcctl release {hold.label}` lifts that.", indent=2)
+        release = shlex.join(["vcctl", "release", hold.label, "-n", history.namespace])
+        yield text.prose(f"It is still {hold.state}; `{release}` lifts that.", indent=2)

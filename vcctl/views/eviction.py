@@ -101,7 +101,8 @@ def _plan(plan: Plan, screen: Screen) -> Iterator[Line]:
         yield from [text.line()] if plan.victims else []
         yield text.line(("Holds", "bold"))
         rows = [
-            text.prose(f"{_named(h.label, h.subject.namespace)} is {h.state}", indent=2, hang=2) for h in plan.holds
+            text.prose(f"{_named(h.label, h.subject.namespace)} will be {h.state}", indent=2, hang=2)
+            for h in plan.holds
         ]
         yield from _some(rows, screen)
     if plan.spared:

@@ -1,9 +1,10 @@
 """Lists of JobFlows and JobTemplates."""
 
-from vcctl.objects import clock, ownership
+from vcctl.objects import ownership
 from vcctl.objects.flows import JOBFLOW, JobFlow
 from vcctl.objects.meta import AnyKind, Object
 from vcctl.objects.snapshot import Snapshot
+from vcctl.views import cells
 from vcctl.views.view import Column, View
 
 
@@ -19,7 +20,7 @@ def listing(read: Snapshot, kind: AnyKind) -> View[Object]:
         Column("Name", lambda item: item.name),
         Column("Namespace", lambda item: item.namespace),
         *([Column("Phase", phase)] if kind == JOBFLOW else []),
-        Column("Age", lambda item: clock.age(item.created and read.now - item.created), wide=kind != JOBFLOW),
+        Column("Age", lambda item: cells.age(item.created, read.now), wide=kind != JOBFLOW),
     ]
     return View(
         rows=read.all(kind),

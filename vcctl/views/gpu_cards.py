@@ -8,7 +8,7 @@ from vcctl.analysis import gpus
 from vcctl.analysis.gpu_stacks import Seat
 from vcctl.objects.readings import READING, CardReading
 from vcctl.objects.snapshot import Snapshot
-from vcctl.views import gpu_cells, text
+from vcctl.views import fitting, text
 from vcctl.views.gpu_cells import UNKNOWN, amount, known, size
 from vcctl.views.text import Line
 from vcctl.views.view import Column, Screen, View
@@ -81,8 +81,8 @@ def view(snapshot: Snapshot) -> View[Row]:
             columns[-1] = Column("Pods", lambda row: _holders(row, 1 if screen.width < 120 else 3))
             blank = {c.header for c in columns[5:10] if all(c.cell(row) == UNKNOWN for row in cards)}
             columns = [column for column in columns if column.header not in blank]
-        shown = gpu_cells.fitted(cards, columns, screen, ("Power", "Temp", "Memory", "Cores"))
-        yield from gpu_cells.table(cards, shown, screen)
+        shown = fitting.fitted(cards, columns, screen, ("Power", "Temp", "Memory", "Cores"))
+        yield from fitting.table(cards, shown, screen)
         if screen.is_terminal and READING in snapshot.objects and not snapshot.all(READING):
             yield from (text.line(), text.prose(("No GPU exporter was found, so real use is not known.", "dim")))
 

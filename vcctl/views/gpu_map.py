@@ -19,8 +19,8 @@ MOST_ROWS = 16
 _STATES = {PART: "partly held", USABLE: "usable", UNUSABLE: "free, not usable", BROKEN: "unhealthy", UNSURE: "unknown"}
 _STYLES = {USABLE: "", UNUSABLE: "dim", BROKEN: "bold red", UNSURE: "dim"}
 _GREY = "color(244)"
-_PALETTE = [f"color({number})" for number in (33, 166, 35, 170, 37, 136, 99)]  # legible on light and on dark
-_USES = {"busy": "color(35)", "under 50%": "color(33)", "idle": "color(166)", "not measured": _GREY}
+_PALETTE = [f"color({number})" for number in (33, 166, 28, 170, 30, 136, 99)]  # legible on light and on dark
+_USES = {"busy": "color(28)", "under 50%": "color(33)", "idle": "color(166)", "not measured": _GREY}
 
 
 def draw(snapshot: Snapshot, nodes: Sequence[NodeAccount], width: int, *, by_use: bool) -> list[Line]:

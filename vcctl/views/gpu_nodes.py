@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from vcctl.analysis import gpus, words
 from vcctl.analysis.gpus import NodeAccount, Totals
 from vcctl.objects.snapshot import Snapshot
-from vcctl.views import gpu_cells, gpu_map, text
+from vcctl.views import fitting, gpu_cells, gpu_map, text
 from vcctl.views.gpu_cells import known
 from vcctl.views.text import Line
 from vcctl.views.view import Column, Screen, View
@@ -36,8 +36,8 @@ def view(snapshot: Snapshot, *, by_use: bool = False) -> View[NodeAccount]:
     total = gpus.summed(nodes)
 
     def screen(screen: Screen) -> Iterator[Line]:
-        columns = gpu_cells.fitted(nodes, COLUMNS, screen, ("Reason", "Allocated", "Model"))
-        yield from gpu_cells.table(nodes, columns, screen)
+        columns = fitting.fitted(nodes, COLUMNS, screen, ("Reason", "Allocated", "Model"))
+        yield from fitting.table(nodes, columns, screen)
         yield text.line()
         if screen.is_terminal and (drawn := gpu_map.draw(snapshot, nodes, screen.width, by_use=by_use)):
             yield from (*drawn, text.line())
@@ -89,7 +89,7 @@ def _summary(nodes: Sequence[NodeAccount], total: Totals, *, reasons: bool) -> I
     else:
         figures = f"{counted}: {total.allocated} allocated, {total.free} free, "
         yield text.prose(("Total: ", "bold"), figures, (f"{total.usable} usable", "bold"), ".", hang=2)
-        fits = ", ".join(f"{count} of {words.count(size, 'card')}" for size, count in total.fits.items())
+        fits = ", ".join(f"{count} with {words.count(size, 'card')}" for size, count in total.fits.items())
         yield text.prose(("Pods that would fit now: ", "bold"), f"{fits}.", hang=2)
     if shared := [node for node in nodes if node.slots and node.free_slots and not node.closed]:
         offers = defaultdict(list)

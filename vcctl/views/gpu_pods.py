@@ -6,7 +6,7 @@ from vcctl.analysis import gpu_use, gpus, words
 from vcctl.analysis.gpu_use import Holder, Idle
 from vcctl.objects import clock
 from vcctl.objects.snapshot import Snapshot
-from vcctl.views import cells, gpu_cells, text
+from vcctl.views import cells, fitting, gpu_cells, text
 from vcctl.views.gpu_cells import amount, size
 from vcctl.views.text import Line
 from vcctl.views.view import Column, Screen, View
@@ -23,9 +23,7 @@ def view(snapshot: Snapshot, *, namespaces: bool, queue: str = "") -> View[Holde
         name=_name,
         data=lambda: {"items": list(map(_item, holders))},
         warnings=_warnings(snapshot),
-        screen=(lambda s: gpu_cells.table(holders, gpu_cells.fitted(holders, columns, s, _SPARE), s))
-        if holders
-        else None,
+        screen=(lambda s: fitting.table(holders, fitting.fitted(holders, columns, s, _SPARE), s)) if holders else None,
         empty=_nobody(namespaces, queue),
     )
 
@@ -47,7 +45,7 @@ def idle_view(
     def screen(screen: Screen) -> Iterator[Line]:
         if rows:
             spare = ("Container", "Node", "Memory", "Job", "Used", "GPUs")
-            yield from (*gpu_cells.table(rows, gpu_cells.fitted(rows, columns, screen, spare), screen), text.line())
+            yield from (*fitting.table(rows, fitting.fitted(rows, columns, screen, spare), screen), text.line())
             listed = ", ".join(f"{name or 'no queue'} {amount(idle)}" for name, idle, _ in totals)
             yield text.prose(("Idle GPUs by queue: ", "bold"), f"{listed}.", hang=2)
         elif judged:

@@ -5,13 +5,14 @@ from collections.abc import Sequence
 from vcctl.actions.holds import Released
 from vcctl.objects import clock
 from vcctl.objects.snapshot import Snapshot
+from vcctl.views import cells
 from vcctl.views.view import Column, View
 
 
 def view(results: Sequence[Released], snapshot: Snapshot) -> View[Released]:
     def age(each: Released) -> str:
         since = clock.moment(each.found.record.since) if each.found.record else None
-        return clock.age(since and snapshot.now - since)
+        return cells.age(since, snapshot.now)
 
     return View(
         rows=results,

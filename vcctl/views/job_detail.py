@@ -106,8 +106,7 @@ def _screen(detail: Detail, screen: Screen) -> Iterator[Line]:
         ("Pods", pods.table(around, detail.pods, wide=screen.wide) if detail.pods else [], POD in around.objects),
         ("Events", events.lines(detail.events, around.now), EVENT in around.objects),
     ):
-        yield text.line((f"{title}:", "bold"), "" if lines else f" {text.NONE if known else cells.UNKNOWN}")
-        yield from lines
+        yield from podgroups.section(title, lines, known=known)
 
 
 def _group(group: PodGroup) -> list[Line]:
@@ -117,10 +116,7 @@ def _group(group: PodGroup) -> list[Line]:
     return [
         text.prose(f"{group.name} is {group.status.phase or 'new'}", indent=2, hang=2),
         text.prose(f"Needs at least {group.spec.min_member} of its pods{needs}", indent=2, hang=2),
-        *(
-            text.prose(f"{c.type}={c.status}  ", ": ".join(filter(None, (c.reason, c.message))), indent=2, hang=2)
-            for c in group.status.conditions
-        ),
+        *podgroups.conditions(group),
     ]
 
 

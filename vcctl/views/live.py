@@ -10,7 +10,7 @@ from typing import Any
 
 from vcctl.errors import UsageError
 from vcctl.objects import clock
-from vcctl.views import formats, text
+from vcctl.views import fitting, formats, text
 from vcctl.views.terminal import Terminal, render
 from vcctl.views.text import Line
 from vcctl.views.view import View
@@ -61,7 +61,7 @@ class Display:
             return view.screen(screen)
         if not view.rows:
             return [text.line(view.empty)]
-        return formats.table(view.rows[:1000], view.columns, wide=screen.wide, width=screen.width)
+        return fitting.listing(view.rows[:1000], view.columns, screen)
 
 
 class Asides:

@@ -130,22 +130,29 @@ def _describe(snapshot: Snapshot, group: PodGroup, screen: Screen) -> Iterator[L
         tier = topology.highest_tier_name or topology.highest_tier_allowed
         fields.append(("Topology", topology.mode + (f", up to tier {tier}" if tier is not None else "")))
     yield from text.fields(fields)
-    conditions = [
-        text.prose(f"{c.type}={c.status}  ", ": ".join(filter(None, (c.reason, c.message))), indent=2, hang=2)
-        for c in status.conditions
-    ]
-    for title, lines, known in (
-        ("Conditions", conditions, True),
-        ("Pods", pods.table(snapshot, members, wide=screen.wide) if members else [], POD in snapshot.objects),
-        ("Events", events.lines(_events(snapshot, group), snapshot.now), EVENT in snapshot.objects),
-    ):
-        yield text.line()
-        yield text.line((f"{title}:", "bold"), "" if lines else f" {text.NONE if known else cells.UNKNOWN}")
-        yield from lines
+    yield text.line()
+    yield from section("Conditions", conditions(group), known=True)
+    yield text.line()
+    table = pods.table(snapshot, members, wide=screen.wide) if members else []
+    yield from section("Pods", table, known=POD in snapshot.objects)
+    yield text.line()
+    yield from section("Events", events.lines(_events(snapshot, group), snapshot.now), known=EVENT in snapshot.objects)
     if status.phase not in ("Running", "Completed"):
         target = ownership.label_of(snapshot, group)
         yield text.line()
         yield text.line("Why it waits: ", shlex.join(["vcctl", "diagnose", "pending", target, "-n", group.namespace]))
+
+
+def conditions(group: PodGroup) -> list[Line]:
+    return [
+        text.prose(f"{c.type}={c.status}  ", ": ".join(filter(None, (c.reason, c.message))), indent=2, hang=2)
+        for c in group.status.conditions
+    ]
+
+
+def section(title: str, lines: Sequence[Line], *, known: bool) -> list[Line]:
+    """Lines under a title. With none, it says whether there are none or they could not be read."""
+    return [text.line((f"{title}:", "bold"), "" if lines else f" {text.NONE if known else cells.UNKNOWN}"), *lines]
 
 
 def statistics(snapshot: Snapshot, groups: Sequence[PodGroup], by: Literal["queue", "namespace"]) -> View[Stats]:

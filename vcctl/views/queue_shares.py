@@ -1,15 +1,14 @@
 """Queues with the scheduler's own accounts: `queue describe` and `queue tree`."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import partial
 
 from vcctl.analysis import words
-from vcctl.analysis.diagnosis.findings import Holder
 from vcctl.analysis.queue_report import Report, Reports, Waiter
-from vcctl.objects import clock, quantity, resources
+from vcctl.objects import quantity, resources
 from vcctl.objects.quantity import Amounts
 from vcctl.objects.volcano import ROOT
-from vcctl.views import cells, diagnosis, formats, queues, text
+from vcctl.views import cells, diagnosis, fitting, queues, text
 from vcctl.views.text import Line, line, prose
 from vcctl.views.view import Column, Screen, View
 
@@ -52,7 +51,7 @@ def table(reports: Sequence[Report], screen: Screen, name: Callable[[Report], st
     """A row for each queue, in GPUs; in cores on a cluster that has none."""
     shown = _columns(reports)
     shown[0] = Column(f"Queue ({'GPUs' if _has_gpus(reports) else 'cores'})", name or shown[0].cell)
-    return formats.table(reports, shown, wide=screen.wide, width=screen.width if screen.is_terminal else None)
+    return fitting.table(reports, shown, screen)
 
 
 def item(report: Report, now: float) -> dict[str, object]:
@@ -80,9 +79,7 @@ def item(report: Report, now: float) -> dict[str, object]:
     }
 
 
-def _view(
-    reports: Reports, rows: Sequence[Report], screen: Callable[[Screen], Iterator[Line] | list[Line]]
-) -> View[Report]:
+def _view(reports: Reports, rows: Sequence[Report], screen: Callable[[Screen], Iterable[Line]]) -> View[Report]:
     return View(
         rows=rows,
         columns=_columns(rows),
@@ -141,7 +138,7 @@ def _walk(reports: Sequence[Report]) -> Iterator[tuple[Report, str]]:
 
 
 def _description(report: Report, now: float, screen: Screen) -> Iterator[Line]:
-    queue, width = report.count.queue, screen.width if screen.is_terminal else None
+    queue = report.count.queue
     facts = [f"weight {queue.spec.weight}", queue.spec.parent and f"parent {queue.spec.parent}"]
     facts += [
         f"priority {queue.spec.priority}" * bool(queue.spec.priority),
@@ -158,15 +155,8 @@ def _description(report: Report, now: float, screen: Screen) -> Iterator[Line]:
 
     if report.resources:
         columns = [Column[str]("Resource", str), *(Column(header, partial(figure, header)) for header in _FIGURES)]
-        yield from formats.table(report.resources, columns, indent=2, width=width)
-    pairs: list[tuple[str, object]] = []
-    for resource, limit in list(report.limited_by.items())[: None if screen.wide else 1]:
-        pairs.append(
-            ("A new job gets", f"up to {resources.phrase(resource, (report.available or {})[resource])} ({limit})")
-        )
-    for label, holders in (("Held by", report.holders), ("Reserved by", report.reserved_by)):
-        pairs += [(label, _listed(report.resources[0], holders))] if holders else []
-    yield from text.fields(pairs, indent=2)
+        yield from fitting.table(report.resources, columns, screen, indent=2)
+    yield from text.fields(_accounts(report, screen), indent=2)
     if report.waiting:
         first = report.waiting[: None if screen.wide else _FEW_WAITING]
         places = {id(waiter): place for place, waiter in enumerate(first, 1)}
@@ -179,12 +169,21 @@ def _description(report: Report, now: float, screen: Screen) -> Iterator[Line]:
             Column("GPUs", lambda waiter: cells.gpus(waiter.needs)),
             Column("Pending", lambda waiter: cells.age(waiter.since, now)),
         ]
-        yield from formats.table(first, order, indent=2, width=width)
+        yield from fitting.table(first, order, screen, indent=2)
         if more := len(report.waiting) - len(first):
             yield line((f"and {more} more; -o wide shows all", "dim"), indent=2)
 
 
-def _listed(resource: str, holders: Sequence[Holder]) -> str:
-    return words.few(
-        (f"{h.target} ({resources.figure(resource, h.amount)} for {clock.age(h.seconds)})" for h in holders), 10
-    )
+def _accounts(report: Report, screen: Screen) -> Iterator[tuple[str, str]]:
+    if report.available:
+        limits = list(report.limited_by.items())[: None if screen.wide else 1]
+        most = [f"{resources.phrase(resource, report.available[resource])} ({limit})" for resource, limit in limits]
+        yield "A new job gets", f"up to {words.few(most, len(most))}"
+    for label, holders, total in (
+        ("Held by", report.holders, report.allocated),
+        ("Reserved by", report.reserved_by, report.reserved or {}),
+    ):
+        if holders:  # only the largest are known
+            resource = report.resources[0]
+            more = sum(holder.amount for holder in holders) < total.get(resource, 0)
+            yield label, diagnosis.holdings(resource, holders, more=more)

@@ -6,7 +6,7 @@ from itertools import groupby
 from vcctl.actions.recovery.records import Entry
 from vcctl.views import cells, diagnosis
 from vcctl.views.live import Log
-from vcctl.views.text import Line, line, prose
+from vcctl.views.text import Line, prose
 from vcctl.views.view import Column, Screen, View
 
 _STYLES = {"done": "green", "would": "cyan", "could": "cyan", "skipped": "dim", "incomplete": "red", "failed": "red"}
@@ -33,7 +33,7 @@ def view(entries: Sequence[Entry], now: float, warnings: Sequence[str], empty: s
             verdict, cause = _verdict(lead), _cause(lead)
             state = f"{verdict} {cells.age(lead.finding.since, now)}" if verdict else ""
             style = diagnosis.STYLES.get(verdict or "", "")
-            yield line((target, "bold"), f" ({namespace})  ", (state, style), f"  {cause or ''}")
+            yield prose((target, "bold"), f" ({namespace})  ", (state, style), f"  {cause or ''}", hang=4)
             for entry in own:
                 if entry.outcome:
                     yield prose((f"{_phrase(entry)}:", _STYLES[entry.outcome]), f" {entry.detail}", indent=2, hang=2)
@@ -50,13 +50,8 @@ def view(entries: Sequence[Entry], now: float, warnings: Sequence[str], empty: s
 
 
 def item(entry: Entry, now: float) -> dict[str, object]:
-    finding = entry.finding
     return {
-        "target": finding.target,
-        "namespace": finding.namespace,
-        "podGroup": finding.group.name if finding.group else None,
-        "queue": finding.queue,
-        "pendingSeconds": cells.seconds(finding.since, now),
+        **diagnosis.subject(entry.finding, now),
         "verdict": _verdict(entry),
         "cause": _cause(entry),
         "action": entry.action,

@@ -45,7 +45,7 @@ def view(plan: Plan, outcome: str, saved: str | None, warnings: Sequence[str]) -
 
     def screen(_: Screen) -> Iterator[Line]:
         fate = "with these changes:" if rows else "unchanged."
-        yield text.prose((f"job/{job.name}", "bold"), f" ({job.namespace}) is deleted and submitted again, {fate}")
+        yield text.prose((f"job/{job.name}", "bold"), f" ({job.namespace}) will be deleted and submitted again, {fate}")
         for row in rows:
             yield text.line(f"{row.path}: {_shown(row.old)} -> ", (_shown(row.new), "bold"), indent=2)
         yield text.prose("It loses its pods, their logs and its place in the queue.")

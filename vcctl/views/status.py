@@ -29,6 +29,8 @@ class Status(Struct, kw_only=True):
     pending: Diagnosis
     audit: Audit
     holds: Sequence[Found]
+    sees_deployments: bool
+    sees_all_work: bool
 
 
 def view(status: Status) -> View[tuple[str, str]]:
@@ -81,7 +83,7 @@ def _data(status: Status) -> dict[str, object]:
 
 
 def _summary(status: Status) -> list[tuple[str, str]]:
-    states = {True: "ready", False: "NOT READY", None: "not found"}
+    states = {True: "ready", False: "NOT READY", None: "not found" if status.sees_deployments else "unknown"}
     rows = [("Cluster", status.origin)]
     for each in status.schedulers:
         facts = [
@@ -93,10 +95,11 @@ def _summary(status: Status) -> list[tuple[str, str]]:
     rows.append(("Controller", states[_readiness(status.controller)]))
     if (gpus := status.gpus) and gpus.cards:
         known = f": {gpus.allocated} allocated, {gpus.free} free, {gpus.usable} usable" * (gpus.free is not None)
-        rows.append(("GPUs", f"{gpus.cards} on {words.count(gpus.nodes, 'node')}{known}"))
+        rows.append(("GPUs", f"{gpus.cards} on {words.count(gpus.nodes - gpus.uncounted, 'node')}{known}"))
     verdicts = [finding.verdict for finding in status.pending.items]
     tally = ", ".join(f"{verdicts.count(verdict)} {verdict}" for verdict in diagnosis.STYLES if verdict in verdicts)
-    rows.append(("Pending", f"{diagnosis.weight(status.pending.items)}: {tally}" if verdicts else "nothing"))
+    pending = f"{diagnosis.weight(status.pending.items)}: {tally}" if verdicts else "nothing"
+    rows.append(("Pending", pending + ", in what could be read" * (not status.sees_all_work)))
     if status.holds:
         held = words.few(f"{hold.label} ({hold.state})" for hold in status.holds)
         rows.append(("Held", f"{held}; see vcctl release"))
@@ -114,16 +117,19 @@ def _screen(status: Status, screen: Screen) -> Iterator[Line]:
         shown = busy[: None if screen.wide else _FEW_QUEUES]
         yield line()
         yield from queue_shares.table(shown, screen)
-        yield from [line((f"and {len(busy) - len(shown)} more; see vcctl queue tree", "dim"))] * (
-            len(busy) > len(shown)
-        )
+        if more := len(busy) - len(shown):
+            yield line((f"and {more} more; see vcctl queue tree", "dim"))
     blocked = [group for group in diagnosis.by_cause(status.pending.items) if group[0] not in diagnosis.STYLES]
     if blocked:
         yield line()
         yield line(("What blocks most work", "bold"), ("  (vcctl diagnose pending -A)", "dim"))
-    for code, findings in blocked[: None if screen.wide else _FEW_CAUSES]:
+    first = blocked[: None if screen.wide else _FEW_CAUSES]
+    width = max((len(code) for code, _ in first), default=0) + 2
+    for code, findings in first:
         names = words.few((finding.target for finding in findings[:2]), 2, total=len(findings))
-        yield prose((code, "yellow"), f"  {diagnosis.weight(findings)}: {names}", indent=2, hang=2)
+        yield prose((code.ljust(width), "yellow"), f"{diagnosis.weight(findings)}: {names}", indent=2, hang=width)
+    if more := len(blocked) - len(first):
+        yield line((f"and {words.count(more, 'more cause')}", "dim"), indent=2)
     if status.audit.items:
         yield line()
         yield line(("Mistakes in the set-up", "bold"), ("  (vcctl diagnose cluster)", "dim"))

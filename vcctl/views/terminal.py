@@ -1,19 +1,29 @@
 """The user's terminal, or the pipes that stand in for it. Results go to stdout; everything else to stderr."""
 
 import os
+import re
 import shutil
 import sys
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from functools import cache
 from typing import Any, TextIO
 
 from vcctl.errors import Refused, UsageError
-from vcctl.views import formats, text
+from vcctl.views import fitting, formats, text
 from vcctl.views.text import Line
 from vcctl.views.view import Screen, View
 
+_COLOURS = {"red": 196, "green": 28, "yellow": 136, "cyan": 31, "magenta": 133}
+"""Of the 256, with a contrast of 3 or more on white and on black. A terminal's own yellow or cyan fades on white."""
+_COMMAND = re.compile(r"`[^`]+`|'vcctl [^']+'|(?:^ +|(?<=: ))(?:vcctl|kubectl) .*?(?=[,.] |$)")
+"""A command inside prose. It is never wrapped, as a line break would be copied with it and run half of it."""
+
 
 class Terminal:
+    cluster_options = ""
+    """What chose the cluster on this command line, such as `--context prod`. Suggested commands lack it."""
+
     def __init__(self, format: str = "table") -> None:
         self.format = format
 
@@ -48,11 +58,14 @@ class Terminal:
         """Print a result for people, whatever the chosen format."""
         screen = self.screen(stream)
         if view.screen:
-            self.write(view.screen(screen), stream)
+            lines = list(view.screen(screen))
+            self.write(lines, stream)
+            if self.cluster_options and screen.is_terminal and any(map(_suggests, lines)):
+                self.warn(f"The commands above name no cluster. Add `{self.cluster_options}` to reach this one.")
         elif not view.rows:
             self.note(view.empty)
         elif screen.is_terminal:
-            self.write(formats.table(view.rows, view.columns, wide=screen.wide, width=screen.width), stream)
+            self.write(fitting.listing(view.rows, view.columns, screen), stream)
         else:
             stream.write(formats.plain_table(view, wide=screen.wide))
         stream.flush()
@@ -86,7 +99,8 @@ class Terminal:
         """A line on a terminal that says what is taking time, and is wiped afterwards."""
         shown = sys.stderr.isatty() and os.environ.get("TERM") != "dumb"
         if shown:
-            print(f"{text.safe(doing)}...", end="", file=sys.stderr, flush=True)
+            # Only the cursor's row is wiped, so the line must not wrap.
+            print(f"{text.safe(doing)}..."[: self.screen(sys.stderr).width - 1], end="", file=sys.stderr, flush=True)
         try:
             yield
         finally:
@@ -111,13 +125,24 @@ def _painted(words: str, style: str) -> str:
     from rich.color import ColorSystem
     from rich.style import Style
 
-    return Style.parse(style).render(words, color_system=ColorSystem.EIGHT_BIT)
+    return Style.parse(_legible(style)).render(words, color_system=ColorSystem.EIGHT_BIT)
+
+
+@cache
+def _legible(style: str) -> str:
+    return " ".join(f"color({_COLOURS[word]})" if word in _COLOURS else word for word in style.split())
+
+
+def _suggests(line: Line) -> bool:
+    spans = (span if isinstance(span, str) else span[0] for span in line.spans)
+    return any(span.startswith(("vcctl ", "kubectl ")) or _COMMAND.search(span) for span in spans)
 
 
 def _wrapped(spans: list[tuple[str, str]], width: int, hang: int) -> list[list[tuple[str, str]]]:
     import textwrap
 
-    whole, rows, position = "".join(words for words, _ in spans), [], 0
+    whole = "".join(_COMMAND.sub(lambda command: _glued(command[0]), words) for words, _ in spans)
+    rows, position = [], 0
     wrapper = textwrap.TextWrapper(max(width, 20), subsequent_indent=" " * hang, break_long_words=False)
     wrapper.break_on_hyphens = False
     for number, piece in enumerate(wrapper.wrap(whole)):
@@ -130,3 +155,8 @@ def _wrapped(spans: list[tuple[str, str]], width: int, hang: int) -> list[list[t
             offset += len(words)
         rows.append(row)
     return rows or [[]]
+
+
+def _glued(command: str) -> str:
+    """One word of the same length, behind the same indent."""
+    return ("x" * len(command.lstrip())).rjust(len(command))

@@ -1,0 +1,140 @@
+"""What holds for every screen: it fits 80 columns, its colours suit any background, and its commands can be copied."""
+
+import re
+import shlex
+import sys
+
+import pytest
+from rich.color import Color
+
+from tests.faults import world
+from tests.support import build
+from tests.support.cluster import rule
+from vcctl.cli import main, tree
+from vcctl.views import terminal, text
+from vcctl.views.view import Screen
+
+MISTAKES = ["nonsense", "job list -o xml", "diagnose pending trian", "preempt eval --dry-run", "evict job embed"]
+DIAGNOSES = [f"diagnose pending {job}" for job in ("train", "rerun", "eval", "render", "tokenize")]
+SCREENS = [*world.WITH_FORMATS, *DIAGNOSES, *MISTAKES, "gpu nodes --by use", "gpu pods -A --idle"]
+TOO_WIDE = {"podgroup list -A"}
+"""A podgroup's name ends in a UID, and names are never cut."""
+COLOUR = re.compile(r"\x1b\[([0-9;]*)m")
+
+
+@pytest.fixture
+def shown(capsys, monkeypatch, tmp_path):
+    """Runs a command line in this process, and gives all that a terminal of that width would get."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.delenv("NO_COLOR", raising=False)
+    monkeypatch.setenv("TERM", "xterm-256color")
+    monkeypatch.setenv("KUBECONFIG", str(tmp_path / "none"))
+    world.write_files(tmp_path)
+
+    def run(line, *words, columns=80, program="vcctl"):
+        monkeypatch.setenv("COLUMNS", str(columns))
+        with monkeypatch.context() as patch:
+            patch.setattr(sys.stdout, "isatty", lambda: True)
+            patch.setattr(sys, "stderr", sys.stdout)
+            main.run([*shlex.split(line), *words], program)
+        output = re.sub(r".*\r\x1b\[K", "", capsys.readouterr().out)
+        assert output and "internal error" not in output
+        return output
+
+    return run
+
+
+def rows(output):
+    return COLOUR.sub("", output).splitlines()
+
+
+def too_long(output):
+    """A command is left for the terminal to fold, which puts no line break into a copy."""
+    return [row for row in rows(output) if len(row) > 80 and not row.lstrip().startswith(("vcctl ", "kubectl "))]
+
+
+def luminance(rgb):
+    red, green, blue = (c / 12.92 if c <= 0.04045 else ((c + 0.055) / 1.055) ** 2.4 for c in rgb)
+    return 0.2126 * red + 0.7152 * green + 0.0722 * blue
+
+
+def is_legible(number):
+    """By WCAG's contrast ratio, on white and on a dark grey. The first 16 colours are whatever a theme makes them."""
+    own, dark = luminance(Color.from_ansi(number).get_truecolor().normalized) + 0.05, luminance([0.12] * 3) + 0.05
+    return number >= 16 and min(1.05 / own, own / dark) >= 3
+
+
+@pytest.mark.parametrize("line", SCREENS)
+def test_a_screen_fits_and_is_legible_on_light_and_dark(shown, line):
+    output = shown(line, "--demo")
+    assert line in TOO_WIDE or too_long(output) == []
+    for style in set(COLOUR.findall(output)):
+        match = re.fullmatch(r"[012]|(?:[12];)?38;5;(\d+)", style)
+        assert match and (not match[1] or is_legible(int(match[1]))), style
+
+
+@pytest.mark.parametrize("path", ["", *tree.COMMANDS, *tree.PROGRAMS])
+def test_help_fits_and_breaks_no_word(shown, path):
+    output = shown("--help", program=path) if path in tree.PROGRAMS else shown(path, "--help")
+    assert too_long(output) == [] and output.isascii()
+    assert [row for row in rows(output) if re.search(r"\w-$|Default:$", row) or row.count("`") % 2] == []
+
+
+def test_help_gives_defaults_with_their_units(shown):
+    said = " ".join(shown("evict node --help").split())
+    assert "How long to wait. Default: 10m." in said and "grace period. At least 1." in said
+
+
+@pytest.mark.parametrize("sentence", ["To lift the cordon: {}", "It is still held; `{}` lifts that.", "  {}"])
+def test_a_command_inside_prose_stays_on_one_row(sentence):
+    command = f"vcctl release node/{'gke-pool-' * 6}0 -n ml"
+    wrapped = terminal.render([text.prose(sentence.format(command))], Screen(False, True, 80))
+    assert any(command in row for row in wrapped)
+
+
+def test_only_a_narrow_terminal_loses_columns_and_it_says_which(shown, offline):
+    every = offline("job", "list", "--demo", code=0).rows[0]
+    header, *_, note = rows(shown("job list --demo"))
+    assert note == "Left out to fit: Creation, JobType, Unknown, RetryCount. -o wide shows all."
+    assert header.split() == [name for name in every if name not in note]
+    assert rows(shown("job list --demo", columns=160))[0].split() == every
+    assert rows(shown("job list --demo -o wide"))[0].split()[: len(every)] == every
+    assert rows(shown("job list --demo", columns=30))[0].split() == every  # it wraps whatever is left out
+
+
+def test_progress_never_wraps(capsys, monkeypatch):
+    monkeypatch.setenv("COLUMNS", "40")
+    monkeypatch.setenv("TERM", "xterm")
+    monkeypatch.setattr(sys.stderr, "isatty", lambda: True)
+    with terminal.Terminal().progress("Reading context 'arn:aws:eks:eu-west-1:123456789012:cluster/production'"):
+        assert len(capsys.readouterr().err) == 39
+
+
+def test_a_queue_with_many_holders_does_not_show_some_as_all(shown, saved):
+    gangs = (build.gang(f"g{number}", gpus=1, on=f"gpu-{number % 2}") for number in range(11))
+    assert "among others" in " ".join(
+        shown("queue describe default --from", saved(build.volcano(), build.nodes(2), gangs)).split()
+    )
+    assert "among others" not in " ".join(shown("queue describe research --demo").split())
+
+
+def test_status_counts_the_causes_that_it_leaves_out(shown):
+    assert "and 1 more cause" in shown("status --demo")
+
+
+def test_status_does_not_take_unseen_for_absent(cluster, vcctl):
+    cluster.create(build.volcano(), build.gang("elsewhere", namespace="other"))
+    alice = cluster.user("alice", [rule("list", "podgroups pods")], namespace="ml")
+    said = {row[0]: " ".join(row[1:]) for row in vcctl("status", kubeconfig=alice, code=0).rows if row}
+    assert (said["Controller:"], said["Pending:"]) == ("unknown", "nothing, in what could be read")
+
+
+def test_suggested_commands_come_with_the_options_that_chose_the_cluster(cluster, vcctl):
+    cluster.create(build.volcano(), build.nodes(1), build.queue("shut", state="Closed"), build.gang("a", queue="shut"))
+    chosen = vcctl.tty("diagnose", "pending", "a", "-k", cluster.kubeconfig, code=0).plain
+    assert "vcctl queue operate shut" in chosen and f"`--kubeconfig {cluster.kubeconfig}`" in chosen
+    assert "name no cluster" not in vcctl.tty("diagnose", "pending", "a", code=0).plain
+
+
+def test_the_command_that_lifts_a_hold_names_its_namespace(shown, saved):
+    assert "`vcctl release job/left -n ml`" in shown("diagnose evicted left -n ml --from", saved(world.objects()))
