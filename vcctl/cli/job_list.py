@@ -43,6 +43,7 @@ def run(
     """
     from vcctl.objects.jobs import JOB
     from vcctl.objects.snapshot import Want
+    from vcctl.sources import listing
     from vcctl.views import jobs
 
     wanted = {phase.strip().title() for listed in phases or () for phase in listed.split(",")}
@@ -50,12 +51,7 @@ def run(
         raise UsageError(f"a job has no phase {min(unknown)!r}", hint=f"The phases are {', '.join(PHASES)}.")
     env = Env.of(ctx)
     want = Want(JOB, env.scope(namespace, everywhere), labels=labels, required=True)
-    if env.is_live:
-        from vcctl.sources import listing
-
-        read = listing.jobs(env.cluster, want, templates=env.output not in ("table", "name"))
-    else:
-        read = env.source.read(want)
+    read = listing.jobs(env.source, want, templates=env.output not in ("table", "name"))
     chosen = [
         job
         for job in read.all(JOB)

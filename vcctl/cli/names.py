@@ -42,15 +42,12 @@ def _typed(ctx: typer.Context, flag: str) -> Any:
 
 def _names(ctx: typer.Context, kind: "AnyKind") -> list[str]:
     from vcctl.objects.snapshot import Want
+    from vcctl.sources import tables
 
     env = Env.of(ctx)
     want = Want(kind, env.scope(_typed(ctx, "--namespace"), bool(_typed(ctx, "--all-namespaces"))))
-    if env.is_live:
-        from vcctl.sources import listing
-
-        return listing.names(env.cluster, want)
-    found = [item.name for item in env.source.read(want).all(kind)]
-    if not found and kind.name == "Namespace":  # a dump seldom has the namespaces themselves
+    found = tables.names(env.source, want)
+    if not found and kind.name == "Namespace" and not env.is_live:  # a dump seldom has the namespaces themselves
         from vcctl.objects import jobs, pods, volcano
 
         read = env.source.read(*map(Want, (jobs.JOB, pods.POD, volcano.PODGROUP)))

@@ -36,8 +36,7 @@ def run(
     from vcctl.objects import keys
     from vcctl.objects.pods import POD
     from vcctl.objects.snapshot import Want
-    from vcctl.objects.volcano import PODGROUP
-    from vcctl.sources import queue_pods, tables
+    from vcctl.sources import listing, queue_pods, tables
     from vcctl.views import pods
 
     env = Env.of(ctx)
@@ -49,10 +48,7 @@ def run(
     if is_brief and (summaries := tables.pod_summaries(source, want)) is not None:
         view = pods.brief(summaries, namespaces=scope is None)
     else:
-        if not owned and queue_pods.LABEL_VALUE.fullmatch(queue):
-            snapshot = queue_pods.read(source, want, queue)
-        else:
-            snapshot = source.read(want, *([] if owned else [Want(PODGROUP, scope, fallback=source.namespace)]))
+        snapshot = listing.spread(source, want) if owned else queue_pods.read(source, want, queue)
         view = pods.listing(snapshot, chosen(snapshot, job=job, queue=queue), namespaces=scope is None)
     if not view.rows:
         view.empty = filters.nothing_found(env, scope, queue=queue, job=job)

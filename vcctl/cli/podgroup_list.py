@@ -29,6 +29,7 @@ def run(
     """
     from vcctl.objects.snapshot import Want
     from vcctl.objects.volcano import PODGROUP
+    from vcctl.sources import listing
     from vcctl.sources.source import Source
     from vcctl.views import podgroups
     from vcctl.views.view import View
@@ -38,11 +39,11 @@ def run(
     nothing_found = cache(lambda: filters.nothing_found(env, scope, queue=queue, job=job))
 
     def view(source: Source) -> View[Any]:
-        snapshot = source.read(Want(PODGROUP, scope, labels, fallback=source.namespace, required=True))
+        snapshot = listing.spread(source, Want(PODGROUP, scope, labels, fallback=source.namespace, required=True))
         groups = filters.podgroups(snapshot, queue=queue, job=job, phases=phases)
-        listing = podgroups.listing(snapshot, groups, namespaces=scope is None)
+        listed = podgroups.listing(snapshot, groups, namespaces=scope is None)
         if not groups:
-            listing.empty = nothing_found()
-        return listing
+            listed.empty = nothing_found()
+        return listed
 
     following.show(env, view, watch=watch)

@@ -27,11 +27,12 @@ def run(
     """
     from vcctl.objects.snapshot import Want
     from vcctl.objects.volcano import PODGROUP
+    from vcctl.sources import listing
     from vcctl.views import podgroups
 
     env = Env.of(ctx)
     scope = env.scope(namespace, all_namespaces)
-    snapshot = env.source.read(Want(PODGROUP, scope, labels, fallback=env.source.namespace, required=True))
+    snapshot = listing.spread(env.source, Want(PODGROUP, scope, labels, fallback=env.source.namespace, required=True))
     view = podgroups.statistics(snapshot, filters.podgroups(snapshot, queue=queue, job=job, phases=phases), by)
     if not view.rows:
         view.empty = filters.nothing_found(env, scope, queue=queue, job=job)

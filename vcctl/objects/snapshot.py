@@ -1,5 +1,6 @@
 """The objects of a cluster at one moment, and an honest account of which could not be read."""
 
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, Literal, TypeVar, cast
 
@@ -60,6 +61,19 @@ class Snapshot:
         self._indexes: dict[AnyKind, dict[tuple[str, str], Object]] = {}
         self._derived: dict[Callable[[Snapshot], Any], Any] = {}
 
+    @classmethod
+    def of(
+        cls, reads: Iterable[tuple[AnyKind, Sequence[Object] | None, Gap | None]], *, now: float, origin: str
+    ) -> "Snapshot":
+        """From the outcomes of several reads, any of which may be of the same kind. None means nothing was read."""
+        lists, gaps = defaultdict[AnyKind, list[Sequence[Object]]](list), dict[AnyKind, Gap]()
+        for kind, items, gap in reads:
+            if items is not None:
+                lists[kind].append(items)
+            if gap:
+                gaps.setdefault(kind, gap)
+        return cls({kind: _united(*parts) for kind, parts in lists.items()}, now=now, origin=origin, gaps=gaps)
+
     def all(self, kind: Kind[T]) -> Sequence[T]:
         return cast(Sequence[T], self.objects.get(kind, ()))
 
@@ -101,7 +115,7 @@ class Snapshot:
         """This snapshot with the objects and gaps of a further read."""
         objects = dict(self.objects)
         for kind, items in other.objects.items():
-            objects[kind] = list({i.key: i for i in (*objects[kind], *items)}.values()) if kind in objects else items
+            objects[kind] = _united(objects.get(kind, ()), items)
         return Snapshot(objects, now=self.now, origin=self.origin, gaps={**other.gaps, **self.gaps})
 
     def edited(
@@ -121,3 +135,10 @@ class Snapshot:
         copy = Snapshot(objects, now=self.now, origin=self.origin, gaps=self.gaps)
         copy._indexes = {**self._indexes, **changed}
         return copy
+
+
+def _united(*parts: Sequence[Object]) -> Sequence[Object]:
+    """Of objects with the same name, the last counts."""
+    if len(filled := [part for part in parts if part]) == 1:
+        return filled[0]
+    return list({item.key: item for part in filled for item in part}.values())

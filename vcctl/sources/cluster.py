@@ -13,7 +13,7 @@ from vcctl.objects import decoding
 from vcctl.objects.decoding import Batch
 from vcctl.objects.meta import AnyKind, Object
 from vcctl.objects.snapshot import Gap, Snapshot, Want
-from vcctl.sources.api import Api, ApiError
+from vcctl.sources.api import Api, ApiError, Query
 
 V = TypeVar("V")
 _AT_ONCE = 16
@@ -73,12 +73,8 @@ class Cluster:
         return self.assemble(wants, side_by_side([partial(self.fetch, want) for want in wants]))
 
     def assemble(self, wants: Sequence[Want], outcomes: Sequence[Listed]) -> Snapshot:
-        snapshot = Snapshot({}, now=time.time(), origin=self.origin)
-        for want, listed in zip(wants, outcomes, strict=True):
-            objects = {} if listed.items is None else {want.kind: listed.items}
-            gaps = {want.kind: listed.gap} if listed.gap else {}
-            snapshot = snapshot.merged(Snapshot(objects, now=snapshot.now, gaps=gaps))
-        return snapshot
+        parts = ((want.kind, listed.items, listed.gap) for want, listed in zip(wants, outcomes, strict=True))
+        return Snapshot.of(parts, now=time.time(), origin=self.origin)
 
     def fetch(self, want: Want) -> Listed:
         for version in (want.kind.api_version, *want.kind.older):
@@ -127,17 +123,20 @@ class Cluster:
             hint="Choose another cluster with --context, or try vcctl on its sample cluster with --demo.",
         )
 
-    def _fetch(self, want: Want, version: str) -> Listed:
+    def pages(self, kind: AnyKind, path: str, query: Query) -> list[Batch[Object]]:
         def decode(body: bytes) -> tuple[Batch[Object], str]:
-            page = decoding.page(want.kind, body)
+            page = decoding.page(kind, body)
             return page, page.metadata.token
 
+        return self.api.pages(path, query, decode)
+
+    def _fetch(self, want: Want, version: str) -> Listed:
         path = want.kind.path(want.namespace, api_version=version)
         if want.name:
             body = self._get(want.kind.path(want.namespace, want.name, api_version=version))
             pages = [decoding.each(want.kind, [body] if body else [])]
         else:
-            pages = self.api.pages(path, query(want), decode)
+            pages = self.pages(want.kind, path, query(want))
         malformed = [sentence for page in pages for sentence in page.malformed]
         items = [item for page in pages for item in page.items]
         return Listed(items, Gap.of_malformed(malformed), path, pages[-1].metadata.resource_version)

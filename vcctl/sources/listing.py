@@ -1,35 +1,20 @@
-"""Quicker ways to list: only the names, for completion, and a namespace at a time, for a long list."""
+"""A long list of whole objects, read a namespace at a time: the server encodes each reply on one core."""
 
 import time
-from functools import partial
 
-import msgspec
-from msgspec import Struct, field
+from msgspec import field
 
 from vcctl.objects import decoding
-from vcctl.objects.core import NAMESPACE
 from vcctl.objects.decoding import Batch
 from vcctl.objects.jobs import JOB, Job, JobSpec, Task
 from vcctl.objects.meta import AnyKind, Kind, Object
 from vcctl.objects.pods import PodTemplate
 from vcctl.objects.snapshot import Gap, Snapshot, Want
-from vcctl.sources.api import ApiError
-from vcctl.sources.cluster import Cluster, query, side_by_side
-from vcctl.sources.tables import MOST_NAMESPACES
+from vcctl.sources import tables
+from vcctl.sources.source import Source, live
 
-FEW, AT_ONCE = 200, 6
-_TABLE = "application/json;as=Table;g=meta.k8s.io;v=v1, application/json"
+FEW = 100
 _NO_TEMPLATE = PodTemplate()
-
-
-class _Row(Struct, gc=False):
-    cells: list[msgspec.Raw]
-
-
-class _Table(Struct):
-    rows: list[_Row] | None = None
-    items: list[Object] | None = None
-    """From a server that has no tables."""
 
 
 class _BareTask(Task):
@@ -49,48 +34,37 @@ class _BareJob(Job):
         return None
 
 
-def names(cluster: Cluster, want: Want) -> list[str]:
-    body = cluster.api.get(want.kind.path(want.namespace), {"includeObject": "None"}, accept=_TABLE)
-    reply = msgspec.json.decode(body, type=_Table)
-    in_table = [msgspec.json.decode(row.cells[0], type=str) for row in reply.rows or ()]
-    return in_table or [item.name for item in reply.items or ()]
+def jobs(source: Source, want: Want, *, templates: bool) -> Snapshot:
+    return spread(source, want, JOB if templates else Kind(JOB.api_version, JOB.name, _BareJob))
 
 
-def jobs(cluster: Cluster, want: Want, *, templates: bool) -> Snapshot:
-    return spread(cluster, want, JOB if templates else Kind(JOB.api_version, JOB.name, _BareJob))
+def spread(source: Source, want: Want, read_as: AnyKind | None = None) -> Snapshot:
+    """As `source.read(want)`, which is also what words a failure. Not all of one moment, so only for showing."""
+    if (pages := _pages(source, want, read_as or want.kind)) is None:
+        return source.read(want)
+    gap = Gap.of_malformed([sentence for page in pages for sentence in page.malformed])
+    items = [item for page in pages for item in page.items]
+    return Snapshot.of([(want.kind, items, gap)], now=time.time(), origin=source.origin)
 
 
-def spread(cluster: Cluster, want: Want, read_as: AnyKind) -> Snapshot:
-    """As `cluster.read(want)`, which is also what words a failure. Not all of one moment, so only for showing."""
+def _pages(source: Source, want: Want, kind: AnyKind) -> list[Batch[Object]] | None:
+    if not (cluster := live(source)):
+        return None
+    from vcctl.sources.api import ApiError  # late: a file needs no HTTP stack
+    from vcctl.sources.cluster import query
+
+    def whole(part: Want) -> list[Batch[Object]]:
+        return cluster.pages(kind, kind.path(part.namespace), query(part))
+
     try:
-        pages = _pages(cluster, want, read_as)
+        if want.namespace:
+            return whole(want)
+        first = decoding.page(kind, cluster.api.get(kind.path(), query(want) | {"limit": str(FEW)}))
+        if not first.metadata.token:
+            return [first]
+        parts = tables.in_each_namespace(source, want, whole) or [whole(want)]
     except ApiError as error:
         if error.code not in (403, 404):
             raise
-        return cluster.read(want)
-    gap = Gap.of_malformed([sentence for page in pages for sentence in page.malformed])
-    items = [item for page in pages for item in page.items]
-    return Snapshot({want.kind: items}, now=time.time(), origin=cluster.origin, gaps={want.kind: gap} if gap else {})
-
-
-def _pages(cluster: Cluster, want: Want, kind: AnyKind) -> list[Batch[Object]]:
-    """The server encodes a reply on one core, so a long list is quicker a namespace at a time, side by side."""
-
-    def decode(body: bytes) -> tuple[Batch[Object], str]:
-        return (page := decoding.page(kind, body)), page.metadata.token
-
-    def whole(namespace: str | None) -> list[Batch[Object]]:
-        return cluster.api.pages(kind.path(namespace), query(want), decode)
-
-    if want.namespace:
-        return whole(want.namespace)
-    first, more = decode(cluster.api.get(kind.path(), query(want) | {"limit": str(FEW)}))
-    if not more:
-        return [first]
-    try:
-        spaces = sorted(names(cluster, Want(NAMESPACE)), key=lambda name: f"{name}/")  # the server's order
-    except ApiError:
-        spaces = []
-    if not 0 < len(spaces) <= MOST_NAMESPACES:
-        return whole(None)
-    return [page for pages in side_by_side([partial(whole, space) for space in spaces], AT_ONCE) for page in pages]
+        return None
+    return [page for pages in parts for page in pages]

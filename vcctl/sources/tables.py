@@ -1,33 +1,37 @@
 """Lists that need only a few fields, which a live API server can send as a Table: a tenth of the bytes and time.
 
 Whenever a Table cannot be had (a file, a CRD without the columns, missing rights), objects are read as usual, so gaps
-and errors are worded in one place.
+and errors are worded in one place. Imports are late, so that reading a file never loads the HTTP stack.
 """
 
 from collections import Counter
 from collections.abc import Callable, Sequence
 from functools import partial
 from operator import itemgetter
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import msgspec
 from msgspec import Struct, field
 
 from vcctl.objects.decoding import ListMeta
+from vcctl.objects.meta import Meta
 from vcctl.objects.snapshot import Snapshot, Want
-from vcctl.objects.volcano import PODGROUP
-from vcctl.sources.source import Source
+from vcctl.objects.volcano import PODGROUP, PodGroup, PodGroupSpec
+from vcctl.sources.source import Source, live
 
 if TYPE_CHECKING:
     from vcctl.objects.summary import PodSummary
 
+V = TypeVar("V")
 Tally = Counter[tuple[str, str]]
 """Podgroups by `spec.queue` and `status.phase`."""
+_Rows = list[tuple[Any, str]]
+"""The chosen cell or cells, and the namespace."""
 
 MOST_NAMESPACES = 64
-"""Rows name no namespace unless they carry all metadata, which costs six times as much. Up to this many namespaces,
-a bare Table for each is cheaper."""
+"""Up to this many, a request for each namespace is quicker than one for all."""
 FEW_ROWS = 500
+_AT_ONCE = 4
 
 
 class _Place(Struct, gc=False):
@@ -53,58 +57,76 @@ class _Table(Struct, rename="camel"):
     rows: list[_Row] | None = None
 
 
+def names(source: Source, want: Want) -> list[str]:
+    if (rows := _rows(source, want, "name")) is None:
+        return [item.name for item in source.read(want).all(want.kind)]
+    return [name for name, _ in rows]
+
+
 def read_with_tally(source: Source, *wants: Want) -> tuple[Snapshot, Tally | None]:
     """The wanted objects, and podgroups: counted if the server can help, else in the snapshot."""
-    if fetch := _fetcher(source):
-        from vcctl.sources.cluster import side_by_side
+    snapshot, rows = _beside(source, wants, partial(_rows, source, Want(PODGROUP), "queue status"))
+    if rows is None:
+        return snapshot.merged(source.read(Want(PODGROUP, fallback=source.namespace))), None
+    tally = Counter((queue or "", phase or "") for (queue, phase), _ in rows)
+    return snapshot.merged(Snapshot({PODGROUP: []}, now=snapshot.now)), tally
 
-        calls: list[Callable[[], Any]] = [partial(source.read, *wants), partial(fetch, Want(PODGROUP), "queue status")]
-        snapshot, rows = side_by_side(calls)
-        if rows is not None:
-            tally = Counter((queue or "", phase or "") for (queue, phase), _ in rows)
-            return snapshot.merged(Snapshot({PODGROUP: []}, now=snapshot.now)), tally
-    else:
-        snapshot = source.read(*wants)
-    return snapshot.merged(source.read(Want(PODGROUP, fallback=source.namespace))), None
+
+def read_with_queues(source: Source, groups: Want, *wants: Want) -> Snapshot:
+    """The wanted objects, and podgroups that may have no more than a name, a namespace and a queue."""
+    snapshot, rows = _beside(source, wants, partial(_placed_rows, source, groups, "name queue"))
+    if rows is None:
+        return snapshot.merged(source.read(groups))
+    bare = [PodGroup(Meta(name, space), PodGroupSpec(queue=queue or "")) for (name, queue), space in rows]
+    return snapshot.merged(Snapshot({PODGROUP: bare}, now=snapshot.now))
 
 
 def pod_summaries(source: Source, want: Want) -> "list[PodSummary] | None":
     """The API server's own summaries of the wanted pods; None if they must be read as objects."""
     from vcctl.objects.summary import PodSummary
 
-    if not (fetch := _fetcher(source)):
-        return None
-    fetch = partial(fetch, columns="name ready status restarts age node")
-    if want.namespace:
-        rows = fetch(want)
-    elif (rows := fetch(want, placed=True, most=FEW_ROWS)) is None:
-        rows = _by_namespace(fetch, want)
-    if rows is None:
+    if (rows := _placed_rows(source, want, "name ready status restarts age node")) is None:
         return None
     return [PodSummary(*cells, space) for cells, space in rows]  # type: ignore[call-arg]
 
 
-_Rows = list[tuple[Sequence[Any], str]]
-"""The chosen cells and the namespace."""
-
-
-def _by_namespace(fetch: Callable[..., _Rows | None], want: Want) -> _Rows | None:
+def in_each_namespace(source: Source, want: Want, fetch: Callable[[Want], V]) -> list[V] | None:
+    """Side by side, in the server's order. None if namespaces are too many, or may not be listed."""
     from vcctl.objects.core import NAMESPACE
     from vcctl.sources.cluster import side_by_side
 
-    if not (names := fetch(Want(NAMESPACE), columns="name status", most=MOST_NAMESPACES)):
+    if not (rows := _rows(source, Want(NAMESPACE), "name", most=MOST_NAMESPACES)):
+        return None
+    in_order = sorted((name for name, _ in rows), key=lambda name: f"{name}/")
+    return side_by_side([partial(fetch, msgspec.structs.replace(want, namespace=name)) for name in in_order], _AT_ONCE)
+
+
+def _beside(source: Source, wants: Sequence[Want], table: Callable[[], _Rows | None]) -> tuple[Snapshot, _Rows | None]:
+    if not live(source):
+        return source.read(*wants), None
+    from vcctl.sources.cluster import side_by_side
+
+    calls: list[Callable[[], Any]] = [partial(source.read, *wants), table]
+    snapshot, rows = side_by_side(calls)
+    return snapshot, rows
+
+
+def _placed_rows(source: Source, want: Want, columns: str) -> _Rows | None:
+    """Rows name no namespace unless they carry all metadata, which costs six times as much as asking in each."""
+    fetch = partial(_rows, source, columns=columns)
+    if want.namespace or not live(source):
+        return fetch(want)
+    if (rows := fetch(want, placed=True, most=FEW_ROWS)) is not None:
+        return rows
+    if (parts := in_each_namespace(source, want, fetch)) is None:
         return fetch(want, placed=True)
-    in_order = sorted((cells[0] for cells, _ in names), key=lambda name: f"{name}/")
-    parts = side_by_side([partial(fetch, msgspec.structs.replace(want, namespace=name)) for name in in_order], 4)
     return None if None in parts else [row for part in parts for row in part or ()]
 
 
-def _fetcher(source: Source) -> Callable[..., _Rows | None] | None:
-    return partial(_fetch, source) if hasattr(source, "api") else None
-
-
-def _fetch(cluster: Any, want: Want, columns: str, *, placed: bool = False, most: int = 0) -> _Rows | None:
-    """None if the server will not give these columns, or has more than `most` rows."""
+def _rows(source: Source, want: Want, columns: str, *, placed: bool = False, most: int = 0) -> _Rows | None:
+    """None if the source will not give these columns, or has more than `most` rows."""
+    if not (cluster := live(source)):
+        return None
     from vcctl.sources.api import ApiError
     from vcctl.sources.cluster import query
 

@@ -1,8 +1,10 @@
 """Bytes to and from a server: TLS, proxies, a pool, and a deadline that a trickling reply cannot stretch."""
 
 import contextlib
+import io
 import ipaddress
 import os
+import shutil
 import socket
 import ssl
 import threading
@@ -195,10 +197,15 @@ class Exchange:
             self.sent = True
 
     def read(self, most: int | None = None) -> bytes:
-        body = self.response.read(most)
+        """In pieces, since reading a long reply at once holds it twice."""
+        body = io.BytesIO()
+        if most is None:
+            shutil.copyfileobj(self.response, body, 1 << 18)
+        else:
+            body.write(self.response.read(most))
         if self.aborted:  # a reply with no stated length just seems to end
             raise TimeoutError
-        return body
+        return body.getvalue()
 
     def linger(self, idle: float | None) -> None:
         """Lift the deadline, for a stream: now only `idle` seconds of silence end it."""
