@@ -25,6 +25,9 @@ class Case(NamedTuple):
     def words(self):
         return shlex.split(self.command)
 
+    def takes(self, variation):
+        return (self.formats or variation.format == "table") and (self.files or variation.source == "live")
+
 
 CASES = [
     Case("status", EVERYTHING),
@@ -32,9 +35,9 @@ CASES = [
     Case("queue get team-1", "go queue get -n team-1"),
     Case("queue describe", EVERYTHING),
     Case("queue tree", EVERYTHING),
-    Case("queue create new --dry-run", START),
-    Case("queue delete team-1 --dry-run", "download PodGroup"),
-    Case("queue operate team-1 -a close --dry-run", "download PodGroup"),
+    Case("queue create new --dry-run", EVERYTHING),
+    Case("queue delete team-1 --dry-run", "download PodGroup Job"),
+    Case("queue operate team-1 -a close --dry-run", EVERYTHING),
     Case("podgroup list -A", "kubectl get podgroups -A -o wide"),
     Case("podgroup describe running", NAMESPACE),
     Case("podgroup stats -A", "download PodGroup"),
@@ -43,7 +46,7 @@ CASES = [
     Case("job list -A", "go job list --all-namespaces"),
     Case("job view running", "go job view -n ns-0 -N running"),
     Case("job view waiting", EVERYTHING),
-    Case("job run -f job.yaml --dry-run", START),
+    Case("job run -f job.yaml --dry-run", EVERYTHING),
     Case("job suspend running --dry-run", START),
     Case("job resume running --dry-run", START),
     Case("job delete running --dry-run", START),

@@ -13,6 +13,7 @@ nowhere = [(os.POSIX_SPAWN_OPEN, 1, os.devnull, os.O_WRONLY, 0)]
 _, status, usage = os.wait4(os.posix_spawn(sys.argv[1], sys.argv[1:], os.environ, file_actions=nowhere), 0)
 print(time.perf_counter() - start, usage.ru_maxrss, os.waitstatus_to_exitcode(status))
 """
+ENOUGH_SECONDS = 5
 ANSWERED = (0, 3)
 """Exit 3 is an answer too: no plan exists, or a safeguard refuses."""
 
@@ -24,6 +25,9 @@ class Failed(Exception):
 class Figures(NamedTuple):
     seconds: float
     megabytes: float
+
+    def __str__(self):
+        return f"{self.seconds:.2f} s, {self.megabytes:.0f} MB"
 
 
 def once(argv, **popen):
@@ -38,17 +42,17 @@ def once(argv, **popen):
 
 
 def in_turns(programs, rounds, **popen):
-    """The medians of each program, or how it failed. A first round that takes under ten seconds only warms up."""
+    """The medians of each program, or how it failed. One that has run for ENOUGH_SECONDS is not run again."""
     runs = [[] for _ in programs]
     failures = {}
-    for _ in range(rounds + 1):
+    for _ in range(rounds):
         for position, argv in enumerate(programs):
-            if position not in failures and not (len(runs[position]) == rounds and runs[position][0].seconds >= 10):
+            if position not in failures and sum(run.seconds for run in runs[position]) < ENOUGH_SECONDS:
                 try:
                     runs[position].append(once(argv, **popen))
                 except Failed as failure:
                     failures[position] = failure
     return [
-        failures.get(position) or Figures(*map(statistics.median, zip(*figures[-rounds:], strict=True)))
+        failures.get(position) or Figures(*map(statistics.median, zip(*figures, strict=True)))
         for position, figures in enumerate(runs)
     ]
