@@ -21,10 +21,10 @@ rules:
   - apiGroups: [""]
     resources: [pods/status]
     verbs: [patch]
-  # suspend and preempt abort a Job that cannot be scaled to 0
+  # suspend and preempt abort a Job that cannot be scaled to 0, and withdraw a Command that still waits
   - apiGroups: [bus.volcano.sh]
     resources: [commands]
-    verbs: [create]
+    verbs: [create, delete]
   # Every remedy records its attempt on the workload; shrink, suspend and preempt also change it.
   - apiGroups: [batch.volcano.sh, batch]
     resources: [jobs]
