@@ -10,7 +10,7 @@ from rich.color import Color
 from tests.faults import world
 from tests.support import build
 from tests.support.cluster import rule
-from vcctl.cli import main, tree
+from vcctl.cli import app, main, tree
 from vcctl.views import terminal, text
 from vcctl.views.view import Screen
 
@@ -77,7 +77,11 @@ def test_a_screen_fits_and_is_legible_on_light_and_dark(shown, line):
 def test_help_fits_and_breaks_no_word(shown, path):
     output = shown("--help", program=path) if path in tree.PROGRAMS else shown(path, "--help")
     assert too_long(output) == [] and output.isascii()
-    assert [row for row in rows(output) if re.search(r"\w-$|Default:$", row) or row.count("`") % 2] == []
+    assert [row for row in rows(output) if row.count("`") % 2] == []
+    command, unwrapped = app.load(path), " ".join(output.split())
+    meanings = [meaning for _, listed in command.sections(command.context_class(command)) for _, meaning in listed]
+    wanted = (" ".join(each.replace("\b", "").split()) for each in (command.help, *meanings))
+    assert [each for each in wanted if each not in unwrapped] == []
 
 
 def test_help_gives_defaults_with_their_units(shown):
@@ -95,7 +99,7 @@ def test_a_command_inside_prose_stays_on_one_row(sentence):
 def test_only_a_narrow_terminal_loses_columns_and_it_says_which(shown, offline):
     every = offline("job", "list", "--demo", code=0).rows[0]
     header, *_, note = rows(shown("job list --demo"))
-    assert note == "Left out to fit: Creation, JobType, Unknown, RetryCount. -o wide shows all."
+    assert note == "Left out to fit: Creation, JobType, Unknown, RetryCount (see -o wide)"
     assert header.split() == [name for name in every if name not in note]
     assert rows(shown("job list --demo", columns=160))[0].split() == every
     assert rows(shown("job list --demo -o wide"))[0].split()[: len(every)] == every

@@ -7,7 +7,7 @@ from typer._click import types
 from typer.core import TyperArgument, TyperOption
 
 _GLUE = {"-": "\N{NON-BREAKING HYPHEN}", " ": "\N{NO-BREAK SPACE}"}
-_WHOLE = re.compile(r"`[^`]+`|Default: \S+|At least \d|-")
+_WHOLE = re.compile(r"`[^`]+`|Default: \S{1,20}(?!\S)|At least \d|-")
 
 
 def row(param: _click.Parameter, ctx: _click.Context) -> tuple[str, str] | None:

@@ -38,7 +38,7 @@ def listing(rows: Sequence[R], columns: Sequence[Column[R]], screen: Screen) -> 
     kept = _without(_LEAST_TELLING, widths, screen.width)
     if _span(widths, 1) <= screen.width or _span(kept, 1) > screen.width:
         return table(rows, columns, screen)
-    note = f"Left out to fit: {', '.join(header for header in widths if header not in kept)}. -o wide shows all."
+    note = f"Left out to fit: {', '.join(header for header in widths if header not in kept)} (see -o wide)"
     return [*table(rows, [column for column in shown if column.header in kept], screen), text.prose((note, "dim"))]
 
 

@@ -89,7 +89,7 @@ def _summary(nodes: Sequence[NodeAccount], total: Totals, *, reasons: bool) -> I
     else:
         figures = f"{counted}: {total.allocated} allocated, {total.free} free, "
         yield text.prose(("Total: ", "bold"), figures, (f"{total.usable} usable", "bold"), ".", hang=2)
-        fits = ", ".join(f"{count} with {words.count(size, 'card')}" for size, count in total.fits.items())
+        fits = ", ".join(f"{count} with {'1 card' if size == 1 else size}" for size, count in total.fits.items())
         yield text.prose(("Pods that would fit now: ", "bold"), f"{fits}.", hang=2)
     if shared := [node for node in nodes if node.slots and node.free_slots and not node.closed]:
         offers = defaultdict(list)
