@@ -6,15 +6,17 @@ import json
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
+from unittest import mock
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.support import build
-from tests.support.programs import eventually, free_port
+from tests.support.programs import free_port
 from vcctl.sources import api as api_module
 from vcctl.sources import transport
+from vcctl.sources.alarms import Alarms
 from vcctl.sources.api import ApiError, Stream, TooLarge, Unreachable
 
 PODS = "/api/v1/namespaces/default/pods"
@@ -222,12 +224,21 @@ def test_a_broken_stream_is_an_error_and_a_closed_one_is_not(proxy, api):
         list(broken)
 
 
-def test_no_timer_outlives_its_request(cluster, connect):
-    api, before = connect(cluster.kubeconfig), set(threading.enumerate())
-    for path in ("/version", "/nothing"):
-        with contextlib.suppress(ApiError):
-            api.get(path)
-    eventually(lambda: set(threading.enumerate()) <= before)
+def test_requests_share_one_thread_for_their_deadlines(cluster, connect):
+    api = connect(cluster.kubeconfig)
+    api.get("/version")
+    with mock.patch.object(threading.Thread, "start") as start, contextlib.suppress(ApiError):
+        api.get("/nothing")
+    assert not start.called
+
+
+def test_an_early_alarm_is_not_held_up_by_a_late_or_cancelled_one():
+    alarms, late, cancelled, early = Alarms(), threading.Event(), threading.Event(), threading.Event()
+    alarms.set(late.set, 3600)
+    alarms.set(cancelled.set, 0.5)
+    alarms.cancel(cancelled.set)
+    alarms.set(early.set, 0.6)
+    assert (early.wait(30), cancelled.is_set(), late.is_set()) == (True, False, False)
 
 
 @given(st.lists(st.text("ab\n", min_size=1).map(str.encode)))

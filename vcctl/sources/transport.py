@@ -15,6 +15,7 @@ from urllib.parse import unquote, urlsplit
 import urllib3
 
 from vcctl.errors import VcctlError
+from vcctl.sources.alarms import Alarms
 from vcctl.sources.credentials import LoginError
 
 POOL_SIZE = 64
@@ -27,6 +28,7 @@ SOCKET_OPTIONS = [(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)] + [
 ]
 
 _this_thread = threading.local()
+_alarms = Alarms()
 
 
 def tls_context(authority: bytes, certificate: bytes = b"", *, verify: bool = True) -> ssl.SSLContext:
@@ -160,8 +162,6 @@ class Exchange:
         self.aborted = False
         self._socket: Any = None
         self._lock = threading.Lock()
-        self._timer = threading.Timer(seconds, self.abort)
-        self._timer.daemon = True
 
     def __enter__(self) -> Self:
         return self
@@ -174,7 +174,7 @@ class Exchange:
     ) -> urllib3.BaseHTTPResponse:
         """Return once the reply's headers have arrived."""
         _this_thread.exchange = self
-        self._timer.start()
+        _alarms.set(self.abort, self.seconds)
         self.response = route.pool.urlopen(
             method,
             route.prefix + target,
@@ -209,7 +209,7 @@ class Exchange:
 
     def linger(self, idle: float | None) -> None:
         """Lift the deadline, for a stream: now only `idle` seconds of silence end it."""
-        self._timer.cancel()
+        _alarms.cancel(self.abort)
         self._socket.settimeout(idle)
 
     def abort(self) -> None:
@@ -219,7 +219,7 @@ class Exchange:
                 socket.socket.shutdown(self._socket, socket.SHUT_RDWR)  # beneath TLS, which is not thread-safe
 
     def close(self) -> None:
-        self._timer.cancel()
+        _alarms.cancel(self.abort)
         with self._lock:
             self._socket = None
         if hasattr(self, "response"):

@@ -1,7 +1,7 @@
 """The three sources of usage in one form, and which of them to believe."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from functools import cached_property
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import cached_property, partial
 
 from msgspec import Struct
 
@@ -18,7 +18,8 @@ _ROUNDING = 2.0  # timestamps are cut to whole seconds
 class Figure(Struct, gc=False):
     """What a pod used."""
 
-    used: Amounts
+    used: Callable[[], Amounts]
+    """Parsed on demand, since few pods' figures are ever looked at."""
     time: float
     uid: str = ""
 
@@ -40,11 +41,11 @@ class Sample(Struct, dict=True):
         """The pods that `used` includes. None for metrics.k8s.io, which does not say where a pod ran."""
         if isinstance(self.report, NodeMetric):
             listed = self.report.status.pods_metric
-            return {(p.namespace, p.name): Figure(_parsed(p.pod_usage.resources), self.time) for p in listed}
+            return {(p.namespace, p.name): Figure(partial(_parsed, p.pod_usage.resources), self.time) for p in listed}
         if not self.report:
             return None
         return {
-            (p.pod_ref.namespace, p.pod_ref.name): Figure(_counted(p), self.time, p.pod_ref.uid)
+            (p.pod_ref.namespace, p.pod_ref.name): Figure(partial(_counted, p), self.time, p.pod_ref.uid)
             for p in self.report.pods
         }
 
@@ -76,15 +77,15 @@ def of_pod(snapshot: Snapshot, samples: Sequence[Sample], pod: Pod, oldest: floa
     """What the first of these samples that knows the pod says; empty if none does."""
     for sample in samples:
         figure = _listed(snapshot, pod) if sample.pods is None else sample.pods.get(pod.key)
-        if figure and figure.used and figure.time >= oldest and figure.is_of(pod):
-            return figure.used
+        if figure and figure.time >= oldest and figure.is_of(pod) and (used := figure.used()):
+            return used
     return {}
 
 
 def departed(sample: Sample, present: Mapping[Key, Pod]) -> Amounts:
     """What the sample counts for pods that have since gone or finished."""
     figures = (sample.pods or {}).items()
-    return quantity.total(f.used for key, f in figures if key not in present or not _stands_for(f, present[key]))
+    return quantity.total(f.used() for key, f in figures if key not in present or not _stands_for(f, present[key]))
 
 
 def _stands_for(figure: Figure, pod: Pod) -> bool:
@@ -94,12 +95,11 @@ def _stands_for(figure: Figure, pod: Pod) -> bool:
 
 def _listed(snapshot: Snapshot, pod: Pod) -> Figure | None:
     if (metrics := snapshot.get(POD_USAGE, pod.name, pod.namespace)) and (time := clock.moment(metrics.timestamp)):
-        return Figure(quantity.total(_parsed(each.usage) for each in metrics.containers), time)
+        return Figure(lambda: quantity.total(_parsed(each.usage) for each in metrics.containers), time)
     return None
 
 
 def _parsed(figures: Mapping[str, Quantity]) -> Amounts:
-    """Parsed here rather than while decoding, since only a few nodes' pods are ever looked at."""
     try:
         return {
             resource: max(quantity.parse(figures[resource]), 0) for resource in (CPU, MEMORY) if resource in figures
