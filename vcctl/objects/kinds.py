@@ -20,4 +20,4 @@ def known() -> dict[tuple[str, str], AnyKind]:
 @cache
 def named(api_version: str, name: str) -> AnyKind:
     """A kind that vcctl does not declare is read as a plain owner of pods."""
-    return known().get((api_version.rpartition("/")[0], name)) or Kind(api_version, name, Owner)
+    return known().get((api_version.rpartition("/")[0], name)) or Kind(api_version, name, Owner, guessed=True)

@@ -111,12 +111,15 @@ class Kind(Generic[T]):
         plural: str = "",
         namespaced: bool = True,
         older: tuple[str, ...] = (),
+        guessed: bool = False,
     ) -> None:
         self.api_version, self.name, self.struct, self.namespaced = api_version, name, struct, namespaced
         self.group = api_version.rpartition("/")[0]
         self.plural = plural or name.lower() + ("es" if name.endswith("s") else "s")
         self.older = older
         """API versions to try, in order, on a server that lacks `api_version`."""
+        self.guessed = guessed
+        """Whether only its name is known, so that the server may have another plural or scope for it."""
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Kind) and (self.group, self.name) == (other.group, other.name)
@@ -127,11 +130,14 @@ class Kind(Generic[T]):
     def __repr__(self) -> str:
         return f"{self.plural}.{self.group}".rstrip(".")
 
+    def root(self, api_version: str = "") -> str:
+        """The URL path of its group and version."""
+        return f"/{'apis' if self.group else 'api'}/{quote(api_version or self.api_version)}"
+
     def path(self, namespace: str | None = None, name: str = "", *, api_version: str = "") -> str:
         """The URL path of the collection, or of one object. No namespace means all of them."""
-        version = quote(api_version or self.api_version)
         scope = f"/namespaces/{_segment(namespace)}" if namespace and self.namespaced else ""
-        collection = f"/{'apis' if self.group else 'api'}/{version}{scope}/{_segment(self.plural)}"
+        collection = f"{self.root(api_version)}{scope}/{_segment(self.plural)}"
         return f"{collection}/{_segment(name)}" if name else collection
 
     def reference(self, subject: Object) -> dict[str, str]:

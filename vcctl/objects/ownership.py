@@ -48,7 +48,8 @@ def chain(snapshot: Snapshot, subject: Object) -> Iterator[Link]:
             return
         reference = current.controller or current.metadata.owner_references[0]
         kind = kinds.named(reference.api_version, reference.kind)
-        current = snapshot.get(kind, reference.name, subject.namespace)
+        # An owner with no namespace is of a cluster-wide kind.
+        current = snapshot.get(kind, reference.name, subject.namespace) or snapshot.get(kind, reference.name)
         if current is not None and current.uid and reference.uid and current.uid != reference.uid:
             current = None
         yield Link(kind, reference, current)

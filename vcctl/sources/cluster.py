@@ -11,7 +11,7 @@ import msgspec
 from vcctl.errors import VcctlError
 from vcctl.objects import decoding
 from vcctl.objects.decoding import Batch
-from vcctl.objects.meta import AnyKind, Object
+from vcctl.objects.meta import AnyKind, Kind, Object
 from vcctl.objects.snapshot import Gap, Snapshot, Want
 from vcctl.sources.api import Api, ApiError, Query
 
@@ -27,6 +27,16 @@ class Listed(msgspec.Struct):
     gap: Gap | None = None
     path: str = ""
     resource_version: str = ""
+
+
+class _Resource(msgspec.Struct):
+    name: str
+    kind: str
+    namespaced: bool
+
+
+class _Discovery(msgspec.Struct):
+    resources: list[_Resource] = []
 
 
 def side_by_side(calls: Sequence[Callable[[], V]], at_once: int = _AT_ONCE) -> list[V]:
@@ -84,6 +94,12 @@ class Cluster:
                 failure = error
                 if error.code != 404:
                     break
+        if failure.code == 404 and want.kind.guessed:
+            try:
+                if served := self._as_served(want.kind):
+                    return self.fetch(msgspec.structs.replace(want, kind=served))
+            except ApiError as error:
+                failure = error
         if failure.code == 403 and want.fallback and want.namespace is None and want.kind.namespaced:
             narrow = self.fetch(msgspec.structs.replace(want, namespace=want.fallback))
             if not narrow.gap:
@@ -140,6 +156,13 @@ class Cluster:
         malformed = [sentence for page in pages for sentence in page.malformed]
         items = [item for page in pages for item in page.items]
         return Listed(items, Gap.of_malformed(malformed), path, pages[-1].metadata.resource_version)
+
+    def _as_served(self, kind: AnyKind) -> AnyKind | None:
+        """With the plural and scope that the server's discovery gives."""
+        for each in msgspec.json.decode(self.api.get(kind.root()), type=_Discovery).resources:
+            if each.kind == kind.name and "/" not in each.name:
+                return Kind(kind.api_version, kind.name, kind.struct, plural=each.name, namespaced=each.namespaced)
+        return None
 
     def _get(self, path: str) -> bytes | None:
         """None if there is no such object. Where the whole kind is missing, the server's 404 names no object."""

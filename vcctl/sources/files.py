@@ -65,12 +65,12 @@ class Files:
                 self._documents[_key(document.api_version, document.kind)].append(document)
 
     def read(self, *wants: Want) -> Snapshot:
-        snapshot = Snapshot({}, now=self._now, origin=self.origin)
-        for want in wants:
-            chosen, gap = self._select(want)
-            objects = {} if chosen is None else {want.kind: [item for item, _ in chosen]}
-            snapshot = snapshot.merged(Snapshot(objects, now=self._now, gaps={want.kind: gap} if gap else {}))
-        return snapshot
+        reads = (
+            (want.kind, None if chosen is None else [item for item, _ in chosen], gap)
+            for want in wants
+            for chosen, gap in [self._select(want)]
+        )
+        return Snapshot.of(reads, now=self._now, origin=self.origin)
 
     def manifests(self, want: Want) -> list[dict[str, Any]]:
         chosen, _ = self._select(msgspec.structs.replace(want, required=True))
@@ -121,7 +121,7 @@ class Files:
             return None, gap
         pairs, malformed = self._decode(kind)
         if namespace:
-            pairs = [pair for pair in pairs if pair[0].metadata.namespace == namespace]
+            pairs = [pair for pair in pairs if pair[0].metadata.namespace in (namespace, "")]
         if want.name:
             pairs = [pair for pair in pairs if pair[0].metadata.name == want.name]
         if want.labels:
