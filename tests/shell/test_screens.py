@@ -142,3 +142,11 @@ def test_suggested_commands_come_with_the_options_that_chose_the_cluster(cluster
 
 def test_the_command_that_lifts_a_hold_names_its_namespace(shown, saved):
     assert "`vcctl release job/left -n ml`" in shown("diagnose evicted left -n ml --from", saved(world.objects()))
+
+
+def test_a_watch_wraps_its_warnings_where_it_would_cut_them(cluster, vcctl):
+    cluster.create(build.volcano(), build.podgroup("lost", queue="gone" * 12))
+    watch = vcctl.start("queue", "list", "--watch", terminal=(24, 80))
+    watch.expect("Watching")
+    seen = watch.signal().plain
+    assert "does not exist" in " ".join(seen.split()) and too_long(seen) == []

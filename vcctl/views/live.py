@@ -42,13 +42,14 @@ class Display:
         assert self._view
         screen, height = self._terminal.screen(sys.stdout), (size.lines or 24) - 1
         status: text.Span = (f"Out of date: {stale}", "bold red") if stale else ("Watching; Ctrl-C stops.", "dim")
-        warnings = [text.line(("warning: ", "yellow"), each) for each in self._view.warnings[:3]]
-        foot = [*warnings, text.line((f"{self._changed}  ", "dim"), status)][-max(height - 2, 1) :]
+        warnings = [text.prose(("warning: ", "yellow"), each, hang=2) for each in self._view.warnings[:3]]
+        foot = list(render([*warnings, text.prose((f"{self._changed}  ", "dim"), status, hang=2)], screen))
+        foot = foot[-max(height - 2, 1) :]
         room = max(height - len(foot), 1)
         rows = list(islice(render(self._lines(self._view), screen), room + 1))
         if len(rows) > room:
             rows[room - 1 :] = ["... more than this terminal has room for"]
-        rows += render(foot, screen)
+        rows += foot
         start = "" if not self._drawn else _UP.format(self._drawn) if size == self._size else _WIPE_ALL
         body = "".join(f"{_WIPE_LINE}{row}\n" for row in rows)
         sys.stdout.write(f"{start}{_NO_WRAP}{body}{_WIPE_BELOW}{_WRAP}")

@@ -102,7 +102,7 @@ def _summary(status: Status) -> list[tuple[str, str]]:
     rows.append(("Pending", pending + ", in what could be read" * (not status.sees_all_work)))
     if status.holds:
         held = words.few(f"{hold.label} ({hold.state})" for hold in status.holds)
-        rows.append(("Held", f"{held}; see vcctl release"))
+        rows.append(("Held", f"{held}; see `vcctl release`"))
     return rows
 
 
