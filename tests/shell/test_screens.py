@@ -11,7 +11,7 @@ from tests.faults import world
 from tests.support import build
 from tests.support.cluster import rule
 from vcctl.cli import app, main, tree
-from vcctl.views import terminal, text
+from vcctl.views import suggestions, terminal, text
 from vcctl.views.view import Screen
 
 MISTAKES = ["nonsense", "job list -o xml", "diagnose pending trian", "preempt eval --dry-run", "evict job embed"]
@@ -135,9 +135,20 @@ def test_status_does_not_take_unseen_for_absent(cluster, vcctl):
 
 def test_suggested_commands_come_with_the_options_that_chose_the_cluster(cluster, vcctl):
     cluster.create(build.volcano(), build.nodes(1), build.queue("shut", state="Closed"), build.gang("a", queue="shut"))
-    chosen = vcctl.tty("diagnose", "pending", "a", "-k", cluster.kubeconfig, code=0).plain
-    assert "vcctl queue operate shut" in chosen and f"`--kubeconfig {cluster.kubeconfig}`" in chosen
-    assert "name no cluster" not in vcctl.tty("diagnose", "pending", "a", code=0).plain
+    asked, aimed = ("diagnose", "pending", "a"), "vcctl --context test queue operate shut -a open"
+    assert aimed in vcctl(*asked, "--context", "test", code=0).stdout
+    assert vcctl.json(*asked, "--context", "test")["items"][0]["fixes"][0]["commands"] == [aimed]
+    assert "vcctl queue operate shut" in vcctl(*asked, code=0).stdout
+    late = vcctl(*shlex.split(aimed)[1:], "--wait", "--timeout", "0.1s", code=4)
+    assert "vcctl --context test status" in late.stderr
+
+
+def test_options_reach_each_step_of_a_pipeline_and_nothing_that_is_quoted():
+    text = shlex.quote("it's | kubectl delete")
+    assert (
+        suggestions.aimed(f"printf %s {text} | kubectl create -f -", "-k")
+        == f"printf %s {text} | kubectl -k create -f -"
+    )
 
 
 def test_the_command_that_lifts_a_hold_names_its_namespace(shown, saved):

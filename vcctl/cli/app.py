@@ -2,7 +2,6 @@
 
 import importlib
 import inspect
-import shlex
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -131,13 +130,10 @@ class Command(TyperCommand):
     def invoke(self, ctx: _click.Context) -> Any:
         if self.children:
             return self._explain(ctx)
-        env = ctx.ensure_object(Env)
         if ctx.args:
-            env.terminal.warn(f"{ctx.command_path} takes no arguments; ignoring {' '.join(ctx.args)!r}")
-        # A server's address may hold a password, so it is not repeated.
-        chosen = {"--kubeconfig": env.kubeconfig, "--context": env.context, "--server": env.server and "URL"}
-        if env.is_live and (words := [word for pair in chosen.items() if pair[1] for word in pair]):
-            env.terminal.cluster_options = shlex.join(words)
+            ctx.ensure_object(Env).terminal.warn(
+                f"{ctx.command_path} takes no arguments; ignoring {' '.join(ctx.args)!r}"
+            )
         return super().invoke(ctx)
 
     def _explain(self, ctx: _click.Context) -> None:

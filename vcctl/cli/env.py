@@ -1,5 +1,7 @@
 """The world that a command is handed: the shared options, the terminal, and a source that connects on first use."""
 
+import re
+import shlex
 from functools import cached_property
 from typing import TYPE_CHECKING
 
@@ -38,11 +40,18 @@ class Env:
     def is_live(self) -> bool:
         return not (self.files or self.demo)
 
+    @property
+    def cluster_options(self) -> str:
+        """What chose the cluster on this command line, such as `--context prod`, for suggested commands to repeat."""
+        server = re.sub(r"[^/]*@", "", self.server)  # without any password
+        chosen = {"--kubeconfig": self.kubeconfig, "--context": self.context, "--server": server}
+        return shlex.join(word for pair in chosen.items() if pair[1] for word in pair) if self.is_live else ""
+
     @cached_property
     def terminal(self) -> "Terminal":
         from vcctl.views.terminal import Terminal
 
-        return Terminal(self.output)
+        return Terminal(self.output, self.cluster_options)
 
     @cached_property
     def source(self) -> "Source":
@@ -61,7 +70,7 @@ class Env:
         if not self.is_live:
             raise UsageError(
                 f"this needs a live cluster, not {'--demo' if self.demo else '--from'}",
-                hint="A file can answer reading commands, and the others with --dry-run.",
+                hint="A file can answer most reading commands, and the others with --dry-run.",
             )
         from vcctl.sources import kubeconfig
         from vcctl.sources.api import Api

@@ -29,7 +29,7 @@ def main() -> NoReturn:
 
 def run(args: Sequence[str], name: str = "vcctl") -> int:
     """`name` is the one that the program was started under."""
-    verbose = False
+    verbose, aim = False, ""
     try:
         # Late, so that Ctrl-C during start-up is caught too.
         from vcctl.cli import env, tree
@@ -39,7 +39,7 @@ def run(args: Sequence[str], name: str = "vcctl") -> int:
         try:
             return _execute(program, ["__complete", *args] if name == "kubectl_complete-vc" else args, world)
         finally:
-            verbose = world.verbosity > 0
+            verbose, aim = world.verbosity > 0, world.cluster_options
             sys.stdout.flush()
     except BrokenPipeError:
         return PIPE_CLOSED
@@ -47,7 +47,7 @@ def run(args: Sequence[str], name: str = "vcctl") -> int:
         signal.signal(signal.SIGINT, signal.SIG_DFL)
         return _report(VcctlError("interrupted"), INTERRUPTED)
     except VcctlError as error:
-        return _report(error, error.exit_code)
+        return _report(error, error.exit_code, aim)
     except Exception as error:
         if verbose:
             import traceback
@@ -101,12 +101,12 @@ def _explained(error: Exception) -> VcctlError:
     )
 
 
-def _report(error: VcctlError, code: int) -> int:
+def _report(error: VcctlError, code: int, cluster_options: str = "") -> int:
     from vcctl.views import text
     from vcctl.views.terminal import Terminal
 
     lines = [text.prose(("error: ", "bold red"), error.message, hang=2)]
     lines += (text.prose(hint, hang=4 if hint.startswith(" ") else 2) for hint in error.hint.splitlines())
     with contextlib.suppress(OSError):
-        Terminal().write(lines, sys.stderr)
+        Terminal(cluster_options=cluster_options).write(lines, sys.stderr)
     return code

@@ -131,7 +131,8 @@ def resolve(snapshot: Snapshot, text: str, namespace: str | None) -> Target:
     targets = [_target(snapshot, each, space, found[space, each]) for space, each in matches]
     if not targets:
         where = f"namespace {namespace!r} of {snapshot.origin}" if namespace else snapshot.origin
-        raise NotFound("job, podgroup, pod or owner", text, where=where, known=known)
+        spelt = known if noun else {each.partition("/")[2] for each in known}
+        raise NotFound("job, podgroup, pod or owner", text, where=where, known=spelt)
     # An operator often gives its podgroup the job's own name, and both then stand for the same gang.
     if len({(t.namespace, *(g.name for g in t.groups)) if t.groups else id(t) for t in targets}) > 1:
         choices = ", ".join(f"{t.label} -n {t.namespace}" for t in targets[:5])

@@ -3,6 +3,8 @@
 from collections.abc import Iterator
 from operator import attrgetter
 
+import msgspec
+
 from vcctl.analysis.audit import Audit, Problem
 from vcctl.views.text import Line, line, prose
 from vcctl.views.view import Column, Screen, View
@@ -27,7 +29,7 @@ def view(audit: Audit) -> View[Problem]:
         rows=audit.items,
         columns=[Column(name.title(), attrgetter(name)) for name in ("severity", "code", "message", "remedy")],
         name=attrgetter("code"),
-        data=lambda: {"items": audit.items},
+        data=lambda: {"items": msgspec.to_builtins(audit.items)},
         warnings=audit.warnings,
         screen=screen,
     )

@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 
 import msgspec
 
-from vcctl.views import text
+from vcctl.views import suggestions, text
 from vcctl.views.text import Line
 from vcctl.views.view import Column, View
 
@@ -50,8 +50,11 @@ def _padded(rows: Sequence[R], columns: Sequence[Column[R]], room: int | None = 
     return result
 
 
-def document(view: View[Any]) -> dict[str, object]:
-    return {**view.data(), "warnings": list(view.warnings)}
+def document(view: View[Any], cluster_options: str = "") -> dict[str, object]:
+    data = {**view.data(), "warnings": list(view.warnings)}
+    if cluster_options:
+        suggestions.aim_in_document(data, cluster_options)
+    return data
 
 
 def as_json(data: object, *, indent: int = 2) -> str:

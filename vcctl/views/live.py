@@ -109,7 +109,7 @@ class Rows:
         gone = [line for key, (_, line) in known.items() if key not in rows]
         if form in ("json", "yaml"):
             if new or gone or self._known is None:
-                _write_document(form, formats.document(view))
+                _write_document(form, formats.document(view, self._terminal.cluster_options))
         else:
             new += (f"{line}   (deleted)" for line in gone if form in ("table", "wide"))
             sys.stdout.write("".join(f"{line}\n" for line in [*(head if self._known is None else ()), *new]))

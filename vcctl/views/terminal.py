@@ -1,7 +1,6 @@
 """The user's terminal, or the pipes that stand in for it. Results go to stdout; everything else to stderr."""
 
 import os
-import re
 import shutil
 import sys
 from collections.abc import Iterable, Iterator
@@ -10,22 +9,17 @@ from functools import cache
 from typing import Any, TextIO
 
 from vcctl.errors import Refused, UsageError
-from vcctl.views import fitting, formats, text
+from vcctl.views import fitting, formats, suggestions, text
 from vcctl.views.text import Line
 from vcctl.views.view import Screen, View
 
 _COLOURS = {"red": 196, "green": 28, "yellow": 136, "cyan": 31, "magenta": 133}
 """Of the 256, with a contrast of 3 or more on white and on black. A terminal's own yellow or cyan fades on white."""
-_COMMAND = re.compile(r"`[^`]+`|'vcctl [^']+'|(?:^ +|(?<=: ))(?:vcctl|kubectl) .*?(?=[,.] |$)")
-"""A command inside prose. It is never wrapped, as a line break would be copied with it and run half of it."""
 
 
 class Terminal:
-    cluster_options = ""
-    """What chose the cluster on this command line, such as `--context prod`. Suggested commands lack it."""
-
-    def __init__(self, format: str = "table") -> None:
-        self.format = format
+    def __init__(self, format: str = "table", cluster_options: str = "") -> None:
+        self.format, self.cluster_options = format, cluster_options
 
     @property
     def is_structured(self) -> bool:
@@ -33,15 +27,15 @@ class Terminal:
         return self.format not in ("table", "wide")
 
     def screen(self, stream: TextIO) -> Screen:
-        return Screen(self.format == "wide", stream.isatty(), shutil.get_terminal_size().columns)
+        return Screen(self.format == "wide", stream.isatty(), shutil.get_terminal_size().columns, self.cluster_options)
 
     def show(self, view: View[Any]) -> None:
         """Print a result in the chosen format."""
         match self.format:
             case "json":
-                sys.stdout.write(formats.as_json(formats.document(view)))
+                sys.stdout.write(formats.as_json(formats.document(view, self.cluster_options)))
             case "yaml":
-                sys.stdout.write(formats.as_yaml(formats.document(view)))
+                sys.stdout.write(formats.as_yaml(formats.document(view, self.cluster_options)))
             case "name":
                 sys.stdout.write(formats.as_names(view))
             case "csv":
@@ -58,10 +52,7 @@ class Terminal:
         """Print a result for people, whatever the chosen format."""
         screen = self.screen(stream)
         if view.screen:
-            lines = list(view.screen(screen))
-            self.write(lines, stream)
-            if self.cluster_options and screen.is_terminal and any(map(_suggests, lines)):
-                self.warn(f"The commands above name no cluster. Add `{self.cluster_options}` to reach this one.")
+            self.write(view.screen(screen), stream)
         elif not view.rows:
             self.note(view.empty)
         elif screen.is_terminal:
@@ -113,6 +104,9 @@ def render(lines: Iterable[Line], screen: Screen) -> Iterator[str]:
     coloured = screen.is_terminal and not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
     for line in lines:
         spans = [(text.safe(s), "") if isinstance(s, str) else (text.safe(s[0]), s[1]) for s in line.spans]
+        if screen.cluster_options and (line.hang is not None or len(spans) == 1):
+            aim = suggestions.aimed if line.hang is None else suggestions.aimed_in_prose
+            spans = [(aim(words, text.safe(screen.cluster_options)), style) for words, style in spans]
         rows = [spans]
         if screen.is_terminal and line.hang is not None:
             rows = _wrapped(spans, screen.width - line.indent, line.hang)
@@ -133,15 +127,11 @@ def _legible(style: str) -> str:
     return " ".join(f"color({_COLOURS[word]})" if word in _COLOURS else word for word in style.split())
 
 
-def _suggests(line: Line) -> bool:
-    spans = (span if isinstance(span, str) else span[0] for span in line.spans)
-    return any(span.startswith(("vcctl ", "kubectl ")) or _COMMAND.search(span) for span in spans)
-
-
 def _wrapped(spans: list[tuple[str, str]], width: int, hang: int) -> list[list[tuple[str, str]]]:
     import textwrap
 
-    whole = "".join(_COMMAND.sub(lambda command: _glued(command[0]), words) for words, _ in spans)
+    # A line break in a command would be copied with it, and run half of it.
+    whole = "".join(suggestions.IN_PROSE.sub(lambda command: _glued(command[0]), words) for words, _ in spans)
     rows, position = [], 0
     wrapper = textwrap.TextWrapper(max(width, 20), subsequent_indent=" " * hang, break_long_words=False)
     wrapper.break_on_hyphens = False

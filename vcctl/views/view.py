@@ -26,6 +26,7 @@ class Screen(Struct):
     wide: bool
     is_terminal: bool
     width: int
+    cluster_options: str = ""
 
 
 class View(Struct, Generic[R], kw_only=True):
