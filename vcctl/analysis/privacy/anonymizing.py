@@ -12,7 +12,7 @@ from typing import Any
 import msgspec
 
 from vcctl.analysis.privacy import configuration, words
-from vcctl.analysis.privacy.pseudonyms import Pseudonyms
+from vcctl.analysis.privacy.pseudonyms import UID, Pseudonyms
 from vcctl.objects import colocation, gpu_marks, keys, resources
 from vcctl.objects.meta import AnyKind, Kind
 from vcctl.objects.nodes import NODE
@@ -37,7 +37,9 @@ _JSON_SETTINGS = {
     colocation.KOORDINATOR_KEY: colocation.KoordinatorSettings,
     colocation.VOLCANO_KEY: colocation.VolcanoSettings,
 }
+_ENCODE = msgspec.json.Encoder().encode
 _TIME = re.compile(r"\d{4}-\d\d-\d\dT[\d:.]+(Z|[+-][\d:]+)")
+_NAMELESS = re.compile(f"{_TIME.pattern}|{UID.pattern}|[0-9]*")
 _RUN = re.compile(r"[\w'()./-]+")
 _ORDINARY_KEYS = {"metadata.name", "sla-waiting-time", "pod-template-hash", "controller-revision-hash"}
 _BEFORE_A_KEY = re.compile(r"(requests\.|limits\.|attachable-volumes-(?:csi-)?|OutOf)(.+)")
@@ -85,16 +87,17 @@ def _spelt_out(snapshot: Snapshot, hypernode: HyperNode) -> HyperNode:
 class _Renamer:
     def __init__(self, name: Callable[[str], str]) -> None:
         self.name = name
-        self.key, self.message = cache(self._key), cache(self._message)
+        self.key, self.message, self.type = cache(self._key), cache(self._message), cache(self._type)
+        self._lists: dict[tuple[str, bytes], list[Any]] = {}
 
     def kind(self, kind: AnyKind) -> AnyKind:
-        api_version, name = self._type(kind.api_version, kind.name)
+        api_version, name = self.type(kind.api_version, kind.name)
         return kind if name == kind.name else Kind(api_version, name, kind.struct)
 
     def fields(self, fields: dict[str, Any]) -> dict[str, Any]:
         """An object or a part of one."""
         if "apiVersion" in fields or "kind" in fields:
-            api_version, kind = self._type(fields.pop("apiVersion", ""), fields.pop("kind", ""))
+            api_version, kind = self.type(fields.pop("apiVersion", ""), fields.pop("kind", ""))
             return self.fields(fields) | {"apiVersion": api_version, "kind": kind}
         if "key" in fields and "path" not in fields:  # a taint, toleration or requirement
             key = fields.pop("key")
@@ -106,10 +109,16 @@ class _Renamer:
     def _value(self, field: str, value: Any) -> Any:
         if isinstance(value, str):
             return self._text(field, value)
-        if isinstance(value, list | tuple):
-            return [self._value(field, each) for each in value]
-        if not isinstance(value, dict):
+        if isinstance(value, dict):
+            return self._mapping(field, value)
+        if not isinstance(value, (list, tuple)):
             return value
+        # Containers, tolerations and owners repeat from pod to pod, and encoding them is far quicker than a walk.
+        if (seen := (field, _ENCODE(value))) not in self._lists:
+            self._lists[seen] = [self._value(field, each) for each in value]
+        return self._lists[seen]
+
+    def _mapping(self, field: str, value: dict[str, Any]) -> dict[str, Any]:
         if field in _AMOUNTS or (field == "resources" and all(map(_is_flat, value.values()))):
             return {self.key(resource): amount for resource, amount in value.items()}
         if field in _LABELS and all(map(_is_flat, value.values())):
@@ -150,7 +159,7 @@ class _Renamer:
                 return re.sub(r"""(['"])(.*?)\1""", lambda quoted: quoted[1] + self._trait(quoted[2]) + quoted[1], text)
             case "component" | "reportingComponent" if text == "kubelet":
                 return text
-        return text if _TIME.fullmatch(text) else self.name(text)
+        return text if _NAMELESS.fullmatch(text) else self.name(text)
 
     def _type(self, api_version: str, kind: str) -> tuple[str, str]:
         group, slash, version = api_version.rpartition("/")
@@ -219,4 +228,4 @@ class _Renamer:
 
 
 def _is_flat(value: object) -> bool:
-    return not isinstance(value, dict | list)
+    return not isinstance(value, (dict, list))

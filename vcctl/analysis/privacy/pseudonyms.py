@@ -6,14 +6,16 @@ It also keeps what is built of names: `train` + `worker` still gives the pod `tr
 """
 
 import re
-from collections.abc import Iterable, Iterator
+import sys
+from bisect import bisect_left
+from collections.abc import Iterator, Sequence
 from itertools import count, pairwise
 
 from vcctl.analysis.privacy.words import COMMON
 
-_UID = r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}"
+UID = re.compile(r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 _ADDRESS = r"(?<![0-9])[0-9]{1,3}(?P<dot>[.-])[0-9]{1,3}(?P=dot)[0-9]{1,3}(?P=dot)[0-9]{1,3}(?![0-9a-z])"
-_PIECE = re.compile(rf"(?P<uid>{_UID})|(?P<address>{_ADDRESS})|(?P<word>[^\W\d_]+)")
+_PIECE = re.compile(rf"(?P<uid>{UID.pattern})|(?P<address>{_ADDRESS})|(?P<word>[^\W\d_]+)")
 _LOWER = re.compile("[a-z]*")
 _SYLLABLES = [consonant + vowel for consonant in "bdfklmnprstvz" for vowel in "aeiou"]
 
@@ -23,27 +25,33 @@ class Pseudonyms:
 
     def __init__(self) -> None:
         self._texts: dict[str, str] = {}
+        self._is_settled = False
 
     def __call__(self, text: str) -> str:
-        return self._texts.setdefault(text, text)
+        """A text that is first seen after `settle` is a KeyError, never a leak."""
+        return self._texts[text] if self._is_settled else self._texts.setdefault(text, text)
 
     def settle(self) -> None:
-        found: dict[str | None, set[str]] = {"uid": set(), "address": set(), "word": set()}
-        for text in self._texts:
-            for piece in _PIECE.finditer(text):
-                found[piece.lastgroup].add(piece[0])
-        new = _words(found["word"], (found["word"] & COMMON) | _beside_uids(self._texts)) | _addresses(found["address"])
-        self._texts = {text: _PIECE.sub(lambda piece: new.get(piece[0], piece[0]), text) for text in self._texts}
+        texts = sorted(self._texts)
+        pieces = set(_PIECE.findall("\n".join(texts)))
+        words, addresses = {word for *_, word in pieces if word}, {address for _, address, *_ in pieces if address}
+        new = _words(words, (words & COMMON) | _beside_uids(texts)) | _addresses(addresses)
+        self._texts = {text: _PIECE.sub(lambda piece: new.get(piece[0], piece[0]), text) for text in texts}
+        self._is_settled = True
 
 
-def _beside_uids(texts: Iterable[str]) -> set[str]:
+def _beside_uids(ordered: Sequence[str]) -> set[str]:
     """UIDs stay, so where `sweep-<uid>` sorts against `sweep-b-<uid>`, its first letters must keep their place."""
     stems: dict[str, set[str]] = {}
-    for text in texts:
-        if (uid := re.search(_UID, text)) and uid.start() and (letters := _LOWER.findall(uid[0])[0]):
+    for text in ordered:
+        if (uid := UID.search(text)) and uid.start() and (letters := _LOWER.findall(uid[0])[0]):
             stems.setdefault(text[: uid.start()], set()).add(letters)
-    rivals = {text[: piece.start()] for text in texts for piece in _PIECE.finditer(text) if piece["word"]}
-    return {letters for stem in stems.keys() & rivals for letters in stems[stem]}
+
+    def has_rival(stem: str) -> bool:
+        alike = ordered[bisect_left(ordered, stem) : bisect_left(ordered, stem + chr(sys.maxunicode))]
+        return any((piece := _PIECE.match(text, len(stem))) and piece["word"] for text in alike)
+
+    return {letters for stem in filter(has_rival, stems) for letters in stems[stem]}
 
 
 def _words(words: set[str], fixed: set[str]) -> dict[str, str]:
