@@ -151,6 +151,34 @@ def test_what_an_uninstalled_stack_left_behind_is_ignored(gpu):
     ]
 
 
+@pytest.mark.parametrize("command", ["cards", "pods"])
+def test_volcanos_block_size_is_found_where_the_scheduler_is_told_to_look(gpu, command):
+    found = gpu(
+        command,
+        build.volcano(stacks.deviceshare(KnownGeometriesCMName="cards", KnownGeometriesCMNamespace="gpu")),
+        stacks.device_config("cards", "gpu", gpuMemoryFactor=10),
+        stacks.vgpu_node("a", 1, memory=8192),
+        build.pod("v", node="a", **stacks.vgpu_held("a", 1024, 25)),
+    )
+    assert pick(found, "memoryAllocatedBytes") == [(10 * GIB,)]
+
+
+def test_one_mig_instances_use_is_not_its_shared_cards(gpu):
+    text = "".join(
+        dcgm("a", 0, FB_USED=used, GPU_UTIL=used, labels={"GPU_I_ID": instance, "GPU_I_PROFILE": "1g.5gb"})
+        for instance, used in ((1, 90), (2, 0))
+    )
+    found = gpu("cards", hami_node("a", 1), reading("a", text))
+    assert pick(found, "memoryUsedBytes", "utilizationPercent", "temperatureCelsius") == [(None, None, 40)]
+
+
+@pytest.mark.parametrize(("model", "part"), [("A100", 0.143), ("A30", 0.25), ("RTX-PRO-6000-Blackwell", 0.25)])
+def test_a_mig_instance_is_its_share_of_the_models_slices(gpu, model, part):
+    instance = "nvidia.com/mig-1g.6gb"
+    node = build.node("a", gpus=0, extra={instance: 4}, labels=gfd(f"NVIDIA-{model}", count=1))
+    assert pick(gpu("pods", node, build.pod("p", node="a", gpus=0, extra={instance: 1})), "gpus") == [(part,)]
+
+
 def test_volcanos_memory_is_in_blocks_and_gpu_share_goes_by_index(gpu):
     found = gpu(
         "cards",

@@ -83,7 +83,11 @@ def readings(snapshot: Snapshot) -> Mapping[str, list[CardReading]]:
 
 def shared(rig: Rig, read: Sequence[CardReading]) -> Fitting:
     """Under HAMi, Volcano vGPU or gpu-share, which keep a record of who is on which card."""
-    by_id = {str(each.index): each for each in read} | {each.uuid: each for each in read}
+    # A MIG instance's temperature and faults are its card's. Its memory and use are not.
+    unmeasured = dict.fromkeys(("memory_bytes", "memory_used_bytes", "utilization_percent"))
+    instances = [msgspec.structs.replace(each, **unmeasured) for each in read if each.instance]
+    whole = [each for each in read if not each.instance]
+    by_id = {key: each for each in instances + whole for key in (str(each.index), each.uuid)}
     seats = {card.id: Seat(card, [], by_id.get(card.id)) for card in rig.cards or ()}
     strays = set()
     for share in rig.shares:

@@ -1,5 +1,6 @@
 """What each container asked for against what it uses, and which GPUs are held and not used."""
 
+import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 
@@ -19,6 +20,7 @@ from vcctl.scheduler.devices_ledger import MIB, Card, Share
 IDLE_SECONDS = 60.0
 QUIET_PERCENT = 1.0
 """Below this a card or container counts as not computing."""
+_FOUR_SLICES = re.compile("A30|RTX.PRO.6000")
 
 
 class Part(Struct, gc=False):
@@ -198,7 +200,7 @@ def _part(seat: Seat, share: Share) -> Part:
 
 
 def fraction(seat: Seat, share: Share) -> float | None:
-    """Of memory and cores, the larger part. A MIG instance counts its slices, of a card's 7 or an A30's 4."""
+    """Of memory and cores, the larger part. A MIG instance counts its slices, of a card's 7, or 4 on some models."""
     card = seat.card
     if share.memory is not None:
         return max(share.memory / card.memory if card.memory else 0, (share.cores or 0) / (card.cores or 100))
@@ -207,7 +209,7 @@ def fraction(seat: Seat, share: Share) -> float | None:
         slices = card.profile.partition("g.")[0].rpartition(".")[2]
         if not (slices.isascii() and slices.isdigit()):
             return None
-        size = int(slices) / (4 if "A30" in card.model else 7)
+        size = int(slices) / (4 if _FOUR_SLICES.search(card.model) else 7)
     return size / max(card.slots or 1, len(seat.shares))
 
 

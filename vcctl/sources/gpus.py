@@ -1,6 +1,8 @@
 """Reading what the GPU views look at."""
 
-from vcctl.objects import device_settings
+from vcctl.objects import device_settings, gpu_marks
+from vcctl.objects.core import CONFIG_MAP
+from vcctl.objects.deployments import DEPLOYMENT
 from vcctl.objects.dra import DEVICE_CLAIM, SLICE
 from vcctl.objects.nodes import NODE
 from vcctl.objects.pods import POD
@@ -16,45 +18,28 @@ _UNFINISHED = "status.phase!=Succeeded,status.phase!=Failed"
 
 def for_nodes(source: Source, *, names: list[str], labels: str, queues: bool, timeout: float | None) -> Snapshot:
     """The cluster's cards and their holders. With no `timeout`, no exporter is scraped."""
-    wants = node_wants(source, labels=labels, queues=queues)
+    wants = [Want(NODE, labels=labels, required=True), Want(SLICE)]
+    wants += [Want(PODGROUP, fallback=source.namespace)] * queues
+    # Even for one node all pods are needed, since HAMi charges a pod to it before the pod is bound.
+    pods = Want(POD, fields=_UNFINISHED, fallback=source.namespace)
     if isinstance(source, Cluster):
-        pods = wants.pop([want.kind for want in wants].index(POD))
         snapshot = Snapshot.merged(
             *side_by_side([lambda: source.read(*wants), lambda: listing.spread(source, pods, POD)])
         )
     else:
-        snapshot = source.read(*wants)
-    for name in names:
-        snapshot.require(NODE, name)
-    return only(for_nodes_extras(source, snapshot, names=names, timeout=timeout), names)
-
-
-def node_wants(source: Source, *, labels: str, queues: bool) -> list[Want]:
-    """Even for one node all pods are needed, since HAMi charges a pod to it before the pod is bound."""
-    return [
-        Want(NODE, labels=labels, required=True),
-        Want(POD, fields=_UNFINISHED, fallback=source.namespace),
-        Want(SLICE),
-        *[Want(PODGROUP, fallback=source.namespace)] * queues,
-    ]
-
-
-def for_nodes_extras(source: Source, snapshot: Snapshot, *, names: list[str], timeout: float | None) -> Snapshot:
-    """With what only the nodes and pods can point to: settings, claims and readings."""
-    snapshot, nodes = with_devices(source, snapshot, None), {*names} or {node.name for node in snapshot.all(NODE)}
-    return snapshot if timeout is None else exporters.with_readings(source, snapshot, timeout=timeout, nodes=nodes)
-
-
-def only(snapshot: Snapshot, names: list[str]) -> Snapshot:
-    """Without the other nodes, if any are named."""
-    return snapshot.edited(drop=((NODE, n) for n in snapshot.all(NODE) if n.name not in names)) if names else snapshot
+        snapshot = source.read(*wants, pods)
+    chosen = {snapshot.require(NODE, name).name for name in names} or {node.name for node in snapshot.all(NODE)}
+    snapshot = _with_devices(source, snapshot, None)
+    if timeout is not None:
+        snapshot = exporters.with_readings(source, snapshot, timeout=timeout, nodes=chosen)
+    return snapshot.edited(drop=((NODE, node) for node in snapshot.all(NODE) if node.name not in chosen))
 
 
 def for_pods(source: Source, namespace: str | None, *, labels: str, timeout: float | None) -> Snapshot:
     """Some pods, with what names their job and queue, and the readings of their nodes."""
     pods = Want(POD, namespace, labels=labels, fields=_UNFINISHED, required=True)
     snapshot = source.read(pods, Want(NODE), Want(SLICE), Want(PODGROUP, namespace))
-    snapshot = with_devices(source, snapshot, namespace)
+    snapshot = _with_devices(source, snapshot, namespace)
     holders = [
         pod
         for pod in snapshot.all(POD)
@@ -70,8 +55,13 @@ def for_pods(source: Source, namespace: str | None, *, labels: str, timeout: flo
     return exporters.with_readings(source, snapshot, timeout=timeout, among=among, nodes={pod.node for pod in holders})
 
 
-def with_devices(source: Source, snapshot: Snapshot, namespace: str | None) -> Snapshot:
+def _with_devices(source: Source, snapshot: Snapshot, namespace: str | None) -> Snapshot:
     """With the sharing stacks' settings, and the claims if any driver publishes devices."""
+    if any(gpu_marks.VGPU_REGISTER in node.annotations for node in snapshot.all(NODE)):
+        # The scheduler's configuration may move the settings, which give the unit of vGPU memory.
+        installed = source.read(Want(DEPLOYMENT, fallback=source.namespace))
+        if found := survey.completed(source, installed, source.namespace).all(CONFIG_MAP):
+            snapshot = snapshot.merged(Snapshot({CONFIG_MAP: found}, now=snapshot.now))
     further = [want for want in device_settings.wants(snapshot) if want.name]
     if (snapshot.all(SLICE) or device_settings.uses_dra(snapshot)) and DEVICE_CLAIM not in snapshot.objects:
         further.append(Want(DEVICE_CLAIM, namespace, fallback=source.namespace))
