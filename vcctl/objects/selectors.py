@@ -10,6 +10,7 @@ _TERM = re.compile(
     rf"\s*(?:!\s*(?P<absent>{_WORD})|(?P<key>{_WORD})(?:\s*(?P<sign>==|=|!=|<|>)\s*(?P<value>{_WORD})?"
     r"|\s+(?P<set>in|notin)\s*\((?P<values>[-A-Za-z0-9_.,\s]*)\))?)\s*(?:,(?!\s*$)|$)"
 )
+_INTEGER = re.compile("[-+]?[0-9]{1,63}")
 _OPERATORS = {"=": "In", "==": "In", "in": "In", "!=": "NotIn", "notin": "NotIn", ">": "Gt", "<": "Lt"}
 
 
@@ -29,10 +30,10 @@ class Requirement(Part):
                 return value is not None
             case "DoesNotExist":
                 return value is None
-        try:
-            difference = int(value or "") - int(self.values[0])
-        except (ValueError, IndexError):
+        numbers = [int(text) for text in (value or "", *self.values[:1]) if _INTEGER.fullmatch(text)]
+        if len(numbers) < 2 or not all(-(2**63) <= number < 2**63 for number in numbers):
             return False
+        difference = numbers[0] - numbers[1]
         return (self.operator == "Gt" and difference > 0) or (self.operator == "Lt" and difference < 0)
 
 
