@@ -64,7 +64,6 @@ class Device(Traits):
 class Pool(Part):
     name: str = ""
     generation: Int64 = 0
-    resource_slice_count: Int64 = 0
 
 
 class SliceSpec(Part):

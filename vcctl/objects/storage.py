@@ -11,7 +11,6 @@ from vcctl.objects.selectors import Requirement
 class ClaimSpec(Part):
     volume_name: str = ""
     storage_class_name: str | None = None
-    access_modes: list[str] = []
 
 
 class Phase(Part):

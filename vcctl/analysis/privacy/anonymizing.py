@@ -29,7 +29,7 @@ _KEYS = {"topologyKey", "matchLabelKeys", "mismatchLabelKeys", "finalizers", "dr
 _ENUMS = {
     *("phase", "state", "type", "status", "reason", "operator", "effect", "action", "event", "events", "protocol"),
     *("medium", "restartPolicy", "preemptionPolicy", "whenUnsatisfiable", "nodeAffinityPolicy", "nodeTaintsPolicy"),
-    *("accessModes", "volumeBindingMode", "scopes", "jobStatus", "whenScaled", "allocationMode", "failurePolicy"),
+    *("volumeBindingMode", "scopes", "jobStatus", "whenScaled", "allocationMode", "failurePolicy"),
     *("unhealthyPodEvictionPolicy", "exporter", "model", "profile", "uuid", "timeout", "window", "version"),
     "cpuEvictPolicy",
 }
