@@ -5,21 +5,25 @@ import msgspec
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from msgspec import inspect
 
 from tests.diagnosis.scenes import SCENES
 from tests.faults import world
 from tests.faults.running import call
+from tests.gpu import stacks
+from tests.gpu.test_diagnosis import CASES as GPU_CASES
 from tests.model.scenes import SCENES as MODEL_SCENES
 from tests.support import build
 from vcctl.analysis.diagnosis import pending
 from vcctl.analysis.privacy import anonymizing, stripping, words
 from vcctl.analysis.privacy.pseudonyms import Pseudonyms
-from vcctl.objects import colocation, ownership
+from vcctl.objects import colocation, kinds, ownership
 from vcctl.objects.core import BUDGET, CONFIG_MAP
 from vcctl.objects.deployments import DEPLOYMENT
 from vcctl.objects.jobs import JOB
 from vcctl.objects.nodes import NODE
 from vcctl.objects.pods import POD
+from vcctl.objects.snapshot import Snapshot
 from vcctl.objects.usage import NODE_METRIC
 from vcctl.objects.volcano import HYPERNODE, QUEUE
 from vcctl.sources import archive, capture, documents, files, survey
@@ -141,12 +145,57 @@ def test_no_name_hides_among_a_products_words(place):
     assert b"acme" not in anonymized_text(build.podgroup("g"), HIDING_PLACES[place])
 
 
+def filled(shape, word):
+    """A value of this shape with every declared field set, and the word in every text that may be a name."""
+    match shape:
+        case inspect.Metadata():
+            return filled(shape.type, word)
+        case inspect.UnionType(types=options):
+            is_quantity = any(isinstance(each, inspect.FloatType | inspect.IntType) for each in options)
+            return 1 if is_quantity else filled(next(o for o in options if not isinstance(o, inspect.NoneType)), word)
+        case inspect.StructType(fields=fields):
+            return {f.encode_name: filled(f.type, "x" if f.encode_name in FACTS else word) for f in fields}
+        case inspect.ListType() | inspect.VarTupleType():
+            return [filled(shape.item_type, word)]
+        case inspect.DictType():
+            return {word: filled(shape.value_type, word)}
+    return word if isinstance(shape, inspect.StrType) else True if isinstance(shape, inspect.BoolType) else 1
+
+
+def outline(value):
+    if isinstance(value, dict):
+        return [outline(each) for each in value.values()]
+    return [outline(each) for each in value] if isinstance(value, list | tuple) else 0
+
+
+FACTS = anonymizing._ENUMS | {"apiVersion", "kind", "args", "attributes", "expression"}
+
+
+@pytest.mark.parametrize("kind", kinds.known().values(), ids=repr)
+def test_every_declared_field_is_renamed_and_none_is_lost(kind):
+    item = msgspec.convert(filled(inspect.type_info(kind.struct), "acme"), kind.struct)
+    (renamed,) = anonymizing.anonymized(Snapshot({kind: [item]}, now=0), "default")[0].all(kind)
+    assert b"acme" not in msgspec.json.encode(renamed)
+    if kind not in (HYPERNODE, POD):  # a pattern gives way to names, and a pod's address is dropped
+        assert outline(msgspec.to_builtins(renamed)) == outline(msgspec.to_builtins(item))
+
+
 def test_a_message_of_punctuation_is_not_searched_from_each_character(saved):
     file = saved(build.podgroup("g"), told("-" * 300_000))
     assert "-" * 300_000 in call("snapshot - --anonymize", "--from", file).stdout
 
 
+LARGE = "device.capacity['gpu.acme.com'].memory.compareTo(quantity('40Gi')) >= 0"
 CLUSTERS = {name: [build.volcano(scene.config), scene.objects] for name, scene in (SCENES | MODEL_SCENES).items()}
+CLUSTERS |= {name: case[0] for name, case in GPU_CASES.items()}
+CLUSTERS["a claim on another vendor's large cards"] = [
+    build.volcano(),
+    build.node("n", gpus=0),
+    stacks.device_class("gpu.acme.com") | {"spec": {}},
+    stacks.dra_slice("n", [stacks.device("n", 0), stacks.device("n", 1, memory="16Gi")], driver="gpu.acme.com"),
+    stacks.template("t", stacks.request(2, LARGE, "acme", deviceClassName="gpu.acme.com")),
+    build.gang("g", phase="Inqueue", **stacks.claiming(template="t")),
+]
 CLUSTERS["a quota on another vendor's cards"] = [
     build.volcano(),
     build.node("n", extra={"acme.com/npu": 8}),
@@ -163,7 +212,8 @@ def test_an_anonymized_cluster_gets_the_same_diagnosis(name):
         return sorted((each.verdict, [cause.code for cause in each.causes]) for each in found)
 
     objects = build.flatten([CLUSTERS[name], world.EMPTY_LISTS])
-    assert diagnosed(anonymized_text(objects)) == diagnosed(json.dumps(objects).encode())
+    assert b"acme" not in (public := anonymized_text(objects))
+    assert diagnosed(public) == diagnosed(json.dumps(objects).encode())
 
 
 def skeleton(reply):

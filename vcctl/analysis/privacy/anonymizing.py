@@ -115,8 +115,12 @@ class _Renamer:
             return value
         # Containers, tolerations and owners repeat from pod to pod, and encoding them is far quicker than a walk.
         if (seen := (field, _ENCODE(value))) not in self._lists:
-            self._lists[seen] = [self._value(field, each) for each in value]
+            self._lists[seen] = [self._item(field, each) for each in value]
         return self._lists[seen]
+
+    def _item(self, field: str, item: Any) -> Any:
+        """A mapping in a list is always a part: a claim's `requests` are not amounts, as a container's are."""
+        return self.fields(item) if isinstance(item, dict) else self._value(field, item)
 
     def _mapping(self, field: str, value: dict[str, Any]) -> dict[str, Any]:
         if field in _AMOUNTS or (field == "resources" and all(map(_is_flat, value.values()))):
