@@ -12,6 +12,7 @@ from tests.faults import world
 from tests.faults.running import call
 from tests.reading.test_files import LAUGHS, TOWER
 from tests.support import build
+from vcctl.analysis.privacy import redaction
 from vcctl.errors import VcctlError
 from vcctl.objects import decoding, holds, ownership, yamlstream
 from vcctl.objects.deployments import Program
@@ -79,6 +80,23 @@ def test_a_damaged_configuration_is_read_or_called_invalid(data):
 def test_settings_are_read_as_volcano_reads_them():
     assert yamlstream.settings("a: 1\na: 2\nb: off\n---\n[") == {"a": 2, "b": False}
     assert yamlstream.settings(SHIPPED) == yaml.safe_load(SHIPPED)
+
+
+@given(st.lists(st.text("0189.exo_yn~+-", max_size=5)) | JSON)
+def test_what_is_written_as_yaml_reads_back(value):
+    assert yamlstream.settings(yamlstream.written({"a": value})) == {"a": value}
+
+
+SECRETIVE = "a: 1\nmetrics:\n  password: SECRET\n  b: [2, 3]\nc: {d: 4}\n"
+
+
+@given(st.data())
+def test_damage_around_a_password_never_uncovers_it(data):
+    lines = SECRETIVE.splitlines(keepends=True)
+    place = data.draw(st.sampled_from([0, 1, 3, 4]))
+    cut = data.draw(st.integers(0, len(lines[place]) - 1))
+    lines[place] = lines[place][:cut] + data.draw(st.text("-:[]{}&*!|>'\"# \ta", max_size=4)) + lines[place][cut:]
+    assert "SECRET" not in redaction.settings("".join(lines))
 
 
 @given(st.lists(st.tuples(st.sampled_from("ab"), st.text("xy/=:,", min_size=1), st.sampled_from("= "))), st.booleans())

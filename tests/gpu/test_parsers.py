@@ -1,4 +1,4 @@
-"""The annotations of the sharing stacks, and exporters' text."""
+"""The annotations of the sharing stacks, device selectors, and exporters' text."""
 
 import contextlib
 import json
@@ -10,8 +10,10 @@ from prometheus_client import CollectorRegistry, Gauge, generate_latest
 
 from tests.gpu.stacks import MIB, dcgm, monitor, series
 from vcctl.objects import gpu_marks
+from vcctl.objects.dra import Attribute, Capacity, Traits
 from vcctl.objects.gpu_marks import Grant, Registered
 from vcctl.objects.readings import Use
+from vcctl.scheduler import devices_claims
 from vcctl.sources import exporter_text
 
 amounts = st.integers(0, 2**31 - 1)
@@ -92,6 +94,22 @@ def test_any_text_is_read_or_refused_cleanly(text):
         assert min(gpu_marks.indexes(text), default=0) >= 0
     for card in exporter_text.cards(f'DCGM_FI_DEV_FB_USED{{UUID="a",gpu="{text}"}} {text}\nHostCoreUtilization{text}'):
         assert (card.memory_used_bytes or 0) >= 0
+
+
+SELECTOR = (
+    "device.driver == 'd' && (device.attributes['d'].index >= 1)"
+    " && device.capacity['d'].memory.compareTo(quantity('40Gi')) >= 0"
+)
+
+
+@settings(max_examples=300)
+@given(st.integers(0, len(SELECTOR)), st.integers(0, 8), st.sampled_from([*PIECES, "", "'", "&&", "<", "(", "false"]))
+def test_a_damaged_device_selector_is_judged_or_called_undecidable(at, cut, put):
+    traits = Traits({"index": Attribute(number=1)}, {"memory": Capacity("80Gi")})
+    assert all(test("d", traits) for test in devices_claims.compiled(SELECTOR))
+    with contextlib.suppress(devices_claims.Undecidable):
+        tests = devices_claims.compiled(SELECTOR[:at] + put + SELECTOR[at + cut :])
+        assert tests and all(isinstance(test("d", traits), bool) for test in tests)
 
 
 @given(st.text(max_size=12), st.floats(0, 100))
