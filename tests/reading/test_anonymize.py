@@ -124,6 +124,9 @@ def configured(more):
 
 HIDING_PLACES = {
     "a readiness gate": build.pod("p", status={"conditions": [{"type": "target-health.elbv2.k8s.aws/k8s-acme-api"}]}),
+    "a problem detector's check": build.obj(
+        "Node", "n", status={"conditions": [{"type": "acmeXid", "reason": "acme"}]}
+    ),
     "a resource that ran out": build.pod("p", status={"reason": "OutOfacme.com/fpga"}),
     "a hierarchical namespace": build.node("n", labels={"acme.tree.hnc.x-k8s.io/depth": "0"}),
     "a cloud's registry": told("cannot pull 1.dkr.ecr.us-east-1.amazonaws.com/acme"),
@@ -176,7 +179,7 @@ def test_every_declared_field_is_renamed_and_none_is_lost(kind):
     item = msgspec.convert(filled(inspect.type_info(kind.struct), "acme"), kind.struct)
     (renamed,) = anonymizing.anonymized(Snapshot({kind: [item]}, now=0), "default")[0].all(kind)
     assert b"acme" not in msgspec.json.encode(renamed)
-    if kind not in (HYPERNODE, POD):  # a pattern gives way to names, and a pod's address is dropped
+    if kind not in (HYPERNODE, POD, NODE):  # these lose a pattern, an address and a condition on purpose
         assert outline(msgspec.to_builtins(renamed)) == outline(msgspec.to_builtins(item))
 
 

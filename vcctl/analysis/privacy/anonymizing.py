@@ -15,7 +15,7 @@ from vcctl.analysis.privacy import configuration, words
 from vcctl.analysis.privacy.pseudonyms import UID, Pseudonyms
 from vcctl.objects import colocation, gpu_marks, keys, resources
 from vcctl.objects.meta import AnyKind, Kind
-from vcctl.objects.nodes import NODE
+from vcctl.objects.nodes import NODE, Node
 from vcctl.objects.snapshot import Gap, Snapshot
 from vcctl.objects.volcano import HYPERNODE, ExactMatch, HyperNode, Member, MemberSelector
 
@@ -33,6 +33,7 @@ _ENUMS = {
     *("unhealthyPodEvictionPolicy", "exporter", "model", "profile", "uuid", "timeout", "window", "version"),
     "cpuEvictPolicy",
 }
+_KUBELETS_CONDITIONS = {"Ready", "MemoryPressure", "DiskPressure", "PIDPressure"}
 _JSON_SETTINGS = {
     colocation.KOORDINATOR_KEY: colocation.KoordinatorSettings,
     colocation.VOLCANO_KEY: colocation.VolcanoSettings,
@@ -51,6 +52,7 @@ def anonymized(snapshot: Snapshot, namespace: str) -> tuple[Snapshot, str]:
     """The snapshot and the context's namespace, renamed."""
     if HYPERNODE in snapshot.objects:
         snapshot = snapshot.edited(put=[(HYPERNODE, _spelt_out(snapshot, each)) for each in snapshot.all(HYPERNODE)])
+    snapshot = snapshot.edited(put=[(NODE, _without_own_checks(node)) for node in snapshot.all(NODE)])
     name = Pseudonyms()
     for settled in (False, True):
         renamer, objects = _Renamer(name), {}
@@ -69,6 +71,12 @@ def anonymized(snapshot: Snapshot, namespace: str) -> tuple[Snapshot, str]:
 
 def _gap_sentence(kind: AnyKind, gap: Gap) -> str:
     return f"{'Some' if gap.readable or gap.why == 'malformed' else 'The'} {kind.plural} were not read ({gap.why})."
+
+
+def _without_own_checks(node: Node) -> Node:
+    """Whoever runs a node problem detector names its conditions."""
+    kept = [condition for condition in node.status.conditions if condition.type in _KUBELETS_CONDITIONS]
+    return msgspec.structs.replace(node, status=msgspec.structs.replace(node.status, conditions=kept))
 
 
 def _spelt_out(snapshot: Snapshot, hypernode: HyperNode) -> HyperNode:
