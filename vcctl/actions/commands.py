@@ -7,7 +7,9 @@ target is read again just before, and only the target's state shows afterwards w
 from collections.abc import Callable
 from typing import Literal
 
+from vcctl.actions import writes
 from vcctl.errors import Refused
+from vcctl.objects.manifest import Manifest
 from vcctl.objects.meta import AnyKind, Kind, Object, T
 from vcctl.objects.snapshot import Want
 from vcctl.sources.cluster import Cluster
@@ -16,7 +18,7 @@ Action = Literal["AbortJob", "ResumeJob", "SyncJob", "OpenQueue", "CloseQueue"]
 COMMAND = Kind("bus.volcano.sh/v1alpha1", "Command", Object)
 
 
-def manifest(kind: AnyKind, target: Object, action: Action) -> dict[str, object]:
+def manifest(kind: AnyKind, target: Object, action: Action) -> Manifest:
     owner = {"apiVersion": kind.api_version, "kind": kind.name, "name": target.name, "uid": target.uid}
     reference = {**owner, "controller": True, "blockOwnerDeletion": True}
     scope = {"namespace": target.namespace} if kind.namespaced else {}
@@ -48,5 +50,5 @@ def send(
         fate = "replaced" if fresh else "deleted"
         raise Refused(f"{kind.name.lower()} {target.name!r} has been {fate} meanwhile, so {action} was not sent")
     check(fresh[0])
-    cluster.api.write("POST", COMMAND.path(target.namespace or namespace), manifest(kind, target, action))
+    writes.send(cluster, "POST", COMMAND.path(target.namespace or namespace), manifest(kind, target, action))
     return fresh[0]

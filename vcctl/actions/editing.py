@@ -6,7 +6,9 @@ from typing import Any
 
 import msgspec
 
+from vcctl.actions import writes
 from vcctl.objects import holds
+from vcctl.objects.manifest import Manifest
 from vcctl.objects.meta import AnyKind, Object
 from vcctl.objects.pods import POD
 from vcctl.sources.api import ApiError
@@ -14,8 +16,6 @@ from vcctl.sources.cluster import Cluster
 
 _REQUEST_SECONDS = 10.0
 _CONFLICT_TRIES = 10
-
-Manifest = dict[str, Any]
 
 
 def _step(value: Any, key: str) -> Any:
@@ -41,6 +41,11 @@ def put(manifest: Manifest, path: Sequence[str], value: holds.Value) -> None:
         parent[path[-1]] = value
 
 
+def bare(manifest: Manifest) -> Object:
+    """Just its metadata, which decodes whatever the rest holds."""
+    return msgspec.convert({"metadata": manifest["metadata"]}, Object)
+
+
 def read(cluster: Cluster, kind: AnyKind, subject: Object) -> Manifest | None:
     """None if it is gone, or its name now belongs to another object."""
     for version in (kind.api_version, *kind.older):
@@ -64,11 +69,12 @@ def update(
         edit(new := copy.deepcopy(old))
         patch = _difference(old, new)
         patch.setdefault("metadata", {}).update({key: old["metadata"][key] for key in ("uid", "resourceVersion")})
-        # A pod's status subresource also takes annotations, so its condition and the record are one write.
-        path = kind.path(subject.namespace, subject.name, api_version=old["apiVersion"]) + "/status" * (kind == POD)
+        path = kind.path(subject.namespace, subject.name, api_version=old["apiVersion"])
+        if kind == POD:
+            path += "/status"  # which also takes annotations, so a pod's condition and its record are one write
         try:
-            query, merge = {"dryRun": "All"} if dry_run else None, "application/merge-patch+json"
-            reply = cluster.api.write("PATCH", path, patch, query=query, content_type=merge, timeout=_REQUEST_SECONDS)
+            query = writes.DRY_RUN if dry_run else None
+            reply = writes.send(cluster, "PATCH", path, patch, query, timeout=_REQUEST_SECONDS)
             return msgspec.json.decode(reply, type=Manifest)
         except ApiError as error:
             if error.code not in (404, 409) or not tries_left:

@@ -16,11 +16,12 @@ from msgspec import Struct
 
 from vcctl.actions import commands
 from vcctl.actions.author import Author
-from vcctl.actions.editing import Manifest, get, put, read, update
+from vcctl.actions.editing import get, put, read, update
 from vcctl.errors import Refused, VcctlError
 from vcctl.objects import clock, decoding, holds, owners
 from vcctl.objects.holds import Change, Found, Hold, Record
 from vcctl.objects.jobs import JOB, Job
+from vcctl.objects.manifest import Manifest
 from vcctl.objects.meta import AnyKind, Object
 from vcctl.objects.pods import POD
 from vcctl.sources.api import ApiError, Unreachable

@@ -4,10 +4,11 @@ from collections.abc import Sequence
 
 from msgspec import Struct
 
-from vcctl.actions.manifests import Manifest
+from vcctl.analysis import words
 from vcctl.errors import UsageError, VcctlError
 from vcctl.objects import quantity
 from vcctl.objects.jobs import JOB
+from vcctl.objects.manifest import Manifest
 
 USUAL = {"cpu": "1", "memory": "100Mi"}
 """Go vcctl's requests and limits."""
@@ -59,7 +60,7 @@ def build(flags: Flags) -> Manifest:
     replicas = 1 if flags.replicas is None else flags.replicas
     minimum = replicas if flags.minimum is None else flags.minimum
     if minimum > replicas:
-        raise UsageError(f"--min {minimum} is more than the job's {replicas} replica{'s' * (replicas != 1)}")
+        raise UsageError(f"--min {minimum} is more than the job's {words.count(replicas, 'replica')}")
     container = _given(
         name=flags.name,
         image=flags.image or "busybox",
@@ -114,8 +115,8 @@ def _resources(flags: Flags) -> Manifest:
 def check_beside_file(flags: Flags) -> None:
     shaping = {"--image": flags.image, "--min": flags.minimum, "--replicas": flags.replicas, "--gpus": flags.gpus}
     shaping |= {"--requests": flags.requests, "--limits": flags.limits, "--gpu-resource": flags.gpu_resource}
-    given = [flag for flag, value in shaping.items() if value is not None] + ["a command"] * bool(flags.command)
-    if given:
+    shaping["a command"] = " ".join(flags.command) if flags.command else None
+    if given := [flag for flag, value in shaping.items() if value is not None]:
         raise UsageError(f"{' and '.join(given)} cannot be combined with -f", hint="Edit the file instead.")
 
 

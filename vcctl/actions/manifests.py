@@ -1,14 +1,13 @@
 """Objects to submit: read from users' files and checked before anything is sent, or copied from the cluster."""
 
 from collections.abc import Sequence
-from typing import Any
 
 from vcctl.errors import VcctlError
 from vcctl.objects import decoding
+from vcctl.objects.manifest import Manifest
 from vcctl.objects.meta import AnyKind
 from vcctl.sources import documents
 
-Manifest = dict[str, Any]
 _SERVERS_OWN = (
     *("uid", "resourceVersion", "generation", "creationTimestamp", "managedFields", "selfLink"),
     *("deletionTimestamp", "deletionGracePeriodSeconds"),
@@ -35,9 +34,8 @@ def checked(document: documents.Document, kind: AnyKind, namespace: str | None) 
     if (name, version) != (kind.name, kind.api_version):
         found = f"{name} of {version}" if document.api_version else name
         raise fault(f"expected a {kind.name} of {kind.api_version}, not a {found}")
-    manifest: Manifest = (
-        {"apiVersion": version, "kind": name} | document.manifest() | {"apiVersion": version, "kind": name}
-    )
+    head = {"apiVersion": version, "kind": name}
+    manifest: Manifest = head | document.manifest() | head  # first in the output, and never null
     try:
         typed = decoding.convert(kind, manifest)
     except ValueError as error:

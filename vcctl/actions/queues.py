@@ -6,11 +6,12 @@ from collections.abc import Iterator
 from msgspec import Struct
 
 from vcctl.actions import commands, jobspec, writes
-from vcctl.actions.manifests import Manifest
 from vcctl.actions.writes import Write
+from vcctl.analysis import words
 from vcctl.errors import Incomplete, Refused, UsageError, VcctlError
 from vcctl.objects import ownership
 from vcctl.objects.jobs import JOB
+from vcctl.objects.manifest import Manifest
 from vcctl.objects.snapshot import Snapshot, Want
 from vcctl.objects.volcano import PODGROUP, QUEUE, ROOT, Queue
 from vcctl.sources import lookup
@@ -22,7 +23,7 @@ _NOTICED_SECONDS = 3
 
 
 class Settings(Struct, kw_only=True):
-    """A queue's spec as flags give it. None leaves a field as it is."""
+    """A queue's spec as flags give it. None leaves a field as it is, and so does a weight of 0, as in Go vcctl."""
 
     weight: int | None
     parent: str | None
@@ -34,11 +35,11 @@ class Settings(Struct, kw_only=True):
 
     def spec(self, *, removing: bool) -> Manifest:
         """With `removing` it is a merge patch, in which `cpu-` drops a resource."""
-        if self.weight is not None and not 1 <= self.weight <= 65535:
+        if self.weight and not 1 <= self.weight <= 65535:
             raise UsageError(f"--weight must be from 1 to 65535, not {self.weight}")
         guarantee = _amounts(self.guarantee, "--guarantee", removing)
         fields: Manifest = {
-            "weight": self.weight,
+            "weight": self.weight or None,
             "parent": self.parent or None,
             "capability": _amounts(self.capability, "--capability", removing),
             "deserved": _amounts(self.deserved, "--deserved", removing),
@@ -73,7 +74,9 @@ def close_new(cluster: Cluster, name: str, namespace: str) -> Queue:
     """The controller drops a Command for a queue that it has not heard of yet, so give it a moment."""
     try:
         queue = lookup.require(cluster, QUEUE, name)
-        next((now for now in lookup.follow(cluster, QUEUE, queue, _NOTICED_SECONDS) if not now or now.status.state), 0)
+        for now in lookup.follow(cluster, QUEUE, queue, _NOTICED_SECONDS):
+            if now is None or now.status.state:
+                break
         return commands.send(cluster, QUEUE, queue, "CloseQueue", namespace=namespace)
     except VcctlError as error:
         raise Incomplete(
@@ -82,8 +85,8 @@ def close_new(cluster: Cluster, name: str, namespace: str) -> Queue:
         ) from error
 
 
-def update(cluster: Cluster, write: Write, spec: Manifest) -> None:
-    writes.send(cluster, write, "PATCH", {"spec": spec}, query=_validation(spec))
+def update(cluster: Cluster, write: Write, spec: Manifest) -> Write:
+    return writes.patch(cluster, write, {"spec": spec}, _validation(spec))
 
 
 def _ancestors(queues: Snapshot, name: str) -> Iterator[str]:
@@ -135,7 +138,9 @@ def check_delete(source: Source, queue: Queue) -> None:
     force = "add --force to delete it regardless."
     read = source.read(Want(QUEUE), Want(PODGROUP), Want(JOB))
     if children := [each.name for each in read.all(QUEUE) if each.spec.parent == queue.name != each.name]:
-        raise Refused(f"queue {queue.name!r} is the parent of {_some(children)}", hint="Move or delete those first.")
+        raise Refused(
+            f"queue {queue.name!r} is the parent of {words.few(children)}", hint="Move or delete those first."
+        )
     # A suspended Job has no podgroup, and one that is scaled to zero has a Completed one.
     live = [(j.namespace, f"job/{j.name}") for j in read.all(JOB) if j.spec.queue == queue.name and not j.is_finished]
     live += [
@@ -144,12 +149,8 @@ def check_delete(source: Source, queue: Queue) -> None:
         if (group.spec.queue or "default") == queue.name and group.status.phase != "Completed"
     ]
     if live:
-        work = _some([f"{label} ({namespace})" for namespace, label in dict.fromkeys(live)])
+        work = words.few(f"{label} ({namespace})" for namespace, label in live)
         raise Refused(f"queue {queue.name!r} still has work: {work}", hint=f"Close it and let that end, or {force}")
     if not (read.sees(PODGROUP) and read.sees(JOB)):
         why = " ".join(read.warnings(PODGROUP, JOB))
         raise Refused(f"cannot tell whether queue {queue.name!r} still has work", hint=f"{why} If you know, {force}")
-
-
-def _some(names: list[str]) -> str:
-    return ", ".join(names[:3]) + (f" and {len(names) - 3} more" if len(names) > 3 else "")

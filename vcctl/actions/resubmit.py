@@ -17,11 +17,11 @@ import msgspec
 from msgspec import Struct
 
 from vcctl.actions import lifecycle, manifests, writes
-from vcctl.actions.manifests import Manifest
 from vcctl.errors import Incomplete, Refused, UsageError, VcctlError
 from vcctl.objects import decoding, keys
 from vcctl.objects.core import CONFIG_MAP
 from vcctl.objects.jobs import JOB, Job
+from vcctl.objects.manifest import Manifest
 from vcctl.objects.pods import POD
 from vcctl.objects.snapshot import Want
 from vcctl.objects.volcano import PODGROUP
@@ -111,7 +111,7 @@ def _as_submitted(stored: Manifest) -> Manifest:
 def _objection(cluster: Cluster, manifest: Manifest) -> ApiError | None:
     """A dry run meets the name's being taken last, after every validation and webhook."""
     try:
-        writes.create(cluster, writes.creation(JOB, manifest), {"dryRun": "All", **writes.STRICT})
+        writes.create(cluster, writes.creation(JOB, manifest), writes.DRY_RUN | writes.STRICT)
     except ApiError as error:
         return None if error.reason == "AlreadyExists" else error
     return None

@@ -1,4 +1,4 @@
-"""Creating and deleting objects, with an account of what became of each."""
+"""Creating, patching and deleting objects, with an account of what became of each."""
 
 from collections.abc import Callable, Iterable, Iterator
 from typing import Literal
@@ -8,8 +8,8 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from vcctl.actions import manifests
-from vcctl.actions.manifests import Manifest
 from vcctl.errors import NotFound, VcctlError
+from vcctl.objects.manifest import Manifest
 from vcctl.objects.meta import AnyKind
 from vcctl.sources import lookup
 from vcctl.sources.api import ApiError, Unreachable
@@ -18,6 +18,7 @@ from vcctl.sources.source import Source
 
 STRICT = {"fieldValidation": "Strict"}
 """Has the server refuse a field that it would otherwise drop."""
+DRY_RUN = {"dryRun": "All"}
 
 
 class Write(Struct):
@@ -71,26 +72,47 @@ def _each(planned: Iterable[Write], act: Callable[[Write], Write]) -> Iterator[W
 
 
 def create(cluster: Cluster, write: Write, query: dict[str, str] | None = None) -> Write:
-    stored = msgspec.json.decode(send(cluster, write, "POST", write.manifest, query=query))
+    stored = msgspec.json.decode(_send_for(cluster, write, "POST", write.manifest, query))
     stored["metadata"].pop("managedFields", None)
     return replace(write, name=stored["metadata"]["name"], outcome="done", manifest=stored)
 
 
 def delete(cluster: Cluster, write: Write, **preconditions: str) -> Write:
     options = {"kind": "DeleteOptions", "apiVersion": write.kind.api_version}
-    send(cluster, write, "DELETE", options | ({"preconditions": preconditions} if preconditions else {}))
+    _send_for(cluster, write, "DELETE", options | ({"preconditions": preconditions} if preconditions else {}))
     return replace(write, outcome="done")
 
 
-def send(cluster: Cluster, write: Write, method: str, body: object, *, query: dict[str, str] | None = None) -> bytes:
-    path = write.kind.path(write.namespace, "" if method == "POST" else write.name)
+def patch(cluster: Cluster, write: Write, body: Manifest, query: dict[str, str] | None = None) -> Write:
+    _send_for(cluster, write, "PATCH", body, query)
+    return replace(write, outcome="done")
+
+
+def send(
+    cluster: Cluster,
+    method: str,
+    path: str,
+    body: object = None,
+    query: dict[str, str] | None = None,
+    *,
+    timeout: float | None = None,
+) -> bytes:
+    """The body of a PATCH is a merge patch."""
     content_type = "application/merge-patch+json" if method == "PATCH" else "application/json"
     try:
-        return cluster.api.write(method, path, body, query=query, content_type=content_type)
+        return cluster.api.write(method, path, body, query=query, content_type=content_type, timeout=timeout)
     except Unreachable as error:
-        if error.sent:
+        if error.sent and "dryRun" not in (query or {}):
             error.hint = "The server may have carried it out all the same; look before you try again."
         raise
+
+
+def _send_for(cluster: Cluster, write: Write, method: str, body: object, query: dict[str, str] | None = None) -> bytes:
+    """A 404 becomes an error that says what is missing: the kind, or the object."""
+    try:
+        return send(
+            cluster, method, write.kind.path(write.namespace, "" if method == "POST" else write.name), body, query
+        )
     except ApiError as error:
         if error.code == 404 and not error.status.get("details", {}).get("name"):
             raise cluster.explain(write.kind, error) from error

@@ -44,15 +44,7 @@ def run(
 
     env = Env.of(ctx)
     name = upstream.one_name("queue", queue, name)
-    spec = queues.Settings(
-        weight=weight or 1,
-        parent=parent,
-        capability=capability,
-        deserved=deserved,
-        guarantee=guarantee,
-        priority=priority,
-        reclaimable=reclaimable,
-    ).spec(removing=False)
+    spec = {"weight": 1} | queue_options.spec(ctx, removing=False)
     write = writes.creation(QUEUE, queues.manifest(name, spec))
     if parent and not upstream.only_prints(env, dry_run):
         queues.check_parent(env.source, name, parent)

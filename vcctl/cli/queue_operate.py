@@ -40,21 +40,12 @@ def run(
       vcctl queue operate research -a close --wait
       vcctl queue operate research -a update --capability nvidia.com/gpu=20 --dry-run
     """
-    from vcctl.actions import queues
     from vcctl.actions.writes import Write
     from vcctl.objects.volcano import QUEUE
 
     env = Env.of(ctx)
     write = Write(action, QUEUE, "", upstream.one_name("queue", queue, name))
-    spec = queues.Settings(
-        weight=weight or None,  # 0 is Go vcctl's "not given"
-        parent=parent,
-        capability=capability,
-        deserved=deserved,
-        guarantee=guarantee,
-        priority=priority,
-        reclaimable=reclaimable,
-    ).spec(removing=True)
+    spec = queue_options.spec(ctx, removing=True)
     if action == "update":
         _update(env, write, spec, dry_run)
     elif spec:
@@ -80,9 +71,7 @@ def _update(env: Env, write: "Write", spec: dict[str, Any], dry_run: bool) -> No
         lookup.require(env.source, write.kind, write.name)
         forecast.show_effects(env, write, lambda now: queue_change.with_spec(now, write.name, spec))
         return
-    queues.update(env.cluster, write, spec)
-    write.outcome = "done"
-    upstream.report(env, [write])
+    upstream.report(env, [queues.update(env.cluster, write, spec)])
 
 
 def _switch(env: Env, write: "Write", namespace: str, seconds: float | None, dry_run: bool) -> None:

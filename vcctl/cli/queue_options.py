@@ -1,6 +1,6 @@
 """The options by which `queue create` and `queue operate` set a queue's spec."""
 
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -35,3 +35,12 @@ CommandNamespace = Annotated[
         autocompletion=names.namespaces,
     ),
 ]
+
+
+def spec(ctx: typer.Context, *, removing: bool) -> dict[str, Any]:
+    """From the options above, under parameters named as they are."""
+    import msgspec
+
+    from vcctl.actions.queues import Settings
+
+    return msgspec.convert(ctx.params, Settings).spec(removing=removing)

@@ -11,11 +11,12 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 from datetime import UTC, datetime
-from typing import Any, Self
+from typing import Self
 
 import msgspec
 
 from vcctl.errors import VcctlError
+from vcctl.objects.manifest import Manifest
 from vcctl.objects.meta import Kind, Object
 from vcctl.sources.api import ApiError
 from vcctl.sources.cluster import Cluster
@@ -86,16 +87,16 @@ class Lease:
             if error.code != 409:
                 raise
 
-    def _get(self) -> dict[str, Any] | None:
+    def _get(self) -> Manifest | None:
         try:
             body = self._api.get(_LEASE.path(self._namespace, self._name), timeout=_REQUEST_SECONDS)
         except ApiError as error:
             if error.code == 404:
                 return None
             raise
-        return msgspec.json.decode(body, type=dict[str, Any])
+        return msgspec.json.decode(body, type=Manifest)
 
-    def _put(self, lease: dict[str, Any] | None, spec: dict[str, Any]) -> None:
+    def _put(self, lease: Manifest | None, spec: Manifest) -> None:
         body = (lease or {"metadata": {"name": self._name}}) | {"spec": spec}
         path = _LEASE.path(self._namespace, self._name if lease else "")
         self._api.write("PUT" if lease else "POST", path, body, timeout=_REQUEST_SECONDS)

@@ -1,7 +1,7 @@
 """Writing recover's annotations, and the account of what it did."""
 
 from collections.abc import Callable
-from typing import Any, Literal
+from typing import Literal
 
 import msgspec
 from msgspec import Struct
@@ -10,6 +10,7 @@ from vcctl.actions import editing
 from vcctl.analysis.diagnosis.findings import Finding
 from vcctl.analysis.recovery.cases import Subject
 from vcctl.objects import recovery
+from vcctl.objects.manifest import Manifest
 from vcctl.objects.meta import Object
 from vcctl.objects.recovery import R
 from vcctl.sources.cluster import Cluster
@@ -29,21 +30,17 @@ class Entry(Struct):
 def current(cluster: Cluster, subject: Subject) -> Object | None:
     """Its metadata as it is now; None if it is gone."""
     manifest = editing.read(cluster, *subject)
-    return _metadata(manifest) if manifest else None
+    return editing.bare(manifest) if manifest else None
 
 
 def store(cluster: Cluster, subject: Subject, form: type[R], make: Callable[[Object], R | None]) -> bool:
     """Replace a record by what `make` returns for the object as it is now. False if the object is gone."""
 
-    def edit(manifest: dict[str, Any]) -> None:
-        record, annotations = make(_metadata(manifest)), manifest["metadata"].setdefault("annotations", {})
+    def edit(manifest: Manifest) -> None:
+        record, annotations = make(editing.bare(manifest)), manifest["metadata"].setdefault("annotations", {})
         if record is None:
             annotations.pop(recovery.key_of(form), None)
         else:
             annotations[recovery.key_of(form)] = msgspec.json.encode(record).decode()
 
     return editing.update(cluster, *subject, edit) is not None
-
-
-def _metadata(manifest: dict[str, Any]) -> Object:
-    return msgspec.convert({"metadata": manifest["metadata"]}, Object)

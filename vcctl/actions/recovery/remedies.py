@@ -28,6 +28,7 @@ from vcctl.objects import clock, decoding, recovery
 from vcctl.objects import holds as held
 from vcctl.objects.core import EVENT
 from vcctl.objects.jobs import JOB, Job
+from vcctl.objects.manifest import Manifest
 from vcctl.objects.meta import Object
 from vcctl.objects.recovery import Attempt, Ledger
 from vcctl.objects.snapshot import Snapshot, Want
@@ -248,7 +249,7 @@ class Remedies:
             raise VcctlError(result.detail)
 
     def _raise_replicas(self, job: Job, hold: held.Hold) -> bool:
-        def edit(manifest: dict[str, Any]) -> None:
+        def edit(manifest: Manifest) -> None:
             if decoding.convert(JOB, manifest).spec != job.spec:
                 raise Contested(f"{hold.label} has changed since the plan was made")
             for change in hold.changes:

@@ -1,11 +1,9 @@
 """What all of the demo's objects are made of."""
 
 import zlib
-from typing import Any
 
 from vcctl.objects import clock
-
-Manifest = dict[str, Any]
+from vcctl.objects.manifest import Manifest as Manifest
 
 NAMESPACE = "ml"
 NOW = 1_790_000_000.0
