@@ -7,6 +7,7 @@ import typer
 from vcctl.cli import evicting, names, options
 
 
+@evicting.overrides(but="allow_daemonset")
 def run(
     ctx: typer.Context,
     name: Annotated[str, typer.Argument(metavar="NAME", autocompletion=names.jobs)],
@@ -17,13 +18,7 @@ def run(
     reason: evicting.Reason = "",
     timeout: options.Timeout = 120,
     grace_period: evicting.Grace = None,
-    force: evicting.Force = False,
-    delete_emptydir_data: evicting.EmptyDir = False,
-    ignore_do_not_disrupt: evicting.DoNotDisrupt = False,
-    allow_critical: evicting.Critical = False,
-    allow_node_manager: evicting.NodeManager = False,
-    allow_job_end: evicting.JobEnd = False,
-    allow_unchecked: evicting.Unchecked = False,
+    **_: bool,
 ) -> None:
     """Evict a whole Volcano Job.
 

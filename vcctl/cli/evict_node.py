@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from vcctl.analysis.eviction.plans import Plan
 
 
+@evicting.overrides(but="allow_daemonset")
 def run(
     ctx: typer.Context,
     name: Annotated[str, typer.Argument(metavar="NAME", autocompletion=names.nodes)],
@@ -20,13 +21,7 @@ def run(
     reason: evicting.Reason = "",
     timeout: options.Timeout = 600,
     grace_period: evicting.Grace = None,
-    force: evicting.Force = False,
-    delete_emptydir_data: evicting.EmptyDir = False,
-    ignore_do_not_disrupt: evicting.DoNotDisrupt = False,
-    allow_critical: evicting.Critical = False,
-    allow_node_manager: evicting.NodeManager = False,
-    allow_job_end: evicting.JobEnd = False,
-    allow_unchecked: evicting.Unchecked = False,
+    **_: bool,
 ) -> None:
     """Cordon a node and drain it gang by gang.
 

@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from vcctl.analysis.eviction.plans import Plan
 
 
+@evicting.overrides()
 def run(
     ctx: typer.Context,
     pods: Annotated[list[str] | None, typer.Argument(metavar="NAME...", autocompletion=names.pods)] = None,
@@ -22,14 +23,7 @@ def run(
     reason: evicting.Reason = "",
     timeout: options.Timeout = 120,
     grace_period: evicting.Grace = None,
-    force: evicting.Force = False,
-    delete_emptydir_data: evicting.EmptyDir = False,
-    ignore_do_not_disrupt: evicting.DoNotDisrupt = False,
-    allow_daemonset: evicting.DaemonSet = False,
-    allow_critical: evicting.Critical = False,
-    allow_node_manager: evicting.NodeManager = False,
-    allow_job_end: evicting.JobEnd = False,
-    allow_unchecked: evicting.Unchecked = False,
+    **_: bool,
 ) -> None:
     """Evict pods.
 

@@ -1,5 +1,6 @@
 """What the commands that evict share: the flags that lift protections, and plan, show, confirm, act, check."""
 
+import inspect
 import signal
 import sys
 import threading
@@ -20,6 +21,7 @@ if TYPE_CHECKING:
     from vcctl.objects.snapshot import Snapshot, Want
     from vcctl.views.view import View
 
+C = TypeVar("C", bound=Callable[..., None])
 P = TypeVar("P", bound="Plan")
 
 
@@ -42,6 +44,34 @@ Grace = Annotated[
     int | None, typer.Option("--grace-period", metavar="SECONDS", min=1, help="Replaces each pod's own grace period.")
 ]
 Keep = Annotated[bool, _switch("--hold", "Keep it away until `vcctl release`.")]
+
+
+_OVERRIDES = {
+    "force": Force,
+    "delete_emptydir_data": EmptyDir,
+    "ignore_do_not_disrupt": DoNotDisrupt,
+    "allow_daemonset": DaemonSet,
+    "allow_critical": Critical,
+    "allow_node_manager": NodeManager,
+    "allow_job_end": JobEnd,
+    "allow_unchecked": Unchecked,
+}
+
+
+def overrides(*, but: str = "") -> Callable[[C], C]:
+    """Declare to typer, in place of a command's `**` parameter, the flags that lift protections."""
+
+    def declare(run: C) -> C:
+        own = [each for each in inspect.signature(run).parameters.values() if each.kind != each.VAR_KEYWORD]
+        flags = [
+            inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=False, annotation=flag)
+            for name, flag in _OVERRIDES.items()
+            if name != but
+        ]
+        vars(run)["__signature__"] = inspect.Signature([*own, *flags])
+        return run
+
+    return declare
 
 
 def rules(ctx: typer.Context, *, preempting: bool = False) -> "Rules":
@@ -125,7 +155,9 @@ def gang(ctx: typer.Context, kind: "AnyKind", name: str) -> None:
 
     env, hold = Env.of(ctx), ctx.params["hold"]
     namespace = upstream.one_namespace(env, ctx.params["namespace"])
-    wants = [Want(each, namespace, required=True) for each in (kind, POD)] + [Want(AUTOSCALER, namespace)] * hold
+    wants = [Want(each, namespace, required=True) for each in (kind, POD)]
+    if hold:
+        wants.append(Want(AUTOSCALER, namespace))
 
     def plan() -> "Plan":
         snapshot = neighbourhood(env, namespace, *wants)

@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from vcctl.analysis.preemption.planner import Preemption
 
 
+@evicting.overrides(but="allow_daemonset")
 def run(
     ctx: typer.Context,
     target: Annotated[str, typer.Argument(metavar="TARGET", autocompletion=names.targets)],
@@ -38,13 +39,7 @@ def run(
     ignore_preemptable: Annotated[
         bool, typer.Option("--ignore-preemptable", help="Also evict pods marked volcano.sh/preemptable=false.")
     ] = False,
-    force: evicting.Force = False,
-    delete_emptydir_data: evicting.EmptyDir = False,
-    ignore_do_not_disrupt: evicting.DoNotDisrupt = False,
-    allow_critical: evicting.Critical = False,
-    allow_node_manager: evicting.NodeManager = False,
-    allow_job_end: evicting.JobEnd = False,
-    allow_unchecked: evicting.Unchecked = False,
+    **_: bool,
 ) -> None:
     """Make room for a pending job with the least harm.
 
