@@ -1,24 +1,23 @@
 """The one door through which pods are evicted, and the carrying out of a plan."""
 
 import time
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from functools import partial
 from typing import Literal
 
-import msgspec
 from msgspec import Struct
 
-from vcctl.actions import commands, events
+from vcctl.actions import commands
+from vcctl.actions.announcing import Announcer
 from vcctl.actions.author import Author
 from vcctl.actions.holds import InDoubt, Run
 from vcctl.analysis.eviction import protection
 from vcctl.analysis.eviction.plans import Plan, Victim
 from vcctl.analysis.words import count
 from vcctl.errors import Incomplete, Refused, VcctlError
-from vcctl.objects import decoding, evictions
+from vcctl.objects import decoding
 from vcctl.objects.core import BUDGET
 from vcctl.objects.jobs import JOB, Job
-from vcctl.objects.meta import AnyKind, Object
 from vcctl.objects.pods import POD, Pod
 from vcctl.objects.snapshot import Want
 from vcctl.objects.volcano import PODGROUP
@@ -69,7 +68,10 @@ def evict(cluster: Cluster, pod: Pod, *, grace: int | None = None, dry_run: bool
     The UID is compared before every try, since the server spends the budget before it looks at the precondition.
     """
     options: dict[str, object] = {"preconditions": {"uid": pod.uid}}
-    options |= ({} if grace is None else {"gracePeriodSeconds": grace}) | ({"dryRun": ["All"]} if dry_run else {})
+    if grace is not None:
+        options["gracePeriodSeconds"] = grace
+    if dry_run:
+        options["dryRun"] = ["All"]
     metadata = {"name": pod.name, "namespace": pod.namespace}
     body = {"apiVersion": "policy/v1", "kind": "Eviction", "metadata": metadata, "deleteOptions": options}
     outcome, in_doubt = NOT_TRIED, False
@@ -139,8 +141,8 @@ class Eviction:
         self._cluster, self._author, self._grace = cluster, author, grace
         self._run = run or Run(cluster, author, deliberate=True)
         self._unheld: dict[Victim, Outcome] = {}
-        self._announced: set[str] = set()
-        self._changed = False
+        self._announcer = Announcer(cluster, author, self._run.id)
+        self.has_changed_anything = False
 
     def outcome(self, victim: Victim) -> Outcome:
         """The worst of its pods'."""
@@ -153,13 +155,12 @@ class Eviction:
         deadline = time.monotonic() + timeout
         for hold in self.plan.holds:
             self._run.place(hold)
-            self._changed = True
+            self.has_changed_anything = True
         if patient:
             self._take_as_budgets_allow(deadline)
         elif self.rehearse():
             self.take(self.plan.victims)
-        while not self.poll() and time.monotonic() < deadline:
-            time.sleep(POLL_SECONDS)
+        self.wait(deadline)
         self.wake_restarted()
 
     def wake_restarted(self) -> None:
@@ -171,7 +172,7 @@ class Eviction:
         gone = (v for v in self.plan.victims if any(self.outcomes[pod.uid].state == "evicted" for pod in v.pods))
         if jobs := [v.work.job for v in gone if v.work.job and v.consequence.retries and not v.hold]:
             time.sleep(_RESTART_SECONDS)
-            self._warn(side_by_side([partial(_wake, self._cluster, job) for job in jobs]))
+            self.warn(side_by_side([partial(_wake, self._cluster, job) for job in jobs]))
 
     def rehearse(self) -> bool:
         """Put every write to the server as a dry run, so that a missing right or a webhook breaks no gang half-way."""
@@ -181,57 +182,52 @@ class Eviction:
 
     def take(self, victims: Sequence[Victim]) -> None:
         self._act(victims, dry_run=False)
-        self.announce([v for v in victims if any(self.outcomes[pod.uid] == ACCEPTED for pod in v.pods)], went=True)
+        went = {victim: [pod for pod in victim.pods if self.outcomes[pod.uid] == ACCEPTED] for victim in victims}
+        self.warn(self._announcer.announce({victim: pods for victim, pods in went.items() if pods}))
 
-    def announce(self, victims: Iterable[Victim], *, went: bool = False) -> None:
-        """An Event on each pod and on its job, once. With `went`, only on pods that were evicted."""
-        calls: list[Callable[[], str]] = []
-        for victim in victims:
-            pods = [pod for pod in victim.pods if not went or self.outcomes[pod.uid] == ACCEPTED]
-            subjects = [(kind, each) for kind, each in self._subjects(victim, pods) if each.uid not in self._announced]
-            self._announced |= {each.uid for _, each in subjects}
-            calls += [partial(self._tell, victim, kind, each) for kind, each in subjects]
-        self._warn(side_by_side(calls))
+    def announce(self) -> None:
+        """Tell every victim beforehand. `take` otherwise tells those that went."""
+        self.warn(self._announcer.announce({victim: victim.pods for victim in self.plan.victims}))
 
     def retract(self) -> None:
         """Take back the Events of what was announced and then stayed."""
-        calls: list[Callable[[], str]] = []
-        for victim in self.plan.victims:
-            stayed = [pod for pod in victim.pods if not self.outcomes[pod.uid].is_leaving]
-            subjects = self._subjects(victim, stayed) if len(stayed) == len(victim.pods) else [(POD, p) for p in stayed]
-            told = ((kind, each) for kind, each in subjects if each.uid in self._announced)
-            calls += [partial(self._tell, victim, kind, each, cancelled=True) for kind, each in told]
-        self._warn(side_by_side(calls))
+        self.warn(self._announcer.retract({victim: self._staying(victim.pods) for victim in self.plan.victims}))
+
+    def wait(self, deadline: float) -> None:
+        """For the pods to go. Each is asked after by itself, so many pods are asked after less often."""
+        while True:
+            began = time.monotonic()
+            if self.poll() or (now := time.monotonic()) >= deadline:
+                return
+            time.sleep(min(max(POLL_SECONDS, now - began), deadline - now))
 
     def poll(self) -> bool:
         """Note which pods have gone, and return whether none is still terminating."""
         leaving = [pod for pod in self.plan.pods if self.outcomes[pod.uid].state == "terminating"]
         held = {pod.uid for victim in self.plan.victims if not victim.by_eviction for pod in victim.pods}
         try:
-            for pod, fresh in zip(
-                leaving, side_by_side([partial(current, self._cluster, p) for p in leaving]), strict=True
-            ):
+            now = side_by_side([partial(current, self._cluster, pod) for pod in leaving])
+            for pod, fresh in zip(leaving, now, strict=True):
                 if fresh is None:
                     self.outcomes[pod.uid] = Outcome("evicted")
                 elif pod.uid in held:
                     self.outcomes[pod.uid] = Outcome("terminating", "" if fresh.is_terminating else _NOT_YET)
         except VcctlError as error:
-            self._warn([f"Could not check on the pods: {error.message}"])
+            self.warn([f"Could not check on the pods: {error.message}"])
         return all(outcome.state != "terminating" for outcome in self.outcomes.values())
+
+    def warn(self, sentences: Iterable[str]) -> None:
+        self.warnings = list(dict.fromkeys([*self.warnings, *filter(None, sentences)]))
 
     @property
     def refusals(self) -> list[Outcome]:
         every = (*self.outcomes.values(), *self._unheld.values())
         return [outcome for outcome in every if outcome.state in ("failed", "blocked")]
 
-    @property
-    def has_changed_anything(self) -> bool:
-        return self._changed
-
     def raise_if_incomplete(self, *, waited: bool = True) -> None:
         """Exit 3 or 1 if a budget or an error stopped everything, and 4 if it stopped only a part."""
         if refusals := self.refusals:
-            if not self._changed:
+            if not self.has_changed_anything:
                 error = Refused if all(each.state == "blocked" for each in refusals) else VcctlError
                 raise error(f"nothing was evicted: {refusals[0].detail}")
             if doubts := [each for each in refusals if each.in_doubt]:
@@ -244,7 +240,7 @@ class Eviction:
             raise Incomplete(f"timed out with {count(slow, 'pod')} still terminating", hint=hint)
 
     def _act(self, victims: Sequence[Victim], *, dry_run: bool) -> None:
-        pods = [p for v in victims if v.by_eviction for p in v.pods if not self.outcomes[p.uid].is_leaving]
+        pods = self._staying(pod for victim in victims if victim.by_eviction for pod in victim.pods)
         side_by_side([partial(self._evict, pod, dry_run) for pod in pods])
         clear = (v for v in victims if not v.by_eviction or self.outcome(v).state not in ("failed", "blocked"))
         side_by_side([partial(self._hold, victim, dry_run) for victim in clear if victim.hold])
@@ -254,7 +250,7 @@ class Eviction:
         if not (dry_run and outcome.is_leaving):
             self.outcomes[pod.uid] = outcome
             if outcome == ACCEPTED or outcome.in_doubt:
-                self._changed = True
+                self.has_changed_anything = True
 
     def _hold(self, victim: Victim, dry_run: bool) -> None:
         assert victim.hold
@@ -263,11 +259,11 @@ class Eviction:
         except VcctlError as error:
             self._unheld[victim] = outcome = Outcome("failed", error.message, isinstance(error, InDoubt))
             if outcome.in_doubt:
-                self._changed = True
+                self.has_changed_anything = True
         else:
             if dry_run:
                 return
-            outcome, self._changed = ACCEPTED, True
+            outcome, self.has_changed_anything = ACCEPTED, True
         if not victim.by_eviction:
             self.outcomes |= {pod.uid: outcome for pod in victim.pods}
 
@@ -286,7 +282,7 @@ class Eviction:
 
     def _take_whole(self, victim: Victim) -> None:
         why = self._budget_against(victim)
-        staying = [pod for pod in victim.pods if not self.outcomes[pod.uid].is_leaving]
+        staying = self._staying(victim.pods)
         for pod in staying:
             if not self.outcomes[pod.uid].in_doubt:
                 self.outcomes[pod.uid] = Outcome("blocked", why) if why else NOT_TRIED
@@ -301,38 +297,7 @@ class Eviction:
             fresh = self._cluster.read(Want(BUDGET, victim.work.namespace, required=True))
         except VcctlError as error:
             return "" if "unchecked" in self.plan.lifted else f"its budgets could not be read: {error.message}"
-        staying = [pod for pod in victim.going if not self.outcomes.get(pod.uid, NOT_TRIED).is_leaving]
-        return next((each.reason for each in protection.overspent(fresh, staying)), "")
+        return next((each.reason for each in protection.overspent(fresh, self._staying(victim.going))), "")
 
-    def _subjects(self, victim: Victim, pods: Sequence[Pod]) -> list[tuple[AnyKind, Object]]:
-        owner = victim.work.owner
-        found: list[tuple[AnyKind, Object]] = [(POD, pod) for pod in pods]
-        if owner and owner.found:
-            found.append((owner.kind, owner.found))
-        else:
-            found += [(PODGROUP, group) for group in victim.work.groups.values()][:1]
-        return list({subject.uid: (kind, subject) for kind, subject in found}.values())
-
-    def _warn(self, sentences: Iterable[str]) -> None:
-        self.warnings = list(dict.fromkeys([*self.warnings, *filter(None, sentences)]))
-
-    def _tell(self, victim: Victim, kind: AnyKind, subject: Object, *, cancelled: bool = False) -> str:
-        author, namespace = self._author, victim.work.namespace
-        verb = "Preempted" if author.beneficiary else "Evicted"
-        note = evictions.Note(
-            version=evictions.VERSION,
-            run=self._run.id,
-            target=victim.work.label,
-            by=author.user,
-            reason=author.reason,
-            beneficiary=author.beneficiary_for(namespace),
-            gpu_hours=round(victim.gpu_hours, 3),
-            retries=victim.consequence.retries,
-            consequence=victim.consequence.text,
-            cancelled=cancelled,
-        )
-        annotations = {evictions.KEY: msgspec.json.encode(note).decode()}
-        said = author.sentence(verb, namespace)
-        if cancelled:
-            verb, said = "PreemptionCancelled", f"The preemption by {author.user} stopped before it took this"
-        return events.post(self._cluster, kind, subject, verb, said, annotations=annotations)
+    def _staying(self, pods: Iterable[Pod]) -> list[Pod]:
+        return [pod for pod in pods if not self.outcomes.get(pod.uid, NOT_TRIED).is_leaving]

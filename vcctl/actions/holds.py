@@ -14,24 +14,23 @@ from typing import Literal
 import msgspec
 from msgspec import Struct
 
-from vcctl.actions import commands
+from vcctl.actions import aborting
 from vcctl.actions.author import Author
-from vcctl.actions.editing import get, put, read, update
+from vcctl.actions.editing import bare, get, put, read, update
 from vcctl.errors import Refused, VcctlError
 from vcctl.objects import clock, decoding, holds, owners
-from vcctl.objects.holds import Change, Found, Hold, Record
+from vcctl.objects.holds import ABORTED, Change, Found, Hold, Record
 from vcctl.objects.jobs import JOB, Job
 from vcctl.objects.manifest import Manifest
-from vcctl.objects.meta import AnyKind, Object
+from vcctl.objects.meta import AnyKind
 from vcctl.objects.pods import POD
 from vcctl.sources.api import ApiError, Unreachable
 from vcctl.sources.cluster import Cluster, side_by_side
 
 RENEW_SECONDS = 2.0
 CONDITION, CONDITION_REASON = "DisruptionTarget", "PreemptionByVcctl"
-_COMMAND_SECONDS, _ACTING_SECONDS = 20.0, 1.0
+_ACTING_SECONDS = 1.0
 _UNDO_PAUSES = (0.5, 1.0, 2.0, 4.0)
-_ABORTED = ("Aborting", "Aborted")
 
 
 class Contested(Refused):
@@ -73,10 +72,7 @@ class Run:
             for change in hold.changes:
                 put(manifest, change.path, change.held)
             if hold.lever == "mark":
-                condition = {"type": CONDITION, "status": "True", "reason": CONDITION_REASON}
-                condition["message"] = self._author.sentence("Preempted", subject.namespace)
-                others = [c for c in manifest["status"].get("conditions", []) if c["type"] != CONDITION]
-                manifest["status"]["conditions"] = [*others, {**condition, "lastTransitionTime": record.since}]
+                _mark(manifest, self._author.sentence("Preempted", subject.namespace), record.since)
             _annotate(manifest, record)
             is_sent = not dry_run
 
@@ -152,14 +148,8 @@ class Run:
         )
 
     def _abort(self, found: Found, job: Job, dry_run: bool) -> None:
-        """A Command cannot carry a UID, but the record was written with one just now."""
-        body: Manifest = commands.manifest(JOB, job, "AbortJob")
-        body["metadata"] = {**body["metadata"], "name": _command_name(found), "generateName": None}
         try:
-            query = {"dryRun": "All"} if dry_run else None
-            self._cluster.api.write("POST", commands.COMMAND.path(job.namespace), body, query=query)
-            if not dry_run:
-                _await_phase(self._cluster, job, aborted=True)
+            aborting.abort(self._cluster, job, self.id, dry_run=dry_run)
         except VcctlError as error:
             if not dry_run and release(self._cluster, found).outcome == "failed":
                 raise _in_doubt(found, error) from error
@@ -218,21 +208,10 @@ def release(cluster: Cluster | None, found: Found, *, restore: bool = True) -> R
     return Released(found, "released", f"kept what was changed since: {', '.join(kept)}" if changed else "")
 
 
-def running(cluster: Cluster, candidates: Sequence[Found], seconds: float) -> set[str]:
-    """The runs that renew a hold within `seconds`. Watching for a change needs no agreement between clocks."""
-    watched = [(found, found.record) for found in candidates if found.record]
-    alive, deadline = set[str](), time.monotonic() + seconds
-    while watched and time.monotonic() < deadline:
-        time.sleep(min(1.0, seconds))
-        manifests = side_by_side([partial(read, cluster, found.kind, found.subject) for found, _ in watched])
-        records = [
-            _record_on(found.kind, manifest) if manifest else None
-            for (found, _), manifest in zip(watched, manifests, strict=True)
-        ]
-        pairs = list(zip(watched, records, strict=True))
-        alive |= {old.run for (_, old), new in pairs if new and new.run == old.run and new.renewed != old.renewed}
-        watched = [(found, old) for (found, old), new in pairs if new and old.run not in alive]
-    return alive
+def current(cluster: Cluster, found: Found) -> Record | None:
+    """The record that its object has now."""
+    manifest = read(cluster, found.kind, found.subject)
+    return _record_on(found.kind, manifest) if manifest else None
 
 
 def _in_doubt(hold: Hold | Found, error: VcctlError) -> InDoubt:
@@ -247,7 +226,8 @@ def _restore(manifest: Manifest, changes: Sequence[Change]) -> list[str]:
     # A Job is refused whole if a minimum exceeds the replicas that someone has set meanwhile.
     for change in ours:
         if change.path[-1] == "minAvailable" and change.path != owners.MINIMUM and isinstance(change.before, int):
-            tasks = [task for task in manifest["spec"]["tasks"] if change.path[2:3] in ((), (task.get("name"),))]
+            is_overall = change.path == ("spec", "minAvailable")
+            tasks = [task for task in manifest["spec"]["tasks"] if is_overall or task.get("name") == change.path[2]]
             put(manifest, change.path, min(change.before, sum(task.get("replicas", 0) for task in tasks)))
     return [".".join(change.path) for change in changes if change not in ours]
 
@@ -255,10 +235,6 @@ def _restore(manifest: Manifest, changes: Sequence[Change]) -> list[str]:
 def _same_as(value: holds.Value) -> tuple[holds.Value, ...]:
     """Go programs leave out a field that is zero, false or empty when they write an object back."""
     return (value,) if value else (None, 0, "")
-
-
-def _command_name(found: Found) -> str:
-    return f"vcctl-abort-{found.record.run if found.record else ''}-{found.subject.uid}"
 
 
 def _resume(cluster: Cluster, found: Found) -> None:
@@ -269,30 +245,13 @@ def _resume(cluster: Cluster, found: Found) -> None:
             return
         job = decoding.convert(JOB, manifest)
         if _is_in_force(found, manifest):
-            commands.send(cluster, JOB, job, "ResumeJob")
-            _await_phase(cluster, job, aborted=False)
+            aborting.resume(cluster, job)
             return
         if last or job.is_finished or job.status.retry_count != found.record.retry_count:
             return
-        try:
-            cluster.api.write("DELETE", commands.COMMAND.path(job.namespace, _command_name(found)))
+        if aborting.withdraw(cluster, job, found.record.run):
             return
-        except ApiError as error:
-            if error.code != 404:
-                raise
         time.sleep(_ACTING_SECONDS)  # the controller deletes a Command just before it acts
-
-
-def _await_phase(cluster: Cluster, job: Job, *, aborted: bool) -> None:
-    deadline = time.monotonic() + _COMMAND_SECONDS
-    while manifest := read(cluster, JOB, job):
-        fresh = decoding.convert(JOB, manifest)
-        if (fresh.phase in _ABORTED) == aborted or fresh.is_finished:
-            return
-        if time.monotonic() > deadline:
-            verb = "abort" if aborted else "resume"
-            raise VcctlError(f"Volcano's controller has not yet acted on the Command to {verb} job/{job.name}")
-        time.sleep(0.1)
 
 
 def _check_unchanged(hold: Hold, manifest: Manifest, run: str) -> None:
@@ -305,13 +264,13 @@ def _check_unchanged(hold: Hold, manifest: Manifest, run: str) -> None:
     if hold.lever == "admit" and get(manifest, holds.PHASE) == "Inqueue":
         moved = False  # the scheduler has admitted it meanwhile
     if isinstance(fresh, Job) and isinstance(seen := hold.subject, Job):
-        moved |= fresh.status.retry_count != seen.status.retry_count or fresh.is_finished or fresh.phase in _ABORTED
+        moved |= fresh.status.retry_count != seen.status.retry_count or fresh.is_finished or fresh.phase in ABORTED
     if moved or fresh.is_terminating:
         raise Contested(f"{hold.label} has changed since the plan was made")
 
 
 def _record_on(kind: AnyKind, manifest: Manifest) -> Record | None:
-    found = holds.on(kind, msgspec.convert({"metadata": manifest["metadata"]}, Object))
+    found = holds.on(kind, bare(manifest))
     return found.record if found else None
 
 
@@ -324,9 +283,15 @@ def _is_in_force(found: Found, manifest: Manifest) -> bool:
     assert found.record
     if found.record.lever == "abort":
         job = decoding.convert(JOB, manifest)
-        return job.phase in _ABORTED and job.status.retry_count == found.record.retry_count
+        return job.phase in ABORTED and job.status.retry_count == found.record.retry_count
     return found.record.lever == "admit" or all(get(manifest, c.path) in _same_as(c.held) for c in found.record.changes)
 
 
 def _annotate(manifest: Manifest, record: Record) -> None:
     manifest["metadata"].setdefault("annotations", {})[holds.KEY] = msgspec.json.encode(record).decode()
+
+
+def _mark(pod: Manifest, message: str, since: str) -> None:
+    condition = {"type": CONDITION, "status": "True", "reason": CONDITION_REASON, "message": message}
+    others = [each for each in pod["status"].get("conditions", []) if each["type"] != CONDITION]
+    pod["status"]["conditions"] = [*others, condition | {"lastTransitionTime": since}]

@@ -80,9 +80,10 @@ class Attempt:
         if failure:
             harmed = self.eviction.has_changed_anything
             after = "Every hold is lifted, so the victims queue again." if harmed else "Nothing was evicted."
-            kind = Incomplete if harmed and not isinstance(failure, Stopped) else VcctlError
-            result = kind(failure.message, hint=f"{after} {failure.hint}".strip())
-            result.exit_code = failure.exit_code if kind is VcctlError else result.exit_code
+            result = VcctlError(failure.message, hint=f"{after} {failure.hint}".strip())
+            if harmed and not isinstance(failure, Stopped):
+                raise Incomplete(result.message, hint=result.hint) from failure
+            result.exit_code = failure.exit_code
             raise result from failure
 
     def _make_room(self, timeout: float) -> None:
@@ -101,7 +102,7 @@ class Attempt:
         self._check_alone()
         self._check_stop()
         if not self.started:
-            self.eviction.announce(plan.victims)
+            self.eviction.announce()
             self.eviction.take(plan.victims)
             self.eviction.raise_if_incomplete(waited=False)
             if first is not own:

@@ -1,5 +1,6 @@
 """Which holds `vcctl release` lifts."""
 
+import time
 from collections.abc import Sequence
 from functools import partial
 
@@ -8,7 +9,7 @@ from vcctl.actions.holds import Released
 from vcctl.analysis.words import count
 from vcctl.errors import Incomplete, NotFound, UsageError, VcctlError
 from vcctl.objects import clock, holds, ownership
-from vcctl.objects.holds import Found
+from vcctl.objects.holds import Found, Record
 from vcctl.objects.snapshot import Snapshot
 from vcctl.objects.volcano import PODGROUP
 from vcctl.sources.cluster import Cluster, side_by_side
@@ -63,7 +64,19 @@ def _left_alone(cluster: Cluster | None, snapshot: Snapshot, found: Sequence[Fou
     ages = {id(hold): snapshot.now - (clock.moment(record.renewed) or 0.0) for hold, record in records}
     patience = _SURELY_DEAD_SECONDS if cluster else seconds
     recent = {record.run for hold, record in records if not record.deliberate and ages[id(hold)] < patience}
-    watched = [hold for hold, record in records if record.run in recent]
-    alive = acts.running(cluster, watched, seconds) if cluster else recent
+    watched = [(hold, record) for hold, record in records if record.run in recent]
+    alive = _running(cluster, watched, seconds) if cluster else recent
     left = {id(hold): "the command that placed it is still running" for hold, record in records if record.run in alive}
     return left | {id(hold): "deliberate; name it to release it" for hold, record in records if record.deliberate}
+
+
+def _running(cluster: Cluster, watched: Sequence[tuple[Found, Record]], seconds: float) -> set[str]:
+    """The runs that renew a hold within `seconds`. Watching for a change needs no agreement between clocks."""
+    alive, deadline = set[str](), time.monotonic() + seconds
+    while watched and time.monotonic() < deadline:
+        time.sleep(min(1.0, seconds))
+        fresh = side_by_side([partial(acts.current, cluster, hold) for hold, _ in watched])
+        still = [(hold, old, new) for (hold, old), new in zip(watched, fresh, strict=True) if new]
+        alive |= {old.run for _, old, new in still if new.run == old.run and new.renewed != old.renewed}
+        watched = [(hold, old) for hold, old, _ in still if old.run not in alive]
+    return alive

@@ -50,9 +50,7 @@ class Shedding:
             step = self._plan.planner.plan(self.gone, self._failed())
 
     def wait(self, seconds: float) -> None:
-        deadline = time.monotonic() + seconds
-        while not self.eviction.poll() and time.monotonic() < deadline:
-            time.sleep(eviction.POLL_SECONDS)
+        self.eviction.wait(time.monotonic() + seconds)
 
     @property
     def tried(self) -> list[tuple[Candidate, Outcome]]:
@@ -94,7 +92,7 @@ class Shedding:
             partial(post, nodes.get(NODE, node) or Node(Meta(name=node)), message=f"{lead}. Shed: {', '.join(shed)}")
             for node, shed in names.items()
         ]
-        self.eviction.warnings += dict.fromkeys(filter(None, side_by_side(calls)))
+        self.eviction.warn(side_by_side(calls))
 
     def raise_if_incomplete(self, *, waited: bool) -> None:
         """A failure that others made up for is only reported."""

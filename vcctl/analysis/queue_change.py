@@ -99,5 +99,6 @@ def _at_risk(session: Session) -> Iterator[Gang]:
     for action in {"reclaim", "gangreclaim"}.intersection(session.config.actions):
         for gang in session.gangs.values():
             running = [task for task in gang.having(RUNNING) if task.pod.node and votes.is_preemptable(task.pod)]
-            if running and votes.may_give(session, gang.queue, action):
-                yield from [gang] * bool(votes.victims(session, running[0], running, action))
+            may_give = running and votes.may_give(session, gang.queue, action)
+            if may_give and votes.victims(session, running[0], running, action):
+                yield gang

@@ -23,6 +23,7 @@ def run(
     """
     from vcctl.actions import commands, lifecycle
     from vcctl.actions.writes import Write
+    from vcctl.objects.holds import ABORTED
     from vcctl.objects.jobs import JOB
     from vcctl.sources import lookup
 
@@ -31,7 +32,7 @@ def run(
     found = lookup.require(env.source, JOB, name, upstream.one_namespace(env, namespace))
     write = Write("suspend", JOB, *found.key)
     lifecycle.check_suspend(found)
-    if found.phase in lifecycle.SUSPENDED:
+    if found.phase in ABORTED:
         write.outcome = "unchanged"
     elif not dry_run:
         commands.send(env.cluster, JOB, found, "AbortJob", check=lifecycle.check_suspend)

@@ -13,9 +13,10 @@ from contextlib import ExitStack
 from msgspec import Struct
 
 from vcctl.actions.recovery import rounds
+from vcctl.actions.recovery.allowance import Allowance
 from vcctl.actions.recovery.lease import Lease
 from vcctl.actions.recovery.records import Entry
-from vcctl.actions.recovery.remedies import Allowance, Remedies
+from vcctl.actions.recovery.remedies import Remedies
 from vcctl.analysis.diagnosis import pending
 from vcctl.analysis.diagnosis.findings import Diagnosis, Finding
 from vcctl.analysis.diagnosis.scope import Scope
@@ -64,9 +65,8 @@ def follow(setup: Setup, lease: str | None) -> None:
         leads: Callable[[], bool] = lambda: True  # noqa: E731
         if lease and setup.acts:  # one that only looks must not keep the Lease from one that acts
             space, _, name = lease.rpartition("/")
-            leads = stack.enter_context(
-                Lease(env.cluster, space or env.cluster.namespace, name, env.terminal.note)
-            ).is_held
+            elected = Lease(env.cluster, space or env.cluster.namespace, name, env.terminal.note)
+            leads = stack.enter_context(elected).is_held
         watcher = _Watcher(setup, log, leads)
         stack.callback(watcher.finish)
         watcher.run()
@@ -78,7 +78,7 @@ class _Watcher:
         self._stop, self._stale = threading.Event(), True
         self._round: Round | None = None
         self._wakes = threading.Event(), threading.Event()
-        self._writing = threading.Lock(), threading.Lock()
+        self._reporting, self._remedying = threading.Lock(), threading.Lock()
         self._reporter, self._allowance = setup.reporter(), Allowance(setup.policy.max_actions_per_hour)
         self._remedies: Remedies | None = None
         self._examined: dict[Question, float] = {}
@@ -121,8 +121,8 @@ class _Watcher:
         """Let a write that is under way end, and a preemption give everything back."""
         following.ignore_signals("SIGINT", "SIGTERM", "SIGHUP")
         self._stop.set()
-        for lock in self._writing:
-            lock.acquire()
+        self._reporting.acquire()
+        self._remedying.acquire()
 
     def _examine(self, source: Source) -> tuple[Snapshot, Diagnosis]:
         snapshot, namespace = survey.survey(source, self._setup.namespace), self._setup.namespace
@@ -165,7 +165,7 @@ class _Watcher:
         for errand in errands:
             if self._objection() or (self._round is not view and time.monotonic() > deadline):
                 return True
-            with self._writing[0]:
+            with self._reporting:
                 if entry := self._reporter.carry_out(self._setup.env.cluster, errand):
                     views.write(self._log, entry, time.time())
         return False
@@ -180,7 +180,8 @@ class _Watcher:
                 self._tidy_at = float("inf")
         self._resting = {slot: rest for slot, rest in self._resting.items() if now < rest[0] + _LONGEST_REST}
         spent, resume = self._searched[1:] if self._searched[0] is view.desk else (0.0, 0.0)
-        seconds, began, seen = SEARCH_SECONDS * (now >= resume), time.thread_time(), list[Entry]()
+        seconds = SEARCH_SECONDS if now >= resume else 0.0
+        began, seen = time.thread_time(), list[Entry]()
         for proposal in view.desk.proposals(view.overdue, now, seconds=seconds, examined=self._examined):
             entry = setup.foreseen(proposal)
             if not proposal.obstacle and setup.acts:
@@ -199,14 +200,15 @@ class _Watcher:
         if not seconds or all(entry.detail != UNEXAMINED for entry in seen):
             return False
         spent += (took := time.thread_time() - began)
-        self._searched = view.desk, spent, now + took / IDLE_SHARE * (spent > EAGER_SECONDS)
+        rest = took / IDLE_SHARE if spent > EAGER_SECONDS else 0.0
+        self._searched = view.desk, spent, now + rest
         return True
 
     def _take(self, view: Round, proposal: Proposal) -> None:
         setup = self._setup
         self._allowance.note(setup.env.cluster.read(Allowance.want(setup.namespace)))
         look = setup.look(view.overdue)
-        with self._writing[1]:
+        with self._remedying:
             entry = rounds.take(proposal, look, self._hands, self._allowance, self._objection)
             if entry.outcome != "skipped":
                 views.write(self._log, entry, time.time())

@@ -7,8 +7,9 @@ from collections.abc import Iterable, Sequence
 from msgspec import Struct
 
 from vcctl.actions.recovery import rounds
+from vcctl.actions.recovery.allowance import Allowance
 from vcctl.actions.recovery.records import Entry
-from vcctl.actions.recovery.remedies import Allowance, Remedies
+from vcctl.actions.recovery.remedies import Remedies
 from vcctl.actions.recovery.reports import Errand, Reporter
 from vcctl.actions.recovery.rounds import Look
 from vcctl.actions.recovery.webhook import Webhook
@@ -122,7 +123,8 @@ def _carry_out(
     cluster = setup.env.cluster
     with setup.env.terminal.progress("Acting"), evicting.orderly_stop() as stop:
         for errand in errands:
-            done += filter(None, [None if stop.is_set() else reporter.carry_out(cluster, errand)])
+            if not stop.is_set() and (entry := reporter.carry_out(cluster, errand)):
+                done.append(entry)
         remedies = Remedies(cluster, allowance, stop, setup.timeout) if ready else None
         for proposal in ready:
 

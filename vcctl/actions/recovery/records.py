@@ -1,14 +1,15 @@
-"""Writing recover's annotations, and the account of what it did."""
+"""Writing recover's annotations and Events, and the account of what it did."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Literal
 
 import msgspec
 from msgspec import Struct
 
-from vcctl.actions import editing
+from vcctl.actions import editing, events
 from vcctl.analysis.diagnosis.findings import Finding
 from vcctl.analysis.recovery.cases import Subject
+from vcctl.errors import VcctlError
 from vcctl.objects import recovery
 from vcctl.objects.manifest import Manifest
 from vcctl.objects.meta import Object
@@ -44,3 +45,17 @@ def store(cluster: Cluster, subject: Subject, form: type[R], make: Callable[[Obj
             annotations[recovery.key_of(form)] = msgspec.json.encode(record).decode()
 
     return editing.update(cluster, *subject, edit) is not None
+
+
+def tell(
+    cluster: Cluster,
+    subject: Subject,
+    reason: str,
+    message: str,
+    identity: str,
+    type: str,
+    annotations: Mapping[str, str] | None = None,
+) -> None:
+    """Write an Event, or raise. One of the same `identity` is written only once, so trying again is safe."""
+    if warning := events.post(cluster, *subject, reason, message, type=type, annotations=annotations, name=identity):
+        raise VcctlError(warning)

@@ -9,7 +9,8 @@ import threading
 import time
 from collections.abc import Callable
 from contextlib import suppress
-from typing import Any, TypeVar
+from functools import partial
+from typing import TypeVar
 
 from msgspec.structs import replace
 
@@ -19,6 +20,7 @@ from vcctl.actions.eviction import Eviction
 from vcctl.actions.holds import Contested, Run
 from vcctl.actions.preemption import Attempt as Preempting
 from vcctl.actions.recovery import records
+from vcctl.actions.recovery.allowance import Allowance
 from vcctl.actions.recovery.records import Entry, Outcome
 from vcctl.analysis.preemption.planner import Preemption
 from vcctl.analysis.recovery import cases, elastic
@@ -26,12 +28,11 @@ from vcctl.analysis.recovery.cases import GROW, Proposal
 from vcctl.errors import Incomplete, Refused, VcctlError
 from vcctl.objects import clock, decoding, recovery
 from vcctl.objects import holds as held
-from vcctl.objects.core import EVENT
 from vcctl.objects.jobs import JOB, Job
 from vcctl.objects.manifest import Manifest
-from vcctl.objects.meta import Object
+from vcctl.objects.meta import AnyKind, Object
 from vcctl.objects.recovery import Attempt, Ledger
-from vcctl.objects.snapshot import Snapshot, Want
+from vcctl.objects.snapshot import Snapshot
 from vcctl.objects.volcano import PODGROUP
 from vcctl.sources.cluster import Cluster
 
@@ -45,42 +46,10 @@ REASONS = {
     "suspend": "Suspended",
     "preempt": "RoomMade",
 }
-HOUR = 3600.0
 _OUTAGE_SECONDS = 300.0
 _LEAVING_SECONDS = 300.0
 _GROWTH_SECONDS = 30.0
 _STALE_HOLD_SECONDS = 10.0
-
-
-class Allowance:
-    """The cap on actions an hour. It is counted from ledgers and Events, so that a restart forgets none."""
-
-    def __init__(self, most: int) -> None:
-        self._most, self._taken = most, dict[str, float]()
-        self.spent = f"the cap on actions an hour, {most}, is reached"
-
-    def note(self, snapshot: Snapshot) -> None:
-        for items in snapshot.objects.values():
-            for item in items:
-                if recovery.LEDGER in item.metadata.annotations and (ledger := recovery.peek(item, Ledger)):
-                    self._taken |= {a.id: clock.moment(a.at) or 0.0 for a in ledger.attempts if not a.failed}
-        for event in snapshot.all(EVENT):
-            if identity := event.annotations.get(recovery.ATTEMPT):
-                self._taken.setdefault(identity, event.time)
-
-    def spend(self, identity: str) -> None:
-        self._taken[identity] = time.time()
-
-    def left(self, now: float) -> int:
-        self._taken = {identity: at for identity, at in self._taken.items() if abs(now - at) < HOUR}
-        return max(self._most - len(self._taken), 0)
-
-    def bar(self, now: float) -> str:
-        return "" if self.left(now) else self.spent
-
-    @staticmethod
-    def want(namespace: str | None) -> Want:
-        return Want(EVENT, namespace, fields=f"source={events.COMPONENT},type=Normal")
 
 
 class Remedies:
@@ -112,15 +81,8 @@ class Remedies:
         public = f"{proposal.summary}; this did not go as planned" if trouble and action == "preempt" else detail
         counted = {} if outcome == "failed" or proposal.finishes else {recovery.ATTEMPT: attempt.id}
         reason, kind = ("RecoveryFailed", "Warning") if outcome == "failed" else (REASONS[action], "Normal")
-
-        def announce() -> None:
-            message = f"{recovery.REASON}, run by {self._user}: {public}"
-            post = events.post(
-                self._cluster, *subject, reason, message, type=kind, annotations=counted, name=attempt.id
-            )
-            if post:
-                raise VcctlError(post)
-
+        message = f"{recovery.REASON}, run by {self._user}: {public}"
+        announce = partial(records.tell, self._cluster, subject, reason, message, attempt.id, kind, counted)
         try:
             self._patiently(announce)
         except VcctlError as error:
@@ -130,7 +92,7 @@ class Remedies:
     def lift_leftovers(self) -> tuple[list[holds.Released], bool]:
         """Undo the passing holds of a recover that crashed. Also says whether some remain to be looked at again."""
         snapshot = self._cluster.read(*held.wants(None))
-        objects: dict[Any, list[Object]] = {}
+        objects: dict[AnyKind, list[Object]] = {}
         for found in held.found(snapshot):
             if found.record and not found.record.deliberate and found.record.reason.startswith(recovery.REASON):
                 objects.setdefault(found.kind, []).append(found.subject)
@@ -173,9 +135,8 @@ class Remedies:
             elif proposal.action == GROW:
                 self._grow(proposal)
             elif isinstance(proposal.plan, Preemption):
-                Preempting(self._cluster, proposal.plan, self._user, author.reason, stop=self._stop).carry_out(
-                    self._timeout
-                )
+                preempting = Preempting(self._cluster, proposal.plan, self._user, author.reason, stop=self._stop)
+                preempting.carry_out(self._timeout)
             else:
                 self._evict(proposal, author)
         except Incomplete as error:

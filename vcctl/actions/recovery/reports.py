@@ -13,7 +13,6 @@ from functools import partial
 from msgspec import Struct
 from msgspec.structs import replace
 
-from vcctl.actions import events
 from vcctl.actions.recovery import records
 from vcctl.actions.recovery.records import Entry
 from vcctl.actions.recovery.webhook import Webhook
@@ -155,7 +154,7 @@ class Reporter:
         message = f"Pending for {clock.age(now - (finding.since or now))}, verdict {finding.verdict}. {causes}".strip()
         if not notice or notice.state != state:
             identity = _identity(uid, notice.id if notice else int(finding.since or 0), state)
-            _event(cluster, case.subject or carrier, "LongPending", message, identity, "Warning")
+            records.tell(cluster, case.subject or carrier, "LongPending", message, identity, "Warning")
             event = "changed" if notice else "pending"
             notice = Notice(uid=uid, id=identity, state=state, event=event)
             self._unsaved.add(uid)
@@ -181,7 +180,8 @@ class Reporter:
             if not (isinstance(error, ApiError) and error.code == 403):
                 return  # the next round tries again
             warning = f"You may not patch {carrier[0].plural}, so a restart of recover may repeat a notice about one."
-            self.warnings += [warning] * (warning not in self.warnings)
+            if warning not in self.warnings:
+                self.warnings.append(warning)
         self._unsaved.discard(uid)
 
     def _close(self, snapshot: Snapshot, case: Case, carrier: Subject, cluster: Cluster) -> str | None:
@@ -191,7 +191,7 @@ class Reporter:
         if told := bool(tell and waits.has_started(snapshot, carrier[1])):
             assert notice
             identity, message = _identity(uid, notice.id, "started"), "It has started."
-            _event(cluster, case.subject or carrier, "PendingEnded", message, identity, "Normal")
+            records.tell(cluster, case.subject or carrier, "PendingEnded", message, identity, "Normal")
             if self._webhook:
                 data = self._describe(case.finding, time.time()) | {"verdict": None}
                 self._post(identity, "started", case.finding, message, data)
@@ -248,8 +248,3 @@ def _marked(snapshot: Snapshot) -> list[Subject]:
 
 def _identity(*parts: object) -> str:
     return hashlib.sha256(repr(parts).encode()).hexdigest()[:16]
-
-
-def _event(cluster: Cluster, subject: Subject, reason: str, message: str, identity: str, type: str) -> None:
-    if warning := events.post(cluster, *subject, reason, message, type=type, name=identity):
-        raise VcctlError(warning)

@@ -2,8 +2,9 @@
 
 from collections.abc import Callable, Iterable
 
+from vcctl.actions.recovery.allowance import Allowance
 from vcctl.actions.recovery.records import Entry
-from vcctl.actions.recovery.remedies import Allowance, Remedies
+from vcctl.actions.recovery.remedies import Remedies
 from vcctl.analysis.diagnosis import pending
 from vcctl.analysis.diagnosis.findings import Finding
 from vcctl.analysis.diagnosis.scope import Scope

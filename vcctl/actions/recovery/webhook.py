@@ -37,11 +37,10 @@ class Webhook:
 
     def post(self, body: Mapping[str, object]) -> None:
         """A redirect is a failure, since following it would hand the notice to an address that nobody chose."""
+        data = msgspec.json.encode(body)
         try:
             with transport.Exchange(SECONDS) as exchange:
-                status = exchange.send(
-                    self._route, "POST", self._target, self._headers, msgspec.json.encode(body)
-                ).status
+                status = exchange.send(self._route, "POST", self._target, self._headers, data).status
             why = "" if 200 <= status < 300 else f"it answered {status}"
         except (OSError, urllib3.exceptions.HTTPError) as error:
             why = "timed out" if exchange.aborted else transport.describe(error)

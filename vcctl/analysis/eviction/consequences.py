@@ -10,7 +10,7 @@ from msgspec import Struct
 from vcctl.analysis.eviction.work import Work, is_placed
 from vcctl.analysis.words import count
 from vcctl.objects import keys, ownership
-from vcctl.objects.holds import Hold
+from vcctl.objects.holds import ABORTED, Hold
 from vcctl.objects.jobs import JOB, Job, Policy
 from vcctl.objects.meta import AnyKind
 from vcctl.objects.owners import Owner, RestartLimit
@@ -22,7 +22,8 @@ from vcctl.scheduler.gangs import RUNNING, Gang, Task
 
 KILLED = (143, 137)
 """The exit codes of a container that SIGTERM or SIGKILL ended."""
-_SEVERITY = ("RestartPod", "RestartPartition", "RestartTask", "RestartJob", "AbortJob", "CompleteJob", "TerminateJob")
+_RESTARTS = ("RestartPod", "RestartPartition", "RestartTask", "RestartJob")
+_SEVERITY = (*_RESTARTS, "AbortJob", "CompleteJob", "TerminateJob")
 _INDEX_FAILURES = "batch.kubernetes.io/job-index-failure-count"
 _HEADS = {
     ("spark-role", "driver"): "Spark driver",
@@ -114,9 +115,8 @@ def for_owner(snapshot: Snapshot, work: Work, pods: Sequence[Pod], hold: Hold | 
     live = [pod for pod in pods if not pod.is_finished]
     if not live:
         return Consequence("has finished; only its logs are lost")
-    if head := next(
-        (name for pod in live for (key, value), name in _HEADS.items() if pod.labels.get(key) == value), ""
-    ):
+    heads = (name for pod in live for (key, value), name in _HEADS.items() if pod.labels.get(key) == value)
+    if head := next(heads, ""):
         return Consequence(f"the whole job may end with its {head}", ends=True, also=_others(work, pods))
     if any(not pod.controller for pod in live):
         return Consequence("is not re-created")
@@ -146,7 +146,7 @@ def _others(work: Work, pods: Sequence[Pod]) -> list[Pod]:
 
 
 def _for_volcano_job(job: Job, work: Work, pods: Sequence[Pod], hold: Hold | None) -> Consequence:
-    if job.is_finished or job.phase in ("Aborting", "Aborted"):
+    if job.is_finished or job.phase in ABORTED:
         return Consequence(f"none, as the job is {job.phase}")
     if hold and hold.lever == "abort":
         return _spending(job, 1, "starts again when resumed", ())
@@ -166,19 +166,25 @@ def _for_volcano_job(job: Job, work: Work, pods: Sequence[Pod], hold: Hold | Non
         ends = not job.restarts_left
         return Consequence(f"{lead} stops the job {fate}", ends=ends, stops=not ends, also=_others(work, pods))
     scopes = {_scope(each.action, pod) for pod, each, _ in fired}
-    also = [pod for pod in _others(work, pods) if any(_scope(action, pod) in scopes for action in _SEVERITY[:4])]
+    also = [pod for pod in _others(work, pods) if any(_scope(action, pod) in scopes for action in _RESTARTS)]
     # RestartJob makes every later event stale. The narrower restarts silence only pods that still exist, so pods that
     # go together can each spend a retry.
     narrow = sum(each.action != "RestartJob" for _, each, _ in fired)
     retries = narrow + (narrow < len(fired))
-    return _spending(job, retries, f"{lead} restarts the {policy.action[7:].lower()}{again}", also)
+    what = policy.action.removeprefix("Restart").lower()
+    return _spending(job, retries, f"{lead} restarts the {what}{again}", also)
 
 
 def _scope(action: str, pod: Pod) -> tuple[str, ...]:
-    partition = pod.labels.get(PARTITION, "")
-    return action, *{"RestartJob": (), "RestartTask": (pod.role,), "RestartPartition": (pod.role, partition)}.get(
-        action, (pod.name,)
-    )
+    """What a restart of this pod takes with it. Pods with equal scopes go together."""
+    match action:
+        case "RestartJob":
+            return (action,)
+        case "RestartTask":
+            return action, pod.role
+        case "RestartPartition":
+            return action, pod.role, pod.labels.get(PARTITION, "")
+    return action, pod.name
 
 
 def _spending(job: Job, retries: int, what: str, also: Sequence[Pod]) -> Consequence:

@@ -49,18 +49,19 @@ def _annotate(snapshot: Snapshot, node: Node, victims: Sequence[Victim], schedul
     before = {task.gang: len(task.gang.having(*ALLOCATED)) for own in tasks.values() for task in own if task.gang}
     for one, own in tasks.items():
         stage.terminate(own, replaced=not (one.consequence.ends or one.consequence.stops))
-    stage.settle()
-    stage.finish_terminating()
-    stage.settle()
+    stage.rest()
     known = snapshot.sees(QUEUE) and not (session.timed_out or session.scheduler.doubts)
     for one, own in tasks.items():
         gangs = {task.gang for task in own if task.gang}
         lacking = sum(max(before[gang] - len(gang.having(*ALLOCATED)), 0) for gang in gangs)
         one.at_once = _breaks_a_gang(snapshot, one)
         if own and not (one.consequence.ends or one.consequence.stops) and any(pod.controller for pod in one.pods):
-            one.fits = not lacking if known and gangs else None
-            one.note = "fits elsewhere" if one.fits else f"no room elsewhere for {count(lacking, 'pod')} at present"
-            one.note = "whether it fits elsewhere is not known" if one.fits is None else one.note
+            if not (known and gangs):
+                one.note = "whether it fits elsewhere is not known"
+            elif lacking:
+                one.fits, one.note = False, f"no room elsewhere for {count(lacking, 'pod')} at present"
+            else:
+                one.fits, one.note = True, "fits elsewhere"
         if elsewhere := [pod for pod in one.going if pod.node != node.name and work.is_placed(pod)]:
             nodes = ", ".join(sorted({pod.node for pod in elsewhere}))
             one.note = "; ".join(filter(None, [f"takes {count(len(elsewhere), 'member')} on {nodes} too", one.note]))
@@ -69,10 +70,8 @@ def _annotate(snapshot: Snapshot, node: Node, victims: Sequence[Victim], schedul
 def _breaks_a_gang(snapshot: Snapshot, one: Victim) -> bool:
     names = {pod.name for pod in one.going}
     groups = (one.work.groups[name] for name in {pod.group for pod in one.pods} if name in one.work.groups)
-    return bool(one.consequence.also) or any(
-        group.spec.min_member > 1
-        and not consequences.meets_minimum(
-            group, [pod for pod in consequences.occupying(snapshot, group) if pod.name not in names]
-        )
-        for group in groups
-    )
+    for group in groups:
+        left = [pod for pod in consequences.occupying(snapshot, group) if pod.name not in names]
+        if group.spec.min_member > 1 and not consequences.meets_minimum(group, left):
+            return True
+    return bool(one.consequence.also)

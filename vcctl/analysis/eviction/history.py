@@ -82,7 +82,8 @@ def of(snapshot: Snapshot, text: str, namespace: str) -> History:
             _add(others, incident)
         else:
             continue
-        told |= {subject.uid} if names and subject.uid else set()
+        if names and subject.uid:
+            told.add(subject.uid)
     for pod in target.pods:
         if pod.uid not in told and (incident := _from_pod(pod)):
             _add(others, incident)
@@ -111,7 +112,8 @@ def _concerns(snapshot: Snapshot, target: Target) -> Callable[[Event], bool]:
     labels = {target.label, *(f"pod/{pod.name}" for pod in members)}
     groups = {group.name for group in target.groups} | {name for job in target.jobs for name in job.group_names}
     single = target.label.startswith("pod/")
-    labels |= set() if single else {f"podgroup/{name}" for name in groups}
+    if not single:
+        labels |= {f"podgroup/{name}" for name in groups}
     # Pods that are gone are recognised by how their controller names them.
     stems = [rf"{re.escape(job.name)}-{re.escape(task.name)}-\d+" for job in target.jobs for task in job.spec.tasks]
     owners = {pod.controller.name for pod in members if pod.controller and pod.controller.kind == "ReplicaSet"}

@@ -2,8 +2,9 @@
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from itertools import pairwise
 
-from vcctl.analysis.eviction import consequences
+from vcctl.analysis.eviction import consequences, protection
 from vcctl.analysis.eviction.work import Work
 from vcctl.objects import holds, keys, owners
 from vcctl.objects.holds import Change, Hold
@@ -48,7 +49,7 @@ def trim(snapshot: Snapshot, work: Work, pods: Sequence[Pod]) -> Hold | str:
     going, lines = {pod.name for pod in pods}, trim_order(work)
     if lines is None or not going <= {pod.name for line in lines for pod in line}:
         return "it cannot be scaled down by part"
-    if any({pod.name for pod in line[: sum(p.name in going for p in line)]} - going for line in lines):
+    if any(b.name in going and a.name not in going for line in lines for a, b in pairwise(line)):
         return "scaling down removes the highest indexes, not these pods"
     kept = Counter(pod.role for pod in work.placed if pod.name not in going)
     if job := work.job:
@@ -137,8 +138,7 @@ def _owner_obstacles(snapshot: Snapshot, kind: AnyKind, owner: Owner) -> Iterato
     if (claims := owner.spec.persistent_volume_claim_retention_policy) and claims.when_scaled == "Delete":
         yield "scaling it down would delete its volume claims"
     if owners.SWITCHES[kind] == owners.REPLICAS:
-        gap = snapshot.gaps.get(AUTOSCALER)
-        if not snapshot.sees(AUTOSCALER, owner.namespace) and not (gap and gap.why == "not-in-file"):
+        if protection.is_hidden(snapshot, AUTOSCALER, owner.namespace):
             yield "autoscalers could not be read, and one would put it straight back"
         if scaler := snapshot.derived(_scaled).get((owner.namespace, kind.name, owner.name)):
             yield f"autoscaler {scaler} would put it straight back"
@@ -151,7 +151,7 @@ def _scaled(snapshot: Snapshot) -> dict[tuple[str, str, str], str]:
 
 def _for_job(snapshot: Snapshot, work: Work, job: Job) -> Hold | str:
     """Scaling to zero costs nothing unless a policy fires or finished pods rerun. Aborting always costs one retry."""
-    if job.is_finished or job.phase in ("Aborting", "Aborted"):
+    if job.is_finished or job.phase in holds.ABORTED:
         return f"it is already {job.phase}"
     counts: list[tuple[tuple[str, ...], int]] = [(("spec", "minAvailable"), job.spec.min_available)]
     for task in job.spec.tasks:

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Sequence
 
 from msgspec import Struct
 
+from vcctl.analysis import words
 from vcctl.analysis.eviction import consequences, levers, protection, work
 from vcctl.analysis.eviction.consequences import Consequence
 from vcctl.analysis.eviction.protection import Objection, Rules
@@ -114,8 +115,7 @@ class Plan(Struct, kw_only=True):
 
 
 def _names(pods: Sequence[Pod]) -> str:
-    more = f" and {len(pods) - _NAMED} more" if len(pods) > _NAMED else ""
-    return ", ".join(f"{pod.namespace}/{pod.name}" for pod in pods[:_NAMED]) + more
+    return words.few((f"{pod.namespace}/{pod.name}" for pod in pods), _NAMED)
 
 
 def require_whole(snapshot: Snapshot, purpose: str, *kinds: AnyKind) -> None:

@@ -70,10 +70,10 @@ def objections(
             found.setdefault(cause, []).append(pod)
     if consequence.ends:
         found["ends-job", consequence.text] = list(pods)
-    if going and consequence.unread and _is_hidden(snapshot, consequence.unread, going[0].namespace):
+    if going and consequence.unread and is_hidden(snapshot, consequence.unread, going[0].namespace):
         found["unchecked", "its Job could not be read, so the eviction might end it"] = list(pods)
     running = [pod for pod in going if pod.holds_room and pod.status.phase != "Pending"]
-    if running and _is_hidden(snapshot, BUDGET, running[0].namespace):
+    if running and is_hidden(snapshot, BUDGET, running[0].namespace):
         code = "unchecked" if by_eviction else "budget-unchecked"  # only the Eviction API enforces what we cannot see
         found[code, "the namespace's disruption budgets could not be read"] = running
     return [Objection(code, reason, hit) for (code, reason), hit in found.items() if code not in rules.lifted]
@@ -85,9 +85,8 @@ def overspent(snapshot: Snapshot, pods: Sequence[Pod]) -> list[Objection]:
     for charge in budgets.charges(snapshot, pods):
         if len(charge.pods) > charge.allowed:
             has = f"allows {count(charge.allowed, 'disruption')}, and this takes {len(charge.pods)}"
-            why = (
-                "has a status older than its spec, and allows nothing until that is updated" if charge.is_stale else has
-            )
+            stale = "has a status older than its spec, and allows nothing until that is updated"
+            why = stale if charge.is_stale else has
             found.append(Objection("budget", f"disruption budget {charge.budget.name} {why}", charge.pods))
     return found
 
@@ -104,7 +103,7 @@ def _is_preemptable(snapshot: Snapshot, pod: Pod) -> bool:
     return votes.is_preemptable(pod) and not (group and group.mark(keys.PREEMPTABLE) == "false")
 
 
-def _is_hidden(snapshot: Snapshot, kind: AnyKind, namespace: str) -> bool:
+def is_hidden(snapshot: Snapshot, kind: AnyKind, namespace: str) -> bool:
     """A kind that a file lacks is only warned about, since a plan made from a file is never carried out."""
     gap = snapshot.gaps.get(kind)
     return not snapshot.sees(kind, namespace) and not (gap and gap.why == "not-in-file")

@@ -65,6 +65,12 @@ class Rehearsal:
             self._touch(until)  # its controller tries again for any pods that a quota refused
         cycles.settle(self.session, lambda: until is not None and until.has_started)
 
+    def rest(self) -> None:
+        """Play out all that is under way. Others get their turn while pods still terminate, as in the cluster."""
+        self.settle()
+        if self.finish_terminating():
+            self.settle()
+
     def finish_terminating(self) -> bool:
         """Let the pods that are terminating go. Says whether there were any."""
         now = self.session.snapshot.now

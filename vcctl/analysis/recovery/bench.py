@@ -8,7 +8,7 @@ from vcctl.analysis.eviction.rehearsal import Rehearsal
 from vcctl.objects import ownership
 from vcctl.objects.pods import Pod
 from vcctl.objects.snapshot import Snapshot
-from vcctl.scheduler import cycles, placement
+from vcctl.scheduler import placement
 from vcctl.scheduler.gangs import Gang
 from vcctl.scheduler.installation import Scheduler
 from vcctl.scheduler.session import Session
@@ -22,7 +22,7 @@ class Bench:
         for gang in session.gangs.values():
             if gang.job and not gang.job.replicas and gang.phase != "Completed":
                 self.stage.hide(gang)  # just scaled to 0, and its controller has yet to catch up
-        self._rest()
+        self.stage.rest()
         self._waiting = [g for g in session.gangs.values() if not g.has_started and pending.is_waiting(g)]
         self._at_the_gate = [
             g for g in self._waiting if g.phase == "Pending" and membership.awaits_its_pods(session, g)
@@ -44,7 +44,7 @@ class Bench:
         with self.stage.supposing():
             for gang in gangs:
                 self.stage.hide(gang)
-            self._rest()
+            self.stage.rest()
             freed = [gang for gang in self._waiting if self._runs(gang)]
             freed += (gang for gang in self._at_the_gate if admitted and gang.phase == "Inqueue")
             return [gang for gang in freed if gang not in gangs]
@@ -65,7 +65,7 @@ class Bench:
         evicted = len(self.session.evicted)
         with self.stage.supposing():
             self.stage.terminate(self.stage.tasks(pods), replaced=True)
-            self._rest()
+            self.stage.rest()
             is_short = whole and placement.unplaced(self.session, gang)
             return self._runs(gang) and not is_short and len(self.session.evicted) == evicted
 
@@ -86,9 +86,3 @@ class Bench:
 
     def _runs(self, gang: Gang) -> bool:
         return gang.has_started and not any(task.shape and task.shape.doubt for task in gang.tasks)
-
-    def _rest(self) -> None:
-        """Others get their turn while pods are still terminating, as they do in the cluster."""
-        cycles.settle(self.session)
-        if self.stage.finish_terminating():
-            cycles.settle(self.session)

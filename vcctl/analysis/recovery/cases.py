@@ -81,13 +81,12 @@ def of(snapshot: Snapshot, policy: Policy, finding: Finding) -> Case:
 def of_carrier(snapshot: Snapshot, policy: Policy, subject: Subject, *, since: float | None = None) -> Case:
     """For work that is in no diagnosis: a leaked podgroup, a shrunk Job, or whatever has stopped waiting."""
     kind, item = subject
-    group = (
-        item if isinstance(item, PodGroup) else ownership.group_of(snapshot, item) if isinstance(item, Job) else None
-    )
+    group = item if isinstance(item, PodGroup) else None
+    if isinstance(item, Job):
+        group = ownership.group_of(snapshot, item)
+    label = ownership.label_of(snapshot, item) if isinstance(item, Pod | PodGroup) else ownership.label(kind, item.name)
     finding = Finding(
-        target=ownership.label_of(snapshot, item)
-        if isinstance(item, Pod | PodGroup)
-        else ownership.label(kind, item.name),
+        target=label,
         namespace=item.namespace,
         verdict="stuck",
         group=group,
@@ -119,10 +118,11 @@ def bar(subject: Object, terms: Terms, action: str, now: float) -> str:
     counted = [each for each in counted if each.action == GROW] if action == GROW else counted
     if len(counted) >= terms.max_attempts:
         return f"it has had {count(len(counted), 'attempt')}, the most that the policy allows"
-    for each in attempts[-1:]:
-        pause = min(terms.cool_down, RETRY_SECONDS) if each.failed else terms.cool_down
-        if now < (clock.moment(each.at) or now) + pause:
-            return f"it cools down after {each.action} at {each.at}, for {clock.age(pause)}"
+    if attempts:
+        last = attempts[-1]
+        pause = min(terms.cool_down, RETRY_SECONDS) if last.failed else terms.cool_down
+        if now < (clock.moment(last.at) or now) + pause:
+            return f"it cools down after {last.action} at {last.at}, for {clock.age(pause)}"
     return ""
 
 

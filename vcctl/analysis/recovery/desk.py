@@ -53,9 +53,8 @@ class Desk:
 
     def after(self, finding: Finding) -> float:
         """Its threshold."""
-        return (
-            cases.of(self.snapshot, self.policy, finding).terms if self.policy.rules else self.policy.defaults
-        ).after
+        terms = cases.of(self.snapshot, self.policy, finding).terms if self.policy.rules else self.policy.defaults
+        return terms.after
 
     def halt(self, now: float) -> str:
         """Why no remedy at all may be taken; empty if they may."""
@@ -155,9 +154,8 @@ class Desk:
     def _examine(self, action: str, case: Case, now: float, peers: Sequence[Case], *, thorough: bool) -> Proposal:
         scheduler = self._scheduler(case.finding)
         if action in ("shrink", GROW):
-            return (elastic.grow if action == GROW else elastic.shrink)(
-                self.snapshot, self._schedulers[scheduler], case
-            )
+            resize = elastic.grow if action == GROW else elastic.shrink
+            return resize(self.snapshot, self._schedulers[scheduler], case)
         bench = self._bench(scheduler)
         assert case.finding.group
         if not (gang := bench.session.gangs.get(case.finding.group.key)):

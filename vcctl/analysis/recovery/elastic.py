@@ -159,7 +159,8 @@ def _lowered(job: Job, task: Task, workers: int) -> tuple[Change, ...]:
     else:
         overall = min(minimum, job.replicas - task.replicas + workers)
     wanted = [Change((*where, "replicas"), task.replicas, workers), Change(("spec", "minAvailable"), minimum, overall)]
-    wanted += [Change((*where, "minAvailable"), task.minimum, least)] * (task.min_available is not None)
+    if task.min_available is not None:
+        wanted.append(Change((*where, "minAvailable"), task.minimum, least))
     return tuple(each for each in wanted if each.before != each.held)
 
 

@@ -111,7 +111,8 @@ class Tracker:
         for key, wait in earlier.items():
             if event := _ending(snapshot, wait.finding):
                 self.last_start = now if event == "started" else self.last_start
-                self._ended += [Turn(event, wait.finding)] * bool(wait.told)
+                if wait.told:
+                    self._ended.append(Turn(event, wait.finding))
             else:
                 wait.missing = wait.missing or now
                 self.waits[key] = wait
@@ -123,7 +124,8 @@ class Tracker:
             if wait.missing is not None:
                 if now - wait.missing >= GRACE:
                     del self.waits[key]
-                    turns += [Turn("gone", wait.finding)] * bool(wait.told)
+                    if wait.told:
+                        turns.append(Turn("gone", wait.finding))
             elif wait.told is not wait.finding and (wait.told or now >= wait.due):
                 patience = GRACE if wait.finding.verdict == "starting" else self._settle if wait.told else 0
                 if now - wait.changed >= patience:
