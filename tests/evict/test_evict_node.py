@@ -1,5 +1,6 @@
 """`evict node`, and `diagnose evicted` for evictions that others made."""
 
+import json
 from functools import partial
 
 import pytest
@@ -94,3 +95,16 @@ def test_evictions_by_volcano_and_the_kubelet_are_named_and_priced(offline, save
         ("the kubelet", 1, 4, True),
     ]
     assert result["restartsLeft"] == 1
+
+
+def test_the_command_of_our_own_abort_is_not_put_down_to_a_stranger(offline, saved):
+    def aborted(hours):
+        return event("train", "CommandIssued", "Start to execute command AbortJob", hours, "controller") | on_the_job
+
+    on_the_job = {"involvedObject": {"kind": "Job", "name": "train"}}
+    ours = event("train", "Evicted", "Evicted by alice", 1.001, "vcctl") | on_the_job
+    note = {"version": 1, "run": "r", "by": "alice", "lever": "abort"}
+    ours["metadata"]["annotations"] = {"vcctl.volcano.sh/eviction": json.dumps(note)}
+    file = saved(build.job("train", hours=9), ours, aborted(1), aborted(3), build.node("clock"))
+    result = offline.json("diagnose", "evicted", "train", "--from", file, "-n", "default")
+    assert [each["by"] for each in result["items"]] == ["alice", "a Volcano Command, whose sender is not recorded"]

@@ -176,6 +176,7 @@ def test_under_volcano_a_held_job_stays_away_and_costs_what_the_plan_said(
     assert (victim["hold"], victim["retries"], victim["outcome"]) == (lever, retries, "evicted")
     volcano.settle()
     assert cluster.names("Pod") == []
+    assert [each["through"] for each in vcctl.json("diagnose", "evicted", "job/train")["items"]] == ["vcctl"]
     vcctl("release", "job/train", code=0)
     eventually(lambda: state() == (2, retries))
 

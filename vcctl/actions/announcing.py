@@ -55,6 +55,7 @@ class Announcer:
             gpu_hours=round(victim.gpu_hours, 3),
             retries=victim.consequence.retries,
             consequence=victim.consequence.text,
+            lever=victim.hold.lever if victim.hold else "",
             cancelled=cancelled,
         )
         annotations = {evictions.KEY: msgspec.json.encode(note).decode()}

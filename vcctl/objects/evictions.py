@@ -19,6 +19,8 @@ class Note(msgspec.Struct, rename="camel", kw_only=True):
     gpu_hours: float | None = None
     retries: int | None = None
     consequence: str = ""
+    lever: str = ""
+    """Of the hold that kept it away, if one did."""
     cancelled: bool = False
     """Takes back this run's earlier Event on the same object."""
 

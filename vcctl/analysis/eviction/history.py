@@ -4,7 +4,7 @@ No object records an eviction for good. Events expire, by default after an hour,
 """
 
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 
 from msgspec import Struct
 
@@ -71,7 +71,7 @@ def of(snapshot: Snapshot, text: str, namespace: str) -> History:
     job, concerns = next(iter(target.jobs), None), _concerns(snapshot, target)
     ours, others, told = dict[str, Incident](), list[Incident](), set[str]()
     cancelled = {(n.run, e.involved_object.uid) for e in events if (n := evictions.note_on(e)) and n.cancelled}
-    for event in filter(concerns, events):
+    for event in _without_own_aborts(list(filter(concerns, events)), cancelled):
         subject, note = event.involved_object, evictions.note_on(event)
         names = [subject.name] if subject.kind == "Pod" else []
         if note and (note.run, subject.uid) in cancelled:
@@ -126,6 +126,19 @@ def _concerns(snapshot: Snapshot, target: Target) -> Callable[[Event], bool]:
         return event.time >= born and (named or (subject.kind == "Pod" and bool(pattern.fullmatch(subject.name))))
 
     return concerns
+
+
+def _without_own_aborts(events: Sequence[Event], cancelled: Collection[tuple[str, str]]) -> list[Event]:
+    """Volcano's controller reports every Command, so an abort by vcctl leaves a second Event that names nobody."""
+    aborts = [event for event in events if event.reason == "CommandIssued" and "AbortJob" in event.message]
+    notes = ((event, evictions.note_on(event)) for event in events if event.involved_object.kind == JOB.name)
+    own = set()
+    for event, note in notes:
+        if aborts and note and note.lever == "abort" and (note.run, event.involved_object.uid) not in cancelled:
+            apart, name = min((abs(each.time - event.time), each.name) for each in aborts)
+            if apart <= _SAME_SECONDS:
+                own.add(name)
+    return [event for event in events if event.name not in own]
 
 
 def _noted(event: Event, note: evictions.Note) -> Incident:
