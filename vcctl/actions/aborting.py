@@ -5,8 +5,7 @@ import time
 from vcctl.actions import commands, editing, writes
 from vcctl.errors import VcctlError
 from vcctl.objects import decoding
-from vcctl.objects.holds import ABORTED
-from vcctl.objects.jobs import JOB, Job
+from vcctl.objects.jobs import ABORTED, JOB, Job
 from vcctl.sources.api import ApiError
 from vcctl.sources.cluster import Cluster
 

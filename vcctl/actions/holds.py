@@ -19,8 +19,8 @@ from vcctl.actions.author import Author
 from vcctl.actions.editing import bare, get, put, read, update
 from vcctl.errors import Refused, VcctlError
 from vcctl.objects import clock, decoding, holds, owners
-from vcctl.objects.holds import ABORTED, Change, Found, Hold, Record
-from vcctl.objects.jobs import JOB, Job
+from vcctl.objects.holds import Change, Found, Hold, Record
+from vcctl.objects.jobs import ABORTED, JOB, Job
 from vcctl.objects.manifest import Manifest
 from vcctl.objects.meta import AnyKind
 from vcctl.objects.pods import POD

@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 from vcctl.errors import Incomplete, Refused, VcctlError
 from vcctl.objects import holds
-from vcctl.objects.jobs import JOB, Job
+from vcctl.objects.jobs import ABORTED, JOB, Job
 from vcctl.sources import lookup
 from vcctl.sources.source import Source
 
@@ -41,7 +41,7 @@ def check_suspend(job: Job) -> None:
 
 
 def check_resume(job: Job, *, force: bool) -> None:
-    if job.phase not in holds.ABORTED:
+    if job.phase not in ABORTED:
         raise Refused(f"job {job.name!r} is {job.phase or 'new'}, not suspended, so it cannot be resumed")
     if not force:
         check_not_held(job)
@@ -75,7 +75,7 @@ def is_resumed(job: Job) -> bool:
 
 def await_goal(source: Source, job: Job, reached: Callable[[Job], bool], seconds: float) -> Job:
     """Wait for a job to run or complete. Refused if it ends otherwise, or is suspended."""
-    return _await(source, job, reached, seconds, lambda now: now.phase in holds.ABORTED and not is_held_briefly(now))
+    return _await(source, job, reached, seconds, lambda now: now.phase in ABORTED and not is_held_briefly(now))
 
 
 def await_suspension(source: Source, job: Job, seconds: float) -> Job:

@@ -21,7 +21,7 @@ from vcctl.objects.holds import Hold
 from vcctl.objects.pods import POD, Pod
 from vcctl.objects.snapshot import Want
 from vcctl.objects.volcano import PODGROUP
-from vcctl.sources.api import ApiError, Unreachable
+from vcctl.sources.api import ApiError, Unreachable, may_pass
 from vcctl.sources.cluster import Cluster, side_by_side
 
 _CREATION_SECONDS, _PLACING_SECONDS = 60.0, 300.0
@@ -126,8 +126,7 @@ class Attempt:
                 if self.started or is_enough(members):
                     return
             except (ApiError, Unreachable) as error:
-                is_passing = isinstance(error, Unreachable) or error.code == 429 or error.code >= 500
-                if not is_passing or time.monotonic() >= deadline:
+                if not may_pass(error) or time.monotonic() >= deadline:
                     raise
                 began = time.monotonic()
             if time.monotonic() >= deadline:

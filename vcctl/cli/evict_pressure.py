@@ -20,6 +20,7 @@ def _duration(flag: str, help: str) -> Any:
     return typer.Option(flag, metavar="DURATION", parser=options.seconds, help=help)
 
 
+@evicting.overrides(but="allow_node_manager")
 def run(
     ctx: typer.Context,
     node: Annotated[str | None, typer.Argument(metavar="[NODE]", autocompletion=names.nodes)] = None,
@@ -72,13 +73,7 @@ def run(
     reason: evicting.Reason = "",
     timeout: options.Timeout = 120,
     grace_period: evicting.Grace = None,
-    force: evicting.Force = False,
-    delete_emptydir_data: evicting.EmptyDir = False,
-    ignore_do_not_disrupt: evicting.DoNotDisrupt = False,
-    allow_daemonset: evicting.DaemonSet = False,
-    allow_critical: evicting.Critical = False,
-    allow_job_end: evicting.JobEnd = False,
-    allow_unchecked: evicting.Unchecked = False,
+    **_: bool,
 ) -> None:
     """Shed best-effort work from nodes short of CPU or memory.
 

@@ -20,9 +20,7 @@ def run(
     force: Annotated[bool, typer.Option("--force", help="Even if it runs, has an owner or owns a volume.")] = False,
     timeout: Annotated[
         float,
-        typer.Option(
-            "--timeout", metavar="DURATION", parser=options.seconds, show_default="2m", help="For the old pods to go."
-        ),
+        typer.Option("--timeout", metavar="DURATION", parser=options.seconds, help="For the old pods to go."),
     ] = 120,
     yes: options.Yes = False,
     dry_run: options.DryRun = False,

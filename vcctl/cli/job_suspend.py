@@ -23,8 +23,7 @@ def run(
     """
     from vcctl.actions import commands, lifecycle
     from vcctl.actions.writes import Write
-    from vcctl.objects.holds import ABORTED
-    from vcctl.objects.jobs import JOB
+    from vcctl.objects.jobs import ABORTED, JOB
     from vcctl.sources import lookup
 
     env = Env.of(ctx)

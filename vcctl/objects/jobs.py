@@ -10,6 +10,7 @@ from vcctl.objects.meta import Condition, Kind, Object, Part
 from vcctl.objects.pods import PodTemplate
 from vcctl.objects.volcano import NetworkTopology
 
+ABORTED = ("Aborting", "Aborted")
 FINAL_PHASES = ("Completing", "Completed", "Terminating", "Terminated", "Failed")
 
 

@@ -77,6 +77,11 @@ class TooLarge(VcctlError):
     """A reply is longer than the caller's limit."""
 
 
+def may_pass(error: ApiError | Unreachable) -> bool:
+    """Whether it is the kind of fault that a long wait should outlast."""
+    return isinstance(error, Unreachable) or error.code == 429 or error.code >= 500
+
+
 class Api:
     """One cluster's API server. Safe to share among threads.
 

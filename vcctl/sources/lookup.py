@@ -8,7 +8,7 @@ from vcctl.errors import NotFound, VcctlError
 from vcctl.objects import decoding
 from vcctl.objects.meta import AnyKind, Kind, Object, T
 from vcctl.objects.snapshot import Want
-from vcctl.sources.api import ApiError, Unreachable
+from vcctl.sources.api import ApiError, Unreachable, may_pass
 from vcctl.sources.source import Source
 
 OUTAGE_SECONDS = 300
@@ -66,8 +66,7 @@ def follow(source: Source, kind: Kind[T], subject: Object, seconds: float, *, pa
         try:
             fresh = find(source, kind, subject.name, subject.namespace)
         except (Unreachable, ApiError) as error:
-            passing = isinstance(error, Unreachable) or error.code == 429 or error.code >= 500
-            if not passing or time.monotonic() >= min(deadline, heard + OUTAGE_SECONDS):
+            if not may_pass(error) or time.monotonic() >= min(deadline, heard + OUTAGE_SECONDS):
                 raise
             time.sleep(0.5)
         else:

@@ -10,8 +10,8 @@ from msgspec import Struct
 from vcctl.analysis.eviction.work import Work, is_placed
 from vcctl.analysis.words import count
 from vcctl.objects import keys, ownership
-from vcctl.objects.holds import ABORTED, Hold
-from vcctl.objects.jobs import JOB, Job, Policy
+from vcctl.objects.holds import Hold
+from vcctl.objects.jobs import ABORTED, JOB, Job, Policy
 from vcctl.objects.meta import AnyKind
 from vcctl.objects.owners import Owner, RestartLimit
 from vcctl.objects.pods import Pod

@@ -8,7 +8,7 @@ from vcctl.analysis.eviction import consequences, protection
 from vcctl.analysis.eviction.work import Work
 from vcctl.objects import holds, keys, owners
 from vcctl.objects.holds import Change, Hold
-from vcctl.objects.jobs import JOB, Job
+from vcctl.objects.jobs import ABORTED, JOB, Job
 from vcctl.objects.meta import AnyKind, Object
 from vcctl.objects.nodes import NODE, Node
 from vcctl.objects.owners import AUTOSCALER, Owner
@@ -151,7 +151,7 @@ def _scaled(snapshot: Snapshot) -> dict[tuple[str, str, str], str]:
 
 def _for_job(snapshot: Snapshot, work: Work, job: Job) -> Hold | str:
     """Scaling to zero costs nothing unless a policy fires or finished pods rerun. Aborting always costs one retry."""
-    if job.is_finished or job.phase in holds.ABORTED:
+    if job.is_finished or job.phase in ABORTED:
         return f"it is already {job.phase}"
     counts: list[tuple[tuple[str, ...], int]] = [(("spec", "minAvailable"), job.spec.min_available)]
     for task in job.spec.tasks:
