@@ -35,15 +35,18 @@ def placeable(session: Session, gang: Gang, *, best_effort: bool = False) -> deq
 def run(session: Session) -> None:
     """Serve the queue that is furthest below its share until one of its gangs starts, then choose again."""
     if "enqueue" not in session.config.actions:
-        for gang in session.gangs.values():
+        for gang in session.astir:
             if gang.phase == "Pending" and gang.account:
                 gang.phase, session.changed[gang] = "Inqueue", None
-    considered = (g for g in session.gangs.values() if is_considered(session, g) and not is_barred(session, g))
+    opening, known = session.fleet.future.copy(), session.crowded_out
+    if session.now != known.now or (opening > known.room).any():
+        known.gangs.clear()
+    hopeful = (gang for gang in session.astir if gang not in known.gangs)
+    considered = (gang for gang in hopeful if is_considered(session, gang) and not is_barred(session, gang))
     waiting = {gang: tasks for gang in considered if (tasks := placeable(session, gang))}
     key = order.gang_key(session)
     lines = {account: [(key(gang), gang) for gang in line] for account, line in order.lines(session, waiting).items()}
     turns = [(session.queues.order(account), account) for account in lines]
-    opening = session.fleet.future.copy()
     while turns:
         _, account = heapq.heappop(turns)
         line = [] if session.queues.is_overused(account) else lines[account]
@@ -58,6 +61,9 @@ def run(session: Session) -> None:
                 if session.queues.is_tree and len(turns) <= _FEW_QUEUES:
                     heapq.heapify(turns)
                 break
+            if attempt.lacks_room:
+                known.gangs.add(gang)
+    known.room, known.now = session.fleet.future.copy(), session.now
 
 
 def _conclude(attempt: Placement, *, binds: bool) -> None:
@@ -71,9 +77,7 @@ def _conclude(attempt: Placement, *, binds: bool) -> None:
 
 def backfill(session: Session) -> None:
     """Pods with no requests skip the queue's limits."""
-    considered = (
-        gang for gang in session.gangs.values() if gang.occupied > gang.bound and is_considered(session, gang)
-    )
+    considered = (gang for gang in session.astir if gang.occupied > gang.bound and is_considered(session, gang))
     promised = set(session.promised)
     for line in order.lines(session, considered).values():
         for gang in line:

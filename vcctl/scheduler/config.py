@@ -1,6 +1,7 @@
 """The scheduler's configuration file: its actions, and its tiers of plugins."""
 
 from collections.abc import Iterator
+from functools import cached_property
 from typing import Any
 
 import msgspec
@@ -49,7 +50,7 @@ class Plugin(Struct):
         return value if isinstance(value, bool) else default
 
 
-class Config(Struct):
+class Config(Struct, dict=True):
     actions: tuple[str, ...]
     tiers: list[list[Plugin]]
     action_arguments: dict[str, dict[str, Any]] = {}
@@ -60,7 +61,14 @@ class Config(Struct):
 
     def plugin(self, name: str, switch: str = "") -> Plugin | None:
         """The plugin, if it is configured and the hook behind `switch` is on."""
-        return next((p for p in self.plugins if p.name == name and (not switch or p.on(switch))), None)
+        for plugin in self._named.get(name, ()):
+            if not switch or plugin.on(switch):
+                return plugin
+        return None
+
+    @cached_property
+    def _named(self) -> dict[str, list[Plugin]]:
+        return {each.name: [plugin for plugin in self.plugins if plugin.name == each.name] for each in self.plugins}
 
     def voters(self, switch: str, *names: str) -> list[list[Plugin]]:
         """Tier by tier, those of the named plugins whose hook is on."""

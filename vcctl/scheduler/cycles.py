@@ -33,7 +33,7 @@ _ACTIONS: dict[str, Callable[[Session], None]] = {
 
 def settle(session: Session, until: Callable[[], bool] = lambda: False) -> None:
     """Run cycles until one changes nothing. Pods that were terminating already stay; the scheduler's victims leave."""
-    _create_side_by_side(session, session.gangs.values())
+    _create_side_by_side(session, session.astir)
     evictions, looked_at = Counter[tuple[tuple[str, str], Gang]](), len(session.evicted)
     for _ in range(0 if session.scheduler.is_down else _MOST_CYCLES):
         if not cycle(session) or until() or session.is_late:

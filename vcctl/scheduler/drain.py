@@ -19,12 +19,12 @@ def drain(session: Session, wanted: Collection[Gang], passes_through: Callable[[
 
     `passes_through` picks gangs whose pods the model cannot place, but which are taken to run and end once admitted.
     """
-    started: set[Gang] = set()
+    started, awaited = set[Gang](), list(wanted)
     growing = {gang: [(t, t.state, t.node) for t in gang.tasks] for gang in wanted if _is_growing(gang)}
     for task in session.loose:
         if task.state == RELEASING or not controllers.never_ends(task.pod):
             session.discard(task)
-    for gang in session.gangs.values():
+    for gang in session.astir:
         for task in gang.having(RELEASING):
             session.discard(task)
             session.changed[gang] = None
@@ -41,7 +41,9 @@ def drain(session: Session, wanted: Collection[Gang], passes_through: Callable[[
         return len(session.gangs) < before
 
     def is_over() -> bool:
-        return started.issuperset(wanted) or session.is_late
+        while awaited and awaited[-1] in started:
+            awaited.pop()
+        return not awaited or session.is_late
 
     def play() -> None:
         for _ in range(_MOST_ROUNDS if len(session.gangs) <= _FEW else 0):
@@ -49,7 +51,7 @@ def drain(session: Session, wanted: Collection[Gang], passes_through: Callable[[
             if not sweep(list(session.gangs.values())) or is_over():
                 return
         _admit_all(session)
-        while not is_over() and _one_by_one(session, sweep, started):
+        while not is_over() and _one_by_one(session, sweep, started, is_over):
             pass
 
     sweep(list(session.gangs.values()))
@@ -86,18 +88,22 @@ def _admit_all(session: Session) -> None:
     session.queues.refresh()
     if "enqueue" in session.config.actions and not session.scheduler.is_down:
         enqueue.run(session)
-    for gang in session.gangs.values():
+    for gang in session.astir:
         cycles.create_pods(session, gang)
 
 
-def _one_by_one(session: Session, sweep: Callable[[Collection[Gang]], bool], started: set[Gang]) -> bool:
+def _one_by_one(
+    session: Session, sweep: Callable[[Collection[Gang]], bool], started: set[Gang], is_over: Callable[[], bool]
+) -> bool:
     if session.scheduler.is_down or "allocate" not in session.config.actions:
         return False
     before, gates = len(session.gangs), enqueue.Gates(session)
     lines = order.lines(session, (gang for gang in session.gangs.values() if gang not in started))
     for gang in sorted((gang for line in lines.values() for gang in line), key=lambda gang: gang.phase == "Pending"):
         gates.this_pass.clear()
-        if session.is_late or (gang.phase == "Pending" and not gates.admit(gang)):
+        if is_over():
+            break
+        if gang.phase == "Pending" and not gates.admit(gang):
             continue
         cycles.create_pods(session, gang)
         session.queues.refresh()

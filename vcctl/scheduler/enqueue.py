@@ -112,7 +112,7 @@ class Gates:
 def run(session: Session) -> None:
     """A gang that is refused does not hold up those behind it."""
     gates, phantoms = Gates(session), list[tuple[Account, Amounts]]()
-    for line in order.lines(session, (g for g in session.gangs.values() if g.phase == "Pending")).values():
+    for line in order.lines(session, (g for g in session.astir if g.phase == "Pending")).values():
         for gang in line:
             gates.admit(gang, phantoms)
     for leaf, needs in phantoms:

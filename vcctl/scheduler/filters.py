@@ -60,7 +60,7 @@ class Shape:
 
     def eligible(self, lifted: Collection[str] = ()) -> Mask:
         """The nodes that pass every static filter but those lifted."""
-        kept = tuple(name for name in self.passes if name not in lifted)
+        kept = tuple([name for name in self.passes if name not in lifted])
         if kept not in self._eligible:
             mask = self.passes[""]
             for name in kept:
@@ -125,7 +125,7 @@ class Filters:
         if spec.affinity and spec.affinity.node_affinity and spec.affinity.node_affinity.required:
             chosen = chosen & fleet.selected(spec.affinity.node_affinity.required)
         yield SELECTOR, chosen
-        shut = dict.fromkeys((CORDON, NOT_READY, TAINT), ~fleet.everywhere)
+        shut = dict.fromkeys((CORDON, NOT_READY, TAINT), fleet.nowhere)
         if not any(toleration.tolerates(CORDON_TAINT) for toleration in spec.tolerations):
             shut[CORDON] = fleet.cordoned
         for taint, nodes in self.untolerated(pod, "NoSchedule", "NoExecute"):
@@ -150,7 +150,7 @@ class Filters:
         likes, dislikes = self.node_groups(queue)
         if likes == dislikes == NodeGroups():
             lenient = not strict and self.scheduler.since(13)
-            return self.fleet.meeting([Requirement(GROUP_LABEL, "DoesNotExist")]) if lenient else ~self.fleet.everywhere
+            return self.fleet.meeting([Requirement(GROUP_LABEL, "DoesNotExist")]) if lenient else self.fleet.nowhere
         allowed = {*likes.required, *likes.preferred} - {*dislikes.required} | {*dislikes.preferred}
         return self.fleet.meeting([Requirement(GROUP_LABEL, "In", sorted(allowed))])
 

@@ -39,9 +39,14 @@ class Fleet:
         ]
         self.allocatable: Ints = np.array([[min(max(a, 0), PLENTY) for a in row] for row in table], np.int64)
         self.everywhere: Mask = np.ones(self.size, bool)
+        self.nowhere: Mask = ~self.everywhere
+        self._unbounded = [[-(2**63)] * len(self.row), [PLENTY] * len(self.row)]
         self._idle, self._future = self.allocatable.copy(), self.allocatable.copy()
         self._owed: list[tuple[int, Amounts, int, int]] = []
         self._domains: dict[str, tuple[Ints, dict[str, int]]] = {}
+        self._asked = 0
+        """How many questions `fitting` has had since the room last changed."""
+        self._extremes: dict[int, list[list[int]]] = {}
 
     def charge(self, node: int, request: Amounts, idle: int, future: int) -> None:
         """Take `request` that many times from a node's idle and future idle room. It is applied when next read."""
@@ -62,7 +67,7 @@ class Fleet:
         return self._future
 
     def _pay(self) -> None:
-        owed, self._owed = self._owed, []
+        owed, self._owed, self._asked, self._extremes = self._owed, [], 0, {}
         if len(owed) > _FEW:
             nodes, requests, idle, future = zip(*owed, strict=True)
             self._idle -= self.spread(nodes, requests, idle)
@@ -93,11 +98,25 @@ class Fleet:
         return (int((values >> 31).sum()) << 31) + int((values & (2**31 - 1)).sum())
 
     def fitting(self, request: Amounts, room: Ints, within: Mask) -> Mask:
-        for resource, amount in request.items():
-            if resource not in self.row:
-                return ~self.everywhere
-            within = within & (room[self.row[resource]] >= min(amount, PLENTY))
+        """Those of the nodes that have room for the request."""
+        least, most = self._range(room)
+        tests = [(self.row.get(resource, -1), min(amount, PLENTY)) for resource, amount in request.items()]
+        for row, amount in tests:
+            if row < 0 or amount > most[row]:
+                return self.nowhere
+        for row, amount in tests:
+            if amount > least[row]:
+                within = within & (room[row] >= amount)
         return within
+
+    def _range(self, room: Ints) -> list[list[int]]:
+        """By resource, bounds on what one node has. They settle most questions, so they pay while nothing moves."""
+        self._asked += 1
+        if self._asked < _FEW or not (room is self._future or room is self._idle or room is self.allocatable):
+            return self._unbounded
+        if id(room) not in self._extremes:
+            self._extremes[id(room)] = [room.min(1, initial=PLENTY).tolist(), room.max(1, initial=0).tolist()]
+        return self._extremes[id(room)]
 
     def slots(self, request: Amounts, room: Ints, within: Mask) -> Ints:
         """For each node of `within` that has room for one such pod, how many it has room for."""
@@ -105,8 +124,11 @@ class Fleet:
 
     def takes(self, request: Amounts, room: Ints, within: Mask, count: int) -> int:
         """How many of `count` such pods the nodes have room for."""
-        nodes = self.fitting(request, room, within).nonzero()[0]
-        return count if len(nodes) >= count else min(count, int(self._slots(request, room, nodes).sum()))
+        nodes = self.fitting(request, room, within)
+        found = 0 if nodes is self.nowhere else np.count_nonzero(nodes)
+        if 0 < found < count:
+            found = self._slots(request, room, nodes.nonzero()[0]).sum()
+        return min(count, int(found))
 
     def _slots(self, request: Amounts, room: Ints, nodes: Ints) -> Ints:
         counts = np.full(len(nodes), 2**20, np.int64)
@@ -145,10 +167,10 @@ class Fleet:
 
     def matching(self, term: NodeSelectorTerm) -> Mask:
         needs = term.match_expressions + term.match_fields
-        return self.meeting(needs) if needs else ~self.everywhere
+        return self.meeting(needs) if needs else self.nowhere
 
     def selected(self, selector: NodeSelector) -> Mask:
-        mask = ~self.everywhere
+        mask = self.nowhere
         for term in selector.node_selector_terms:
             mask = mask | self.matching(term)
         return mask

@@ -31,7 +31,7 @@ def state_of(pod: Pod) -> int:
 
 
 class Task:
-    __slots__ = ("gang", "is_best_effort", "node", "part", "pod", "request", "role", "shape", "state")
+    __slots__ = ("gang", "is_best_effort", "node", "part", "pod", "request", "role", "shape", "state", "turn")
 
     def __init__(self, pod: Pod, request: Amounts, gang: "Gang | None") -> None:
         self.pod, self.request, self.gang = pod, request, gang
@@ -40,6 +40,8 @@ class Task:
         self.is_best_effort = len(request) == 1
         self.part: Part | None = None
         self.shape: Shape | None = None
+        self.turn: tuple[object, ...] = ()
+        """Its place among its gang's pods, once `order.tasks` has worked it out."""
 
     @property
     def priority(self) -> int:
@@ -72,13 +74,15 @@ class Gang:
     __slots__ = (
         *("account", "allocated", "group", "job", "key", "minimum", "needs", "occupied", "parts", "phase", "policies"),
         *("priority", "promised", "queue", "role_minimums", "role_occupied", "role_promised", "states", "strays"),
-        "tasks",
+        *("tasks", "seniority"),
     )
 
     def __init__(self, group: PodGroup, queue: str, priority: int, *, job: Job | None, sub_groups: bool) -> None:
         spec = group.spec
         self.group, self.queue, self.priority, self.job = group, queue, priority, job
         self.key = group.key
+        self.seniority = f"{group.metadata.creation_timestamp or ''} {self.key[0]}/{self.key[1]}"
+        """What orders gangs that the plugins find equal: age, then name."""
         self.phase = group.status.phase or "Pending"
         self.minimum = spec.min_member
         self.role_minimums = spec.min_task_member if sum(spec.min_task_member.values()) <= spec.min_member else {}
@@ -131,6 +135,11 @@ class Gang:
         return self.states[BOUND] + self.states[RUNNING] + self.states[SUCCEEDED]
 
     @property
+    def simply_runs(self) -> bool:
+        """Whether it is as most gangs are, with all its pods running, so that a cycle has nothing to do for it."""
+        return self.phase == "Running" and self.states[RUNNING] == len(self.tasks) >= (self.minimum or 1)
+
+    @property
     def has_started(self) -> bool:
         """Whether its minimum has nodes."""
         if (bound := self.bound) < max(self.minimum, 1) or not self.is_ready():
@@ -171,8 +180,10 @@ class Gang:
         return [(p.name, have[p.name], p.min_sub_groups) for p in self.policies if have[p.name] < p.min_sub_groups]
 
     def short_roles(self, tasks: Iterable[Task]) -> list[tuple[str, int, int]]:
-        have = Counter(task.role for task in tasks)
-        return [(role, have[role], minimum) for role, minimum in self.role_minimums.items() if have[role] < minimum]
+        roles = [task.role for task in tasks]
+        return [
+            (role, have, least) for role, least in self.role_minimums.items() if (have := roles.count(role)) < least
+        ]
 
     @property
     def valid_tasks(self) -> list[Task]:

@@ -91,7 +91,7 @@ class Network:
             levels.append(self._top)
         if placed:
             homes = [home for tier in levels if (home := tier.home(placed)) is not None]
-            within = within & homes[-1] if homes else ~fleet.everywhere
+            within = within & homes[-1] if homes else fleet.nowhere
         for tier in reversed(levels) if downward else levels:
             codes, count = tier.codes, len(tier.names) + 1
             fit = np.bincount(codes, ~within, count) == 0 if within is not fleet.everywhere else np.ones(count, bool)

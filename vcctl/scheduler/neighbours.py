@@ -21,6 +21,8 @@ from vcctl.scheduler.gangs import RUNNING, Task
 Label = tuple[str, str]
 Tally = dict[int, int]
 """How many pods are on each node that has any."""
+Ports = dict[tuple[str, int], dict[str, Tally]]
+"""The host ports in use, by protocol and number, and then by address."""
 _ANY: Label = ("", "")
 _ALL_ADDRESSES = "0.0.0.0"
 
@@ -90,7 +92,8 @@ class Neighbours:
         self._watched: set[int] = set()
         self._crowds: dict[bytes, Crowd] = {}
         self._anchored: dict[Label, list[Crowd]] = {}
-        self._ports: dict[tuple[str, int], dict[str, Tally]] = {}
+        self._ports: Ports | None = None
+        """Gathered when first asked for."""
 
     def look(self) -> None:
         """Volcano lists the nodes that have pods with anti-affinity once for each cycle, and heeds it only there.
@@ -120,9 +123,8 @@ class Neighbours:
             for crowd in self._including(pod):
                 if crowd.nodes is not None:
                     _tally(crowd.nodes, node, sign)
-        if _has_ports(spec):
-            for protocol, number, address in host_ports(pod):
-                _tally(self._ports.setdefault((protocol, number), {}).setdefault(address, {}), node, sign)
+        if self._ports is not None:
+            _listen(self._ports, pod, node, sign)
 
     def constraints(self, pod: Pod) -> list[str]:
         """Which of these filters apply to a pod."""
@@ -138,7 +140,7 @@ class Neighbours:
         mask = self.fleet.everywhere
         if name == PORTS:
             for protocol, number, address in host_ports(pod):
-                for other, nodes in self._ports.get((protocol, number), {}).items():
+                for other, nodes in self._listening().get((protocol, number), {}).items():
                     if other == address or _ALL_ADDRESSES in (other, address):
                         mask = mask & ~self.fleet.only(nodes)
         elif name == AFFINITY:
@@ -167,6 +169,13 @@ class Neighbours:
                 counts = self._per_domain(self._members(self._spread_over(rule, pod)), rule.topology_key)
                 emptiness = counts * -1.0 + (0 if emptiness is None else emptiness)
         return closeness, emptiness
+
+    def _listening(self) -> Ports:
+        if self._ports is None:
+            self._ports = {}
+            for task, node in self._placed.items():
+                _listen(self._ports, task.pod, node, 1)
+        return self._ports
 
     def _attracting(self, pod: Pod) -> Mask:
         """A peer counts only if it matches every term. The first of a series that names itself may go anywhere."""
@@ -200,7 +209,7 @@ class Neighbours:
         return sums[codes]
 
     def _beside(self, pods: Tally, key: str) -> Mask:
-        return self._per_domain(pods, key) > 0 if pods else ~self.fleet.everywhere
+        return self._per_domain(pods, key) > 0 if pods else self.fleet.nowhere
 
     def _named_by(self, term: PodTerm, pod: Pod) -> Crowd:
         namespaces: list[str] | None = term.namespaces or [pod.namespace]
@@ -268,6 +277,11 @@ def _narrowed(selector: LabelSelector, pod: Pod, same: list[str], other: list[st
     named = [(key, "In") for key in same] + [(key, "NotIn") for key in other]
     more = [Requirement(key, test, [pod.labels[key]]) for key, test in named if key in pod.labels]
     return LabelSelector(selector.match_labels, selector.match_expressions + more)
+
+
+def _listen(ports: Ports, pod: Pod, node: int, sign: int) -> None:
+    for protocol, number, address in host_ports(pod) if _has_ports(pod.spec) else ():
+        _tally(ports.setdefault((protocol, number), {}).setdefault(address, {}), node, sign)
 
 
 def _tally(counts: Tally, node: int, sign: int) -> None:

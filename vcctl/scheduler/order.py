@@ -1,6 +1,7 @@
 """The order in which the scheduler takes queues, gangs and tasks."""
 
 from collections.abc import Callable, Iterable
+from operator import attrgetter
 from typing import Any
 
 from vcctl.objects import clock
@@ -9,6 +10,7 @@ from vcctl.scheduler.queues import Account
 from vcctl.scheduler.session import Session
 
 _SLA_KEYS = ("volcano.sh/sla-waiting-time", "sla-waiting-time")
+_TURN = attrgetter("turn")
 
 
 def deadline(session: Session, gang: Gang) -> float:
@@ -44,14 +46,17 @@ def gang_rank(session: Session) -> Callable[[Gang], list[Any]]:
 def gang_key(session: Session) -> Callable[[Gang], tuple[Any, ...]]:
     """A sort key: within a queue, the least is tried first."""
     rank = gang_rank(session)
-    return lambda gang: (*rank(gang), gang.group.metadata.creation_timestamp or "", "/".join(gang.key))
+    return lambda gang: (*rank(gang), gang.seniority)
 
 
 def tasks(session: Session, members: Iterable[Task]) -> list[Task]:
     """Pods that do not exist yet have no UID to settle a tie, so the lot does."""
-    listed, by_priority, lot = list(members), session.orders_tasks, session.lot
+    listed = list(members)
     if len(listed) > 1:
-        listed.sort(key=lambda task: (-task.priority * by_priority, task.rank, lot(task.pod.metadata.name)))
+        for task in listed:
+            if not task.turn:
+                task.turn = -task.priority * session.orders_tasks, *task.rank, session.lot(task.pod.metadata.name)
+        listed.sort(key=_TURN)
     return listed
 
 

@@ -46,6 +46,8 @@ class Placement:
         self.partly = not trial and holds_any_part(session, gang)
         self.evicting = evicting
         self.done: list[tuple[Task, int]] = []
+        self.lacks_room = False
+        """Whether `place` gave up because the nodes have too little room, whatever the queue allows."""
 
     def place(self, waiting: deque[Task]) -> int:
         """Take tasks from the front of `waiting` until the gang is ready."""
@@ -105,7 +107,7 @@ class Placement:
         """Those of the nodes that pass every filter but room and cards."""
         session, shape = self.session, self.session.shape(task)
         if shape.faults and FAULTS not in self.lifted:
-            return ~session.fleet.everywhere
+            return session.fleet.nowhere
         within = within & shape.eligible(self.lifted)
         for name in session.neighbours.constraints(task.pod):
             if name not in self.lifted:
@@ -221,13 +223,12 @@ class Placement:
         """A quick, sure no: the queue or the nodes lack room for so many pods even if they did not compete."""
         if missing <= 0:
             return False
-        if missing > len(waiting) or (missing == len(waiting) and not self.is_allocatable(gangs.demand(waiting))):
-            return True
-        return self.room_for(waiting, self.session.fleet.future) < missing
+        self.lacks_room = self.room_for(waiting, self.session.fleet.future) < missing
+        return self.lacks_room or (missing == len(waiting) and not self.is_allocatable(gangs.demand(waiting)))
 
     def room_for(self, tasks: Iterable[Task], room: Ints) -> int:
         """At most how many of the tasks the room takes, each kind of pod having it all to itself."""
-        fleet, kinds = self.session.fleet, Counter(map(self.session.shape, tasks))
+        fleet, kinds = self.session.fleet, self.session.shapes(tasks)
         return sum(fleet.takes(s.wants(self.lifted), room, s.eligible(self.lifted), n) for s, n in kinds.items())
 
 

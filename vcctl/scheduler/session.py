@@ -2,7 +2,7 @@
 
 import time
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import cached_property
 
 from msgspec import Struct
@@ -22,7 +22,7 @@ from vcctl.scheduler.admission import Admission
 from vcctl.scheduler.class_quota import ClassQuota
 from vcctl.scheduler.devices import Devices
 from vcctl.scheduler.filters import Filters, Shape
-from vcctl.scheduler.fleet import Fleet
+from vcctl.scheduler.fleet import Fleet, Ints
 from vcctl.scheduler.gangs import (
     BOUND,
     GONE,
@@ -57,6 +57,14 @@ class Booking(Struct):
     admitted: Amounts = {}
 
 
+class CrowdedOut(Struct):
+    """Gangs for which allocate found too little room. They need no new try until room grows or their own pods move."""
+
+    room: Ints
+    now: float
+    gangs: set[Gang] = set()
+
+
 _NOTHING = Booking()
 
 
@@ -84,6 +92,9 @@ class Session:
         self.scoring = Scoring(self.config, self.filters, self.neighbours)
         self.admission = Admission(snapshot)
         self.gangs: dict[tuple[str, str], Gang] = {}
+        self.astir: dict[Gang, None] = {}
+        """The gangs that a cycle has to look at: all but those that simply run and whose pods have never moved."""
+        self.crowded_out = CrowdedOut(self.fleet.allocatable, self.now)
         self.loose: list[Task] = []
         """Pods that hold room and belong to no podgroup."""
         self.residents: list[dict[Task, None]] = [{} for _ in self.fleet.nodes]
@@ -130,6 +141,10 @@ class Session:
         self._enter(task, -1)
         task.state, task.node = state, node if state in _ROOM else NOWHERE
         self._enter(task, 1)
+        if gang := task.gang:
+            self.crowded_out.gangs.discard(gang)
+            if gang not in self.astir and self.gangs.get(gang.key) is gang:
+                self.astir[gang] = None
         if was != task.node:
             if was != NOWHERE:
                 self.devices.give_back(task.pod, self.fleet.nodes[was].name)
@@ -172,6 +187,14 @@ class Session:
             request = {r: amount for r, amount in self._on_node(task).items() if r not in ignored}
             task.shape = self.filters.shape(task.pod, task.gang.queue if task.gang else "", request)
         return task.shape
+
+    def shapes(self, tasks: Iterable[Task]) -> dict[Shape, int]:
+        """How many of the tasks have each shape."""
+        counts: dict[Shape, int] = {}
+        for task in tasks:
+            shape = task.shape or self.shape(task)
+            counts[shape] = counts.get(shape, 0) + 1
+        return counts
 
     def is_gated(self, task: Task) -> bool:
         """Volcano may lift its own gate once the queue has room, and then that one holds nothing back for long."""
@@ -222,14 +245,14 @@ class Session:
 
     def remove(self, gang: Gang) -> None:
         """The gang ends: its pods and its podgroup go."""
+        del self.gangs[gang.key]
         for task in gang.tasks:
             self.discard(task)
         gang.phase = "Completed"
-        self.rebook(gang)
-        self.bookings.pop(gang, None)
         if gang.account:
+            self._book(gang.account, self.bookings.pop(gang, _NOTHING), -1)
             gang.account.gangs -= 1
-        del self.gangs[gang.key]
+        self.astir.pop(gang, None)
         self.changed.pop(gang, None)
 
     def discard(self, task: Task) -> None:
@@ -264,7 +287,7 @@ class Session:
                     else:
                         gang.strays.append(pod)
         self._open_accounts()
-        self.changed = dict.fromkeys(self.gangs.values())
+        self.changed = dict(self.astir)
         self.queues.link()
         self.queues.refresh()
 
@@ -273,13 +296,14 @@ class Session:
         known: dict[object, tuple[Booking, Counter[Account]]] = {}
         for gang in self.gangs.values():
             if not gang.account:
-                continue
-            if gang.phase == "Running" and gang.states[RUNNING] == len(gang.tasks) >= gang.minimum:
+                self.astir[gang] = None
+            elif gang.simply_runs and not gang.strays:
                 if (likeness := (id(gang.needs), *gang.allocated.items())) not in known:
                     known[likeness] = self._booking(gang), Counter()
                 self.bookings[gang], accounts = known[likeness]
                 accounts[gang.account] += 1
             else:
+                self.astir[gang] = None
                 quantity.add(gang.account.allocated, gang.allocated)
                 self.rebook(gang)
         for booking, accounts in known.values():

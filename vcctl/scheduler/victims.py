@@ -271,7 +271,7 @@ class _Attempt:
 
 
 def _run(action: str, session: Session) -> None:
-    considered = (g for g in session.gangs.values() if allocate.is_considered(session, g) and g not in session.barred)
+    considered = (g for g in session.astir if allocate.is_considered(session, g) and g not in session.barred)
     starving = [gang for gang in considered if _is_starving(session, gang, action)]
     starving = [gang for gang in starving if not obstacle(session, gang, action)]
     if not starving:

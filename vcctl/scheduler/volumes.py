@@ -73,7 +73,7 @@ def _unbound(snapshot: Snapshot, fleet: Fleet, claim: Claim, result: Reach) -> N
     elif node := claim.annotations.get(_SELECTED_NODE):
         result.nodes = result.nodes & fleet.meeting([Requirement("metadata.name", "In", [node])])
     elif store.provisioner == "kubernetes.io/no-provisioner":
-        spare = ~fleet.everywhere
+        spare = fleet.nowhere
         for volume in snapshot.all(VOLUME):
             if volume.spec.storage_class_name == name and volume.status.phase == "Available":
                 spare = spare | _near(fleet, volume)
@@ -83,7 +83,7 @@ def _unbound(snapshot: Snapshot, fleet: Fleet, claim: Claim, result: Reach) -> N
         else:
             result.faults.append(("pvc-unbound", claim.name))
     elif store.allowed_topologies:
-        allowed = ~fleet.everywhere
+        allowed = fleet.nowhere
         for term in store.allowed_topologies:
             allowed = allowed | fleet.meeting(
                 [Requirement(r.key, "In", r.values) for r in term.match_label_expressions]

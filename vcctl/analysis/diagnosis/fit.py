@@ -1,6 +1,5 @@
 """Causes that lie in the nodes. A filter is a cause when the gang would fit with it lifted."""
 
-from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Sequence
 from functools import reduce
 from operator import or_
@@ -25,7 +24,7 @@ class Fit:
 
     def __init__(self, session: Session, holders: Holders, gang: Gang, needed: Sequence[Task]) -> None:
         self.session, self.holders, self.gang, self.needed, self.fleet = session, holders, gang, needed, session.fleet
-        self.shapes = Counter(map(session.shape, needed))
+        self.shapes = session.shapes(needed)
         self.applying = placement.constraints(session, gang, needed)
 
     @property

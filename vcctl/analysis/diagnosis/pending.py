@@ -113,7 +113,7 @@ class Examination:
         return next(filter(None, (self._served.get(pod.spec.scheduler_name) for pod in pods)), self.sessions[0])
 
     def _examine(self, session: Session) -> None:
-        mine = [g for g in session.gangs.values() if len(self.sessions) == 1 or self._session_of(g) is session]
+        mine = [g for g in session.astir if len(self.sessions) == 1 or self._session_of(g) is session]
         self.findings += (
             self._bound(g) for g in mine if g.states[BOUND] and not is_waiting(g) and self.scope.has_gang(g)
         )

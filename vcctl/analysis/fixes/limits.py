@@ -119,9 +119,8 @@ def _raise_factor(case: Case, cause: Cause) -> Iterator[Step]:
 
 
 def _can_never_fit(case: Case, gang: Gang) -> bool:
-    tasks = placement.needed(case.session, gang)
-    shapes = [case.session.shape(task) for task in tasks]
-    lots = [packing.Lot(shapes.count(shape), shape.request, shape.eligible()) for shape in dict.fromkeys(shapes)]
+    shapes = case.session.shapes(placement.needed(case.session, gang))
+    lots = [packing.Lot(count, shape.request, shape.eligible()) for shape, count in shapes.items()]
     return (
         not gang.is_valid
         or any(shape.faults for shape in shapes)

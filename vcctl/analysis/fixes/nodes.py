@@ -27,9 +27,8 @@ _ONE_A_NODE = (filters.PORTS, filters.ANTI_AFFINITY)
 def _homeless(case: Case, task: Task, nodes: Mask | None = None) -> int:
     """At least how many pods like this one find no room; never less than one."""
     shape, fleet = case.session.shape(task), case.fleet
-    alike = sum(case.session.shape(each) is shape for each in case.needed)
     slots = fleet.slots(shape.request, fleet.future, shape.eligible() if nodes is None else nodes)
-    return max(alike - int(slots.sum() if nodes is None else len(slots)), 1)
+    return max(case.shapes[shape] - int(slots.sum() if nodes is None else len(slots)), 1)
 
 
 def _fewest(case: Case, name: str) -> list[Node]:
@@ -108,7 +107,8 @@ def _add(case: Case, cause: Cause) -> Iterator[Step]:
         return
     session, fleet, resource = case.session, case.fleet, cause.resource or ""
     tied = (task for task in case.needed if cause.code in session.neighbours.constraints(task.pod))
-    task = next(tied, None) or max(case.needed, key=lambda task: (task.request.get(resource, 0), _homeless(case, task)))
+    kinds = {session.shape(task): task for task in case.needed}.values()
+    task = next(tied, None) or max(kinds, key=lambda task: (task.request.get(resource, 0), _homeless(case, task)))
     shape = session.shape(task)
     allowed = shape.eligible([filters.CORDON, filters.NOT_READY])
     suitable = fleet.named(fleet.fitting(shape.request, fleet.allocatable, allowed)) or fleet.named(allowed)

@@ -57,6 +57,7 @@ class Case:
         self.snapshot, self.fleet, self.job = session.snapshot, session.fleet, finding.job
         self.gang: Gang | None = session.gangs.get(finding.group.key) if finding.group else None
         self.needed: Sequence[Task] = placement.needed(session, self.gang) if self.gang else ()
+        self.shapes = session.shapes(self.needed)
 
     def edit_pods(
         self, harm: Harm, summary: str, edit: Callable[[PodTemplate | Pod], list[Operation]]

@@ -3,7 +3,7 @@
 import itertools
 import math
 import time
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 
 from msgspec import Struct
@@ -52,7 +52,7 @@ class Room:
         self._needed = placement.needed(self.session, gang)
         self._need = gangs.demand(self._needed)
         self._is_tied = bool(placement.constraints(self.session, gang, self._needed) - _EXPRESSED)
-        self._counts = Counter(map(self.session.shape, self._needed))
+        self._counts = self.session.shapes(self._needed)
         kinds = {self.session.shape(task): task for task in self._needed}
         lenient = Placement(self.session, gang, lifted=_CURABLE)
         self._open = {shape: lenient.open_to(task, self.session.fleet.everywhere) for shape, task in kinds.items()}
@@ -215,7 +215,7 @@ class Room:
 
     def _holders(self) -> list[Task]:
         session, fleet = self.session, self.session.fleet
-        wanted, usable = set(self._limited), ~fleet.everywhere
+        wanted, usable = set(self._limited), fleet.nowhere
         for shape, nodes in self._open.items():
             usable = usable | nodes
             most = {r: want * len(self._needed) for r, want in shape.request.items() if r in fleet.row}
