@@ -1,14 +1,20 @@
 import os
 import subprocess
 import sys
+import time
 
 import pytest
 
 from tests.diagnosis.scenes import SCENES, train
 from tests.model.chance import Draw
+from tests.model.scenes import snapshot_of
 from tests.support import build, programs
 from tests.support.build import amounts, gang, nodes, queue
 from tests.support.programs import eventually
+from vcctl.analysis.diagnosis import pending
+from vcctl.analysis.diagnosis.scope import Scope
+from vcctl.analysis.fixes import search
+from vcctl.objects import ownership
 
 
 def diagnosed(offline, path, *more, target="train"):
@@ -112,3 +118,53 @@ def test_on_random_clusters_every_blocked_gang_has_a_cause(seed, offline, saved)
         for item in answer["items"]
         if item["verdict"] != "unknown"
     )
+
+
+def summaries(*objects):
+    snapshot = snapshot_of(build.volcano(build.scheduler_config(drop=["overcommit"])), *objects)
+    (finding,) = search.diagnose(snapshot, Scope.of(ownership.resolve(snapshot, "train", "default"))).items
+    return [fix.summary for fix in finding.fixes if fix.verified]
+
+
+@pytest.fixture
+def few_tries(monkeypatch):
+    """As in a large cluster."""
+    monkeypatch.setattr(search, "_EFFORT", 0)
+
+
+def contested(**own):
+    """Every node is partly taken, and a queue that is served earlier has work for any new one."""
+    running = [gang(f"old-{i}", gpus=1, queue="a", on=f"gpu-{i}") for i in range(12)]
+    rivals = [gang(f"rival-{i}", gpus=8, queue="b") for i in range(8)]
+    return [nodes(12), queue("a", **own), queue("b", weight=5), running, rivals, gang("train", gpus=8, queue="a")]
+
+
+def test_a_gang_whose_new_node_others_would_take_is_let_go_first(few_tries):
+    assert summaries(contested()) == ["Add 1 node like gpu-0; serve queue a before others, with priority 1"]
+
+
+def test_a_limit_and_the_nodes_are_mended_in_one_try(few_tries):
+    assert summaries(contested(capability=amounts(12))) == [
+        "Raise queue a to 20 GPUs; add 1 node like gpu-0; serve queue a before others, with priority 1"
+    ]
+
+
+def test_the_priority_class_is_the_lowest_that_passes_a_rival(few_tries):
+    classes = [build.priority_class(f"p{value}", value) for value in range(1, 9)]
+    running = [gang(f"old-{i}", gpus=1, on=f"gpu-{i}") for i in range(2)]
+    waiting = gang("rival", gpus=8, priorityClassName="p6", hours=2), gang("train", gpus=8, hours=1)
+    assert summaries(nodes(3), classes, running, waiting)[0] == "Give it priority class p7"
+
+
+def test_as_many_are_withdrawn_as_it_takes_for_the_share_to_grow(few_tries):
+    lost = [gang(f"lost-{i}", gpus=8, queue="b", nodeSelector={"pool": "none"}) for i in range(7)]
+    found = summaries(nodes(3), queue("a"), queue("b"), lost, gang("train", 2, gpus=8, queue="a"))
+    assert found[-1].endswith("and 3 more, which claims 48 nvidia.com/gpu and cannot run")
+
+
+def test_the_search_for_fixes_does_not_use_up_the_time_for_the_verdict(monkeypatch):
+    snapshot = snapshot_of(build.volcano(), nodes(1), gang("old", gpus=8, on="gpu-0"), gang("train", gpus=8))
+    examination = pending.Examination(snapshot, Scope())
+    later = time.monotonic() + 2 * pending.SECONDS
+    monkeypatch.setattr(time, "monotonic", lambda: later)
+    assert [finding.verdict for finding in examination.looking_ahead().items] == ["waiting"]

@@ -1,6 +1,6 @@
 """Queue accounts and limits, as the proportion and capacity plugins keep them."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import cmp_to_key
 from typing import Any
 
@@ -82,6 +82,7 @@ class Queues:
         self._cycle = 0
         self._checks_allocation = self.plugin is not None and self.plugin.on("enabledAllocatable")
         self._orders = self.plugin is not None and self.plugin.on("enableQueueOrder")
+        self.heeds_priority = self._orders and scheduler.since(10)
         self._every_dimension = not scheduler.since(10)
 
     def link(self) -> None:
@@ -160,20 +161,23 @@ class Queues:
             return max(stated if self.is_tree else min(stated, self.limit(account, resource)), guarantee)
         if more or weight is not None:
             if (question := (account, resource, more, weight)) not in self._supposed:
-                self._supposed[question] = self._divide(resource, account, more, weight)[account]
+                self._supposed[question] = self.divided(resource, {account: more}, {account: weight} if weight else {})[
+                    account
+                ]
             return self._supposed[question]
         if resource not in self._deserved:
-            self._deserved[resource] = self._divide(resource)
+            self._deserved[resource] = self.divided(resource)
         return self._deserved[resource].get(account, 0)
 
-    def _divide(
-        self, resource: str, changed: Account | None = None, more: int = 0, weight: int | None = None
+    def divided(
+        self, resource: str, more: Mapping[Account, int] = {}, weights: Mapping[Account, int] = {}
     ) -> dict[Account, int]:
-        active = [account for account in self.accounts.values() if account.gangs or account is changed]
+        """The shares under proportion, if some queues asked for `more` or less, or had other weights."""
+        active = [account for account in self.accounts.values() if account.gangs or account in more]
         claimants = [
             shares.Claimant(
-                weight if account is changed and weight else account.queue.spec.weight,
-                min(account.requested.get(resource, 0) + more * (account is changed), self.limit(account, resource)),
+                weights.get(account, account.queue.spec.weight),
+                min(account.requested.get(resource, 0) + more.get(account, 0), self.limit(account, resource)),
                 account.queue.guarantee.get(resource, 0),
             )
             for account in active
@@ -252,7 +256,7 @@ class Queues:
         age = account.queue.metadata.creation_timestamp or "", account.name
         if not self._orders:
             return age
-        priority = account.queue.spec.priority if self.scheduler.since(10) else 0
+        priority = account.queue.spec.priority if self.heeds_priority else 0
         return -priority, self.share(branch), branch.is_undeserving and not self.is_proportion, *age
 
 

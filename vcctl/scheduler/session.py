@@ -3,6 +3,7 @@
 import time
 from collections import Counter
 from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from functools import cached_property
 
 from msgspec import Struct
@@ -134,6 +135,17 @@ class Session:
     def is_late(self) -> bool:
         self.timed_out = self.timed_out or time.monotonic() > self.deadline
         return self.timed_out
+
+    @contextmanager
+    def aside(self, seconds: float) -> Iterator[None]:
+        """For a side question, which has a time limit of its own and whose doubts do not stick."""
+        kept = self.deadline, self.timed_out, dict(self.unsure)
+        self.deadline = time.monotonic() + seconds
+        try:
+            yield
+        finally:
+            self.deadline, self.timed_out, self.unsure = kept
+            self.neighbours.look()
 
     def move(self, task: Task, state: int, node: int = NOWHERE) -> None:
         """The one way in which a task changes: every account follows."""

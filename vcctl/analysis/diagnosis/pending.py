@@ -1,5 +1,6 @@
 """The diagnosis of waiting work: run the model to rest, name what blocks each gang, then let all other work end."""
 
+import time
 from collections.abc import Iterable, Iterator
 
 from vcctl.analysis import words
@@ -68,10 +69,13 @@ class Examination:
         self._without_gang()
         for session in self.sessions:
             self._examine(session)
+        self._paused = time.monotonic()
 
     def looking_ahead(self) -> Diagnosis:
-        """Tell waiting from stuck. This uses the sessions up."""
+        """Tell waiting from stuck. This uses the sessions up. The time since they came to rest is not held against them."""
+        pause = time.monotonic() - self._paused
         for session, blocked in self.blocked.items():
+            session.deadline += pause
             lone = self._lone if session is self.sessions[0] else {}
             if (blocked or lone) and not self.is_blind:
                 self._drain(session, blocked, lone)

@@ -2,6 +2,7 @@
 
 import bisect
 import math
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
@@ -22,7 +23,7 @@ from vcctl.objects.volcano import PODGROUP, QUEUE
 from vcctl.scheduler import config, gangs, packing, placement
 from vcctl.scheduler.gangs import PENDING, UNBORN, Gang
 
-_HEAVIEST = 65535
+_HEAVIEST, _HIGHEST = 65535, 2**31 - 1
 _MIB = 2**20 * UNIT
 
 
@@ -79,7 +80,7 @@ def _lower_guarantee(case: Case, cause: Cause) -> Iterator[Step]:
 
 def _raise_weight(case: Case, cause: Cause) -> Iterator[Step]:
     queues = case.session.queues
-    account, unborn = queues.accounts[cause.subject], gangs.demand(case.gang.having(UNBORN) if case.gang else ())
+    account, unborn = queues.accounts[cause.subject], case.unborn
     others = sum(each.queue.spec.weight for each in queues.accounts.values() if each.gangs and each is not account)
 
     def suffices(weight: int) -> bool:
@@ -152,15 +153,24 @@ def _clear_the_way(case: Case, cause: Cause) -> Iterator[Step]:
             return booking.reserved.get(resource, 0) * (shortage.account in gang.account.chain)
         return booking.admitted.get(resource, 0)
 
+    def is_enough(gone: Sequence[Gang]) -> bool:
+        """A share grows only once another queue asks for less than its own, and then others get part of that."""
+        if not (by_share and shortage.account):
+            return sum(map(claim, gone)) >= shortage.gap
+        more = Counter({shortage.account: case.unborn.get(resource, 0)})
+        for gang in gone:
+            more.subtract({gang.account: claim(gang)} if gang.account else {})
+        return session.queues.divided(resource, more)[shortage.account] >= shortage.needed + shortage.allocated
+
     def fewest(suits: Callable[[Gang], bool]) -> list[Gang]:
-        chosen, gap = list[Gang](), shortage.gap
-        for gang in filter(suits, claimants):
+        chosen = list[Gang]()
+        for gang in filter(suits, claimants if is_enough(claimants) else ()):
             chosen.append(gang)
-            if (gap := gap - claim(gang)) <= 0:
+            if is_enough(chosen):
                 return chosen
         return []
 
-    claimants = sorted(filter(claim, session.gangs.values()), key=lambda gang: (-claim(gang), gang.key))[:500]
+    claimants = sorted(filter(claim, session.astir), key=lambda gang: (-claim(gang), gang.key))[:500]
     if leaked := fewest(lambda gang: membership.is_leaked(session, gang)):
         names = words.few(f"{gang.key[0]}/{gang.key[1]}" for gang in leaked)
         summary = f"Delete the leaked podgroup{'s' * (len(leaked) > 1)} {names}"
@@ -185,17 +195,34 @@ def _correct_minimum(case: Case, cause: Cause) -> Iterator[Step]:
 
 
 def _raise_priority(case: Case, cause: Cause) -> Iterator[Step]:
-    gang = case.gang
+    """To the lowest class that passes a rival in its own queue. Where the scheduler evicts, any higher one may help."""
+    if not (gang := case.gang):
+        return
+    rivals = [(-each.priority, each.seniority) for each in case.rivals if each.account is gang.account]
+    rivals = [rival for rival in rivals if rival < (-gang.priority, gang.seniority)]
+    evicts = any(action in config.EVICTING for action in case.session.config.actions)
     classes = [
-        c
-        for c in case.snapshot.all(PRIORITY_CLASS)
-        if gang and c.value > gang.priority and not c.name.startswith("system-")
+        each
+        for each in case.snapshot.all(PRIORITY_CLASS)
+        if each.value > gang.priority
+        and not each.name.startswith("system-")
+        and (evicts or any((-each.value, gang.seniority) < rival for rival in rivals))
     ]
-    if gang and classes:
+    if classes:
         name = min(classes, key=lambda each: (each.value, each.name)).name
         body = {"spec": {"priorityClassName": name}}
         edit = changes.patch(JOB, gang.job, body) if gang.job else changes.patch(PODGROUP, gang.group, body)
         yield Step(Harm.PUSH_ASIDE, f"Give it priority class {name}", [edit], "priority")
+
+
+def _serve_first(case: Case, cause: Cause) -> Iterator[Step]:
+    """No priority class helps against other queues, which take their turns by queue priority and then by share."""
+    own = case.gang.account if case.gang and case.session.queues.heeds_priority else None
+    others = [rival.account.queue.spec.priority for rival in case.rivals if rival.account and rival.account is not own]
+    if own and others and own.queue.spec.priority <= max(others) < _HIGHEST:
+        edit = changes.patch(QUEUE, own.queue, {"spec": {"priority": max(others) + 1}})
+        summary = f"Serve queue {own.name} before others, with priority {max(others) + 1}"
+        yield Step(Harm.PUSH_ASIDE, summary, [edit], f"priority {own.name}")
 
 
 REMEDIES: dict[str, Sequence[Remedy]] = {
@@ -210,5 +237,5 @@ REMEDIES: dict[str, Sequence[Remedy]] = {
     "namespace-quota": [_raise_quota],
     "pod-creation-refused": [_raise_quota],
     "queue-share-exceeded": [_raise_weight, _clear_the_way],
-    "outranked": [_raise_priority],
+    "outranked": [_raise_priority, _serve_first],
 }

@@ -1,7 +1,6 @@
 """Finding fixes: take the gentlest step for the first blocker, replay the scheduler, and go on until it starts."""
 
 import heapq
-import itertools
 import shlex
 from collections.abc import Iterator, Sequence
 
@@ -9,8 +8,8 @@ import msgspec
 
 from vcctl.analysis import words
 from vcctl.analysis.diagnosis import catalogue, doubts
-from vcctl.analysis.diagnosis.findings import IGNORED, Change, Diagnosis, Finding, Fix
-from vcctl.analysis.diagnosis.pending import Examination
+from vcctl.analysis.diagnosis.findings import IGNORED, Cause, Change, Diagnosis, Finding, Fix
+from vcctl.analysis.diagnosis.pending import SECONDS, Examination
 from vcctl.analysis.diagnosis.scope import Scope
 from vcctl.analysis.fixes import changes, limits, nodes, pods, setup, whatif
 from vcctl.analysis.fixes.steps import Case, Harm, Step
@@ -20,6 +19,7 @@ from vcctl.objects.nodes import NODE
 from vcctl.objects.pods import POD
 from vcctl.objects.snapshot import Snapshot
 from vcctl.objects.volcano import PODGROUP
+from vcctl.scheduler.gangs import Gang
 from vcctl.scheduler.session import Session
 
 _ENOUGH = 3
@@ -29,6 +29,7 @@ _EFFORT = 120_000
 _FEWEST_TRIES, _MOST_TRIES = 4, 80
 _DRAWS, _FEW_NODES, _FEW_PODS = 4, 200, 3000
 _TABLES = (setup.REMEDIES, limits.REMEDIES, pods.REMEDIES, nodes.REMEDIES)
+_OUTRANKED = Cause("outranked", "")
 _ON_NODES = catalogue.RANK["node-selector-mismatch"]
 
 
@@ -54,57 +55,95 @@ def _attach(now: Examination, finding: Finding, version: str, unsent: bool) -> b
     snapshot = now.snapshot
     if finding.group and doubts.kueue(snapshot, now.session_of(finding).gangs[finding.group.key]):
         return True
-    size = len(snapshot.all(POD)) + len(snapshot.all(PODGROUP)) + 1
-    tries, scope = max(min(_EFFORT // size, _MOST_TRIES), _FEWEST_TRIES), Scope.around(finding)
-    found: list[tuple[Harm, set[str], Fix]] = []
-    frontier: list[tuple[Harm, int, int, list[Step]]] = []
-    tickets, seen = itertools.count(), set[bytes]()
+    search = _Search(now, finding, version, unsent)
+    finding.fixes = [*search.fixes(), *(() if unsent else _preemption(now, finding))]
+    return bool(finding.fixes or search.is_exhaustive)
 
-    def extend(steps: list[Step], state: Examination, blocked: Finding) -> None:
-        for step in _next_steps(Case(snapshot, state.session_of(blocked), blocked)):
-            path = [*steps, step]
-            mark = msgspec.json.encode(sorted(_changes(path), key=changes.identity))
-            if mark not in seen:
-                seen.add(mark)
-                heapq.heappush(frontier, (max(each.harm for each in path), len(_topics(path)), next(tickets), path))
 
-    extend([], now, finding)
-    while frontier and tries and len(found) < _ENOUGH:
-        harm, _, _, steps = heapq.heappop(frontier)
-        if any(topics <= _topics(steps) for _, topics, _ in found):
-            continue
-        tries -= 1
-        after = Examination(whatif.applied(snapshot, _changes(steps)), scope, version=version)
-        if blocked_again := next((each for each in after.findings if _is_blocked(each)), None):
-            # With few tries left, it is no use topping up what gangs ahead of it keep taking.
-            futile = tries < _MOST_STEPS and steps[-1].harm == Harm.HARDWARE and after.starting > now.starting
-            if len(steps) < _MOST_STEPS and not futile:
-                extend(steps, after, blocked_again)
-        elif after.findings and (after.is_blind or all(f.verdict == "starting" or f.notes for f in after.findings)):
-            fix = _described(steps, now, after, unsent)
-            fix.verified = fix.verified and not _hangs_on_chance(after, version)
-            found.append(
-                (max(harm, Harm.DESTROY) if any(f.evicts for f in after.findings) else harm, _topics(steps), fix)
-            )
-    finding.fixes = [fix for _, _, fix in sorted(found, key=lambda each: each[0])]
-    finding.fixes += () if unsent else _preemption(now, finding)
-    return bool(finding.fixes or not frontier)
+class _Search:
+    """For one gang. A path is a list of steps, and the path whose worst step is gentlest is replayed next."""
+
+    def __init__(self, now: Examination, finding: Finding, version: str, unsent: bool) -> None:
+        self.now, self.version, self.unsent, self.scope = now, version, unsent, Scope.around(finding)
+        size = len(now.snapshot.all(POD)) + len(now.snapshot.all(PODGROUP)) + 1
+        self.tries = max(min(_EFFORT // size, _MOST_TRIES), _FEWEST_TRIES)
+        self._is_sparing = self.tries < _MOST_STEPS
+        """With so few tries, it takes several steps at once, and follows one path to its end before another."""
+        self._has_skipped = False
+        self._frontier: list[tuple[Harm, int, int, list[Step]]] = []
+        self._seen = set[bytes]()
+        self._anyway = {(gang.key, gang.phase) for gang in _advanced(now.session_of(finding))}
+        self._extend([], now.session_of(finding), finding)
+
+    @property
+    def is_exhaustive(self) -> bool:
+        return not (self._frontier or self._has_skipped)
+
+    def fixes(self) -> list[Fix]:
+        found: list[tuple[Harm, set[str], Fix]] = []
+        while self._frontier and self.tries and len(found) < _ENOUGH:
+            harm, _, _, steps = heapq.heappop(self._frontier)
+            if any(topics <= _topics(steps) for _, topics, _ in found):
+                continue
+            self.tries -= 1
+            after = Examination(whatif.applied(self.now.snapshot, _changes(steps)), self.scope, version=self.version)
+            if blocked := next(filter(_is_blocked, after.findings), None):
+                if len(steps) < _MOST_STEPS:
+                    self._extend(steps, after.session_of(blocked), blocked)
+            elif after.findings and (after.is_blind or all(f.verdict == "starting" or f.notes for f in after.findings)):
+                fix = _described(steps, self.now, after, self.unsent)
+                fix.verified = fix.verified and not _hangs_on_chance(after, self.version)
+                evicts = any(finding.evicts for finding in after.findings)
+                found.append((max(harm, Harm.DESTROY) if evicts else harm, _topics(steps), fix))
+        return [fix for _, _, fix in sorted(found, key=lambda each: each[0])]
+
+    def _extend(self, steps: list[Step], session: Session, blocked: Finding) -> None:
+        """When rivals take what the steps gave, the gang can be let go first, or if tries abound be given more."""
+        own = blocked.group.key if blocked.group else None
+        advanced = [gang for gang in _advanced(session) if gang.key != own]
+        gainers = [gang for gang in advanced if (gang.key, gang.phase) not in self._anyway]
+        case = Case(self.now.snapshot, session, blocked, gainers or advanced)
+        done, onward = _topics(steps), list(_next_steps(case, blocked.causes, leap=self._is_sparing))
+        if gainers and any(_topics(more) & done for more in onward):
+            codes = {cause.code for cause in blocked.causes}
+            in_vain = "queue-share-exceeded" in codes and _OUTRANKED.code not in codes  # no order changes a share
+            ahead = [] if in_vain else _remedies(case, _OUTRANKED)
+            if self._is_sparing:
+                onward = [ahead] if ahead else [more for more in onward if not _topics(more[:1]) & done]
+                self._has_skipped = True
+            else:
+                onward += ([step] for step in ahead)
+        for more in onward:
+            path = steps + more
+            if (mark := msgspec.json.encode(sorted(_changes(path), key=changes.identity))) not in self._seen:
+                self._seen.add(mark)
+                length = -len(path) if self._is_sparing else len(_topics(path))
+                heapq.heappush(self._frontier, (max(step.harm for step in path), length, len(self._seen), path))
+
+
+def _advanced(session: Session) -> list[Gang]:
+    """The gangs that the model has admitted or started."""
+    return [
+        gang for gang in session.astir if gang.phase in ("Inqueue", "Running") and gang.phase != gang.group.status.phase
+    ]
 
 
 def _preemption(now: Examination, finding: Finding) -> Iterator[Fix]:
-    scheduler = now.session_of(finding).scheduler
-    if finding.group and not now.is_blind and not scheduler.is_assumed and finding.no_eviction:
-        session = Session(now.snapshot, scheduler)
-        if plan := planner.find(session, session.gangs[finding.group.key], sketch=True):
-            victims = [victim.work.label for victim in plan.victims]
-            yield Fix(
-                summary=f"Preempt {words.few(victims)}, losing {plan.gpu_hours:.1f} GPU-hours",
-                verified=False,
-                preempts=True,
-                commands=[shlex.join(["vcctl", "preempt", finding.target, "-n", finding.namespace])],
-                changes=[],
-                delays=victims,
-            )
+    session = now.session_of(finding)
+    if not finding.group or now.is_blind or session.scheduler.is_assumed or not finding.no_eviction:
+        return
+    with session.aside(SECONDS):
+        plan = planner.find(session, session.gangs[finding.group.key], sketch=True)
+    if plan:
+        victims = [victim.work.label for victim in plan.victims]
+        yield Fix(
+            summary=f"Preempt {words.few(victims)}, losing {plan.gpu_hours:.1f} GPU-hours",
+            verified=False,
+            preempts=True,
+            commands=[shlex.join(["vcctl", "preempt", finding.target, "-n", finding.namespace])],
+            changes=[],
+            delays=victims,
+        )
 
 
 def _hangs_on_chance(drawn: Examination, version: str) -> list[Finding]:
@@ -124,15 +163,27 @@ def _is_blocked(finding: Finding) -> bool:
     return any(cause.subject != IGNORED for cause in finding.causes)
 
 
-def _next_steps(case: Case) -> Iterator[Step]:
-    """For the first blocker that has remedies. Causes on the nodes are often alternatives, so all of them are tried."""
-    for cause in case.finding.causes:
-        steps = [step for table in _TABLES for remedy in table.get(cause.code, ()) for step in remedy(case, cause)]
-        yield from steps
-        on_nodes = cause.code == "cluster-too-small" or catalogue.RANK[cause.code] >= _ON_NODES
-        optional = on_nodes or cause.subject == IGNORED
-        if not optional and (steps or cause.code not in catalogue.NODES):
+def _next_steps(case: Case, causes: Sequence[Cause], *, leap: bool) -> Iterator[list[Step]]:
+    """For the first blocker that has remedies. Causes on the nodes are often alternatives, so all of them are tried.
+
+    A higher limit frees no node. So to `leap` over a replay that must fail, it comes with a step for the nodes.
+    """
+    for cause in causes:
+        steps, on_nodes = _remedies(case, cause), _is_on_nodes(cause)
+        further = [each for each in causes if _is_on_nodes(each)] if leap and not on_nodes else []
+        for step in steps:
+            beyond = list(_next_steps(case, further, leap=False)) if step.harm == Harm.RAISE_LIMIT else []
+            yield from ([step, *more] for more in beyond or [[]])
+        if not (on_nodes or cause.subject == IGNORED) and (steps or cause.code not in catalogue.NODES):
             return
+
+
+def _is_on_nodes(cause: Cause) -> bool:
+    return cause.code == "cluster-too-small" or catalogue.RANK[cause.code] >= _ON_NODES
+
+
+def _remedies(case: Case, cause: Cause) -> list[Step]:
+    return [step for table in _TABLES for remedy in table.get(cause.code, ()) for step in remedy(case, cause)]
 
 
 def _changes(steps: Sequence[Step]) -> list[Change]:

@@ -14,8 +14,8 @@ from vcctl.objects.jobs import JOB
 from vcctl.objects.pods import POD, Pod, PodTemplate
 from vcctl.objects.snapshot import Snapshot
 from vcctl.objects.volcano import PODGROUP
-from vcctl.scheduler import placement
-from vcctl.scheduler.gangs import Gang, Task
+from vcctl.scheduler import gangs, placement
+from vcctl.scheduler.gangs import UNBORN, Gang, Task
 from vcctl.scheduler.session import Session
 
 
@@ -52,12 +52,15 @@ class Step(Struct):
 class Case:
     """One blocked gang, in the model as earlier steps have left it."""
 
-    def __init__(self, original: Snapshot, session: Session, finding: Finding) -> None:
-        self.original, self.session, self.finding = original, session, finding
+    def __init__(self, original: Snapshot, session: Session, finding: Finding, rivals: Sequence[Gang]) -> None:
+        """`rivals` are the gangs that are admitted or placed while this one is not."""
+        self.original, self.session, self.finding, self.rivals = original, session, finding, rivals
         self.snapshot, self.fleet, self.job = session.snapshot, session.fleet, finding.job
         self.gang: Gang | None = session.gangs.get(finding.group.key) if finding.group else None
         self.needed: Sequence[Task] = placement.needed(session, self.gang) if self.gang else ()
         self.shapes = session.shapes(self.needed)
+        self.unborn = gangs.demand(self.gang.having(UNBORN) if self.gang else ())
+        """What its pods that do not exist yet will ask for."""
 
     def edit_pods(
         self, harm: Harm, summary: str, edit: Callable[[PodTemplate | Pod], list[Operation]]
