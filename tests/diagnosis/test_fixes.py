@@ -149,6 +149,11 @@ def test_a_limit_and_the_nodes_are_mended_in_one_try(few_tries):
     ]
 
 
+def test_a_limit_that_is_raised_twice_is_named_once_with_its_last_amounts():
+    waiting = gang("rival", gpus=4, cpu=1, queue="a", hours=2), gang("train", gpus=4, cpu=4, queue="a", hours=1)
+    assert summaries(nodes(1), queue("a", capability=amounts(2, 3)), waiting) == ["Raise queue a to 8 GPUs and 5 cores"]
+
+
 def test_the_priority_class_is_the_lowest_that_passes_a_rival(few_tries):
     classes = [build.priority_class(f"p{value}", value) for value in range(1, 9)]
     running = [gang(f"old-{i}", gpus=1, on=f"gpu-{i}") for i in range(2)]

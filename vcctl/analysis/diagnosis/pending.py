@@ -72,7 +72,7 @@ class Examination:
         self._paused = time.monotonic()
 
     def looking_ahead(self) -> Diagnosis:
-        """Tell waiting from stuck. This uses the sessions up. The time since they came to rest is not held against them."""
+        """Tell waiting from stuck. This uses the sessions up. Time spent elsewhere is not held against them."""
         pause = time.monotonic() - self._paused
         for session, blocked in self.blocked.items():
             session.deadline += pause

@@ -16,6 +16,7 @@ from vcctl.analysis.fixes.steps import Case, Harm, Remedy, Step
 from vcctl.objects import ownership, quantity
 from vcctl.objects.core import PRIORITY_CLASS, QUOTA
 from vcctl.objects.jobs import JOB
+from vcctl.objects.meta import Kind, T
 from vcctl.objects.pods import POD
 from vcctl.objects.quantity import UNIT, Amounts
 from vcctl.objects.resources import figure, phrase
@@ -39,6 +40,12 @@ def _phrases(amounts: Amounts) -> str:
     return words.few(phrase(resource, amount) for resource, amount in amounts.items())
 
 
+def _so_far(case: Case, kind: Kind[T], subject: T, stated: Callable[[T], Amounts]) -> Amounts:
+    """What earlier steps have changed of these amounts. A step takes over their summary, so it must say that too."""
+    before = stated(case.original.get(kind, subject.name, subject.namespace) or subject)
+    return {resource: amount for resource, amount in stated(subject).items() if amount != before.get(resource)}
+
+
 def _raise_capability(case: Case, cause: Cause) -> Iterator[Step]:
     """The webhook refuses a child above its ancestors, so those are raised with it, and first."""
     account = case.session.queues.accounts[cause.subject]
@@ -52,17 +59,19 @@ def _raise_capability(case: Case, cause: Cause) -> Iterator[Step]:
         if (low := {r: amount for r, amount in raised.items() if above.queue.capability.get(r, amount) < amount})
     ]
     if raised:
-        summary = f"Raise queue {account.name}{' and its ancestors' * bool(edits)} to {_phrases(raised)}"
+        whole = _so_far(case, QUEUE, account.queue, lambda queue: queue.capability) | raised
+        summary = f"Raise queue {account.name}{' and its ancestors' * bool(edits)} to {_phrases(whole)}"
         edits.append(changes.patch(QUEUE, account.queue, {"spec": {"capability": _stated(raised)}}))
-        yield Step(Harm.RAISE_LIMIT, summary, edits, f"capability {account.name} {sorted(raised)}")
+        yield Step(Harm.RAISE_LIMIT, summary, edits, f"capability {account.name}")
 
 
 def _raise_quota(case: Case, cause: Cause) -> Iterator[Step]:
     if quota := case.snapshot.get(QUOTA, cause.subject, case.finding.namespace):
         hard = {s.resource: _rounded(s.resource, s.limit + s.gap) for s in cause.shortages if s.quota == quota.name}
-        summary = f"Raise quota {quota.name} to {words.few(f'{key}={value}' for key, value in _stated(hard).items())}"
+        whole = _stated(_so_far(case, QUOTA, quota, lambda each: each.hard) | hard)
+        summary = f"Raise quota {quota.name} to {words.few(f'{key}={value}' for key, value in whole.items())}"
         edit = changes.patch(QUOTA, quota, {"spec": {"hard": _stated(hard)}})
-        yield Step(Harm.RAISE_LIMIT, summary, [edit], f"quota {quota.name} {sorted(hard)}")
+        yield Step(Harm.RAISE_LIMIT, summary, [edit], f"quota {quota.name}")
 
 
 def _lower_guarantee(case: Case, cause: Cause) -> Iterator[Step]:
@@ -74,8 +83,9 @@ def _lower_guarantee(case: Case, cause: Cause) -> Iterator[Step]:
             if queue.guarantee.get(s.resource)
         }
         edit = changes.patch(QUEUE, queue, {"spec": {"guarantee": {"resource": _stated(lowered)}}})
-        summary = f"Lower the guarantee of queue {queue.name} to {_phrases(lowered)}"
-        yield Step(Harm.RAISE_LIMIT, summary, [edit], f"guarantee {queue.name} {sorted(lowered)}")
+        whole = _so_far(case, QUEUE, queue, lambda each: each.guarantee) | lowered
+        summary = f"Lower the guarantee of queue {queue.name} to {_phrases(whole)}"
+        yield Step(Harm.RAISE_LIMIT, summary, [edit], f"guarantee {queue.name}")
 
 
 def _raise_weight(case: Case, cause: Cause) -> Iterator[Step]:

@@ -102,7 +102,7 @@ class _Search:
         own = blocked.group.key if blocked.group else None
         advanced = [gang for gang in _advanced(session) if gang.key != own]
         gainers = [gang for gang in advanced if (gang.key, gang.phase) not in self._anyway]
-        case = Case(self.now.snapshot, session, blocked, gainers or advanced)
+        case = Case(self.now.snapshot, session, blocked, gainers if gainers and self._is_sparing else advanced)
         done, onward = _topics(steps), list(_next_steps(case, blocked.causes, leap=self._is_sparing))
         if gainers and any(_topics(more) & done for more in onward):
             codes = {cause.code for cause in blocked.causes}
