@@ -72,7 +72,15 @@ class Config(Struct, dict=True):
 
     def voters(self, switch: str, *names: str) -> list[list[Plugin]]:
         """Tier by tier, those of the named plugins whose hook is on."""
-        return [[p for p in tier if p.name in names and (not switch or p.on(switch))] for tier in self.tiers]
+        if (question := (switch, *names)) not in self._voters:
+            self._voters[question] = [
+                [p for p in tier if p.name in names and (not switch or p.on(switch))] for tier in self.tiers
+            ]
+        return self._voters[question]
+
+    @cached_property
+    def _voters(self) -> dict[tuple[str, ...], list[list[Plugin]]]:
+        return {}
 
     def misspelt_switches(self) -> Iterator[tuple[str, str, str | None]]:
         """Plugin, key and likely meaning of each key that Volcano silently ignores."""

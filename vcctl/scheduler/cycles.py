@@ -13,7 +13,6 @@ from vcctl.scheduler.gangs import (
     PENDING,
     PIPELINED,
     RELEASING,
-    RUNNING,
     SUCCEEDED,
     UNBORN,
     Gang,
@@ -80,8 +79,7 @@ def cycle(session: Session) -> bool:
     for gang in stale | session.changed:
         for task in gang.having(BOUND):
             if not task.pod.node:
-                gang.states[BOUND], gang.states[RUNNING] = gang.states[BOUND] - 1, gang.states[RUNNING] + 1
-                task.state = RUNNING  # every account but that count treats the two states alike
+                session.start(task, gang)
         phase = gang.closing_phase(gang_plugin=gang_plugin) if gang.account else gang.phase
         if phase != gang.phase or gang in session.changed:
             gang.phase, moved = phase, True

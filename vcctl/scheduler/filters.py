@@ -13,7 +13,7 @@ from vcctl.objects.snapshot import Snapshot
 from vcctl.objects.volcano import QUEUE, ROOT, NodeGroups, QueueAffinity
 from vcctl.scheduler import volumes
 from vcctl.scheduler.devices import Demand, Devices
-from vcctl.scheduler.fleet import Fleet, Mask
+from vcctl.scheduler.fleet import Fleet, Mask, exactly
 from vcctl.scheduler.installation import Scheduler
 
 SELECTOR, CORDON, NOT_READY = "node-selector-mismatch", "nodes-cordoned", "nodes-not-ready"
@@ -121,7 +121,7 @@ class Filters:
 
     def _static(self, pod: Pod, queue: str, reach: volumes.Reach) -> Iterator[tuple[str, Mask]]:
         fleet, spec = self.fleet, pod.spec
-        chosen = fleet.meeting([Requirement(key, "In", [value]) for key, value in spec.node_selector.items()])
+        chosen = fleet.meeting(exactly(spec.node_selector))
         if spec.affinity and spec.affinity.node_affinity and spec.affinity.node_affinity.required:
             chosen = chosen & fleet.selected(spec.affinity.node_affinity.required)
         yield SELECTOR, chosen

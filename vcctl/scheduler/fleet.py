@@ -47,6 +47,7 @@ class Fleet:
         self._asked = 0
         """How many questions `fitting` has had since the room last changed."""
         self._extremes: dict[int, list[list[int]]] = {}
+        self._sums: dict[tuple[int, str, bytes], tuple[int, int]] = {}
 
     def charge(self, node: int, request: Amounts, idle: int, future: int) -> None:
         """Take `request` that many times from a node's idle and future idle room. It is applied when next read."""
@@ -67,7 +68,8 @@ class Fleet:
         return self._future
 
     def _pay(self) -> None:
-        owed, self._owed, self._asked, self._extremes = self._owed, [], 0, {}
+        owed, self._owed = self._owed, []
+        self._asked, self._extremes, self._sums = 0, {}, {}
         if len(owed) > _FEW:
             nodes, requests, idle, future = zip(*owed, strict=True)
             self._idle -= self.spread(nodes, requests, idle)
@@ -92,10 +94,25 @@ class Fleet:
 
     def summed(self, room: Ints, resource: str, within: Mask) -> int:
         """The room that these nodes have together. One that is overfull has none."""
+        return self._figures(room, resource, within)[0]
+
+    def largest(self, room: Ints, resource: str, within: Mask) -> int:
+        """The most room that one of these nodes has."""
+        return self._figures(room, resource, within)[1]
+
+    def _figures(self, room: Ints, resource: str, within: Mask) -> tuple[int, int]:
         if resource not in self.row:
-            return 0
-        values = np.maximum(room[self.row[resource]][within], 0)
-        return (int((values >> 31).sum()) << 31) + int((values & (2**31 - 1)).sum())
+            return 0, 0
+        kept, question = self._sums if self._is_own(room) else {}, (id(room), resource, np.packbits(within).tobytes())
+        if question not in kept:
+            values = np.maximum(room[self.row[resource]][within], 0)
+            total = (int((values >> 31).sum()) << 31) + int((values & (2**31 - 1)).sum())
+            kept[question] = total, int(values.max(initial=0))
+        return kept[question]
+
+    def _is_own(self, room: Ints) -> bool:
+        """Whether the fleet knows when this room changes, and so may keep answers about it."""
+        return room is self._future or room is self._idle or room is self.allocatable
 
     def fitting(self, request: Amounts, room: Ints, within: Mask) -> Mask:
         """Those of the nodes that have room for the request."""
@@ -112,7 +129,7 @@ class Fleet:
     def _range(self, room: Ints) -> list[list[int]]:
         """By resource, bounds on what one node has. They settle most questions, so they pay while nothing moves."""
         self._asked += 1
-        if self._asked < _FEW or not (room is self._future or room is self._idle or room is self.allocatable):
+        if self._asked < _FEW or not self._is_own(room):
             return self._unbounded
         if id(room) not in self._extremes:
             self._extremes[id(room)] = [room.min(1, initial=PLENTY).tolist(), room.max(1, initial=0).tolist()]
@@ -187,6 +204,11 @@ class Fleet:
     @cached_property
     def cordoned(self) -> Mask:
         return self.only(i for i, node in enumerate(self.nodes) if node.spec.unschedulable)
+
+
+def exactly(labels: Mapping[str, str]) -> list[Requirement]:
+    """A node selector or `matchLabels` as requirements."""
+    return [Requirement(key, "In", [value]) for key, value in labels.items()]
 
 
 def _allocatable(node: Node) -> Amounts:

@@ -6,9 +6,8 @@ import numpy as np
 from msgspec import Struct, field
 
 from vcctl.objects.quantity import CPU, MEMORY, Amounts
-from vcctl.objects.selectors import Requirement
 from vcctl.objects.volcano import HyperNode, Member, NetworkTopology, RegexMatch
-from vcctl.scheduler.fleet import Fleet, Floats, Ints, Mask
+from vcctl.scheduler.fleet import Fleet, Floats, Ints, Mask, exactly
 from vcctl.scheduler.ties import Lot
 
 _FADING = 0.8
@@ -152,8 +151,8 @@ class Network:
         if choice.exact_match:
             return [position[choice.exact_match.name]] if choice.exact_match.name in position else []
         if choice.label_match:
-            exact = [Requirement(key, "In", [value]) for key, value in choice.label_match.match_labels.items()]
-            return list(self.fleet.meeting(exact + choice.label_match.match_expressions).nonzero()[0])
+            needs = exactly(choice.label_match.match_labels) + choice.label_match.match_expressions
+            return list(self.fleet.meeting(needs).nonzero()[0])
         return self._matched[choice.regex_match.pattern] if choice.regex_match else []
 
 

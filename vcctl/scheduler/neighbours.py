@@ -15,7 +15,7 @@ from vcctl.objects.selectors import LabelSelector, Requirement
 from vcctl.objects.snapshot import Snapshot
 from vcctl.scheduler import filters
 from vcctl.scheduler.filters import AFFINITY, ANTI_AFFINITY, PORTS, SPREAD, Shape
-from vcctl.scheduler.fleet import Fleet, Floats, Mask
+from vcctl.scheduler.fleet import Fleet, Floats, Mask, exactly
 from vcctl.scheduler.gangs import RUNNING, Task
 
 Label = tuple[str, str]
@@ -231,8 +231,7 @@ class Neighbours:
 
     def _both(self, one: Crowd, other: Crowd) -> Crowd:
         scopes = [set(crowd.namespaces) for crowd in (one, other) if crowd.namespaces is not None]
-        more = [Requirement(key, "In", [value]) for key, value in other.selector.match_labels.items()]
-        needs = one.selector.match_expressions + other.selector.match_expressions + more
+        needs = one.selector.match_expressions + other.selector.match_expressions + exactly(other.selector.match_labels)
         return self._crowd(
             sorted(scopes[0] & scopes[-1]) if scopes else None, LabelSelector(one.selector.match_labels, needs)
         )

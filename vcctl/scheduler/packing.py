@@ -21,7 +21,7 @@ class Lot(Struct):
 
 def exists(fleet: Fleet, lots: Sequence[Lot], room: Ints) -> bool | None:
     """None if the search ran out of time."""
-    if any(fleet.slots(lot.request, room, lot.nodes).sum() < lot.count for lot in lots):
+    if any(fleet.takes(lot.request, room, lot.nodes, lot.count) < lot.count for lot in lots):
         return False
     if len(lots) < 2 or _largest_first(fleet, lots, room):
         return True

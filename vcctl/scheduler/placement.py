@@ -281,7 +281,7 @@ def needed(session: Session, gang: Gang, waiting: list[Task] | None = None) -> l
 
 def constraints(session: Session, gang: Gang, tasks: Sequence[Task]) -> set[str]:
     """The filters that tie these tasks to other pods, to single cards or to the network."""
-    found = {name for task in tasks for name in session.neighbours.constraints(task.pod)} - session.filters.off
+    found = {name for task in tasks for name in session.constraints(task)}
     found |= {CARDS} if any(session.shape(task).cards for task in tasks) else set()
     return found | ({TOPOLOGY} if has_topology(gang) else set())
 

@@ -1,5 +1,6 @@
 """What one eviction action might take, with bounds that let most gangs and nodes be passed over without a vote."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 
 import numpy as np
@@ -28,21 +29,21 @@ class Pool:
 
     def __init__(self, session: Session, action: str) -> None:
         self.session, self.action, self._within_queue = session, action, action.endswith("preempt")
-        self.tasks: dict[Account, list[Task]] = {}
+        self.tasks = defaultdict[Account, list[Task]](list)
         self._uneven: dict[Account, dict[Gang, None]] = {}
         self._bounds: dict[object, tuple[Ints, Ints]] = {}
         """For alike claimants, the bound as first worked out and as votes have since narrowed it."""
         self._own: Account | None = None
         self._own_nodes = np.zeros(0, np.intp)
-        plugin = session.queues.plugin
+        known = session.exposed.setdefault(action, {})
         for gang in session.gangs.values():
             if gang.account and (gang.states[RUNNING] or gang.states[BOUND]):
-                exposed = [task for task in gang.tasks if is_exposed(task, action)]
-                self.tasks.setdefault(gang.account, []).extend(exposed)
+                if (exposed := known.get(gang)) is None:
+                    exposed = known[gang] = [task for task in gang.tasks if is_exposed(task, action)]
+                self.tasks[gang.account] += exposed
                 if gang.bound != gang.minimum:
                     self._uneven.setdefault(gang.account, {})[gang] = None
-        self.everyone = {task for tasks in self.tasks.values() for task in tasks}
-        self._by_kin = bool(plugin and plugin.number("ancestorReclaimLevel", 0))
+        self.everyone = set[Task]().union(*self.tasks.values())
         self._by_share = any(plugin.name == "drf" for tier in votes.voters(session, action) for plugin in tier)
 
     def uneven(self, account: Account) -> Sequence[Task]:
@@ -85,7 +86,7 @@ class Pool:
                 self._bounds.clear()
             else:
                 self._own_nodes = np.fromiter({task.node for task in self.tasks.get(account, ())}, np.intp)
-        kin = account.chain[1:2] if self._by_kin else ()
+        kin = account.chain[1:2] if self.session.queues.reclaim_levels else ()
         key = gang.priority if self._within_queue else (frozenset(claimant.request), *kin)
         if key not in self._bounds:
             pool = self.tasks.get(account, []) if self._within_queue else self.everyone

@@ -83,6 +83,9 @@ class Queues:
         self._checks_allocation = self.plugin is not None and self.plugin.on("enabledAllocatable")
         self._orders = self.plugin is not None and self.plugin.on("enableQueueOrder")
         self.heeds_priority = self._orders and scheduler.since(10)
+        levels = self.plugin.number("ancestorReclaimLevel", 0) if self.plugin and scheduler.since(15) else 0
+        self.reclaim_levels = int(min(levels, len(queues))) if levels > 0 else 0
+        """How many of a queue's ancestors have their shares looked at when it reclaims or is reclaimed from."""
         self._every_dimension = not scheduler.since(10)
 
     def link(self) -> None:

@@ -96,6 +96,8 @@ class Session:
         self.astir: dict[Gang, None] = {}
         """The gangs that a cycle has to look at: all but those that simply run and whose pods have never moved."""
         self.crowded_out = CrowdedOut(self.fleet.allocatable, self.now)
+        self.exposed: dict[str, dict[Gang, list[Task]]] = {}
+        """By eviction action, what it may take of each gang. A gang's entry goes when one of its pods moves."""
         self.loose: list[Task] = []
         """Pods that hold room and belong to no podgroup."""
         self.residents: list[dict[Task, None]] = [{} for _ in self.fleet.nodes]
@@ -153,15 +155,28 @@ class Session:
         self._enter(task, -1)
         task.state, task.node = state, node if state in _ROOM else NOWHERE
         self._enter(task, 1)
-        if gang := task.gang:
-            self.crowded_out.gangs.discard(gang)
-            if gang not in self.astir and self.gangs.get(gang.key) is gang:
-                self.astir[gang] = None
+        if task.gang:
+            self._stir(task.gang)
         if was != task.node:
             if was != NOWHERE:
                 self.devices.give_back(task.pod, self.fleet.nodes[was].name)
             if task.node != NOWHERE:
                 self.devices.take(task.pod, self.fleet.nodes[node].name)
+
+    def start(self, task: Task, gang: Gang) -> None:
+        """A bound task begins to run. This is no move, as every account treats the two states alike."""
+        gang.states[BOUND] -= 1
+        gang.states[RUNNING] += 1
+        task.state = RUNNING
+        self._stir(gang)
+
+    def _stir(self, gang: Gang) -> None:
+        """Forget what was worked out about the gang."""
+        self.crowded_out.gangs.discard(gang)
+        for known in self.exposed.values():
+            known.pop(gang, None)
+        if gang not in self.astir and self.gangs.get(gang.key) is gang:
+            self.astir[gang] = None
 
     def _enter(self, task: Task, sign: int) -> None:
         self._enter_node(task, sign)
@@ -207,6 +222,10 @@ class Session:
             shape = task.shape or self.shape(task)
             counts[shape] = counts.get(shape, 0) + 1
         return counts
+
+    def constraints(self, task: Task) -> list[str]:
+        """The filters in force that tie a task to other pods."""
+        return [name for name in self.neighbours.constraints(task.pod) if name not in self.filters.off]
 
     def is_gated(self, task: Task) -> bool:
         """Volcano may lift its own gate once the queue has room, and then that one holds nothing back for long."""

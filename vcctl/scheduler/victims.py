@@ -48,10 +48,9 @@ def is_entitled(session: Session, gang: Gang, request: dict[str, int]) -> bool:
         return account is not None
     if next(queues.allocation(account, request), None):
         return False
-    levels = int(queues.plugin.number("ancestorReclaimLevel", 0)) if session.scheduler.since(15) else 0
     return queues.is_proportion or any(
         each.allocated.get(resource, 0) + amount <= queues.deserved(each, resource)
-        for each in [account, *account.chain[1:-1][: max(levels, 0)]]
+        for each in [account, *account.chain[1:-1][: queues.reclaim_levels]]
         for resource, amount in request.items()
         if resource != PODS
     )
@@ -133,11 +132,13 @@ class _Attempt:
         if self.action == "reclaim" and not is_entitled(session, self.gang, task.request):
             return []
         freeable = self.pool.freeable(self.gang, self.account, task)
-        nodes = fleet.fitting(shape.request, fleet.future + freeable, shape.eligible(self.placement.lifted))
+        nodes = shape.eligible(self.placement.lifted)
         if self.action == "preempt":
             gaps = {each.resource: each.gap for each in session.queues.allocation(self.account, task.request)}
             nodes = fleet.fitting(gaps, freeable, nodes)
-        found = self.placement.open_to(task, nodes).nonzero()[0] if nodes.any() else nodes.nonzero()[0]
+        if not nodes.any() or not (nodes := fleet.fitting(shape.request, fleet.future + freeable, nodes)).any():
+            return []
+        found = self.placement.open_to(task, nodes).nonzero()[0]
         if self.action == "preempt" and len(found):
             found = session.scoring.ranked(task.pod, shape, found, evicting=True)
         return map(int, found)

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Sequence
+from itertools import compress
 
 from vcctl.objects import clock, keys, quantity
 from vcctl.objects.core import BUDGET, Budget
@@ -17,6 +18,7 @@ from vcctl.scheduler.queues import Account, kinship
 from vcctl.scheduler.session import Session
 
 Vote = Callable[[Session, Task, Sequence[Task]], Iterator[Task]]
+_SWITCHES = {"preempt": "enablePreemptable", "reclaim": "enableReclaimable"}
 _CRITICAL = ("system-cluster-critical", "system-node-critical")
 
 
@@ -30,8 +32,7 @@ def is_critical(pod: Pod) -> bool:
 
 
 def voters(session: Session, action: str) -> list[list[Plugin]]:
-    switch = {"preempt": "enablePreemptable", "reclaim": "enableReclaimable"}.get(action, "")
-    return session.config.voters(switch, *_VOTES[action])
+    return session.config.voters(_SWITCHES.get(action, ""), *_VOTES[action])
 
 
 def victims(session: Session, claimant: Task, offered: Sequence[Task], action: str) -> list[Task]:
@@ -67,13 +68,13 @@ def conceivable(session: Session, claimant: Task, pool: Sequence[Task], action: 
     """
     found: set[Task] = set()
     for tier in filter(None, voters(session, action)):
-        passing, answers = pool, []
-        for plugin in tier:
-            answers.append(allowed := _alone(session, plugin.name, claimant, passing, action))
-            nodes = {task.node for task in allowed}
-            passing = [task for task in passing if task.node in nodes]
+        passing, answers = pool, [_alone(session, tier[0].name, claimant, pool, action)]
+        for plugin in tier[1:]:
+            nodes = {task.node for task in answers[-1]}
+            passing = [task for task in passing if task.node in nodes] if nodes else []
+            answers.append(_alone(session, plugin.name, claimant, passing, action))
         # With three voters or more, the last may start afresh.
-        found |= set(passing).intersection(*answers[-1 if len(tier) > 2 else 0 :])
+        found |= set(answers[-1]).intersection(*answers[:-1] if len(tier) <= 2 else ())
     return found
 
 
@@ -84,10 +85,13 @@ def _alone(session: Session, plugin: str, claimant: Task, pool: Sequence[Task], 
     if vote in (_lower_priority, _not_critical, _cooled_down):
         return list(vote(session, claimant, pool))
     if vote is _surplus:
-        return [task for task in pool if _gang(task).bound > _gang(task).minimum]
-    samples = {(_gang(task).account, id(task.request)): task for task in pool}
-    kinds = {kind for kind, task in samples.items() if any(vote(session, claimant, [task]))}
-    return [task for task in pool if (_gang(task).account, id(task.request)) in kinds]
+        elastic = {gang for gang in {task.gang for task in pool} if gang and gang.bound > gang.minimum}
+        return [task for task in pool if task.gang in elastic] if elastic else []
+    kinds = [(task.gang and task.gang.account, id(task.request)) for task in pool]
+    allowed = {
+        kind for kind, task in dict(zip(kinds, pool, strict=True)).items() if any(vote(session, claimant, [task]))
+    }
+    return list(compress(pool, map(allowed.__contains__, kinds)))
 
 
 def allowed_by(session: Session, plugin: str, claimant: Task, offered: Sequence[Task], action: str) -> list[Task]:
@@ -195,19 +199,15 @@ def _above_share(session: Session, claimant: Task, offered: Sequence[Task]) -> I
     left: dict[Account, Amounts] = {}
     for task in offered:
         account = _account(_gang(task))
-        held = left.setdefault(account, dict(account.allocated))
+        held = left.get(account, account.allocated)
         if any(amount > session.queues.deserved(account, resource) for resource, amount in held.items()):
-            quantity.add(held, task.request, -1)
+            left[account] = quantity.add(dict(held), task.request, -1)
             yield task
 
 
 def _borrowed(session: Session, claimant: Task, offered: Sequence[Task]) -> Iterator[Task]:
     useful = [task for task in offered if task.request.keys() & claimant.request.keys() != {PODS}]
-    queues = session.queues
-    levels = (
-        int(queues.plugin.number("ancestorReclaimLevel", 0)) if queues.plugin and session.scheduler.since(15) else 0
-    )
-    return _beyond_deserved(session, claimant, in_order(session, claimant, useful), max(levels, 0))
+    return _beyond_deserved(session, claimant, in_order(session, claimant, useful), session.queues.reclaim_levels)
 
 
 def _beyond_deserved(session: Session, claimant: Task, offered: Sequence[Task], levels: int = 0) -> Iterator[Task]:

@@ -2,6 +2,9 @@
 
 from collections import Counter
 from collections.abc import Collection, Sequence
+from itertools import islice
+
+import numpy as np
 
 from vcctl.analysis import words
 from vcctl.analysis.diagnosis.findings import Cause
@@ -10,7 +13,7 @@ from vcctl.objects.placement import Taint
 from vcctl.objects.pods import Pod
 from vcctl.objects.selectors import LabelSelector, Requirement
 from vcctl.scheduler import filters, neighbours, volumes
-from vcctl.scheduler.fleet import Fleet, Mask
+from vcctl.scheduler.fleet import Fleet, Mask, exactly
 from vcctl.scheduler.gangs import Gang, Task
 from vcctl.scheduler.session import Session
 
@@ -33,8 +36,9 @@ def requirements(pod: Pod) -> list[Requirement]:
     """Of its node selector, and of its required node affinity."""
     affinity = pod.spec.affinity and pod.spec.affinity.node_affinity
     terms = affinity.required.node_selector_terms if affinity and affinity.required else []
-    exact = [Requirement(key, "In", [value]) for key, value in pod.spec.node_selector.items()]
-    return exact + [need for term in terms for need in term.match_expressions + term.match_fields]
+    return exactly(pod.spec.node_selector) + [
+        need for term in terms for need in term.match_expressions + term.match_fields
+    ]
 
 
 def misspelling(session: Session, need: Requirement) -> tuple[str, str] | None:
@@ -45,7 +49,7 @@ def misspelling(session: Session, need: Requirement) -> tuple[str, str] | None:
     key: str | None = need.key
     if not fleet.domains(need.key)[1]:
         key = nearest(need.key, {label for node in fleet.nodes[:500] for label in node.labels})
-    values = {value.lower(): value for value in list(fleet.domains(key)[1])[:500]} if key else {}
+    values = {value.lower(): value for value in islice(fleet.domains(key)[1], 500)} if key else {}
     near = nearest(need.values[0].lower(), values)
     return (key, values[near]) if key and near else None
 
@@ -74,15 +78,13 @@ def affected(session: Session, name: str, needed: Sequence[Task]) -> Task:
 
 def static(session: Session, name: str, needed: Sequence[Task], lifted: Collection[str]) -> Cause:
     fleet, task = session.fleet, affected(session, name, needed)
-    nodes, passing = (
-        _listed(fleet, shut_out(session, name, task)),
-        session.shape(task).passes.get(name, fleet.everywhere),
-    )
+    passing = session.shape(task).passes.get(name, fleet.everywhere)
+    nodes = "" if name == filters.SELECTOR else _listed(fleet, shut_out(session, name, task))
     match name:
         case filters.SELECTOR:
             needs = requirements(task.pod)
             unmet = next((need for need in needs if not fleet.meeting([need]).any()), None)
-            message = f"Only {int(passing.sum())} of {fleet.size} nodes match {_selector(needs)}."
+            message = f"Only {np.count_nonzero(passing)} of {fleet.size} nodes match {_selector(needs)}."
             if not passing.any():
                 near = unmet and misspelling(session, unmet)
                 message = f"No node matches {_selector([unmet] if unmet else needs)}."
@@ -189,6 +191,5 @@ def _selector(needs: Sequence[Requirement]) -> str:
 
 
 def _labels(selector: LabelSelector | None) -> str:
-    exact = [Requirement(key, "In", [value]) for key, value in selector.match_labels.items()] if selector else []
-    needs = exact + (selector.match_expressions if selector else [])
+    needs = exactly(selector.match_labels) + selector.match_expressions if selector else []
     return _selector(needs) if needs else "any labels"

@@ -4,6 +4,8 @@ from collections.abc import Callable, Collection, Iterator, Sequence
 from functools import reduce
 from operator import or_
 
+import numpy as np
+
 from vcctl.analysis import words
 from vcctl.analysis.diagnosis import filter_words
 from vcctl.analysis.diagnosis.findings import Cause, Stage
@@ -25,6 +27,7 @@ class Fit:
     def __init__(self, session: Session, holders: Holders, gang: Gang, needed: Sequence[Task]) -> None:
         self.session, self.holders, self.gang, self.needed, self.fleet = session, holders, gang, needed, session.fleet
         self.shapes = session.shapes(needed)
+        self._asks = {shape: shape.wants((POD_SLOTS, ATTACH)) for shape in self.shapes}
         self.applying = placement.constraints(session, gang, needed)
 
     @property
@@ -74,8 +77,8 @@ class Fit:
             for resource in sorted(shape.request, key=resources.importance):
                 one = {resource: shape.request[resource]}
                 label = "a pod slot" if resource == PODS else phrase(resource, one[resource])
-                steps.append((label, *(fleet.fitting(one, room, now) for room in (fleet.future, self._empty))))  # type: ignore[arg-type]
-            for each in set(neighbours.constraints(task.pod)) - self.session.filters.off:
+                steps.append((label, fleet.fitting(one, fleet.future, now), fleet.fitting(one, self._empty, now)))
+            for each in self.session.constraints(task):
                 steps.append((filter_words.LABELS[each], neighbours.passing(each, task.pod, shape), empty))
             for label, open_now, open_empty in steps:
                 now, empty = now & open_now, empty & open_empty
@@ -96,8 +99,7 @@ class Fit:
         return placement.fits(self.session, self.gang, lifted)
 
     def _lots(self, lifted: Collection[str]) -> list[packing.Lot]:
-        counts = (POD_SLOTS, ATTACH)
-        return [packing.Lot(count, shape.wants(counts), shape.eligible(lifted)) for shape, count in self.shapes.items()]
+        return [packing.Lot(count, self._asks[shape], shape.eligible(lifted)) for shape, count in self.shapes.items()]
 
     def _packs(self, lifted: Collection[str], room: Ints) -> bool:
         """Counting requested resources only."""
@@ -136,15 +138,15 @@ class Fit:
                     yield filter_words.dynamic(self.session, self.gang, filters.CARDS, self.needed, lifted)
                     return
 
-    def _tightest(self, lifted: Collection[str], room: Ints) -> tuple[packing.Lot, str, int]:
-        """The kind of pod and the resource that the room serves worst, and for how many such pods it is enough."""
+    def _tightest(self, lifted: Collection[str], room: Ints) -> tuple[packing.Lot, str]:
+        """The kind of pod and the resource that the room serves worst."""
         counts = [
-            (int(self.fleet.slots({resource: lot.request[resource]}, room, lot.nodes).sum()), lot, resource)
+            (self.fleet.takes({resource: lot.request[resource]}, room, lot.nodes, lot.count), lot, resource)
             for lot in self._lots(lifted)
             for resource in sorted(lot.request, key=resources.importance)
         ]
-        slots, lot, resource = min(counts, key=lambda each: (each[0] > 0, each[0] >= each[1].count))
-        return lot, resource, slots
+        _, lot, resource = min(counts, key=lambda each: (each[0] > 0, each[0] >= each[1].count))
+        return lot, resource
 
     def _crowded(self, lifted: Collection[str]) -> Cause:
         fleet, anywhere = self.fleet, self._eligible(lifted)
@@ -160,10 +162,10 @@ class Fit:
                     detail = "{} = {} held + {} free; the job needs {}".format(*figures)
                     return Cause("insufficient-free-resources", message, resource, need, free, holders, detail)
         nodes, wanted = asks[0]
-        lot, resource, _ = self._tightest(lifted, fleet.future)
+        lot, resource = self._tightest(lifted, fleet.future)
         free, size = fleet.summed(fleet.future, resource, nodes), lot.request[resource]
         slots = int(fleet.slots(lot.request, fleet.future, lot.nodes).sum())
-        largest = int(fleet.future[fleet.row[resource]][lot.nodes].max())
+        largest = fleet.largest(fleet.future, resource, lot.nodes)
         message = f"Enough is free in {_where(nodes)} ({phrase(resource, free)}), but in the wrong pieces."
         detail = f"room for {slots} of its {words.count(lot.count, 'pod')} of {phrase(resource, size)}"
         detail += (
@@ -180,9 +182,9 @@ class Fit:
         if all(task.is_best_effort for task in self.needed):
             yield from () if explained else self._all_filters(lifted)
             return
-        lot, resource, _ = self._tightest(lifted, fleet.allocatable)
-        size, nodes = lot.request[resource], words.count(int(lot.nodes.sum()), "eligible node")
-        largest = int(fleet.allocatable[fleet.row[resource]][lot.nodes].max(initial=0)) if resource in fleet.row else 0
+        lot, resource = self._tightest(lifted, fleet.allocatable)
+        size, nodes = lot.request[resource], _eligible_nodes(lot.nodes)
+        largest = fleet.largest(fleet.allocatable, resource, lot.nodes)
         if not fleet.total.get(resource) or (explained and not largest):
             return
         if not lot.nodes.any():
@@ -225,7 +227,11 @@ class Fit:
 
 
 def _where(nodes: Mask) -> str:
-    return "the cluster" if nodes.all() else f"its {words.count(int(nodes.sum()), 'eligible node')}"
+    return "the cluster" if nodes.all() else f"its {_eligible_nodes(nodes)}"
+
+
+def _eligible_nodes(nodes: Mask) -> str:
+    return words.count(int(np.count_nonzero(nodes)), "eligible node")
 
 
 def _culprits(suspects: Sequence[str], passes: Callable[[frozenset[str]], bool]) -> list[str]:

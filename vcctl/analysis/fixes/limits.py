@@ -16,7 +16,7 @@ from vcctl.analysis.fixes.steps import Case, Harm, Remedy, Step
 from vcctl.objects import ownership, quantity
 from vcctl.objects.core import PRIORITY_CLASS, QUOTA
 from vcctl.objects.jobs import JOB
-from vcctl.objects.meta import Kind, T
+from vcctl.objects.meta import AnyKind, Object
 from vcctl.objects.pods import POD
 from vcctl.objects.quantity import UNIT, Amounts
 from vcctl.objects.resources import figure, phrase
@@ -40,7 +40,7 @@ def _phrases(amounts: Amounts) -> str:
     return words.few(phrase(resource, amount) for resource, amount in amounts.items())
 
 
-def _so_far(case: Case, kind: Kind[T], subject: T, stated: Callable[[T], Amounts]) -> Amounts:
+def _so_far(case: Case, kind: AnyKind, subject: Object, stated: Callable[[Any], Amounts]) -> Amounts:
     """What earlier steps have changed of these amounts. A step takes over their summary, so it must say that too."""
     before = stated(case.original.get(kind, subject.name, subject.namespace) or subject)
     return {resource: amount for resource, amount in stated(subject).items() if amount != before.get(resource)}

@@ -25,8 +25,7 @@ class Conflicts:
         self.is_solitary = False
         """Whether one such pod closes its node to the next."""
         self._session, self._task = stage.session, task
-        applying = set(self._session.neighbours.constraints(task.pod)) - self._session.filters.off
-        self._filters = [name for name in FILTERS if name in applying]
+        self._filters = [name for name in self._session.constraints(task) if name in FILTERS]
         if self._filters and usable.any():
             with stage.supposing():
                 self._experiment(stage, usable)
