@@ -14,7 +14,7 @@ from tests.pressure.scenes import KOORDINATOR
 from tests.support.proxy import Proxy
 from vcctl.cli import tree
 from vcctl.sources import api
-from vcctl.sources.cluster import side_by_side
+from vcctl.sources.threads import side_by_side
 
 # With -o json, a dry run of a creation prints the manifest and asks the cluster nothing.
 LINES = [line if re.match("job run|[a-z]+ create", line) else f"{line} -o json" for line in world.WITH_FORMATS]

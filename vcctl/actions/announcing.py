@@ -12,7 +12,8 @@ from vcctl.objects import evictions
 from vcctl.objects.meta import AnyKind, Object
 from vcctl.objects.pods import POD, Pod
 from vcctl.objects.volcano import PODGROUP
-from vcctl.sources.cluster import Cluster, side_by_side
+from vcctl.sources.cluster import Cluster
+from vcctl.sources.threads import side_by_side
 
 
 class Announcer:

@@ -22,7 +22,8 @@ from vcctl.objects.pods import POD, Pod
 from vcctl.objects.snapshot import Want
 from vcctl.objects.volcano import PODGROUP
 from vcctl.sources.api import ApiError, Unreachable
-from vcctl.sources.cluster import Cluster, side_by_side
+from vcctl.sources.cluster import Cluster
+from vcctl.sources.threads import side_by_side
 
 POLL_SECONDS = 0.25
 _BUDGET_POLL_SECONDS, _RESTART_SECONDS = 2.0, 1.0

@@ -25,7 +25,8 @@ from vcctl.objects.manifest import Manifest
 from vcctl.objects.meta import AnyKind
 from vcctl.objects.pods import POD
 from vcctl.sources.api import ApiError, Unreachable
-from vcctl.sources.cluster import Cluster, side_by_side
+from vcctl.sources.cluster import Cluster
+from vcctl.sources.threads import side_by_side
 
 RENEW_SECONDS = 2.0
 CONDITION, CONDITION_REASON = "DisruptionTarget", "PreemptionByVcctl"

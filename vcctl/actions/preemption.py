@@ -22,7 +22,8 @@ from vcctl.objects.pods import POD, Pod
 from vcctl.objects.snapshot import Want
 from vcctl.objects.volcano import PODGROUP
 from vcctl.sources.api import ApiError, Unreachable, may_pass
-from vcctl.sources.cluster import Cluster, side_by_side
+from vcctl.sources.cluster import Cluster
+from vcctl.sources.threads import side_by_side
 
 _CREATION_SECONDS, _PLACING_SECONDS = 60.0, 300.0
 

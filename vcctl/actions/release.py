@@ -12,7 +12,8 @@ from vcctl.objects import clock, holds, ownership
 from vcctl.objects.holds import Found, Record
 from vcctl.objects.snapshot import Snapshot
 from vcctl.objects.volcano import PODGROUP
-from vcctl.sources.cluster import Cluster, side_by_side
+from vcctl.sources.cluster import Cluster
+from vcctl.sources.threads import side_by_side
 
 _SURELY_DEAD_SECONDS = 600.0  # far more than two machines' clocks differ by
 

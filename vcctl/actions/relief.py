@@ -20,7 +20,8 @@ from vcctl.objects import usage
 from vcctl.objects.meta import Meta
 from vcctl.objects.nodes import NODE, Node
 from vcctl.objects.pods import Pod
-from vcctl.sources.cluster import Cluster, side_by_side
+from vcctl.sources.cluster import Cluster
+from vcctl.sources.threads import side_by_side
 
 
 class Shedding:

@@ -11,8 +11,8 @@ from vcctl.errors import VcctlError
 from vcctl.objects.yarn import YarnContainer
 from vcctl.sources import yarn
 from vcctl.sources.api import ApiError, Unreachable
-from vcctl.sources.cluster import side_by_side
 from vcctl.sources.pod_exec import NotStarted
+from vcctl.sources.threads import side_by_side
 from vcctl.sources.yarn import Copilot, Proxied, Yarn
 
 POLL_SECONDS = 0.5

@@ -13,7 +13,7 @@ def run(
 ) -> None:
     """Show each card's health, allocation and real use.
 
-    ALLOC and CORES are the memory and cores given out; USED and UTIL are what exporters measure. A ? is not known.
+    Alloc and Cores are the memory and cores given out; Used and Util are what exporters measure. A ? is not known.
 
     \b
     Examples:

@@ -28,7 +28,7 @@ def run(
 ) -> None:
     """Compare what containers asked for with what they use.
 
-    GPUS is in physical cards, so half a card is 0.5. MEMORY and CORES were asked for; USED and UTIL are what
+    GPUs is in physical cards, so half a card is 0.5. Memory and Cores were asked for; Used and Util are what
     exporters measure. A ? is not known.
 
     \b

@@ -15,9 +15,9 @@ import msgspec
 import yaml
 from msgspec import Raw
 
-FREE_ALIAS_BYTES = 16 << 20
+FREE_ALIAS_BYTES, MOST_ALIAS_BYTES = 16 << 20, 128 << 20
 MOST_ALIAS_RATIO = 10
-"""Aliases may add the larger of `FREE_ALIAS_BYTES` and this many times the file's size."""
+"""Between those bounds, aliases may add this many times the text's size. The upper one is for gzipped text."""
 MOST_SETTINGS_BYTES = 1 << 20
 """Of a file in a ConfigMap, and of what its aliases add. The API server stores no larger ConfigMap."""
 MOST_SETTINGS_DEPTH = 32
@@ -44,7 +44,8 @@ def documents(data: bytes, most_depth: int, *, strict: bool = True) -> Iterator[
 
     A repeated key is an error if `strict`; else the last counts. No error quotes a value, which may be a secret.
     """
-    builder = _Builder(data, most_depth, max(FREE_ALIAS_BYTES, MOST_ALIAS_RATIO * len(data)), strict=strict)
+    allowance = min(max(FREE_ALIAS_BYTES, MOST_ALIAS_RATIO * len(data)), MOST_ALIAS_BYTES)
+    builder = _Builder(data, most_depth, allowance, strict=strict)
     with _explaining(data, most_depth):
         while not isinstance(event := builder.next(), yaml.StreamEndEvent):
             if isinstance(event, yaml.NodeEvent):

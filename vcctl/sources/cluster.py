@@ -1,10 +1,9 @@
 """A live cluster as a source of objects."""
 
-import threading
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any
 
 import msgspec
 
@@ -14,9 +13,7 @@ from vcctl.objects.decoding import Batch
 from vcctl.objects.meta import AnyKind, Kind, Object
 from vcctl.objects.snapshot import Gap, Snapshot, Want
 from vcctl.sources.api import Api, ApiError, Query
-
-V = TypeVar("V")
-_AT_ONCE = 16
+from vcctl.sources.threads import side_by_side
 
 
 class Listed(msgspec.Struct):
@@ -37,36 +34,6 @@ class _Resource(msgspec.Struct):
 
 class _Discovery(msgspec.Struct):
     resources: list[_Resource] = []
-
-
-def side_by_side(calls: Sequence[Callable[[], V]], at_once: int = _AT_ONCE) -> list[V]:
-    """Run the calls in threads and return their results in order, or raise the first one's error.
-
-    The threads are daemons, unlike a ThreadPoolExecutor's, so Ctrl-C never waits for a slow server.
-    """
-    if len(calls) == 1:
-        return [calls[0]()]
-    waiting, results, errors = list(enumerate(calls))[::-1], dict[int, V](), dict[int, Exception]()
-
-    def work() -> None:
-        while True:
-            try:
-                position, call = waiting.pop()
-            except IndexError:
-                return
-            try:
-                results[position] = call()
-            except Exception as error:
-                errors[position] = error
-
-    threads = [threading.Thread(target=work, daemon=True) for _ in range(min(len(calls), at_once))]
-    for thread in threads:
-        thread.start()
-    for thread in threads:
-        thread.join()
-    if errors:
-        raise errors[min(errors)]
-    return [results[position] for position in range(len(calls))]
 
 
 def query(want: Want) -> dict[str, str]:

@@ -14,8 +14,9 @@ from vcctl.objects.readings import READING, CardReading, Reading
 from vcctl.objects.snapshot import Snapshot, Want
 from vcctl.sources import exporter_text
 from vcctl.sources.api import Api, ApiError, TooLarge, Unreachable
-from vcctl.sources.cluster import Cluster, side_by_side
+from vcctl.sources.cluster import Cluster
 from vcctl.sources.source import Source
+from vcctl.sources.threads import side_by_side
 from vcctl.sources.transport import POOL_SIZE
 
 SECONDS = 5.0

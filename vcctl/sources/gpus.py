@@ -10,8 +10,8 @@ from vcctl.objects.resources import is_gpu
 from vcctl.objects.snapshot import Snapshot, Want
 from vcctl.objects.volcano import PODGROUP
 from vcctl.sources import exporters, listing, survey
-from vcctl.sources.cluster import Cluster, side_by_side
-from vcctl.sources.source import Source
+from vcctl.sources.source import Source, live
+from vcctl.sources.threads import side_by_side
 
 _UNFINISHED = "status.phase!=Succeeded,status.phase!=Failed"
 
@@ -22,12 +22,8 @@ def for_nodes(source: Source, *, names: list[str], labels: str, queues: bool, ti
     wants += [Want(PODGROUP, fallback=source.namespace)] * queues
     # Even for one node all pods are needed, since HAMi charges a pod to it before the pod is bound.
     pods = Want(POD, fields=_UNFINISHED, fallback=source.namespace)
-    if isinstance(source, Cluster):
-        snapshot = Snapshot.merged(
-            *side_by_side([lambda: source.read(*wants), lambda: listing.spread(source, pods, POD)])
-        )
-    else:
-        snapshot = source.read(*wants, pods)
+    reads = [lambda: source.read(*wants), lambda: listing.spread(source, pods)]
+    snapshot = Snapshot.merged(*side_by_side(reads)) if live(source) else source.read(*wants, pods)
     chosen = {snapshot.require(NODE, name).name for name in names} or {node.name for node in snapshot.all(NODE)}
     snapshot = _with_devices(source, snapshot, None)
     if timeout is not None:

@@ -18,6 +18,7 @@ from vcctl.objects.meta import Meta
 from vcctl.objects.snapshot import Snapshot, Want
 from vcctl.objects.volcano import PODGROUP, PodGroup, PodGroupSpec
 from vcctl.sources.source import Source, live
+from vcctl.sources.threads import side_by_side
 
 if TYPE_CHECKING:
     from vcctl.objects.summary import PodSummary
@@ -93,7 +94,6 @@ def pod_summaries(source: Source, want: Want) -> "list[PodSummary] | None":
 def in_each_namespace(source: Source, want: Want, fetch: Callable[[Want], V]) -> list[V] | None:
     """Side by side, in the server's order. None if namespaces are too many, or may not be listed."""
     from vcctl.objects.core import NAMESPACE
-    from vcctl.sources.cluster import side_by_side
 
     if not (rows := _rows(source, Want(NAMESPACE), "name", most=MOST_NAMESPACES)):
         return None
@@ -104,8 +104,6 @@ def in_each_namespace(source: Source, want: Want, fetch: Callable[[Want], V]) ->
 def _beside(source: Source, wants: Sequence[Want], table: Callable[[], _Rows | None]) -> tuple[Snapshot, _Rows | None]:
     if not live(source):
         return source.read(*wants), None
-    from vcctl.sources.cluster import side_by_side
-
     calls: list[Callable[[], Any]] = [partial(source.read, *wants), table]
     snapshot, rows = side_by_side(calls)
     return snapshot, rows

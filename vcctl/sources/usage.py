@@ -14,8 +14,9 @@ from vcctl.objects.pods import POD
 from vcctl.objects.snapshot import Snapshot, Want
 from vcctl.objects.usage import NODE_METRIC, NODE_USAGE, POD_USAGE, SUMMARY, Summary
 from vcctl.sources.api import Api, ApiError, Unreachable
-from vcctl.sources.cluster import Cluster, side_by_side
+from vcctl.sources.cluster import Cluster
 from vcctl.sources.source import Source
+from vcctl.sources.threads import side_by_side
 from vcctl.sources.transport import POOL_SIZE
 
 SECONDS = 5.0

@@ -29,7 +29,8 @@ from vcctl.objects.meta import Object
 from vcctl.objects.snapshot import Gap, Snapshot, Want
 from vcctl.objects.volcano import PodGroup
 from vcctl.sources.api import ApiError, Stream
-from vcctl.sources.cluster import Cluster, Listed, query, side_by_side
+from vcctl.sources.cluster import Cluster, Listed, query
+from vcctl.sources.threads import side_by_side
 
 
 class Pace(msgspec.Struct, frozen=True, kw_only=True):

@@ -15,8 +15,8 @@ from vcctl.objects.pods import POD, Pod, Requirements
 from vcctl.objects.quantity import CPU, MEMORY, UNIT
 from vcctl.objects.yarn import Roster, YarnContainer
 from vcctl.sources.api import Api, ApiError, Unreachable
-from vcctl.sources.cluster import side_by_side
 from vcctl.sources.pod_exec import MOST_BYTES, Exec, NotStarted
+from vcctl.sources.threads import side_by_side
 from vcctl.sources.transport import POOL_SIZE
 
 S = TypeVar("S")

@@ -11,8 +11,9 @@ t4-1             two cards shared through HAMi
 cpu-1            no GPUs
 """
 
+from vcctl.objects.manifest import Manifest
 from vcctl.sources.sample import hardware, installation, pressure, work
-from vcctl.sources.sample.parts import NAMESPACE, NOW, Manifest, make
+from vcctl.sources.sample.parts import NAMESPACE, NOW, make
 from vcctl.sources.sample.work import Gang
 
 __all__ = ["NAMESPACE", "NOW", "manifests"]

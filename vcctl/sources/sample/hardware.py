@@ -4,7 +4,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from vcctl.objects import keys
-from vcctl.sources.sample.parts import GPU, Manifest, make, present, uid
+from vcctl.objects.manifest import Manifest
+from vcctl.sources.sample.parts import GPU, make, present, uid
 
 PRODUCT = "nvidia.com/gpu.product"
 SPLIT = 4

@@ -5,7 +5,8 @@ from collections.abc import Iterable, Iterator
 
 from vcctl.objects import keys, quantity
 from vcctl.objects.deployments import USUAL_SCHEDULER_CONF
-from vcctl.sources.sample.parts import GPU, NAMESPACE, SCHEDULING, Manifest, make, present
+from vcctl.objects.manifest import Manifest
+from vcctl.sources.sample.parts import GPU, NAMESPACE, SCHEDULING, make, present
 
 PRIORITIES = {"low": 10, "normal": 100, "high": 1000}
 CONFIG = """\

@@ -3,7 +3,7 @@
 import zlib
 
 from vcctl.objects import clock
-from vcctl.objects.manifest import Manifest as Manifest
+from vcctl.objects.manifest import Manifest
 
 NAMESPACE = "ml"
 NOW = 1_790_000_000.0

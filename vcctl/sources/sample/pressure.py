@@ -4,10 +4,11 @@ from collections.abc import Iterator, Sequence
 
 from vcctl.objects import quantity
 from vcctl.objects.colocation import NODE_SLO
+from vcctl.objects.manifest import Manifest
 from vcctl.objects.quantity import CPU, MEMORY
 from vcctl.objects.usage import NODE_METRIC
 from vcctl.sources.sample import hardware
-from vcctl.sources.sample.parts import Manifest, ago, make
+from vcctl.sources.sample.parts import ago, make
 
 HOT = "h100-3"
 MARKS = {"enable": True, "memoryEvictThresholdPercent": 70, "memoryEvictLowerPercent": 65}

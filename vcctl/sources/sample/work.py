@@ -5,9 +5,10 @@ from collections.abc import Iterator, Sequence
 from msgspec import Struct, json
 
 from vcctl.objects import colocation, evictions, keys
+from vcctl.objects.manifest import Manifest
 from vcctl.sources.sample import hardware
 from vcctl.sources.sample.installation import PRIORITIES, replicated
-from vcctl.sources.sample.parts import GPU, NAMESPACE, SCHEDULING, Manifest, ago, event, make, present, reference, uid
+from vcctl.sources.sample.parts import GPU, NAMESPACE, SCHEDULING, ago, event, make, present, reference, uid
 
 FLOW = "flow.volcano.sh/v1alpha1"
 
