@@ -29,10 +29,13 @@ def options():
     for flag, choices in (("--shapes", [*shapes.SHAPES]), ("--sources", SOURCES), ("--formats", cases.FORMATS)):
         parser.add_argument(flag, nargs="+", choices=choices, default=choices, help="default: all")
     parser.add_argument("--crossed", action="store_true", help="every combination, not one change at a time")
+    parser.add_argument("--spare-memory", action="store_true", help="the download in place of kubectl's dump")
     parser.add_argument("--rounds", type=int, default=3, help="most runs of each program (default: 3)")
     parser.add_argument("--record", type=Path, help="keep measurements in this file, and skip those that it has")
     asked = parser.parse_args()
     asked.cases = [case for case in cases.CASES if case.command.lstrip("_").startswith(tuple(asked.commands or [""]))]
+    if asked.spare_memory:
+        asked.cases = [c._replace(peer=cases.EVERYTHING) if c.peer == cases.BY_HAND else c for c in asked.cases]
     if not asked.cases or asked.rounds < 1 or min(asked.nodes) < 12:
         parser.error("give the start of a command in benchmarks/cases.py, at least 1 round and at least 12 nodes")
     return asked
