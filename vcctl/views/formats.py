@@ -2,14 +2,15 @@
 
 import io
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import lru_cache
+from itertools import groupby
 from typing import Any, TypeVar
 
 import msgspec
 
 from vcctl.views import suggestions, text
-from vcctl.views.text import Line
+from vcctl.views.text import Line, Span
 from vcctl.views.view import Column, View
 
 R = TypeVar("R")
@@ -21,12 +22,13 @@ def table(
 ) -> list[Line]:
     """Aligned columns with their styles, for a terminal or as part of a screen. They close up to fit in `width`."""
     shown = [column for column in columns if wide or not column.wide]
-    header, *body = zip(*_padded(rows, shown, width and width - indent), strict=True)
-    lines = [text.line(("".join(header), "bold"), indent=indent)]
-    for row, cells in zip(rows, body, strict=True):
-        spans = ((cell, c.style(row)) if c.style else cell for cell, c in zip(cells, shown, strict=True))
-        lines.append(text.line(*spans, indent=indent))
-    return lines
+    padded = _padded(rows, shown, width and width - indent)
+    spans: list[Iterable[Span]] = []
+    for style, run in groupby(zip(shown, padded, strict=True), key=lambda pair: pair[0].style):
+        joined = map("".join, zip(*(cells[1:] for _, cells in run), strict=True))  # each span costs a long list dearly
+        spans.append(zip(joined, map(style, rows), strict=True) if style else joined)
+    header = text.line(("".join(cells[0] for cells in padded), "bold"), indent=indent)
+    return [header, *(Line(row, indent) for row in zip(*spans, strict=True))]
 
 
 def plain_table(view: View[Any], *, wide: bool) -> str:

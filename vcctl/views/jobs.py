@@ -64,7 +64,7 @@ def listing(
         Column("Creation", _creation),
         Column("Phase", attrgetter("status.state.phase"), style=lambda job: _STYLES.get(job.phase, "")),
         Column("JobType", job_type),
-        Column("Replicas", lambda job: job.replicas),
+        Column("Replicas", attrgetter("replicas")),
         Column("Min", attrgetter("status.min_available")),
         Column("Pending", attrgetter("status.pending")),
         Column("Running", attrgetter("status.running")),

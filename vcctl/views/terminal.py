@@ -111,20 +111,18 @@ def render(lines: Iterable[Line], screen: Screen) -> Iterator[str]:
         if screen.is_terminal and line.hang is not None:
             rows = _wrapped(spans, screen.width - line.indent, line.hang)
         for row in rows:
-            painted = (_painted(words, style) if coloured and style else words for words, style in row)
+            painted = [words.join(_escapes(style)) if coloured and style and words else words for words, style in row]
             yield (" " * line.indent + "".join(painted)).rstrip()
 
 
-def _painted(words: str, style: str) -> str:
+@cache
+def _escapes(style: str) -> list[str]:
+    """What goes before and after text in that style."""
     from rich.color import ColorSystem
     from rich.style import Style
 
-    return Style.parse(_legible(style)).render(words, color_system=ColorSystem.EIGHT_BIT)
-
-
-@cache
-def _legible(style: str) -> str:
-    return " ".join(f"color({_COLOURS[word]})" if word in _COLOURS else word for word in style.split())
+    legible = " ".join(f"color({_COLOURS[word]})" if word in _COLOURS else word for word in style.split())
+    return Style.parse(legible).render("\0", color_system=ColorSystem.EIGHT_BIT).split("\0")
 
 
 def _wrapped(spans: list[tuple[str, str]], width: int, hang: int) -> list[list[tuple[str, str]]]:
