@@ -5,13 +5,13 @@ import time
 
 import pytest
 
-from tests.diagnosis.scenes import SCENES, train
+from tests.diagnosis.scenes import SCENES, required, train
 from tests.model.chance import Draw
 from tests.model.scenes import snapshot_of
 from tests.support import build, programs
 from tests.support.build import amounts, gang, nodes, queue
 from tests.support.programs import eventually
-from vcctl.analysis.diagnosis import pending
+from vcctl.analysis.diagnosis import doubts, pending
 from vcctl.analysis.diagnosis.scope import Scope
 from vcctl.analysis.fixes import search
 from vcctl.objects import ownership
@@ -165,6 +165,14 @@ def test_as_many_are_withdrawn_as_it_takes_for_the_share_to_grow(few_tries):
     lost = [gang(f"lost-{i}", gpus=8, queue="b", nodeSelector={"pool": "none"}) for i in range(7)]
     found = summaries(nodes(3), queue("a"), queue("b"), lost, gang("train", 2, gpus=8, queue="a"))
     assert found[-1].endswith("and 3 more, which claims 48 nvidia.com/gpu and cannot run")
+
+
+def test_past_its_time_the_diagnosis_blames_no_node():
+    snapshot = snapshot_of(
+        build.volcano(), nodes(2), gang("train", 2, gpus=4, affinity=required("podAntiAffinity", "x"))
+    )
+    (finding,) = pending.diagnose(snapshot, seconds=-1).items
+    assert (finding.verdict, finding.causes, finding.notes) == ("unknown", [], [doubts.TIMED_OUT])
 
 
 def test_the_search_for_fixes_does_not_use_up_the_time_for_the_verdict(monkeypatch):

@@ -25,6 +25,20 @@ def nonzero(amounts):
     return {resource: amount for resource, amount in amounts.items() if amount}
 
 
+@settings(max_examples=60)
+@given(SEEDS, TIES)
+def test_what_cycles_remember_changes_nothing(seed, ties):
+    snapshot = snapshot_of(Draw(seed).everything())
+    usual, forgetful = Session(snapshot, ties=ties), Session(snapshot, ties=ties)
+    for _ in range(6):
+        forgetful.astir = dict.fromkeys(forgetful.gangs.values())
+        forgetful.changed |= forgetful.astir
+        forgetful.crowded_out.gangs.clear()
+        forgetful.exposed.clear()
+        assert cycles.cycle(usual) == cycles.cycle(forgetful)
+        assert state(usual) == state(forgetful)
+
+
 @settings(max_examples=120)
 @given(SEEDS, TIES)
 def test_cycles_come_to_rest_within_every_limit(seed, ties):

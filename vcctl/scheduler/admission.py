@@ -16,6 +16,11 @@ from vcctl.scheduler.queues import Shortage
 _SERVER_MESSAGE = re.compile(r'Message:"((?:[^"\\]|\\.)*)"')
 
 
+def counts_all(quota: Quota) -> bool:
+    """Whether it covers every pod of its namespace. The model does not follow one that has a scope."""
+    return not (quota.spec.scopes or quota.spec.scope_selector)
+
+
 class Admission:
     def __init__(self, snapshot: Snapshot) -> None:
         self.snapshot = snapshot
@@ -38,7 +43,7 @@ class Admission:
     ) -> Iterator[Shortage]:
         """The quotas that `usage` would exceed; those limited to a scope only if `scoped`."""
         for quota in self.quotas.get(namespace, ()):
-            if scoped or not (quota.spec.scopes or quota.spec.scope_selector):
+            if scoped or counts_all(quota):
                 for name in sorted(quota.hard.keys() & usage.keys()):
                     used = max(quota.used.get(name, 0) + self._growth[namespace].get(name, 0), 0)
                     shortage = Shortage(
@@ -63,7 +68,7 @@ class Admission:
         if rank and self.snapshot.sees(PRIORITY_CLASS) and not self.snapshot.get(PRIORITY_CLASS, rank):
             return f"no PriorityClass is named {rank}"
         message = self._latest(job, "FailedCreate")
-        quotas = (q.name for q in self.quotas.get(job.namespace, ()) if not (q.spec.scopes or q.spec.scope_selector))
+        quotas = (q.name for q in self.quotas.get(job.namespace, ()) if counts_all(q))
         decided = ["already exists", *(f"exceeded quota: {name}," for name in quotas)]
         decided += ["no PriorityClass with name"] if self.snapshot.sees(PRIORITY_CLASS) else []
         return "" if any(words in message for words in decided) else message

@@ -59,6 +59,11 @@ class Config(Struct, dict=True):
     def plugins(self) -> Iterator[Plugin]:
         return (plugin for tier in self.tiers for plugin in tier)
 
+    @property
+    def evicting(self) -> list[str]:
+        """The eviction actions that it runs."""
+        return [action for action in self.actions if action in EVICTING]
+
     def plugin(self, name: str, switch: str = "") -> Plugin | None:
         """The plugin, if it is configured and the hook behind `switch` is on."""
         for plugin in self._named.get(name, ()):

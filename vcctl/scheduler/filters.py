@@ -5,8 +5,8 @@ from collections.abc import Collection, Iterator
 import msgspec
 
 from vcctl.objects import keys
-from vcctl.objects.placement import Taint
-from vcctl.objects.pods import Pod
+from vcctl.objects.placement import NodeSelector, Taint
+from vcctl.objects.pods import Pod, PodSpec
 from vcctl.objects.quantity import PODS, Amounts
 from vcctl.objects.selectors import Requirement
 from vcctl.objects.snapshot import Snapshot
@@ -24,6 +24,8 @@ POD_SLOTS, ATTACH, PORTS = "node-pod-limit", "volume-attach-limit", "host-port-c
 AFFINITY, ANTI_AFFINITY = "pod-affinity-unsatisfied", "pod-anti-affinity-conflict"
 SPREAD, TOPOLOGY, CARDS = "topology-spread-unsatisfied", "network-topology-unsatisfied", "gpu-card-unavailable"
 DYNAMIC = (CARDS, POD_SLOTS, ATTACH, PORTS, AFFINITY, ANTI_AFFINITY, SPREAD, TOPOLOGY)
+CURABLE = (PORTS, ANTI_AFFINITY, SPREAD)
+"""Volcano takes it that eviction cures these, and does not check that it has."""
 
 GROUP_LABEL = "volcano.sh/nodegroup-name"
 CORDON_TAINT = Taint("node.kubernetes.io/unschedulable", "", "NoSchedule")
@@ -122,8 +124,8 @@ class Filters:
     def _static(self, pod: Pod, queue: str, reach: volumes.Reach) -> Iterator[tuple[str, Mask]]:
         fleet, spec = self.fleet, pod.spec
         chosen = fleet.meeting(exactly(spec.node_selector))
-        if spec.affinity and spec.affinity.node_affinity and spec.affinity.node_affinity.required:
-            chosen = chosen & fleet.selected(spec.affinity.node_affinity.required)
+        if required := node_affinity(spec):
+            chosen = chosen & fleet.selected(required)
         yield SELECTOR, chosen
         shut = dict.fromkeys((CORDON, NOT_READY, TAINT), fleet.nowhere)
         if not any(toleration.tolerates(CORDON_TAINT) for toleration in spec.tolerations):
@@ -153,6 +155,11 @@ class Filters:
             return self.fleet.meeting([Requirement(GROUP_LABEL, "DoesNotExist")]) if lenient else self.fleet.nowhere
         allowed = {*likes.required, *likes.preferred} - {*dislikes.required} | {*dislikes.preferred}
         return self.fleet.meeting([Requirement(GROUP_LABEL, "In", sorted(allowed))])
+
+
+def node_affinity(spec: PodSpec) -> NodeSelector | None:
+    """The part that is required."""
+    return spec.affinity.node_affinity.required if spec.affinity and spec.affinity.node_affinity else None
 
 
 def kind_of(taint: Taint) -> str:

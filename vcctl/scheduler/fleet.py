@@ -20,6 +20,8 @@ PLENTY = 2**61
 """Amounts are held to this, 2 PiB, so that their sums and differences stay within 64 bits."""
 _OVERSUBSCRIBED = {CPU: ("volcano.sh/oversubscription-cpu", 1), MEMORY: ("volcano.sh/oversubscription-memory", 1000)}
 _NAME = "metadata.name"
+_NO_VALUE = "\0"
+"""Stands for every value that a requirement does not name."""
 _FEW = 24
 
 
@@ -170,13 +172,19 @@ class Fleet:
             self._domains[key] = np.array(codes, np.int64), numbers
         return self._domains[key]
 
+    def domains_without(self, key: str, nodes: Mask) -> list[str]:
+        """The values of a label that none of these nodes has."""
+        codes, numbers = self.domains(key)
+        present = set(codes[nodes].tolist())
+        return [value for value, code in numbers.items() if code not in present]
+
     def meeting(self, requirements: Sequence[Requirement]) -> Mask:
         mask = self.everywhere
         for need in requirements:
             codes, numbers = self.domains(need.key)
-            listed = need.operator in ("In", "NotIn")
-            answers = np.full(len(numbers) + 1, need.matches({}))
-            for value in need.values if listed else numbers:
+            answers = np.full(len(numbers) + 1, need.matches({need.key: _NO_VALUE}))
+            answers[-1] = need.matches({})
+            for value in numbers if need.operator in ("Gt", "Lt") else need.values:
                 if value in numbers:
                     answers[numbers[value]] = need.matches({need.key: value})
             mask = mask & answers[codes]

@@ -9,7 +9,7 @@ from vcctl.objects import quantity
 from vcctl.objects.quantity import PODS, Amounts
 from vcctl.scheduler import allocate, bundles, gangs, order, placement, votes
 from vcctl.scheduler.config import EVICTING
-from vcctl.scheduler.filters import ANTI_AFFINITY, PORTS, SPREAD
+from vcctl.scheduler.filters import CURABLE
 from vcctl.scheduler.fleet import Mask
 from vcctl.scheduler.gangs import GONE, PENDING, PIPELINED, RELEASING, UNBORN, Gang, Part, Task
 from vcctl.scheduler.placement import Placement
@@ -18,8 +18,6 @@ from vcctl.scheduler.queues import Account
 from vcctl.scheduler.session import Session
 
 _DOMAINS = 8
-_CURABLE = (PORTS, ANTI_AFFINITY, SPREAD)
-"""Volcano takes it that eviction cures these, and does not check that it has."""
 
 
 def obstacle(session: Session, gang: Gang, action: str) -> str:
@@ -96,7 +94,7 @@ class _Attempt:
         self.pool, self.session, self.action, self.gang, self.account = pool, pool.session, pool.action, gang, account
         self.log: list[tuple[Task, int, int]] = []
         self.has_nominated = False
-        self.placement = Placement(self.session, gang, lifted=_CURABLE, evicting=True)
+        self.placement = Placement(self.session, gang, lifted=CURABLE, evicting=True)
 
     def move(self, task: Task, state: int, node: int) -> None:
         self.log.append((task, task.state, task.node))

@@ -1,6 +1,6 @@
 """Everything that blocks a gang in one state of the model, in the order that the scheduler meets it."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from vcctl.analysis import words
 from vcctl.analysis.diagnosis import membership
@@ -15,7 +15,7 @@ from vcctl.objects.pods import POD
 from vcctl.objects.snapshot import Snapshot
 from vcctl.objects.volcano import PODGROUP, QUEUE
 from vcctl.scheduler import placement
-from vcctl.scheduler.gangs import Gang
+from vcctl.scheduler.gangs import Gang, Task
 from vcctl.scheduler.session import Session
 
 WHOLE = (NODE, POD, PODGROUP, QUEUE)
@@ -50,17 +50,17 @@ class Blockers:
             early += membership.causes(session, gang, needed)
         early.sort(key=lambda cause: RANK[cause.code])
         late = [cause for cause in early if cause.code == "backfill-disabled"]
-        return merged([*self._state(gang), *(c for c in early if c not in late)], [*self.on_nodes(gang), *late])
+        return merged([*self._state(gang), *(c for c in early if c not in late)], [*self.on_nodes(gang, needed), *late])
 
-    def on_nodes(self, gang: Gang) -> list[Cause]:
-        needed = placement.needed(self.session, gang)
-        if not needed or not self.session.snapshot.sees(NODE):
+    def on_nodes(self, gang: Gang, needed: Sequence[Task]) -> list[Cause]:
+        """None once the time is up, as a search that gives up makes any gang seem too large."""
+        if not needed or not self.session.snapshot.sees(NODE) or self.session.timed_out:
             return []
         fit = Fit(self.session, self.holders, gang, needed)
         likeness = fit.likeness
         if likeness is None or likeness not in self._on_nodes:
             self._on_nodes[likeness] = list(fit.causes())
-        return self._on_nodes[likeness]
+        return [] if self.session.timed_out else self._on_nodes[likeness]
 
     def _scheduler(self, gang: Gang) -> Iterator[Cause]:
         scheduler, snapshot = self.session.scheduler, self.session.snapshot

@@ -34,8 +34,7 @@ LABELS = {
 
 def requirements(pod: Pod) -> list[Requirement]:
     """Of its node selector, and of its required node affinity."""
-    affinity = pod.spec.affinity and pod.spec.affinity.node_affinity
-    terms = affinity.required.node_selector_terms if affinity and affinity.required else []
+    terms = required.node_selector_terms if (required := filters.node_affinity(pod.spec)) else []
     return exactly(pod.spec.node_selector) + [
         need for term in terms for need in term.match_expressions + term.match_fields
     ]
@@ -142,9 +141,7 @@ def dynamic(session: Session, gang: Gang, name: str, needed: Sequence[Task], lif
                 )
         case filters.SPREAD:
             rule = neighbours.spreads(pod)[0]
-            codes, numbers = fleet.domains(rule.topology_key)
-            usable = set(codes[roomy].tolist())
-            barren = words.few(value for value, code in numbers.items() if code not in usable)
+            barren = words.few(fleet.domains_without(rule.topology_key, roomy))
             message = f"Its pods cannot be spread over {rule.topology_key} with a skew of at most {rule.max_skew}"
             message += f": {barren} has no room for one." if barren else "."
         case _:

@@ -7,7 +7,7 @@ from itertools import islice
 from vcctl.analysis import words
 from vcctl.analysis.diagnosis.findings import Cause
 from vcctl.objects.quantity import PODS
-from vcctl.scheduler import config, gangs, victims, votes
+from vcctl.scheduler import gangs, victims, votes
 from vcctl.scheduler.gangs import ALLOCATED, Gang, Task
 from vcctl.scheduler.session import Session
 
@@ -17,7 +17,7 @@ _SAMPLE = 200
 class NoEviction:
     def __init__(self, session: Session) -> None:
         self.session = session
-        self.actions = [action for action in session.config.actions if action in config.EVICTING]
+        self.actions = session.config.evicting
         self._answers: dict[object, Cause] = {}
 
     def causes(self, gang: Gang, needed: Sequence[Task]) -> Iterator[Cause]:

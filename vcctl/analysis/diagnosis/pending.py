@@ -160,7 +160,7 @@ class Examination:
                 finding.causes.append(Cause("outranked", f"It would start now, but the room goes to {first} first."))
             if not self.is_blind and any(cause.code in catalogue.ROOM for cause in finding.causes):
                 finding.no_eviction = list(reasons.causes(gang, needed))
-            if self.funnel and needed and state.on_nodes(gang):
+            if self.funnel and needed and state.on_nodes(gang, needed):
                 finding.funnel = list(Fit(session, state.holders, gang, needed).funnel())
             self.blocked[session][gang] = finding
         self.findings += findings.values()
@@ -234,7 +234,7 @@ class Examination:
         ignored = session.devices.ignored(pod)
         gang.adopt(task := Task(pod, {r: n for r, n in pod.requests.items() if r not in ignored}, gang))
         session.move(task, UNBORN)
-        if causes := Blockers(session).on_nodes(gang):
+        if causes := Blockers(session).on_nodes(gang, [task]):
             finding.causes, self._lone[gang] = blockers.merged(causes, []), finding
 
     def _drain(self, session: Session, blocked: dict[Gang, Finding], lone: dict[Gang, Finding]) -> None:

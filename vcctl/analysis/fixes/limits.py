@@ -210,13 +210,12 @@ def _raise_priority(case: Case, cause: Cause) -> Iterator[Step]:
         return
     rivals = [(-each.priority, each.seniority) for each in case.rivals if each.account is gang.account]
     rivals = [rival for rival in rivals if rival < (-gang.priority, gang.seniority)]
-    evicts = any(action in config.EVICTING for action in case.session.config.actions)
     classes = [
         each
         for each in case.snapshot.all(PRIORITY_CLASS)
         if each.value > gang.priority
         and not each.name.startswith("system-")
-        and (evicts or any((-each.value, gang.seniority) < rival for rival in rivals))
+        and (case.session.config.evicting or any((-each.value, gang.seniority) < rival for rival in rivals))
     ]
     if classes:
         name = min(classes, key=lambda each: (each.value, each.name)).name

@@ -126,9 +126,7 @@ def _add(case: Case, cause: Cause) -> Iterator[Step]:
         count = _homeless(case, task, shape.eligible() & session.neighbours.passing(cause.code, task.pod, shape))
     elif cause.code == filters.SPREAD:
         key = neighbours.spreads(task.pod)[0].topology_key
-        codes, numbers = fleet.domains(key)
-        roomy = set(codes[fleet.fitting(shape.request, fleet.future, shape.eligible())].tolist())
-        barren = [value for value, code in numbers.items() if code not in roomy]
+        barren = fleet.domains_without(key, fleet.fitting(shape.request, fleet.future, shape.eligible()))
         labels |= {key: barren[0]} if barren and key != keys.HOSTNAME else {}
     added = len(case.snapshot.all(NODE)) - len(known)
     if added + count > _MOST_NODES:

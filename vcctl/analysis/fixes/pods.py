@@ -38,8 +38,7 @@ def _selector(case: Case, cause: Cause) -> Iterator[Step]:
         if [each.spec.node_selector.get(wrong.key)] == wrong.values:
             operations += [remove(["spec", "nodeSelector", wrong.key])] * (not meant or meant[0] != wrong.key)
             operations += [put(["spec", "nodeSelector", meant[0]], meant[1])] if meant else []
-        affinity = each.spec.affinity and each.spec.affinity.node_affinity
-        terms = affinity.required.node_selector_terms if affinity and affinity.required else []
+        terms = required.node_selector_terms if (required := filters.node_affinity(each.spec)) else []
         places = [(i, j) for i, t in enumerate(terms) for j, need in enumerate(t.match_expressions) if need == wrong]
         if meant:
             right = msgspec.to_builtins(Requirement(meant[0], "In", [meant[1]]))

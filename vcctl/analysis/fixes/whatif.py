@@ -16,7 +16,7 @@ from vcctl.objects.nodes import Node
 from vcctl.objects.pods import POD, Pod
 from vcctl.objects.snapshot import Snapshot
 from vcctl.objects.volcano import PODGROUP, QUEUE, ROOT, Queue
-from vcctl.scheduler import controllers, filters
+from vcctl.scheduler import admission, controllers, filters
 
 CLOSED_BY_PARENT = "volcano.sh/closed-by-parent"
 
@@ -113,7 +113,7 @@ class _Edits:
 
     def _count(self, pod: Pod, sign: int) -> None:
         for each in self.snapshot.all(QUOTA):
-            if each.namespace == pod.namespace and not (each.spec.scopes or each.spec.scope_selector):
+            if each.namespace == pod.namespace and admission.counts_all(each):
                 quota: Quota = self._get(QUOTA, each.name, each.namespace)
                 used = quantity.add(dict(quota.used), controllers.quota_usage(pod.spec), sign)
                 counted = {name: quantity.render(name, max(used.get(name, 0), 0)) for name in quota.hard}

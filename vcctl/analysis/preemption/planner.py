@@ -4,6 +4,7 @@ import shlex
 from collections import Counter
 from collections.abc import Sequence
 
+from vcctl.analysis.diagnosis import blockers, catalogue, pending, scope
 from vcctl.analysis.eviction import levers, plans, work
 from vcctl.analysis.eviction.plans import Plan, Spared
 from vcctl.analysis.eviction.protection import Rules
@@ -17,12 +18,11 @@ from vcctl.errors import UsageError, VcctlError
 from vcctl.objects import holds, ownership, resources
 from vcctl.objects.core import PRIORITY_CLASS
 from vcctl.objects.meta import Meta
-from vcctl.objects.nodes import NODE
 from vcctl.objects.ownership import Target
 from vcctl.objects.pods import POD
 from vcctl.objects.snapshot import Snapshot
-from vcctl.objects.volcano import PODGROUP, QUEUE, PodGroup
-from vcctl.scheduler import allocate, controllers, installation, placement, victims
+from vcctl.objects.volcano import PODGROUP, PodGroup
+from vcctl.scheduler import allocate, controllers, installation, placement
 from vcctl.scheduler.gangs import ALLOCATED, Gang
 from vcctl.scheduler.session import Session
 
@@ -61,7 +61,7 @@ def for_target(
     version: str = "",
 ) -> Preemption:
     """For what the user named. The plan's `refusal` says why, if eviction cannot start it."""
-    plans.require_whole(snapshot, "plan a preemption", NODE, POD, PODGROUP, QUEUE)
+    plans.require_whole(snapshot, "plan a preemption", *blockers.WHOLE)
     target = ownership.resolve(snapshot, text, namespace)
     if any(group.spec.priority_class_name for group in snapshot.all(PODGROUP)):
         plans.require_whole(snapshot, "compare priorities", PRIORITY_CLASS)
@@ -90,7 +90,7 @@ def find(session: Session, gang: Gang, seconds: float = 1, *, sketch: bool = Fal
 
     A `sketch` is quicker and only for showing: it has the same victims, but every hold rather than the gentlest.
     """
-    if not all(session.snapshot.sees(kind) for kind in (NODE, POD, PODGROUP, QUEUE)):
+    if blockers.is_blind(session.snapshot):
         return None
     label = ownership.label_of(session.snapshot, gang.group)
     result = plan(session, gang, label, DEFAULT_RULES, DEFAULT_REACH, seconds, explain=False, sketch=sketch)
@@ -200,7 +200,7 @@ def _accept(result: Preemption, race: Race, room: Room, found: Found, tactic: Ta
     result.victims, result.objections, result.warnings = checked.victims, checked.objections, checked.warnings
     result.warnings = [*result.warnings, *_outsiders(room, tactic)]
     result.holds, result.has_pods = [own, *rivals.values()], race.has_pods
-    result.admits_last = own.lever == "admit" and not victims.ACTIONS.keys().isdisjoint(room.session.config.actions)
+    result.admits_last = own.lever == "admit" and bool(room.session.config.evicting)
     result.optimal, result.gap = found.optimal, found.gap
     if found.optimal:
         quality = "No plan loses less."
@@ -267,8 +267,6 @@ def _why_not(result: Preemption, room: Room, winners: Sequence[Gang] | None) -> 
 
 
 def _causes(snapshot: Snapshot, target: Target, version: str) -> list[str]:
-    from vcctl.analysis.diagnosis import catalogue, pending, scope  # late: the diagnosis asks this module for plans
-
     findings = pending.Examination(snapshot, scope.Scope.of(target), version=version).findings
     return [cause.message for finding in findings for cause in finding.causes if cause.code not in catalogue.ROOM]
 

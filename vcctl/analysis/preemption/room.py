@@ -5,6 +5,7 @@ import math
 import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
+from functools import cached_property
 
 from msgspec import Struct
 
@@ -21,11 +22,10 @@ from vcctl.objects import quantity, resources
 from vcctl.objects.quantity import PODS, Amounts
 from vcctl.scheduler import controllers, enqueue, filters, gangs, placement
 from vcctl.scheduler.fleet import Mask
-from vcctl.scheduler.gangs import ALLOCATED, LOST, NOWHERE, UNBORN, Gang, Task
+from vcctl.scheduler.gangs import ALLOCATED, LOST, UNBORN, Gang, Task
 from vcctl.scheduler.placement import Placement
 from vcctl.scheduler.queues import Account, Shortage
 
-_CURABLE = (*FILTERS, filters.SPREAD)
 _EXPRESSED = {*FILTERS, filters.TOPOLOGY}
 _ROUNDS, _TRIAL_SECONDS = 12, 1.0
 
@@ -48,13 +48,13 @@ class Room:
         self.stage, self.gang, self.session = stage, gang, stage.session
         self.is_exhaustive = True
         """Whether finding nothing proves that there is nothing."""
-        self.deadline = time.monotonic() + seconds
+        self._seconds = seconds
         self._needed = placement.needed(self.session, gang)
         self._need = gangs.demand(self._needed)
         self._is_tied = bool(placement.constraints(self.session, gang, self._needed) - _EXPRESSED)
         self._counts = self.session.shapes(self._needed)
         kinds = {self.session.shape(task): task for task in self._needed}
-        lenient = Placement(self.session, gang, lifted=_CURABLE)
+        lenient = Placement(self.session, gang, lifted=filters.CURABLE)
         self._open = {shape: lenient.open_to(task, self.session.fleet.everywhere) for shape, task in kinds.items()}
         self._conflicts = {
             shape: Conflicts(stage, task, self._counts[shape], self._open[shape], f"no conflict {number}")
@@ -64,6 +64,11 @@ class Room:
         with stage.supposing():
             stage.admit(gang)
             self.rights = Entitlement(self.session, gang, self._need, self._scarcest(), reach)
+
+    @cached_property
+    def _deadline(self) -> float:
+        """From the first program on: in a large cluster, listing the choices alone could use the time up."""
+        return time.monotonic() + self._seconds
 
     def shortages(self) -> Iterator[Shortage]:
         """The limits of queues, overcommit and namespace quotas that the gang exceeds as things stand."""
@@ -144,7 +149,7 @@ class Room:
                 weights = {n: float(w) for n, choice in enumerate(menu.choices) if (w := limit.weight(choice))}
                 rows.append(Row(weights, limit.least, limit.most))
             problem.rows = rows
-            solution = solver.solve(problem, max(self.deadline - time.monotonic(), 0.5))
+            solution = solver.solve(problem, max(self._deadline - time.monotonic(), 0.5))
             if solution.taken is None:
                 self.is_exhaustive &= solution.proved
                 return None
@@ -206,7 +211,7 @@ class Room:
                 step = len(taken)
                 while step := step // 2:  # in ever smaller batches, as most of them are not needed
                     for start in reversed(range(0, len(taken), step)):
-                        if time.monotonic() > self.deadline + _TRIAL_SECONDS:
+                        if time.monotonic() > self._deadline + _TRIAL_SECONDS:
                             return None  # what is left may still hold needless victims
                         if works(fewer := taken[:start] + taken[start + step :]):
                             taken = fewer
@@ -272,7 +277,7 @@ class Room:
         highest = network.highest_tier(topology) if topology else None
         if highest is None or math.isinf(highest):
             return []
-        placed = [task.node for task in self.gang.having(*ALLOCATED) if task.node != NOWHERE]
+        placed = placement.placed_on(self.gang.tasks)
         return [
             self._names(nodes) for nodes in network.domains(highest, self.session.fleet.everywhere, placed, {})
         ] or [[]]
