@@ -54,19 +54,6 @@ SCENES = {
         "queue-capability-full",
         "Raise queue a to 12 GPUs",
     ),
-    "another queue is served first": Scene(
-        [
-            nodes(4),
-            queue("a"),
-            queue("b"),
-            [gang(f"old-{i}", queue="a", on=f"gpu-{i}") for i in range(3)],
-            job("rival", queue="b", tasks=[task("worker", 1, gpus=8)]),
-            train(1, "a", gpus=8),
-        ],
-        "waiting",
-        "fragmentation outranked",
-        "Serve queue a before others, with priority 1",
-    ),
     "two resources are short at once": Scene(
         [nodes(2), queue("a", capability=amounts(2, 3)), train(4, "a")],
         "stuck",

@@ -42,21 +42,38 @@ def test_pasting_the_first_fix_starts_the_gang_under_the_real_scheduler(name, cl
     volcano.settle()
     (item,) = vcctl.json("diagnose", "pending", "train")["items"]
     assert item["fixes"][0]["summary"] == scene.fix
+    paste(item["fixes"][0], cluster, vcctl)
+    if item["causes"][0]["code"] == "nodes-cordoned":  # as the node controller would
+        cluster.patch("Node", "b", {"spec": {"taints": None}})
+    eventually(lambda: is_placed(cluster))
+
+
+def test_a_queue_that_is_served_first_gets_the_room_under_the_real_scheduler(cluster, volcano, vcctl):
+    volcano.start()
+    volcano.stop_scheduler()
+    running = [gang(f"old-{i}", queue="a", on=f"gpu-{i}") for i in range(3)]
+    waiting = [gang("rival", gpus=8, queue="b"), gang("train", gpus=8, queue="a")]
+    cluster.create([nodes(4), queue("a"), queue("b"), running, waiting])
+    (item,) = vcctl.json("diagnose", "pending", "train")["items"]
+    assert item["fixes"][0]["summary"] == "Serve queue a before others, with priority 1"
+    paste(item["fixes"][0], cluster, vcctl)
+    volcano.start_scheduler()
+    eventually(lambda: is_placed(cluster))
+
+
+def paste(fix, cluster, vcctl):
     path = os.pathsep.join(
         [os.path.dirname(sys.executable), str(programs.conda("kubernetes-client")), os.environ["PATH"]]
     )
-    for command in item["fixes"][0]["commands"]:
+    for command in fix["commands"]:
         shell = os.environ | {"KUBECONFIG": str(cluster.kubeconfig), "PATH": path}
         command += " --yes" * command.startswith("vcctl job resubmit")
         subprocess.run(["bash", "-o", "pipefail", "-c", command], env=shell, cwd=vcctl.folder, check=True)
-    if item["causes"][0]["code"] == "nodes-cordoned":  # as the node controller would
-        cluster.patch("Node", "b", {"spec": {"taints": None}})
 
-    def placed():
-        pods = [pod for pod in cluster.items("Pod") if pod["metadata"]["name"].startswith("train")]
-        return pods and all(pod["spec"].get("nodeName") for pod in pods)
 
-    eventually(placed)
+def is_placed(cluster):
+    pods = [pod for pod in cluster.items("Pod") if pod["metadata"]["name"].startswith("train")]
+    return pods and all(pod["spec"].get("nodeName") for pod in pods)
 
 
 def test_an_assumed_configuration_verifies_no_fix(offline, saved):

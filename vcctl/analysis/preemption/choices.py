@@ -25,7 +25,7 @@ class Choice(Struct, eq=False, dict=True):
     """Those that give up room."""
     is_surplus: bool = False
 
-    @property
+    @cached_property
     def queue(self) -> str:
         return self.victims[0].work.queue
 
