@@ -76,7 +76,7 @@ CASES = [
     Case("evict node gpu-0000 --dry-run", "kubectl drain gpu-0000 --dry-run=client"),
     Case("preempt job/waiting --dry-run", EVERYTHING),
     Case("release -A --dry-run", EVERYTHING),
-    Case("recover --dry-run", EVERYTHING),
+    Case("recover --after 0s --dry-run", EVERYTHING),
     Case("metrics", EVERYTHING, formats=False),
     Case("snapshot -", EVERYTHING, formats=False),
     Case("snapshot - --anonymize", EVERYTHING, formats=False),

@@ -95,7 +95,7 @@ def _settings(session: Session) -> Iterator[Problem]:
     if not session.all_or_nothing:
         message = "Without the gang plugin pods bind one by one, and half-started jobs hold room."
         yield Problem("warning", "gang-plugin-off", message, "Add gang to the first tier.")
-    evicting = [action for action in settings.actions if action in config.EVICTING]
+    evicting = settings.evicting
     if len({action.startswith("gang") for action in evicting}) > 1:
         message = f"The actions {words.few(evicting)} are not meant to run together."
         yield Problem("warning", "eviction-actions-conflict", message, "Use either the gang actions or the others.")
@@ -103,7 +103,7 @@ def _settings(session: Session) -> Iterator[Problem]:
 
 def _tiers(session: Session) -> Iterator[Problem]:
     """The first tier that names any victim decides alone, and one that names none is no veto."""
-    for action in (action for action in session.config.actions if action in config.EVICTING):
+    for action in session.config.evicting:
         tiers = [{plugin.name for plugin in tier} for tier in votes.voters(session, action) if tier]
         ungoverned = next((tier for tier in tiers if "gang" not in tier), None)
         if ungoverned and not action.startswith("gang"):

@@ -116,28 +116,32 @@ def resolve(snapshot: Snapshot, text: str, namespace: str | None) -> Target:
     noun = noun.lower() if noun.lower().endswith(".batch") else noun.lower().partition(".")[0]
     nouns = {_ALIASES.get(noun, noun), noun.replace("s.", ".").removesuffix("s")}
     found: dict[tuple[str, str], list[Object]] = defaultdict(list)
-    known = set()
-    for kind in (JOB, PODGROUP, POD):
-        for item in snapshot.all(kind):
-            if namespace in (None, item.metadata.namespace):
-                owners = (label(link.kind, link.reference.name) for link in chain(snapshot, item))
-                for each in (label(kind, item.name), *owners):
-                    known.add(each)
-                    if each.endswith(f"/{name}"):
-                        found[item.namespace, each].append(item)
+    for item, kind, each in _names(snapshot, namespace):
+        if each == name:
+            found[item.namespace, label(kind, name)].append(item)
     matches = [key for key in found if not noun or key[1].partition("/")[0] in nouns]
     if not matches and "job" in nouns:
         matches = [key for key in found if key[1].startswith("job.batch/")]
     targets = [_target(snapshot, each, space, found[space, each]) for space, each in matches]
     if not targets:
         where = f"namespace {namespace!r} of {snapshot.origin}" if namespace else snapshot.origin
-        spelt = known if noun else {each.partition("/")[2] for each in known}
+        spelt = (label(kind, each) if noun else each for _, kind, each in _names(snapshot, namespace))
         raise NotFound("job, podgroup, pod or owner", text, where=where, known=spelt)
     # An operator often gives its podgroup the job's own name, and both then stand for the same gang.
     if len({(t.namespace, *(g.name for g in t.groups)) if t.groups else id(t) for t in targets}) > 1:
         choices = ", ".join(f"{t.label} -n {t.namespace}" for t in targets[:5])
         raise UsageError(f"several things are named {name!r}", hint=f"Say which: {choices}.")
     return targets[0]
+
+
+def _names(snapshot: Snapshot, namespace: str | None) -> Iterator[tuple[Object, AnyKind, str]]:
+    """Each Job, podgroup and pod, with its own kind and name and then those of its owners."""
+    for kind in (JOB, PODGROUP, POD):
+        for item in snapshot.all(kind):
+            if namespace is None or namespace == item.metadata.namespace:
+                yield item, kind, item.metadata.name
+                for link in chain(snapshot, item):
+                    yield item, link.kind, link.reference.name
 
 
 def _target(snapshot: Snapshot, name: str, namespace: str, items: Sequence[Object]) -> Target:
