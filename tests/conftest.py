@@ -53,8 +53,9 @@ hypothesis.settings.load_profile("seeded")
 
 
 def pytest_configure(config):
-    # A shell's background job ignores SIGINT, and so would every vcctl that a test tries to interrupt.
-    signal.signal(signal.SIGINT, signal.default_int_handler)
+    # A shell's background job ignores SIGINT, and nohup SIGHUP. So would every vcctl that a test tries to interrupt.
+    for each in (signal.SIGINT, signal.SIGHUP):
+        signal.signal(each, signal.default_int_handler)
     config.addinivalue_line("markers", "netns(conda=()): run in a private network namespace")
 
 
