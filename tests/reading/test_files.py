@@ -168,3 +168,17 @@ def test_a_damaged_file_is_read_or_refused_and_never_crashes(text, at, cut, put)
         assert error.message.startswith("cannot read file 'f'")
     else:
         assert len(source.read(Want(PODGROUP)).all(PODGROUP)) <= len(GROUPS)
+
+
+def test_a_malformed_object_is_a_gap_only_where_it_could_be(offline, saved):
+    good, bad = (build.pod("p", namespace=space, labels={"volcano.sh/job-name": "j"}) for space in ("ml", "cv"))
+    bad["spec"]["containers"] = "none"
+    unplaced = build.pod("q", labels={"volcano.sh/job-name": "j"})
+    del unplaced["metadata"]["namespace"]
+    file = saved(good, bad, unplaced)
+    seen = {space: offline.json("pod", "list", "-n", space, "--from", file) for space in ("ml", "cv", "default")}
+    assert [([pod["name"] for pod in each["items"]], len(each["warnings"])) for each in seen.values()] == [
+        (["p"], 0),
+        ([], 1),
+        (["q"], 0),
+    ]

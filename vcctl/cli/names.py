@@ -50,7 +50,7 @@ def _names(ctx: typer.Context, kind: "AnyKind") -> list[str]:
     if not found and kind.name == "Namespace" and not env.is_live:  # a dump seldom has the namespaces themselves
         from vcctl.objects import jobs, pods, volcano
 
-        read = env.source.read(*map(Want, (jobs.JOB, pods.POD, volcano.PODGROUP)))
+        read = env.source.read(*(Want(each.bare()) for each in (jobs.JOB, pods.POD, volcano.PODGROUP)))
         return [item.namespace for items in read.objects.values() for item in items]
     return found
 

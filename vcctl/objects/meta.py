@@ -130,6 +130,10 @@ class Kind(Generic[T]):
     def __repr__(self) -> str:
         return f"{self.plural}.{self.group}".rstrip(".")
 
+    def bare(self) -> "Kind[Object]":
+        """The same kind, of whose objects only the metadata is decoded."""
+        return Kind(self.api_version, self.name, Object, plural=self.plural, namespaced=self.namespaced)
+
     def root(self, api_version: str = "") -> str:
         """The URL path of its group and version."""
         return f"/{'apis' if self.group else 'api'}/{quote(api_version or self.api_version)}"

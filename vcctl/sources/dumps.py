@@ -7,13 +7,14 @@ from vcctl.objects.core import CONFIG_MAP, PRIORITY_CLASS
 from vcctl.objects.deployments import DEPLOYMENT
 from vcctl.objects.meta import AnyKind, Kind, T
 from vcctl.objects.nodes import NODE
-from vcctl.objects.pods import POD
+from vcctl.objects.pods import POD, Pod
 from vcctl.objects.storage import CLAIM, VOLUME
 from vcctl.objects.volcano import PODGROUP, QUEUE
 
 
 class Dump(Protocol):
-    def __call__(self, kind: Kind[T]) -> Sequence[T]: ...
+    def __call__(self, kind: Kind[T], owner: str = "") -> Sequence[T]:
+        """Its objects. Given the name of an `owner`'s kind, it may leave out those that have none such."""
 
 
 def is_whole(dump: Dump) -> bool:
@@ -27,18 +28,20 @@ def implies(dump: Dump, kind: AnyKind) -> bool:
         return any(group.status.phase == "Running" and group.status.running for group in dump(PODGROUP))
     if kind == VOLUME:
         return any(claim.status.phase == "Bound" for claim in dump(CLAIM))
-    pods = dump(POD)
-    running = (pod for pod in pods if pod.status.phase == "Running")
     if kind == CLAIM:
-        return any(volume.persistent_volume_claim for pod in running for volume in pod.spec.volumes)
+        return any(volume.persistent_volume_claim for pod in _running(dump) for volume in pod.spec.volumes)
     if kind == PODGROUP:
-        return any(pod.group for pod in running)
+        return any(pod.group for pod in _running(dump))
     if kind == PRIORITY_CLASS:
-        return any(pod.spec.priority_class_name for pod in pods)
+        return any(pod.spec.priority_class_name for pod in dump(POD))
     return any(
         owner.kind == kind.name
         and owner.api_version.rpartition("/")[0] == kind.group
         and not (pod.is_finished or pod.is_terminating)
-        for pod in pods
+        for pod in dump(POD, kind.name)
         for owner in pod.metadata.owner_references
     )
+
+
+def _running(dump: Dump) -> list[Pod]:
+    return [pod for pod in dump(POD) if pod.status.phase == "Running"]

@@ -4,19 +4,21 @@ import time
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from functools import cached_property
-from typing import Any
+from typing import Any, Literal
 
 import msgspec
 
 from vcctl.errors import VcctlError
 from vcctl.objects import clock, decoding, selectors
-from vcctl.objects.meta import AnyKind, Kind, Object, T
+from vcctl.objects.meta import AnyKind, Kind, Object, Part, T
 from vcctl.objects.snapshot import Gap, Snapshot, Want
 from vcctl.sources import archive, documents
 from vcctl.sources.documents import BadFile, Document
 from vcctl.sources.source import Source
 
 _GroupAndName = tuple[str, str]
+_Part = tuple[Literal["namespace", "owner"], str] | None
+"""The objects in one namespace, those with an owner of one kind, or all."""
 _HOW = "Give it the output of 'vcctl snapshot FILE' or of 'kubectl get KINDS -A -o json'."
 
 
@@ -55,7 +57,8 @@ class Files:
         self._has_archive = False
         self._documents: dict[_GroupAndName, list[Document]] = defaultdict(list)
         self._recorded_gaps: dict[_GroupAndName, Gap] = {}
-        self._decoded: dict[tuple[AnyKind, type], tuple[list[tuple[Object, Document]], Gap | None]] = {}
+        self._decoded: dict[tuple[AnyKind, type, _Part], tuple[list[tuple[Object, Document]], Gap | None]] = {}
+        self._parts: dict[_GroupAndName, dict[_Part, list[int]]] = {}
         for document in found:
             if document.kind == archive.KIND and archive.is_archive(document):
                 self._unpack(document)
@@ -119,7 +122,7 @@ class Files:
             )
         if unread:
             return None, gap
-        pairs, malformed = self._decode(kind)
+        pairs, malformed = self._decode(kind, ("namespace", namespace) if namespace else None)
         if namespace:
             pairs = [pair for pair in pairs if pair[0].metadata.namespace in (namespace, "")]
         if want.name:
@@ -131,12 +134,14 @@ class Files:
             pairs = [pair for pair in pairs if rule.matches({rule.key: _field(pair[0], rule.key)})]
         return pairs, gap or malformed
 
-    def _decode(self, kind: AnyKind) -> tuple[list[tuple[Object, Document]], Gap | None]:
-        """In the API server's order."""
-        if (kind, kind.struct) not in self._decoded:
+    def _decode(self, kind: AnyKind, part: _Part = None) -> tuple[list[tuple[Object, Document]], Gap | None]:
+        """At least that part, in the API server's order."""
+        if (whole := self._decoded.get((kind, kind.struct, None))) and not whole[1]:
+            return whole
+        if (kind, kind.struct, part) not in self._decoded:
             by_key: dict[str, tuple[Object, Document]] = {}
             broken: list[tuple[Document, Exception]] = []
-            for document in self._documents.get((kind.group, kind.name), ()):
+            for document in self._chosen((kind.group, kind.name), part):
                 try:
                     item = decoding.one(kind, document.raw)
                     if not item.metadata.name:
@@ -153,17 +158,54 @@ class Files:
                 first, why = broken[0][0], documents.explain(broken[0][1])
                 sentence = f"The {kind.name} in {first.where} is malformed and was left out: {why}"
                 gap = Gap.of_malformed([sentence] * len(broken))
-            self._decoded[kind, kind.struct] = [by_key[key] for key in sorted(by_key)], gap
-        return self._decoded[kind, kind.struct]
+            self._decoded[kind, kind.struct, part] = [by_key[key] for key in sorted(by_key)], gap
+        return self._decoded[kind, kind.struct, part]
 
-    def _all(self, kind: Kind[T]) -> list[T]:
-        return [item for item, _ in self._decode(kind)[0]]  # type: ignore[misc]
+    def _chosen(self, key: _GroupAndName, part: _Part) -> Sequence[Document]:
+        shelf = self._documents.get(key, [])
+        if part is None:
+            return shelf
+        if key not in self._parts:
+            self._parts[key] = defaultdict(list)
+            for position, document in enumerate(shelf):
+                for each in _parts_of(document):
+                    self._parts[key][each].append(position)
+        return [shelf[position] for position in sorted({*self._parts[key][part], *self._parts[key][None]})]
+
+    def _all(self, kind: Kind[T], owner: str = "") -> list[T]:
+        return [item for item, _ in self._decode(kind, ("owner", owner) if owner else None)[0]]  # type: ignore[misc]
 
     def _is_truly_empty(self, kind: AnyKind) -> bool:
         """A snapshot names each kind that was read. kubectl does not, so its dumps are judged by what they hold."""
         from vcctl.sources import dumps
 
         return not self._has_archive and dumps.is_whole(self._all) and not dumps.implies(self._all, kind)
+
+
+class _Owner(Part):
+    kind: str = ""
+
+
+class _Placing(Part):
+    namespace: str = ""
+    owner_references: list[_Owner] = []
+
+
+class _Glance(Part):
+    metadata: _Placing
+
+
+_GLANCE = msgspec.json.Decoder(_Glance)
+
+
+def _parts_of(document: Document) -> list[_Part]:
+    """Found in a fraction of the time that decoding takes. None means that it could be in any."""
+    try:
+        meta = _GLANCE.decode(document.raw).metadata
+    except (ValueError, RecursionError):
+        return [None]
+    parts: list[_Part] = [("owner", owner.kind) for owner in meta.owner_references]
+    return [("namespace", meta.namespace), *parts] if meta.namespace else [None]
 
 
 def _selector(text: str) -> selectors.LabelSelector:

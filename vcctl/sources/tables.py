@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import msgspec
 from msgspec import Struct, field
+from msgspec.structs import replace
 
 from vcctl.objects.decoding import ListMeta
 from vcctl.objects.meta import Meta
@@ -60,7 +61,7 @@ class _Table(Struct, rename="camel"):
 
 def names(source: Source, want: Want) -> list[str]:
     if (rows := _rows(source, want, "name")) is None:
-        return [item.name for item in source.read(want).all(want.kind)]
+        return [item.name for item in source.read(replace(want, kind=want.kind.bare())).all(want.kind)]
     return [name for name, _ in rows]
 
 
@@ -98,7 +99,7 @@ def in_each_namespace(source: Source, want: Want, fetch: Callable[[Want], V]) ->
     if not (rows := _rows(source, Want(NAMESPACE), "name", most=MOST_NAMESPACES)):
         return None
     in_order = sorted((name for name, _ in rows), key=lambda name: f"{name}/")
-    return side_by_side([partial(fetch, msgspec.structs.replace(want, namespace=name)) for name in in_order], _AT_ONCE)
+    return side_by_side([partial(fetch, replace(want, namespace=name)) for name in in_order], _AT_ONCE)
 
 
 def _beside(source: Source, wants: Sequence[Want], table: Callable[[], _Rows | None]) -> tuple[Snapshot, _Rows | None]:
