@@ -36,13 +36,21 @@ def tables(rows, base):
         ["Command", "Peer", *heads, "MB", "Peer's MB", "Growth in time", "In memory"],
         [_command(by_size, sizes) for by_size in runs[base].values()],
     )
-    if others := [_variation(each, runs, base, sizes) for each in runs if each != base]:
+    if others := [_variation(each, runs, base, sizes) for each in sorted(runs, key=_rank(base)) if each != base]:
         yield _table(["Variation", *heads, "Worst growth in time", "In memory"], others)
+
+
+def _rank(base):
+    """Shapes, then sources, then formats."""
+    return lambda variation: ([value == usual for value, usual in zip(variation, base, strict=True)], variation)
 
 
 def _command(by_size, sizes):
     last = by_size[max(by_size)]
-    times = [f"{row.ours.seconds:.2f} s ({row.speed:.1f}x)" if (row := by_size.get(n)) else "" for n in sizes]
+    times = [
+        f"{row.ours.seconds:.2f} s ({row.speed:.{1 if row.speed >= 0.1 else 2}f}x)" if (row := by_size.get(n)) else ""
+        for n in sizes
+    ]
     memory = [f"{figures.megabytes:.0f}" for figures in (last.ours, last.theirs)]
     growth = [f"{each:.1f}" for each in _growth(by_size)] or ["", ""]
     return [f"`{last.command}`", last.peer, *times, *memory, *growth]
