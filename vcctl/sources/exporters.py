@@ -14,8 +14,7 @@ from vcctl.objects.readings import READING, CardReading, Reading
 from vcctl.objects.snapshot import Snapshot, Want
 from vcctl.sources import exporter_text
 from vcctl.sources.api import Api, ApiError, TooLarge, Unreachable
-from vcctl.sources.cluster import Cluster
-from vcctl.sources.source import Source
+from vcctl.sources.source import Source, live
 from vcctl.sources.threads import side_by_side
 from vcctl.sources.transport import POOL_SIZE
 
@@ -44,11 +43,11 @@ def with_readings(
 
     Exporters are looked for `among` these pods, by default the snapshot's. One that fails gets a Reading that says why.
     """
-    if isinstance(source, Cluster):
+    if cluster := live(source):
         pods = snapshot.all(POD) if among is None else among
         found = [(pod, *what) for pod in pods if (what := _identify(pod)) and (nodes is None or pod.node in nodes)]
         random.Random(0).shuffle(found)  # so that one dead rack does not look like a firewall
-        scraper = _Scraper(source.api, timeout)
+        scraper = _Scraper(cluster.api, timeout)
         readings = side_by_side([partial(scraper.read, *each) for each in found], POOL_SIZE)
         readings.sort(key=lambda reading: reading.key)
     else:

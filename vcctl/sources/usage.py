@@ -14,8 +14,7 @@ from vcctl.objects.pods import POD
 from vcctl.objects.snapshot import Snapshot, Want
 from vcctl.objects.usage import NODE_METRIC, NODE_USAGE, POD_USAGE, SUMMARY, Summary
 from vcctl.sources.api import Api, ApiError, Unreachable
-from vcctl.sources.cluster import Cluster
-from vcctl.sources.source import Source
+from vcctl.sources.source import Source, live
 from vcctl.sources.threads import side_by_side
 from vcctl.sources.transport import POOL_SIZE
 
@@ -43,7 +42,7 @@ def with_usage(source: Source, snapshot: Snapshot, *, scrape: bool = True) -> Sn
     gaps = {kind: gap for kind, gap in further.gaps.items() if kind not in (CONFIG_MAP, EVENT)}
     found = {kind: items for kind, items in further.objects.items() if items or kind not in (CONFIG_MAP, EVENT)}
     snapshot = snapshot.merged(Snapshot(found, now=snapshot.now, gaps=gaps))
-    if not isinstance(source, Cluster):
+    if not live(source):
         return with_summaries(source, snapshot, ())
     if not scrape or any(snapshot.objects.get(kind) for kind in (NODE_METRIC, NODE_USAGE)):
         return snapshot
@@ -53,8 +52,8 @@ def with_usage(source: Source, snapshot: Snapshot, *, scrape: bool = True) -> Sn
 
 def with_summaries(source: Source, snapshot: Snapshot, nodes: Collection[str]) -> Snapshot:
     """With what these nodes' kubelets say now, or with every summary that a file holds."""
-    if isinstance(source, Cluster):
-        kubelets = _Kubelets(source.api)
+    if cluster := live(source):
+        kubelets = _Kubelets(cluster.api)
         found = side_by_side([partial(kubelets.ask, node) for node in sorted(nodes)], POOL_SIZE)
     else:
         found = list(source.read(Want(SUMMARY)).all(SUMMARY))
