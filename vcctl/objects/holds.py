@@ -21,7 +21,6 @@ Value = bool | int | str | None
 """None stands for a field that is absent."""
 
 PHASE, UNSCHEDULABLE = ("status", "phase"), ("spec", "unschedulable")
-"""The phases of a Job that is stopped until someone resumes it."""
 _STATES = {
     "suspend": "suspended",
     "abort": "aborted",

@@ -11,6 +11,7 @@ from vcctl.objects.pods import PodTemplate
 from vcctl.objects.volcano import NetworkTopology
 
 ABORTED = ("Aborting", "Aborted")
+"""The phases of a Job that is stopped until someone resumes it."""
 FINAL_PHASES = ("Completing", "Completed", "Terminating", "Terminated", "Failed")
 
 
