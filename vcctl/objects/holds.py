@@ -5,22 +5,27 @@ from typing import Literal
 import msgspec
 from msgspec import Struct
 
-from vcctl.objects import keys, kinds, owners, ownership
-from vcctl.objects.jobs import JOB
+from vcctl.objects import clock, keys, ownership, workloads
 from vcctl.objects.meta import AnyKind, Object
 from vcctl.objects.nodes import NODE, Node
 from vcctl.objects.pods import POD
 from vcctl.objects.snapshot import Snapshot, Want
-from vcctl.objects.volcano import PODGROUP
+from vcctl.objects.volcano import PODGROUP, QUEUE
 
 KEY = keys.OURS + "hold"
 VERSION = 1
+RESERVED = keys.OURS + "reserved"
+"""The key of the taint on a reserved node. Its value is the `run` of the hold, and the target's pods tolerate it."""
+LIFETIME = 120.0
+"""Seconds after its last renewal at which a hold expires, unless it is deliberate."""
+_LIFETIME_UNSTATED = 600.0
 
-Lever = Literal["scale", "suspend", "abort", "admit", "claim", "cordon", "mark"]
+Lever = Literal["scale", "suspend", "abort", "admit", "claim", "cordon", "mark", "reserve", "guarantee"]
 Value = bool | int | str | None
 """None stands for a field that is absent."""
 
 PHASE, UNSCHEDULABLE = ("status", "phase"), ("spec", "unschedulable")
+GUARANTEE, DESERVED = ("spec", "guarantee", "resource"), ("spec", "deserved")
 _STATES = {
     "suspend": "suspended",
     "abort": "aborted",
@@ -28,6 +33,8 @@ _STATES = {
     "claim": "claimed for preemption",
     "cordon": "cordoned",
     "mark": "marked as a victim",
+    "reserve": "reserved",
+    "guarantee": "guaranteed more",
 }
 
 
@@ -45,6 +52,8 @@ class Hold(Struct):
     subject: Object
     lever: Lever
     changes: tuple[Change, ...] = ()
+    deliberate: bool = False
+    """It is meant to outlast the command, and stays until someone releases it."""
 
     @property
     def label(self) -> str:
@@ -71,9 +80,17 @@ class Record(Struct, rename="camel", kw_only=True):
     since: str = ""
     renewed: str = ""
     """A running command rewrites this on one of its holds in each namespace."""
+    expires: str = ""
     deliberate: bool = False
     retry_count: int = 0
     """An aborted Job's, which tells our abort from a later one."""
+
+    @property
+    def expiry(self) -> float | None:
+        """When any command may lift it; None if it is deliberate. One that states no time has ten minutes."""
+        if self.deliberate:
+            return None
+        return clock.moment(self.expires) or (clock.moment(self.renewed) or 0.0) + _LIFETIME_UNSTATED
 
 
 class _Head(Struct):
@@ -103,7 +120,7 @@ def describe(lever: Lever, changes: tuple[Change, ...]) -> str:
     counts = [change for change in changes if change.path[-1:] == ("replicas",)]
     if lever == "scale" and any(change.held for change in counts):
         return f"scaled down by {sum(_count(change.before) - _count(change.held) for change in counts)}"
-    if [change.path for change in changes] == [owners.MINIMUM]:
+    if [change.path for change in changes] == [workloads.MINIMUM]:
         return f"lowered to a minimum of {changes[0].held}"
     return _STATES.get(lever, "scaled to 0")
 
@@ -128,18 +145,14 @@ def on(kind: AnyKind, subject: Object) -> Found | None:
 
 def _may_touch(kind: AnyKind, path: tuple[str, ...]) -> bool:
     """Whoever can annotate an object writes the record, so releasing must not set just any field that it names."""
-    if kind == JOB:
-        in_task = len(path) == 4 and path[:2] == ("spec", "tasks") and path[3] in ("replicas", "minAvailable")
-        return in_task or path == ("spec", "minAvailable")
-    if path == owners.MINIMUM:
-        return owners.SWITCHES.get(kind) == owners.RUN_POLICY
-    return path == {PODGROUP: PHASE, NODE: UNSCHEDULABLE, **owners.SWITCHES}.get(kind)
+    if kind == QUEUE:
+        return path[:-1] in (GUARANTEE, DESERVED)
+    return path == {PODGROUP: PHASE, NODE: UNSCHEDULABLE}.get(kind) or workloads.may_hold(kind, path)
 
 
 def wants(namespace: str | None, fallback: str | None = None) -> list[Want]:
     """Every kind that can carry a hold."""
-    declared = (kinds.known().get((kind.group, kind.name), kind) for kind in owners.SWITCHES)
-    return [Want(kind, namespace, fallback=fallback) for kind in (JOB, *declared, PODGROUP, NODE, POD)]
+    return [Want(kind, namespace, fallback=fallback) for kind in (*workloads.holdable(), PODGROUP, QUEUE, NODE, POD)]
 
 
 def found(snapshot: Snapshot) -> list[Found]:

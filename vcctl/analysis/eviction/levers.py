@@ -103,7 +103,7 @@ def claim(group: PodGroup) -> Hold:
 
 
 def cordon(node: Node) -> Hold:
-    return Hold(NODE, node, "cordon", (Change(holds.UNSCHEDULABLE, None, True),))
+    return Hold(NODE, node, "cordon", (Change(holds.UNSCHEDULABLE, None, True),), deliberate=True)
 
 
 def held_by(kind: AnyKind, subject: Object) -> str:

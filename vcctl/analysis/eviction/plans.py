@@ -180,6 +180,8 @@ def whole(snapshot: Snapshot, gang: Job | PodGroup, rules: Rules, *, hold: bool 
     one = held(snapshot, own)
     if isinstance(one, str):
         raise Refused(f"{label} cannot be held: {one}", hint="Without --hold it is evicted, and then queues again.")
+    assert one.hold
+    one.hold.deliberate = True
     others = [each for each in victims(snapshot, placed.values()) if each.work is not own]
     result = plan(snapshot, [one, *others], rules)
     result.notes = [f"It stays away until: {shlex.join(['vcctl', 'release', own.label, '-n', own.namespace])}"]
