@@ -2,7 +2,7 @@
 
 import bisect
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
 
 from msgspec import Struct
@@ -43,11 +43,19 @@ class Choice(Struct, eq=False, dict=True):
 
 
 class Menu:
-    """With `holding`, it offers only what can be kept from coming straight back."""
+    """Of work that `must_hold` picks, it offers only what can be kept from coming back. `holding` picks all work."""
 
-    def __init__(self, snapshot: Snapshot, rules: Rules, *, holding: bool) -> None:
+    def __init__(
+        self,
+        snapshot: Snapshot,
+        rules: Rules,
+        *,
+        must_hold: Callable[[Work], bool] = lambda _: False,
+        holding: bool = False,
+    ) -> None:
         self.choices = list[Choice]()
-        self._snapshot, self._rules, self._holding = snapshot, rules, holding
+        self._snapshot, self._rules = snapshot, rules
+        self._must_hold = (lambda _: True) if holding else must_hold
         self._rows = list[Row]()
         self._spared: dict[tuple[str, str, str], Spared] = {}
         self._offered = set[object]()
@@ -64,15 +72,15 @@ class Menu:
         if taken := _taken(each):
             self._spare(each, taken)
             return
-        comes_back = any(pod.controller for pod in each.placed)
+        holding = any(pod.controller for pod in each.placed) and self._must_hold(each)
         gangs = [(group, _placed(self._snapshot, group)) for group in each.groups.values()]
-        if self._holding and comes_back:
+        if holding:
             self._offer_held(each)
         else:
             for pods in (*(pods for _, pods in gangs), *([pod] for pod in each.placed if pod.group not in each.groups)):
                 self._offer_whole(pods)
         for group, _ in gangs:
-            self._offer_surplus(each, group, trimming=self._holding and comes_back)
+            self._offer_surplus(each, group, trimming=holding)
 
     def rows(self) -> list[Row]:
         """Gang minimums, disruption budgets, and that no pod is taken twice."""

@@ -20,3 +20,8 @@ def may_hold(kind: AnyKind, path: tuple[str, ...]) -> bool:
     if path == MINIMUM:
         return owners.SWITCHES.get(kind) == owners.RUN_POLICY
     return path == owners.SWITCHES.get(kind)
+
+
+def resumed(kind: AnyKind, path: tuple[str, ...], before: bool | int | str | None) -> bool | int | str | None:
+    """What a release writes into a field that held `before`. A switch is turned off, and never removed."""
+    return False if before is None and path[-1:] == ("suspend",) and may_hold(kind, path) else before
