@@ -7,6 +7,7 @@ the old one deleted. If the new one cannot be created after all, the old one is 
 import contextlib
 import copy
 import os
+import re
 import shlex
 import time
 from typing import Any
@@ -63,6 +64,7 @@ def plan(source: Source, name: str, namespace: str, steps: list[dict[str, Any]],
     new = copy.deepcopy(old)
     for number, step in enumerate(steps, 1):
         try:
+            _make_room(new, step)
             new = jsonpatch.apply_patch(new, [step], in_place=True)
         except (jsonpatch.JsonPatchException, jsonpointer.JsonPointerException, TypeError, LookupError) as error:
             # The library's message quotes the document, environment values and all.
@@ -77,6 +79,15 @@ def plan(source: Source, name: str, namespace: str, steps: list[dict[str, Any]],
     if not same:
         raise UsageError("the patch may not change the job's name, namespace or kind")
     return Plan(job, old, new)
+
+
+def _make_room(job: Manifest, step: dict[str, Any]) -> None:
+    """An annotation or a label can be added without knowing whether there are others."""
+    found = re.fullmatch(r"(.*)/metadata/(annotations|labels)/[^/]+", step["path"])
+    if step["op"] == "add" and found and isinstance(owner := jsonpointer.resolve_pointer(job, found[1]), dict):
+        metadata = owner["metadata"] = owner.get("metadata") or {}
+        if isinstance(metadata, dict) and not metadata.get(found[2]):
+            metadata[found[2]] = {}
 
 
 def _check(job: Job, *, force: bool) -> None:

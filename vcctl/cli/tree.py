@@ -62,6 +62,8 @@ COMMANDS: dict[str, str] = {
     "preempt": "Make room for a pending job with the least harm.",
     "release": "Undo holds that a command left behind.",
     "recover": "Act on long-pending jobs by policy.",
+    "scheduler": "Change the scheduler's configuration.",
+    "scheduler set": "Change a setting in the scheduler's ConfigMap, and nothing else.",
     "metrics": "Print or serve Prometheus metrics.",
     "snapshot": "Save the cluster to a file for --from.",
     "completion": "Print the completion script for a shell.",
@@ -89,6 +91,7 @@ EXAMPLES = {
     "gpu": ("vcctl gpu nodes",),
     "diagnose": ("vcctl diagnose pending job/train",),
     "evict": ("vcctl evict job train --dry-run",),
+    "scheduler": ("vcctl scheduler set overcommit-factor=1.5 --dry-run",),
 }
 """For the groups. A command's examples are in its docstring."""
 

@@ -51,6 +51,7 @@ class Snapshot:
         now: float,
         origin: str = "the cluster",
         gaps: Mapping[AnyKind, Gap] | None = None,
+        is_live: bool = False,
     ) -> None:
         self.objects = objects
         """A kind that was read has an entry, even if it is empty."""
@@ -58,6 +59,8 @@ class Snapshot:
         self.origin = origin
         """For messages: `context 'prod'` or `file 'dump.json'`."""
         self.gaps = gaps or {}
+        self.is_live = is_live
+        """Whether it is known to come from a server. A file's objects may have been stripped or rewritten."""
         self._indexes: dict[AnyKind, dict[tuple[str, str], Object]] = {}
         self._derived: dict[Callable[[Snapshot], Any], Any] = {}
 
@@ -116,7 +119,9 @@ class Snapshot:
         objects = dict(self.objects)
         for kind, items in other.objects.items():
             objects[kind] = _united(objects.get(kind, ()), items)
-        return Snapshot(objects, now=self.now, origin=self.origin, gaps={**other.gaps, **self.gaps})
+        return Snapshot(
+            objects, now=self.now, origin=self.origin, gaps={**other.gaps, **self.gaps}, is_live=self.is_live
+        )
 
     def edited(
         self, put: Iterable[tuple[AnyKind, Object]] = (), drop: Iterable[tuple[AnyKind, Object]] = ()

@@ -22,7 +22,7 @@ MODELLED = {
 }
 ONLY_SCORING = {"task-topology", "rescheduling", "resource-strategy-fit"}
 FILTERING = {"tdm", "usage", "numa-aware", "extender"}
-_SWITCHES = {
+SWITCHES = {
     *("enableJobOrder", "enableHierarchy", "enableJobReady", "enableJobPipelined", "enableTaskOrder"),
     *("enablePreemptable", "enableReclaimable", "enablePreemptive", "enableQueueOrder", "EnabledClusterOrder"),
     *("enablePredicate", "enableBestNode", "enableNodeOrder", "enableTargetJob", "enableReservedNodes"),
@@ -90,8 +90,8 @@ class Config(Struct, dict=True):
     def misspelt_switches(self) -> Iterator[tuple[str, str, str | None]]:
         """Plugin, key and likely meaning of each key that Volcano silently ignores."""
         for plugin in self.plugins:
-            for key in plugin.settings.keys() - _SWITCHES - {"name", "arguments"}:
-                yield plugin.name, key, nearest(key, {*_SWITCHES, "arguments"})
+            for key in plugin.settings.keys() - SWITCHES - {"name", "arguments"}:
+                yield plugin.name, key, nearest(key, {*SWITCHES, "arguments"})
 
 
 class InvalidConfig(ValueError):
@@ -145,7 +145,7 @@ def parse(text: str, release: Release = LATEST) -> Config:
 
 def _plugin(entry: dict[str, Any]) -> Plugin:
     settings = {key: value for key, value in entry.items() if value is not None}
-    msgspec.convert({key: value for key, value in settings.items() if key in _SWITCHES}, dict[str, bool])
+    msgspec.convert({key: value for key, value in settings.items() if key in SWITCHES}, dict[str, bool])
     name = msgspec.convert(settings.get("name", ""), str)
     return Plugin(name, settings, msgspec.convert(settings.get("arguments", {}), dict[str, Any]))
 

@@ -51,7 +51,9 @@ class Cluster:
 
     def assemble(self, wants: Sequence[Want], outcomes: Sequence[Listed]) -> Snapshot:
         parts = ((want.kind, listed.items, listed.gap) for want, listed in zip(wants, outcomes, strict=True))
-        return Snapshot.of(parts, now=time.time(), origin=self.origin)
+        snapshot = Snapshot.of(parts, now=time.time(), origin=self.origin)
+        snapshot.is_live = True
+        return snapshot
 
     def fetch(self, want: Want) -> Listed:
         for version in (want.kind.api_version, *want.kind.older):

@@ -3,7 +3,7 @@
 import re
 
 IN_PROSE = re.compile(r"`[^`]+`|'vcctl [^']+'|(?:^ +|(?<=: ))(?:vcctl|kubectl) .*?(?=[,.] |$)")
-_VCCTL = r"vcctl (?=(?:status|queue|podgroup|pod|job|gpu|diagnose|evict|preempt|release|recover|metrics)\b)"
+_VCCTL = r"vcctl (?=(?:status|queue|podgroup|pod|job|gpu|diagnose|evict|preempt|release|recover|scheduler|metrics)\b)"
 _PROSE_START = re.compile(rf"(?:^ *|: |[`'(]|see ){_VCCTL}")
 _QUOTED_OR_START = re.compile(rf"""'[^']*'|"[^"]*"|((?:^|\| )(?:{_VCCTL}|kubectl ))""")
 

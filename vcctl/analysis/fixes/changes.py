@@ -8,6 +8,8 @@ import msgspec
 
 from vcctl.analysis.diagnosis.findings import Change
 from vcctl.objects import kinds
+from vcctl.objects.core import CONFIG_MAP, ConfigMap
+from vcctl.objects.deployments import USUAL_SCHEDULER_CONF
 from vcctl.objects.jobs import JOB
 from vcctl.objects.meta import AnyKind, Object
 
@@ -38,6 +40,18 @@ def delete(kind: AnyKind, subject: Object) -> Change:
 
 def resubmit(kind: AnyKind, subject: Object, operations: Sequence[Operation]) -> Change:
     return {"op": "resubmit", **kind.reference(subject), "jsonPatch": list(operations)}
+
+
+def configure(config_map: ConfigMap, key: str, settings: dict[str, dict[str, str]], whole: str | None) -> Change:
+    """Settings of the scheduler's file, each with its `old` and `new` value.
+
+    Only a file that may be shown comes `whole`, as a patch, which the server refuses for any other version of it.
+    """
+    change = {"op": "configure", **CONFIG_MAP.reference(config_map), "key": key, "settings": settings}
+    if whole is None:
+        return change
+    read = {"uid": config_map.uid, "resourceVersion": config_map.metadata.resource_version}
+    return change | patch(CONFIG_MAP, config_map, {"metadata": read, "data": {key: whole}})
 
 
 def order(action: str, kind: AnyKind, subject: Object) -> Change:
@@ -82,7 +96,9 @@ def combined(changes: Iterable[Change]) -> list[Change]:
     """One change for each object. Resubmits go last, so that the new object meets a cluster that is ready for it."""
     found: dict[tuple[str, ...], Change] = {}
     for change in changes:
-        if (earlier := found.get(identity(change))) and change["op"] == "patch":
+        if (earlier := found.get(identity(change))) and "settings" in change:
+            change = {**change, "settings": earlier["settings"] | change["settings"]}
+        elif earlier and change["op"] == "patch":
             change = {**change, "patch": merge(earlier["patch"], change["patch"], keep_nulls=True)}
         elif earlier and change["op"] == "resubmit":
             change = {**change, "jsonPatch": earlier["jsonPatch"] + change["jsonPatch"]}
@@ -95,6 +111,8 @@ def command(change: Change) -> str:
     op, _, namespace, name, _ = identity(change)
     subject = change.get("object", change)
     kind, scope = kinds.named(subject["apiVersion"], subject["kind"]), ["-n", namespace] if namespace else []
+    if "settings" in change:
+        return _setting_command(namespace, name, change["key"], change["settings"])
     if kind.name == "Command":
         target, action = subject["target"]["name"], subject["action"]
         if action == "OpenQueue":
@@ -110,12 +128,30 @@ def command(change: Change) -> str:
         return shlex.join(["kubectl", "uncordon", name])
     if op == "patch":
         return shlex.join(["kubectl", "patch", *named, "--type", "merge", "-p", _json(change["patch"])])
-    operations = _json(change["jsonPatch"])
     if kind == JOB:
+        operations = _json([each for operation in change["jsonPatch"] for each in _key_by_key(operation)])
         return shlex.join(["vcctl", "job", "resubmit", name, *scope, "--patch", operations])
+    operations = _json(change["jsonPatch"])
     edit = ["kubectl", "patch", "--local", "-f", "-", "--type", "json", "-p", operations, "-o", "json"]
     steps = ["kubectl", "get", *named, "-o", "json"], edit, ["kubectl", "replace", "--force", "-f", "-"]
     return " | ".join(map(shlex.join, steps))
+
+
+def _setting_command(namespace: str, name: str, key: str, settings: dict[str, dict[str, str]]) -> str:
+    words = ["vcctl", "scheduler", "set", *(f"{setting}={each['new']}" for setting, each in settings.items())]
+    words += (word for setting, each in settings.items() for word in ("--was", f"{setting}={each['old']}"))
+    if (namespace, name, key) != USUAL_SCHEDULER_CONF:
+        words += ["-n", namespace, "--configmap", name, "--key", key]
+    return shlex.join(words)
+
+
+def _key_by_key(operation: Operation) -> list[Operation]:
+    """A snapshot leaves out most annotations, so adding a whole map of them would replace those unseen."""
+    if operation["op"] != "add" or not operation["path"].endswith(("/metadata", "/metadata/annotations")):
+        return [operation]
+    added = operation["value"].items()
+    parts = ({**operation, "path": operation["path"] + pointer([key]), "value": value} for key, value in added)
+    return [each for part in parts for each in _key_by_key(part)]
 
 
 def _json(value: object) -> str:

@@ -1,17 +1,14 @@
 """Remedies for queue limits, quotas and reservations."""
 
 import bisect
-import math
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
-import yaml
-
 from vcctl.analysis import words
 from vcctl.analysis.diagnosis import membership
 from vcctl.analysis.diagnosis.findings import Cause, Change
-from vcctl.analysis.fixes import changes, setup
+from vcctl.analysis.fixes import changes, configuration
 from vcctl.analysis.fixes.steps import Case, Harm, Remedy, Step
 from vcctl.objects import ownership, quantity
 from vcctl.objects.core import PRIORITY_CLASS, QUOTA
@@ -21,7 +18,7 @@ from vcctl.objects.pods import POD
 from vcctl.objects.quantity import UNIT, Amounts
 from vcctl.objects.resources import figure, phrase
 from vcctl.objects.volcano import PODGROUP, QUEUE
-from vcctl.scheduler import config, gangs, packing, placement
+from vcctl.scheduler import gangs, packing, placement
 from vcctl.scheduler.gangs import PENDING, UNBORN, Gang
 
 _HEAVIEST, _HIGHEST = 65535, 2**31 - 1
@@ -111,22 +108,6 @@ def _raise_weight(case: Case, cause: Cause) -> Iterator[Step]:
         yield Step(
             Harm.RAISE_LIMIT, f"Raise the weight of queue {account.name} to {weight}", [edit], f"weight {account.name}"
         )
-
-
-def _raise_factor(case: Case, cause: Cause) -> Iterator[Step]:
-    if not (text := setup.config_text(case)) or case.session.scheduler.invalid:
-        return
-    percent = 0
-    for each in cause.shortages:
-        want, total = each.limit + each.gap, case.fleet.total[each.resource]
-        least = math.ceil(want * 100 / total)
-        percent = max(percent, least + (total * (least / 100) < want))
-    data: dict[str, Any] = config.load(text)
-    for plugin in (plugin for tier in data["tiers"] for plugin in tier.get("plugins") or ()):
-        if plugin.get("name") == "overcommit":
-            plugin["arguments"] = {**(plugin.get("arguments") or {}), "overcommit-factor": percent / 100}
-    summary = f"Raise overcommit-factor to {percent / 100:g}"
-    yield from setup.reconfigure(case, Harm.RAISE_LIMIT, summary, yaml.safe_dump(data, sort_keys=False), "factor")
 
 
 def _can_never_fit(case: Case, gang: Gang) -> bool:
@@ -236,7 +217,7 @@ def _serve_first(case: Case, cause: Cause) -> Iterator[Step]:
 
 REMEDIES: dict[str, Sequence[Remedy]] = {
     "min-resources-overstated": [_correct_minimum],
-    "cluster-overcommitted": [_clear_the_way, _raise_factor],
+    "cluster-overcommitted": [_clear_the_way, configuration.raise_factor],
     "exceeds-queue-capability": [_raise_capability],
     "queue-capability-full": [_raise_capability],
     "ancestor-queue-full": [_raise_capability],

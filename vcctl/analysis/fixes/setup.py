@@ -1,80 +1,28 @@
 """Remedies for what is missing or broken around a job: its queue, podgroup, claims, and Volcano itself."""
 
-import re
 import shlex
 from collections.abc import Iterator, Sequence
 
 import msgspec
-import yaml
 
 from vcctl.analysis import words
 from vcctl.analysis.diagnosis.findings import Cause
-from vcctl.analysis.fixes import changes, whatif
+from vcctl.analysis.fixes import changes, configuration, whatif
 from vcctl.analysis.fixes.changes import Operation, put
 from vcctl.analysis.fixes.steps import Case, Harm, Remedy, Step
 from vcctl.errors import nearest
 from vcctl.objects import keys
-from vcctl.objects.core import CONFIG_MAP, PRIORITY_CLASS
+from vcctl.objects.core import PRIORITY_CLASS
 from vcctl.objects.deployments import DEPLOYMENT
 from vcctl.objects.jobs import JOB
 from vcctl.objects.pods import Pod, PodTemplate
 from vcctl.objects.storage import CLAIM
 from vcctl.objects.volcano import PODGROUP, QUEUE, ROOT
-from vcctl.scheduler import config, installation
+from vcctl.scheduler import installation
 from vcctl.scheduler.queues import Account
 
 _A_SLIP = 0.85
 """How alike two names must be for one to be taken as a slip for the other, rather than as something else."""
-_ERROR_CACHE = "predicateErrorCacheEnable"
-_ACTIONS = re.compile(r"^actions:.*$", re.MULTILINE)
-
-
-def reconfigure(case: Case, harm: Harm, summary: str, text: str, topic: str) -> Iterator[Step]:
-    scheduler = case.session.scheduler
-    if scheduler.config_map:
-        yield Step(
-            harm,
-            summary,
-            [changes.patch(CONFIG_MAP, scheduler.config_map, {"data": {scheduler.config_key: text}})],
-            topic,
-        )
-
-
-def config_text(case: Case) -> str:
-    scheduler = case.session.scheduler
-    return scheduler.config_map.data[scheduler.config_key] if scheduler.config_map else ""
-
-
-def _actions(case: Case, cause: Cause) -> Iterator[Step]:
-    """Correct misspelt actions and add the one that is missing, leaving the rest of the file as it is."""
-    text, known = config_text(case), config.known_actions(case.session.scheduler.release)
-    try:
-        stated = [word.strip() for word in str(config.load(text).get("actions") or "").split(",")]
-    except config.InvalidConfig:
-        return
-    actions = list(dict.fromkeys(filter(None, (word if word in known else nearest(word, known) for word in stated))))
-    if "allocate" not in actions:
-        actions.insert(actions.index("enqueue") + 1 if "enqueue" in actions else 0, "allocate")
-    if cause.code == "backfill-disabled":
-        actions.append("backfill")
-    line = f'actions: "{", ".join(actions)}"'
-    if actions != stated:
-        edited = _ACTIONS.sub(line, text) if _ACTIONS.search(text) else f"{line}\n{text}"
-        yield from reconfigure(
-            case, Harm.REPAIR, f"Set the scheduler's actions to {', '.join(actions)}", edited, "actions"
-        )
-
-
-def _retry_nodes(case: Case, cause: Cause) -> Iterator[Step]:
-    """By default, a node that refused one pod is not tried again for the others of that role."""
-    cached = case.session.config.action_arguments.get("allocate", {}).get(_ERROR_CACHE) is not False
-    if cached and len(case.needed) > 1 and (text := config_text(case)) and not case.session.scheduler.invalid:
-        data = config.load(text)
-        others = [each for each in data.get("configurations") or () if each.get("name") != "allocate"]
-        arguments = {**case.session.config.action_arguments.get("allocate", {}), _ERROR_CACHE: False}
-        data["configurations"] = [*others, {"name": "allocate", "arguments": arguments}]
-        summary = f"Set {_ERROR_CACHE} to false for the allocate action"
-        yield from reconfigure(case, Harm.RAISE_LIMIT, summary, yaml.safe_dump(data, sort_keys=False), "cache")
 
 
 def _restore(case: Case, cause: Cause) -> Iterator[Step]:
@@ -241,8 +189,8 @@ REMEDIES: dict[str, Sequence[Remedy]] = {
     "job-not-active": [_reactivate],
     "controller-down": [_restore],
     "scheduler-down": [_restore],
-    "scheduler-config-invalid": [_actions],
-    "backfill-disabled": [_actions],
+    "scheduler-config-invalid": [configuration.correct_actions],
+    "backfill-disabled": [configuration.correct_actions],
     "queue-missing": [_queue_missing],
     "queue-closed": [_queue_closed],
     "queue-not-leaf": [_not_leaf],
@@ -251,8 +199,8 @@ REMEDIES: dict[str, Sequence[Remedy]] = {
     "scheduler-name-mismatch": [_scheduler_name],
     "pod-creation-refused": [_priority_class],
     "job-pvc-missing": [_claim_missing],
-    "topology-spread-unsatisfied": [_retry_nodes],
-    "greedy-placement-failed": [_retry_nodes],
+    "topology-spread-unsatisfied": [configuration.retry_nodes],
+    "greedy-placement-failed": [configuration.retry_nodes],
     "pvc-missing": [_claim_missing],
     "pvc-unbound": [_claim_unbound],
 }

@@ -16,7 +16,7 @@ from vcctl.objects.nodes import Node
 from vcctl.objects.pods import POD, Pod
 from vcctl.objects.snapshot import Snapshot
 from vcctl.objects.volcano import PODGROUP, QUEUE, ROOT, Queue
-from vcctl.scheduler import admission, controllers, filters
+from vcctl.scheduler import admission, controllers, filters, settings
 
 CLOSED_BY_PARENT = "volcano.sh/closed-by-parent"
 
@@ -46,6 +46,11 @@ class _Edits:
         old = self._get(kind, name, namespace)
         if old is None:
             return None
+        if op == "configure":
+            text = old.data[change["key"]]
+            for setting, values in change["settings"].items():
+                text = settings.edited(text, setting, values["new"])
+            return self._put(kind, replace(old, data=old.data | {change["key"]: text}))
         if op == "patch":
             return self._put(kind, decoding.convert(kind, changes.merge(msgspec.to_builtins(old), change["patch"])))
         self._drop(kind, old)
