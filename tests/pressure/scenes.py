@@ -8,6 +8,7 @@ from tests.support import build, crds
 
 GI = 1 << 30
 BE = {"koordinator.sh/qosClass": "BE"}
+OPTED_IN = BE | {"koordinator.sh/eviction-enabled": "true"}
 SLO, METRICS = "slo.koordinator.sh/v1alpha1", "metrics.k8s.io/v1beta1"
 KOORDINATOR = [crds.crd(SLO, kind, namespaced=False, status=False) for kind in ("NodeMetric", "NodeSLO")]
 METRICS_API = [

@@ -11,7 +11,8 @@ from tests.support.cluster import rule
 from tests.support.programs import eventually
 
 COMMAND = ("evict", "pressure", "--memory", "80:70")
-WATCH = (*COMMAND, "--watch", "--yes", "--interval", "0.2s")
+PATIENT_WATCH = (*COMMAND, "--watch", "--yes", "--interval", "0.2s")
+WATCH = (*PATIENT_WATCH, "--samples", "1")
 USES = {"a": 25, "b": 22, "c": 21}
 
 
@@ -121,3 +122,61 @@ def test_a_watch_lets_a_node_cool_down_and_outlives_an_outage(cluster, kubelet, 
     measure(cluster, 90, {"b": 22, "c": 21})
     watch.expect("Cooling down")
     assert (watch.signal().code, cluster.names("Pod")) == (130, ["b", "c"])
+
+
+def test_a_node_that_stays_under_pressure_is_never_exit_0(cluster, kubelet, vcctl):
+    scenes.hot(cluster, 99, {"a": 5})
+    assert "still pressure on n1" in vcctl(*COMMAND, "--yes", code=4).stderr
+    assert kubelet.removed == ["a"]
+    assert "too little was shed from n1" in vcctl(*COMMAND, "--yes", code=3).stderr
+    measure(cluster, 50, {})
+    vcctl(*COMMAND, "--yes", code=0)
+
+
+def test_a_watch_acts_only_on_distinct_samples_in_a_row(cluster, proxy, vcctl):
+    def sample(use, ago):
+        cluster.patch("NodeMetric", "n1", {"status": scenes.node_metric(use, USES, ago=ago)["status"]})
+        looks = lambda: sum(each.path.endswith("/nodemetrics") for each in proxy.requests)  # noqa: E731
+        before = looks()
+        eventually(lambda: looks() >= before + 4 or leaving(cluster))
+
+    scenes.hot(cluster, 10, USES)
+    watch = vcctl.start(*PATIENT_WATCH)
+    for use, ago in ((90, 150), (90, 120), (50, 90), (90, 60), (90, 30)):
+        sample(use, ago)
+    watch.expect("Waiting until 3 samples in a row")
+    assert leaving(cluster) == []
+    sample(90, 0)
+    eventually(lambda: leaving(cluster) == ["a"])
+
+
+def test_the_cap_outlives_a_process_that_is_killed_while_it_evicts(cluster, kubelet, proxy, vcctl):
+    scenes.hot(cluster, 90, USES)
+    words = (*WATCH, "--cooldown", "0", "--max-evictions", "1")
+    proxy.on(lambda _: first.process.kill(), "/eviction", after=True)
+    first = vcctl.start(*words)
+    eventually(lambda: kubelet.removed == ["a"] and first.process.poll())
+    measure(cluster, 90, {"b": 22, "c": 21})
+    vcctl.start(*words).expect("The cap of --max-evictions")
+    assert kubelet.removed == ["a"]
+    vcctl.start(*words, "n1")  # a watch of one node has a cap of its own
+    eventually(lambda: kubelet.removed == ["a", "b"])
+
+
+def test_an_eviction_that_was_refused_does_not_count_after_a_restart(cluster, kubelet, proxy, vcctl):
+    scenes.hot(cluster, 90, {"a": 25})
+    words = (*WATCH, "--max-evictions", "1")
+    proxy.fail(403, "/eviction", times=None)
+    first = vcctl.start(*words)
+    first.expect("nothing was shed")
+    first.signal()
+    proxy.clear()
+    vcctl.start(*words)
+    eventually(lambda: kubelet.removed == ["a"])
+
+
+def test_a_watch_that_cannot_read_its_count_takes_nothing(cluster, proxy, vcctl):
+    scenes.hot(cluster, 90, USES)
+    proxy.fail(500, "PressureShedding", times=None)
+    assert "in the last hour" in vcctl(*WATCH, code=1).stderr
+    assert not proxy.writes

@@ -245,7 +245,10 @@ def test_cpu_satisfaction(plan, policy, cores, victims):
 def test_requests_over_allocatable(offline, saved, offered, ago, victims):
     marks = {"memoryAllocatableEvictThresholdPercent": 110, "memoryAllocatableEvictLowerPercent": 100}
     sizes = {"a": ("10Gi", 5500), "b": ("14Gi", 0), "above": ("50Gi", 7500)}
-    pods = [pod(name, extra={BATCH_MEMORY: size}, priority=rank) for name, (size, rank) in sizes.items()]
+    pods = [
+        pod(name, extra={BATCH_MEMORY: size}, priority=rank, labels=scenes.OPTED_IN)
+        for name, (size, rank) in sizes.items()
+    ]
     objects = [node(extra={BATCH_MEMORY: offered}), node_slo(allocatableEvictPriorityThreshold=5999, **marks), pods]
     file = saved(objects, node_metric(10, ago=ago), build.queue())
     assert going(offline.json("evict", "pressure", "--dry-run", "--from", file, code=3 if ago else 0)) == victims
@@ -280,3 +283,46 @@ def test_the_demo_has_one_hot_node(offline):
     result = offline.json("evict", "pressure", "--demo", "--dry-run")
     assert [each["name"] for each in result["nodes"] if each["state"] != "calm"] == ["h100-3"]
     assert (going(result), result["warnings"]) == (["sweep-a-worker-0"], [])
+
+
+ALLOCATABLE = {
+    "memoryAllocatableEvictThresholdPercent": 110,
+    "memoryAllocatableEvictLowerPercent": 100,
+    "allocatableEvictPriorityThreshold": 5999,
+}
+
+
+@pytest.mark.parametrize(
+    ("marks", "use", "policy", "victim"),
+    [
+        (ALLOCATABLE, 10, None, "in"),
+        ({"cpuEvictThresholdPercent": 80}, (10, 85), None, "in"),
+        ({}, 75, None, "silent"),
+        ({}, 75, '["MemoryEvict"]', "in"),
+    ],
+)
+def test_koordinators_triggers_by_priority_take_only_pods_that_opted_in(offline, saved, marks, use, policy, victim):
+    notes = {"koordinator.sh/eviction-policy": policy} if policy else {}
+    labels = {
+        "silent": scenes.BE,
+        "out": scenes.BE | {"koordinator.sh/eviction-enabled": "True"},
+        "in": scenes.OPTED_IN,
+    }
+    sizes = {"silent": 12, "out": 11, "in": 10}
+    pods = [pod(n, labels=labels[n], annotations=notes, extra={BATCH_MEMORY: f"{size}Gi"}) for n, size in sizes.items()]
+    metric = node_metric(use, {name: (size, size) for name, size in sizes.items()})
+    file = saved(node(extra={BATCH_MEMORY: "25Gi"}), node_slo(**marks), pods, metric, build.queue())
+    plan = offline.json("evict", "pressure", "--dry-run", "--from", file)
+    assert going(plan) == [victim]
+    assert victim != "in" or "eviction-enabled=true" in spared(plan)["pod/silent"]
+
+
+def test_a_pod_that_usage_does_not_need_is_not_kept_for_a_trigger_that_it_did_not_opt_into(offline, saved):
+    pods = [
+        pod("silent", priority=1, extra={BATCH_MEMORY: "10Gi"}),
+        pod("large", priority=2),
+        pod("in", priority=3, labels=scenes.OPTED_IN, extra={BATCH_MEMORY: "10Gi"}),
+    ]
+    metric = node_metric(80, {"silent": 1, "large": 20, "in": 1})
+    file = saved(node(extra={BATCH_MEMORY: "15Gi"}), node_slo(**ALLOCATABLE), pods, metric, build.queue())
+    assert going(offline.json("evict", "pressure", "--dry-run", "--from", file)) == ["in", "large"]

@@ -11,9 +11,10 @@ from msgspec.structs import replace
 from vcctl.actions import events, eviction
 from vcctl.actions.author import Author
 from vcctl.actions.eviction import NOT_TRIED, Eviction, Outcome
+from vcctl.actions.relief_cap import ReliefCap
 from vcctl.actions.yarn import Killing
 from vcctl.analysis.pressure.choice import Candidate, Key, key_of, node_of
-from vcctl.analysis.pressure.planner import Relief
+from vcctl.analysis.pressure.planner import Relief, some
 from vcctl.analysis.words import count
 from vcctl.errors import Incomplete, Refused, VcctlError
 from vcctl.objects import usage
@@ -27,10 +28,19 @@ from vcctl.sources.threads import side_by_side
 class Shedding:
     """One plan being carried out. `result` and the outcomes are true at every moment."""
 
-    def __init__(self, cluster: Cluster, plan: Relief, author: Author, killing: Killing, grace: int | None) -> None:
+    def __init__(
+        self,
+        cluster: Cluster,
+        plan: Relief,
+        author: Author,
+        killing: Killing,
+        grace: int | None,
+        cap: ReliefCap | None = None,
+    ) -> None:
         self.killing = killing
         self.eviction = Eviction(cluster, replace(plan, victims=[]), author, grace=grace)
         self._cluster, self._plan, self._author = cluster, plan, author
+        self._cap, self._is_settled = cap, True
         self._frees = dict(plan.frees)
 
     def carry_out(self, accept: Callable[[Relief], bool]) -> None:
@@ -40,6 +50,8 @@ class Shedding:
             if not (_grave(step) <= agreed or accept(step)):
                 return
             agreed |= _grave(step)
+            self._charge(step.size)
+            self._is_settled = False
             if step.containers:  # first, and alone: what becomes of them decides which pods are needed
                 self.killing.kill(step.containers)
             else:
@@ -48,7 +60,12 @@ class Shedding:
                 self._frees |= step.frees
                 self.eviction.take(step.victims)
                 self._settle_doubts(step)
+            self._is_settled = True
             step = self._plan.planner.plan(self.gone, self._failed())
+
+    def _charge(self, size: int) -> None:
+        if self._cap:
+            self.eviction.warn([self._cap.charge(self._plan.planner.pressed[0].node, size)])
 
     def wait(self, seconds: float) -> None:
         self.eviction.wait(time.monotonic() + seconds)
@@ -86,14 +103,17 @@ class Shedding:
         names = defaultdict[str, list[str]](list)
         for each in self.lost:
             names[node_of(each)].append(f"pod {each.namespace}/{each.name}" if isinstance(each, Pod) else each.id)
-        note = {usage.RELIEF_NOTE: msgspec.json.encode({"version": 1}).decode()}
-        post = partial(events.post, self._cluster, NODE, reason=usage.RELIEVED, annotations=note)
-        nodes, lead = self._plan.planner.snapshot, self._author.sentence("Relieved", "")
-        calls = [
-            partial(post, nodes.get(NODE, node) or Node(Meta(name=node)), message=f"{lead}. Shed: {', '.join(shed)}")
-            for node, shed in names.items()
-        ]
-        self.eviction.warn(side_by_side(calls))
+        result, nodes, lead = self.result, self._plan.planner.snapshot, self._author.sentence("Relieved", "")
+        short = set(result.short)
+
+        def post(name: str) -> str:
+            note = {usage.RELIEF_NOTE: msgspec.json.encode(usage.ReliefNote(1, name in short)).decode()}
+            node, message = nodes.get(NODE, name) or Node(Meta(name=name)), f"{lead}. Shed: {', '.join(names[name])}"
+            return events.post(self._cluster, NODE, node, usage.RELIEVED, message, annotations=note)
+
+        self.eviction.warn(side_by_side([partial(post, name) for name in names]))
+        if self._is_settled:  # else a request may have worked unseen, and what was charged for it stands
+            self._charge(result.size)
 
     def raise_if_incomplete(self, *, waited: bool) -> None:
         """A failure that others made up for is only reported."""
@@ -106,6 +126,8 @@ class Shedding:
             raise Incomplete(f"less was freed than planned: {refusals[0].detail}")
         if unsure := [outcome for outcome in self.killing.outcomes.values() if outcome.state == "terminating"]:
             raise Incomplete(f"{count(len(unsure), 'container')} may still run: {unsure[0].detail}")
+        if short := result.short:
+            raise Incomplete(f"too little could be shed, so there is still pressure on {some(short)}")
         if waited and (slow := sum(outcome.state == "terminating" for outcome in self.eviction.outcomes.values())):
             raise Incomplete(f"timed out with {count(slow, 'pod')} still terminating", hint="The eviction stands.")
 

@@ -34,6 +34,9 @@ def run(
     yes: options.Yes = False,
     watch: options.Watch = False,
     interval: Annotated[float, _duration("--interval", "With --watch: the time between looks.")] = 15,
+    samples: Annotated[
+        int, typer.Option("--samples", metavar="N", min=1, help="With --watch: how many in a row must show pressure.")
+    ] = 3,
     cooldown: Annotated[float, _duration("--cooldown", "With --watch: how long a node rests after an eviction.")] = 60,
     max_evictions: Annotated[
         int | None,

@@ -3,12 +3,12 @@
 import signal
 import sys
 import time
-from collections import deque
 from typing import TYPE_CHECKING, Any
 
 from msgspec.structs import replace
 
 from vcctl.analysis.pressure.choice import node_of
+from vcctl.analysis.pressure.gauges import Confirmation
 from vcctl.analysis.pressure.planner import Planner, Relief, Request
 from vcctl.cli import evicting
 from vcctl.cli.env import Env
@@ -26,8 +26,7 @@ from vcctl.views import pressure
 
 if TYPE_CHECKING:
     from vcctl.actions.relief import Shedding
-
-HOUR = 3600
+    from vcctl.actions.relief_cap import ReliefCap
 
 
 class Command:
@@ -44,8 +43,14 @@ class Command:
 
     def watch(self, request: Request) -> None:
         """Until interrupted. Once a first look has worked, errors are reported and the next look is taken."""
+        from vcctl.actions.relief_cap import ReliefCap
+
         env, terminal, dry_run = self._env, self._env.terminal, self._params["dry_run"]
-        origin, history, told = env.cluster.origin, _History(self._params["cooldown"]), None
+        origin, told = env.cluster.origin, None
+        history = _History(
+            self._params["cooldown"], self._params["samples"], self._params["interval"] + request.max_age
+        )
+        cap = ReliefCap(env.cluster, request.limit or 0, request.node)
         if not dry_run:
             terminal.confirm(f"Shed work on {origin} from now on, without asking again?", yes=self._params["yes"])
         signal.signal(signal.SIGTERM, signal.default_int_handler)
@@ -53,7 +58,10 @@ class Command:
             self._shedding = None
             try:
                 history.note_departures(env)
-                plan = self._plan(history.applied_to(request))
+                forgets = cap.start_round()
+                plan = self._plan(replace(history.applied_to(request), limit=cap.left(time.time())))
+                plan.warnings = [*plan.warnings, *filter(None, [forgets])]
+                history.note_samples(plan)
                 states = [(s.name, s.state) for s in plan.planner.strains if s.state != "calm"]
                 news: object = (states, plan.terms, plan.warnings, plan.notes)
                 acts = not (dry_run or plan.is_empty)
@@ -62,7 +70,7 @@ class Command:
                     terminal.show(pressure.view(plan))
                 told = news
                 if acts:
-                    self._carry_out(plan, 0, yes=True)
+                    self._carry_out(plan, 0, yes=True, cap=cap)
             except VcctlError as error:
                 if told is None:
                     raise
@@ -109,7 +117,7 @@ class Command:
         snapshot = snapshot.merged(source.read(*wants))
         return survey.with_owners(source, snapshot, source.namespace)
 
-    def _carry_out(self, plan: Relief, timeout: float, *, yes: bool) -> None:
+    def _carry_out(self, plan: Relief, timeout: float, *, yes: bool, cap: "ReliefCap | None" = None) -> None:
         from vcctl.actions import events  # late: a dry run needs none of these
         from vcctl.actions.author import Author
         from vcctl.actions.relief import Shedding
@@ -129,7 +137,7 @@ class Command:
 
         author = Author(events.whoami(cluster), params["reason"] or "node pressure")
         killing = Killing(self._way, params["yarn_grace"])
-        self._shedding = shedding = Shedding(cluster, plan, author, killing, params["grace_period"])
+        self._shedding = shedding = Shedding(cluster, plan, author, killing, params["grace_period"], cap)
         try:
             shedding.carry_out(accept)
             with terminal.progress("Waiting for the pods to go"):
@@ -144,20 +152,24 @@ class Command:
 
 
 class _History:
-    """What a watch has done, which limits what it may do next."""
+    """What a watch has seen and done, which limits what it may do next."""
 
-    def __init__(self, cooldown: float) -> None:
-        self._cooldown = cooldown
+    def __init__(self, cooldown: float, samples: int, longest_gap: float) -> None:
+        """Samples are not in a row if more than `longest_gap` passed between two looks that worked."""
+        self._cooldown, self._longest_gap = cooldown, longest_gap
+        self._confirmation, self._looked = Confirmation(samples), time.monotonic()
         self._tried: dict[str, float] = {}
         self._shed: dict[str, float] = {}
         self._leaving: list[Pod] = []
-        self._counts = deque[tuple[float, int]]()
 
     def add(self, shedding: "Shedding") -> None:
         self._tried |= {node_of(each): time.monotonic() for each, _ in shedding.tried}
         self._shed |= {node_of(each): time.time() for each in shedding.lost}
         self._leaving += (each for each in shedding.lost if isinstance(each, Pod))
-        self._counts.append((time.monotonic(), shedding.result.size))
+
+    def note_samples(self, plan: Relief) -> None:
+        streaks = {(s.name, g.trigger): g.streak for s in plan.planner.strains for g in s.gauges if g.streak.length}
+        self._confirmation, self._looked = replace(self._confirmation, streaks=streaks), time.monotonic()
 
     def note_departures(self, env: Env) -> None:
         """A terminating pod counts as freed. Once it has gone, a sample that may still include it is out of date."""
@@ -173,8 +185,7 @@ class _History:
 
     def applied_to(self, request: Request) -> Request:
         now = time.monotonic()
-        while self._counts and now - self._counts[0][0] >= HOUR:
-            self._counts.popleft()
-        left = max((request.limit or 0) - sum(size for _, size in self._counts), 0)
+        if now - self._looked > self._longest_gap:
+            self._confirmation = replace(self._confirmation, streaks={})
         resting = {node for node, tried in self._tried.items() if now - tried < self._cooldown}
-        return replace(request, limit=left, since=self._shed, resting=resting)
+        return replace(request, since=self._shed, resting=resting, confirmation=self._confirmation)

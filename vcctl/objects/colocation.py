@@ -9,6 +9,7 @@ from vcctl.objects.selectors import LabelSelector
 
 KOORDINATOR_QOS, VOLCANO_QOS = "koordinator.sh/qosClass", "volcano.sh/qos-level"
 EVICTION_POLICY = "koordinator.sh/eviction-policy"
+EVICTION_ENABLED = "koordinator.sh/eviction-enabled"
 OVERSUBSCRIBED = "volcano.sh/oversubscription"
 KOORDINATOR_KEY, VOLCANO_KEY = "resource-threshold-config", "colocation-config"
 KOORDINATOR_MAP = ("koordinator-system", "slo-controller-config")

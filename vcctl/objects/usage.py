@@ -12,6 +12,14 @@ RELIEVED = "PressureRelieved"
 RELIEF_NOTE = f"{keys.OURS}relief"
 
 
+class ReliefNote(Part):
+    """That Event's annotation."""
+
+    version: int
+    short: bool = False
+    """What was shed was less than the node needed."""
+
+
 class Usage(Part):
     resources: dict[str, Quantity] = {}
 

@@ -157,7 +157,9 @@ def _gauge(plan: Relief, strain: Strain, gauge: Gauge) -> Iterator[Line]:
         (source + (", stale" if gauge.state == "stale" else ""), "dim"),
         hang=2,
     )
-    if gauge.state == "waiting":
+    if gauge.state == "waiting" and 0 < gauge.streak.length < (samples := strain.confirmation.samples):
+        yield text.prose(f"Waiting until {samples} samples in a row show this; so far {gauge.streak.length}.", indent=2)
+    elif gauge.state == "waiting":
         yield text.prose("Waiting for a sample taken wholly after the last eviction here.", indent=2)
     elif gauge.state == "pressed":
         said = f"{phrase(resource, gauge.excess)} must go"

@@ -9,7 +9,6 @@ from vcctl.analysis.eviction.plans import Spared
 from vcctl.analysis.eviction.protection import Rules
 from vcctl.analysis.eviction.work import Work
 from vcctl.analysis.pressure.gauges import Gauge, Strain
-from vcctl.objects import colocation
 from vcctl.objects.pods import Pod
 from vcctl.objects.snapshot import Snapshot
 from vcctl.objects.yarn import YarnContainer
@@ -52,6 +51,8 @@ class Choice:
         self._going = defaultdict[Work, dict[Key, Pod]](dict)
         self._spent = Counter[Key]()
         self._loose: dict[Work, bool] = {}
+        self._returned: set[Key] = set()
+        """Pods that were put back although a gauge missed them. Each is only once, so that the search ends."""
         self._hopeless: set[tuple[Work, str]] = set()
         """Roles of Volcano Jobs, any further pod of which would meet the objection that the last one met."""
 
@@ -114,7 +115,7 @@ class Choice:
         if ends:  # objection enough, so the many pods that go with it need no looking at
             consequence.also = ()
         new = [each for each in (pod, *consequence.also) if each.key not in self._going[own]]
-        if against := self._objection(pod, new, consequence):
+        if against := self._objection(gauge, pod, new, consequence):
             self.spared[pod.key] = spared(*against)
             if own.job and (ends or len(new) == len(own.placed) > 1):
                 self.spared[pod.key].target = own.label
@@ -133,16 +134,18 @@ class Choice:
         return self._loose[own]
 
     def _unsuited(self, gauge: Gauge, pod: Pod) -> str:
-        if not gauge.admits(pod):
-            return f"its annotation {colocation.EVICTION_POLICY} does not allow it"
+        if why := gauge.objection(pod):
+            return why
         return "" if dict(self.gains(pod))[gauge] else "no fresh sample says what it uses"
 
     def _objection(
-        self, pod: Pod, new: Sequence[Pod], consequence: consequences.Consequence
+        self, gauge: Gauge, pod: Pod, new: Sequence[Pod], consequence: consequences.Consequence
     ) -> tuple[str, str | None] | None:
         """To taking this pod on top of those already taken: the reason, and the flag that lifts it."""
         if other := next((each for each in new if not self._may_go(each)), None):
             return f"pod/{other.name} would go with it, and is not best-effort work", None
+        if other := next((each for each in new if gauge.objection(each)), None):
+            return f"pod/{other.name} would go with it, and {gauge.objection(other)}", None
         if found := protection.objections(self._snapshot, [pod], consequence, self._rules):
             worst = min(found, key=lambda each: bool(each.flag))
             return worst.reason, worst.flag
@@ -177,7 +180,7 @@ class Choice:
         self._going[own] |= going
 
     def _put_back(self, candidate: Candidate) -> bool:
-        """If no gauge would miss it."""
+        """If no gauge would miss it. One that could not have taken it has no claim, and must find another."""
         staying: list[Candidate] = [candidate]
         own = self._work(candidate) if isinstance(candidate, Pod) else None
         if own and not self._is_loose(own):
@@ -186,8 +189,11 @@ class Choice:
         lost = Counter[Gauge]()
         for each in staying:
             lost.update(dict(self.gains(each)))
-        if any(amount and self.freed[gauge] - amount < gauge.needed for gauge, amount in lost.items()):
-            return False
+        if missed := [gauge for gauge, amount in lost.items() if amount and self.freed[gauge] - amount < gauge.needed]:
+            is_claimed = not isinstance(candidate, Pod) or any(not gauge.objection(candidate) for gauge in missed)
+            if is_claimed or key_of(candidate) in self._returned:
+                return False
+            self._returned.add(key_of(candidate))
         self._count(staying, -1)
         del self.taken[key_of(candidate)]
         if own:

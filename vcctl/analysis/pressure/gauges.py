@@ -12,7 +12,7 @@ from vcctl.analysis.pressure import samples
 from vcctl.analysis.pressure.marks import Trigger
 from vcctl.analysis.pressure.samples import Sample
 from vcctl.objects import colocation, ownership, usage
-from vcctl.objects.core import EVENT
+from vcctl.objects.core import EVENT, Event
 from vcctl.objects.nodes import Node
 from vcctl.objects.pods import POD, Pod
 from vcctl.objects.quantity import CPU, MEMORY, UNIT, Amounts
@@ -27,7 +27,31 @@ _GATES = {
     ("allocatable", MEMORY): {"MemoryAllocatableEvict"},
     ("allocatable", CPU): {"CPUAllocatableEvict"},
 }
+_NEED_NO_OPT_IN = {"BEMemoryEvict", "BECPUEvict"}
+"""Koordinator's other feature gates pick pods by priority, and only those that are labelled for it."""
 _BANDS = {"koord-prod": 9500, "koord-mid": 7500, "koord-batch": 5500, "koord-free": 3500}
+
+
+class Streak(Struct, frozen=True):
+    """The samples in a row that showed a trigger over its mark."""
+
+    counts: Mapping[str, tuple[int, float]] = {}
+    """For each source, how many and the time of the last. Two sources that saw one peak make one sample, not two."""
+
+    @property
+    def length(self) -> int:
+        return max((count for count, _ in self.counts.values()), default=0)
+
+    def with_sample(self, source: str, time: float) -> "Streak":
+        count, last = self.counts.get(source, (0, -math.inf))
+        return Streak({**self.counts, source: (count + 1, time)}) if time > last else self
+
+
+class Confirmation(Struct, frozen=True):
+    """How many samples in a row it takes to act, and what earlier looks have seen of each node and trigger."""
+
+    samples: int = 1
+    streaks: Mapping[tuple[str, Trigger], Streak] = {}
 
 
 class Gauge(Struct, eq=False):
@@ -41,31 +65,46 @@ class Gauge(Struct, eq=False):
     leaving: int = 0
     """Of pods that are already terminating."""
     sample: Sample | None = None
+    streak: Streak = Streak()
 
     @property
     def needed(self) -> int:
         return max(self.excess - self.leaving, 0) if self.state == "pressed" else 0
 
-    def admits(self, pod: Pod) -> bool:
-        """Whether Koordinator's annotation, a list of the feature gates that may evict the pod, allows it."""
-        if (policy := pod.annotations.get(colocation.EVICTION_POLICY)) is None:
-            return True
+    def objection(self, pod: Pod) -> str:
+        """Why Koordinator's label or annotation keeps the pod from going for this trigger; empty if neither does."""
         gates = _GATES[self.trigger.kind, self.trigger.resource.rpartition("-")[2]]
-        try:
-            return bool(gates.intersection(msgspec.json.decode(policy, type=list[str])))
-        except ValueError:
-            return False
+        if (policy := pod.annotations.get(colocation.EVICTION_POLICY)) is not None:
+            try:
+                gates = gates.intersection(msgspec.json.decode(policy, type=list[str]))
+            except ValueError:
+                gates = set()
+        if not gates:
+            return f"its annotation {colocation.EVICTION_POLICY} does not allow it"
+        needs_label = self.trigger.is_koordinators and not gates & _NEED_NO_OPT_IN
+        if needs_label and pod.labels.get(colocation.EVICTION_ENABLED) != "true":
+            return f"it lacks the label {colocation.EVICTION_ENABLED}=true, which this trigger needs"
+        return ""
 
 
 class Strain:
     """One node. Until the snapshot has pods, it shows only whether they are worth reading."""
 
-    def __init__(self, snapshot: Snapshot, node: Node, triggers: Sequence[Trigger], max_age: float, since: float):
+    def __init__(
+        self,
+        snapshot: Snapshot,
+        node: Node,
+        triggers: Sequence[Trigger],
+        max_age: float,
+        since: float,
+        confirmation: Confirmation,
+    ):
         """`since` is when work was last shed from it: a sample must be of the time after that."""
         self.node, self.name, self.triggers, self.now = node, node.name, triggers, snapshot.now
         self.samples = samples.of_node(snapshot, node.name)
         self.fresh = [sample for sample in self.samples if abs(snapshot.now - sample.time) <= max_age]
-        self.since = max(since, snapshot.derived(_relieved).get(node.name, 0))
+        relieved, self.was_left_short = snapshot.derived(_relieved).get(node.name, (0, False))
+        self.since, self.confirmation = max(since, relieved), confirmation
         self._snapshot, self._oldest = snapshot, snapshot.now - max_age
         self._used: dict[tuple[str, str], Amounts] = {}
 
@@ -77,9 +116,20 @@ class Strain:
     def gauges(self) -> list[Gauge]:
         found = (self._usage(t) if t.kind == "usage" else self._requests(t) for t in self.triggers)
         gauges = [gauge for gauge in found if gauge]
+        for gauge in (gauge for gauge in gauges if gauge.state in ("pressed", "waiting")):
+            self._confirm(gauge)
         for gauge in (gauge for gauge in gauges if gauge.state == "pressed"):
             gauge.leaving = sum(self.frees(gauge, pod) or 0 for pod in self.pods if pod.is_terminating)
         return gauges
+
+    def _confirm(self, gauge: Gauge) -> None:
+        """Koordinator works out allocatable from the node's sample, so a trigger with no sample counts those."""
+        gauge.streak = self.confirmation.streaks.get((self.name, gauge.trigger), Streak())
+        if gauge.state == "pressed":
+            sample = gauge.sample or min(self.fresh, key=lambda each: each.source != "NodeMetric", default=None)
+            gauge.streak = gauge.streak.with_sample(*((sample.source, sample.time) if sample else ("node", self.now)))
+            if gauge.streak.length < self.confirmation.samples:
+                gauge.state = "waiting"
 
     @cached_property
     def state(self) -> State:
@@ -159,7 +209,17 @@ def _priority(pod: Pod) -> int:
     return pod.spec.priority or _BANDS.get(pod.labels.get("koordinator.sh/priority-class", ""), usual)
 
 
-def _relieved(snapshot: Snapshot) -> Mapping[str, float]:
-    """An Event's time is cut to the second, so the next second is the first that is surely later."""
+def _relieved(snapshot: Snapshot) -> Mapping[str, tuple[float, bool]]:
+    """When work was last shed from each node, and whether that was too little.
+
+    An Event's time is cut to the second, so the next second is the first that is surely later.
+    """
     events = (e for e in snapshot.all(EVENT) if e.reason == usage.RELIEVED and e.involved_object.kind == "Node")
-    return {event.involved_object.name: event.time + 1 for event in sorted(events, key=lambda event: event.time)}
+    return {e.involved_object.name: (e.time + 1, _was_short(e)) for e in sorted(events, key=lambda event: event.time)}
+
+
+def _was_short(event: Event) -> bool:
+    try:
+        return msgspec.json.decode(event.annotations.get(usage.RELIEF_NOTE, ""), type=usage.ReliefNote).short
+    except (ValueError, RecursionError):
+        return False

@@ -36,6 +36,7 @@ class Trigger(Struct, frozen=True):
     """For satisfaction: the percentage of their limit that best-effort pods must be using."""
     ceiling: int | None = None
     """For allocatable: the highest priority that is counted and may go."""
+    is_koordinators: bool = False
 
 
 def parse(resource: str, text: str) -> Trigger:
@@ -62,7 +63,8 @@ class Settings:
         self._volcano = self._read(VolcanoSettings, colocation.VOLCANO_KEY, *colocation.VOLCANO_MAPS)
 
     def of(self, node: Node) -> Sequence[Trigger]:
-        return list(self._of_koordinator(node)) or list(self._of_volcano(node))
+        found = [msgspec.structs.replace(each, is_koordinators=True) for each in self._of_koordinator(node)]
+        return found or list(self._of_volcano(node))
 
     def _read(self, shape: type[S], key: str, *places: tuple[str, str]) -> tuple[S, str] | None:
         for namespace, name in places:

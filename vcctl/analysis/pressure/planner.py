@@ -9,7 +9,7 @@ from vcctl.analysis.eviction import plans
 from vcctl.analysis.eviction.plans import Plan, Spared, Victim
 from vcctl.analysis.eviction.protection import Rules
 from vcctl.analysis.pressure.choice import Candidate, Choice, Key, key_of
-from vcctl.analysis.pressure.gauges import WORST_FIRST, Gauge, Strain
+from vcctl.analysis.pressure.gauges import WORST_FIRST, Confirmation, Gauge, Strain
 from vcctl.analysis.pressure.marks import Settings, Trigger
 from vcctl.analysis.words import count
 from vcctl.errors import UsageError, VcctlError
@@ -40,6 +40,7 @@ class Request(Struct, frozen=True, kw_only=True):
     """For each node, the time before which no sample counts."""
     resting: Collection[str] = ()
     """Nodes to leave alone."""
+    confirmation: Confirmation = Confirmation()
 
     def is_best_effort(self, pod: Pod) -> bool:
         return colocation.is_best_effort(pod) or bool(self.selector and self.selector.matches(pod.labels))
@@ -72,6 +73,11 @@ class Relief(Plan, kw_only=True):
     def missing(self, gauge: Gauge) -> int:
         return max(gauge.needed - self.freed.get(gauge, 0), 0)
 
+    @property
+    def short(self) -> list[str]:
+        """The nodes that it leaves under pressure."""
+        return [strain.name for strain in self.planner.pressed if any(map(self.missing, strain.gauges))]
+
 
 class Planner:
     def __init__(self, snapshot: Snapshot, request: Request) -> None:
@@ -82,7 +88,7 @@ class Planner:
         self._settings = None if request.marks else Settings(snapshot)
         marked = ((node, self._settings.of(node) if self._settings else request.marks) for node in nodes)
         self.strains = [
-            Strain(snapshot, node, triggers, request.max_age, request.since.get(node.name, 0))
+            Strain(snapshot, node, triggers, request.max_age, request.since.get(node.name, 0), request.confirmation)
             for node, triggers in marked
             if triggers
         ]
@@ -177,7 +183,7 @@ class Planner:
 
     def _notes(self, relief: Relief, capped: bool) -> Iterator[str]:
         if resting := [s.name for s in self.strains if s.name in self.request.resting and s.state == "pressed"]:
-            yield f"Cooling down after an eviction: {_some(resting)}."
+            yield f"Cooling down after an eviction: {some(resting)}."
         if capped:
             yield "The cap of --max-evictions keeps more from going."
         if relief.containers:
@@ -188,7 +194,9 @@ class Planner:
     def _refusal(self, relief: Relief) -> tuple[str, str]:
         if pressed := [strain.name for strain in self.pressed]:
             hint = "" if relief.spared or relief.notes else "No best-effort work frees anything there; -l marks more."
-            return f"nothing can be shed from {_some(pressed)}", hint
+            return f"nothing can be shed from {some(pressed)}", hint
+        if short := [s.name for s in self.strains if s.state == "waiting" and s.was_left_short]:
+            return f"too little was shed from {some(short)} last time", "Run this again once there is a newer sample."
         if all(strain.state in ("stale", "unknown") for strain in self.strains):
             return (
                 "no sample is fresh enough to judge by",
@@ -204,7 +212,7 @@ class Planner:
 
     def _troubles(self) -> Iterator[str]:
         for what, nodes in self._settings.troubles.items() if self._settings else ():
-            yield f"{what} ({_some(nodes)})." if nodes else f"{what}."
+            yield f"{what} ({some(nodes)})." if nodes else f"{what}."
 
     def _unread(self) -> Iterator[str]:
         for kind in (NODE_METRIC, NODE_USAGE):
@@ -214,16 +222,16 @@ class Planner:
         for strain in self.strains:
             if not strain.fresh and (summary := self.snapshot.get(SUMMARY, strain.name)) and summary.error:
                 silent[summary.error].append(strain.name)
-        yield from (f"The kubelet of {_some(nodes)} gave no sample: {why}." for why, nodes in silent.items())
+        yield from (f"The kubelet of {some(nodes)} gave no sample: {why}." for why, nodes in silent.items())
 
     def _warnings(self) -> Iterator[str]:
         yield from self._troubles()
         by_state = {state: [s.name for s in self.strains if s.state == state] for state in WORST_FIRST}
         if stale := by_state["stale"]:
             limit = clock.age(self.request.max_age)
-            yield f"The samples of {_some(stale)} are stale (not within {limit} of now), and justify no eviction."
+            yield f"The samples of {some(stale)} are stale (not within {limit} of now), and justify no eviction."
         if unknown := by_state["unknown"]:
-            yield f"There is no usage sample for {_some(unknown)}."
+            yield f"There is no usage sample for {some(unknown)}."
         if stale or unknown:
             yield from self._unread()
         if by_state["pressed"]:
@@ -234,7 +242,7 @@ class Planner:
         troubles = defaultdict[str, list[str]](list)
         for roster in (roster for roster in self.rosters if roster.error):
             troubles[roster.error].append(roster.manager.node)
-        yield from (f"YARN on {_some(nodes)} is left out: {why}." for why, nodes in troubles.items())
+        yield from (f"YARN on {some(nodes)} is left out: {why}." for why, nodes in troubles.items())
 
 
 def _annotate(victim: Victim, choice: Choice) -> Amounts:
@@ -244,7 +252,7 @@ def _annotate(victim: Victim, choice: Choice) -> Amounts:
         if gains := {gauge.trigger.resource: amount for gauge, amount in choice.gains(pod) if amount}:
             amounts.update(gains)
             nodes[pod.node] = None
-    victim.note = f"frees {' and '.join(phrase(*each) for each in amounts.items())} on {_some(list(nodes))}"
+    victim.note = f"frees {' and '.join(phrase(*each) for each in amounts.items())} on {some(list(nodes))}"
     return dict(amounts)
 
 
@@ -256,6 +264,6 @@ def phrase(resource: str, amount: int) -> str:
     return f"{size} of {resource.rpartition('/')[2]}"
 
 
-def _some(nodes: Sequence[str]) -> str:
+def some(nodes: Sequence[str]) -> str:
     rest = len(nodes) - _NAMED
     return ", ".join(nodes[:_NAMED]) + (f" and {count(rest, 'more node')}" if rest > 0 else "")
