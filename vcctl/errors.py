@@ -38,6 +38,7 @@ class NotFound(VcctlError):
     def __init__(self, noun: str, name: str, *, where: str, known: Iterable[str] = ()) -> None:
         near = nearest(name, known)
         super().__init__(f"{where} has no {noun} named {name!r}", hint=f"Did you mean {near!r}?" if near else "")
+        self.noun, self.name = noun, name
 
 
 def nearest(word: str, known: Iterable[str], *, likeness: float = 0.6) -> str | None:

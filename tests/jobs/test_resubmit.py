@@ -3,6 +3,7 @@
 import json
 import signal
 import stat
+import time
 
 import pytest
 
@@ -11,16 +12,32 @@ from tests.support.programs import eventually
 
 MOVE = json.dumps([{"op": "replace", "path": "/spec/queue", "value": "other"}])
 SECRET = {"env": [{"name": "TOKEN", "value": "hunter2"}]}
+RESTORE = "vcctl job resubmit a -n default --restore"
 CREATE = r"/jobs\?fieldValidation"
 
 
 @pytest.fixture
 def job(cluster):
+    """No garbage collector runs, so vcctl finishes each deletion itself once no pod is left."""
     return cluster.create(build.job("a", phase="Pending", tasks=[build.task(container=SECRET)]))
 
 
 def copies(tmp_path):
     return list(tmp_path.glob("home/.local/state/vcctl/jobs/*"))
+
+
+def notes(tmp_path):
+    return list(tmp_path.glob("home/.local/state/vcctl/resubmits/*"))
+
+
+def is_leaving(cluster):
+    return cluster.get("Job", "a")["metadata"].get("deletionTimestamp")
+
+
+def linger(cluster, job):
+    cluster.create(build.job_members(job, on="gpu-0"))
+    cluster.delete("Pod", "a-worker-0", grace=60)
+    cluster.empty("PodGroup")
 
 
 def is_untouched(cluster, job):
@@ -32,9 +49,12 @@ def test_it_is_vetted_saved_and_replaced(cluster, vcctl, proxy, job, tmp_path):
     assert "/spec/queue: default -> other" in result.stdout
     assert cluster.get("Job", "a")["spec"] == job["spec"] | {"queue": "other"}
     assert [(w.method, "dryRun" in w.query) for w in proxy.writes[1:]] == [
-        *[("POST", True), ("DELETE", False), ("POST", False)]
+        *[("POST", True), ("DELETE", False), ("DELETE", False), ("POST", False)]
     ]
-    assert proxy.writes[-2].json["preconditions"]["uid"] == job["metadata"]["uid"]
+    assert [(w.json["propagationPolicy"], w.json["preconditions"]["uid"]) for w in proxy.writes[-3:-1]] == [
+        (policy, job["metadata"]["uid"]) for policy in ("Foreground", "Background")
+    ]
+    assert not notes(tmp_path)
     [copy] = copies(tmp_path)
     assert stat.S_IMODE(copy.stat().st_mode) == 0o600
     cluster.delete("Job", "a")
@@ -115,26 +135,29 @@ def test_a_lost_reply_is_not_taken_for_a_failure(cluster, vcctl, proxy, job):
 def test_when_all_fails_the_copy_is_named(vcctl, proxy, job, tmp_path):
     proxy.fail(500, method="POST", nth=3, times=None)
     result = vcctl("job", "resubmit", "a", "--patch", MOVE, "--yes", code=4)
-    assert f"vcctl job run -f {copies(tmp_path)[0]}" in result.stderr
+    assert str(copies(tmp_path)[0]) in result.stderr
+    assert RESTORE in result.stderr
 
 
 @pytest.mark.parametrize("ending", [signal.SIGINT, signal.SIGTERM])
 def test_it_waits_for_the_old_pods_and_an_interruption_puts_the_job_back(cluster, vcctl, job, ending):
-    cluster.create(build.job_members(job, on="gpu-0"))
-    cluster.delete("Pod", "a-worker-0", grace=60)
+    linger(cluster, job)
     running = vcctl.start("job", "resubmit", "a", "--patch", MOVE, "--yes")
-    eventually(lambda: not cluster.get("Job", "a"))
-    assert running.signal(ending).code == 130
+    eventually(lambda: is_leaving(cluster))
+    running.process.send_signal(ending)
+    running.expect("will be put back")
+    cluster.delete("Pod", "a-worker-0")
+    assert running.wait().code == 130
+    assert not is_leaving(cluster)
     assert cluster.get("Job", "a")["spec"] == job["spec"]
 
 
 def test_under_nohup_a_closed_terminal_does_not_stop_it(cluster, vcctl, job):
-    cluster.create(build.job_members(job, on="gpu-0"))
-    cluster.delete("Pod", "a-worker-0", grace=60)
+    linger(cluster, job)
     before = signal.signal(signal.SIGHUP, signal.SIG_IGN)
     running = vcctl.start("job", "resubmit", "a", "--patch", MOVE, "--yes")
     signal.signal(signal.SIGHUP, before)
-    eventually(lambda: not cluster.get("Job", "a"))
+    eventually(lambda: is_leaving(cluster))
     running.process.send_signal(signal.SIGHUP)
     cluster.delete("Pod", "a-worker-0")
     assert (running.wait().code, cluster.get("Job", "a")["spec"]["queue"]) == (0, "other")
@@ -146,9 +169,63 @@ def test_with_the_real_controller_and_collector_the_new_job_gets_its_own_objects
     volcano.start()
     cluster.create(build.job("a", 2, plugins={"svc": []}))
     vcctl("job", "wait", "a", "--for", "running", "--timeout", "1m", code=0)
-    kubelet.linger["a-"] = 1
+    kubelet.linger["a-"] = 3
     vcctl("job", "resubmit", "a", "--patch", MOVE, "--yes", "--force", code=0)
     vcctl("job", "wait", "a", "--for", "running", "--timeout", "1m", code=0)
     owned = [*cluster.items("Pod"), *cluster.items("PodGroup"), cluster.get("ConfigMap", "a-svc")]
     uid = cluster.get("Job", "a")["metadata"]["uid"]
     assert [each["metadata"]["ownerReferences"][0]["uid"] for each in owned] == [uid] * 4
+    time.sleep(3)  # until the controller's last check of the old job, had it been deleted in the background
+    for pod in cluster.names("Pod"):
+        cluster.patch("Pod", pod, {"status": {"phase": "Succeeded"}})
+    vcctl("job", "wait", "a", "--timeout", "20s", code=0)
+
+
+@pytest.mark.parametrize(
+    ("method", "path", "nth", "after", "queue"),
+    [
+        ("DELETE", "/jobs/", 1, True, "default"),
+        ("DELETE", "/jobs/", 2, True, "default"),
+        ("POST", CREATE, 1, True, "other"),
+        ("GET", "/jobs/a", 3, False, "default"),
+    ],
+)
+def test_killed_at_any_step_it_is_reported_and_restored(
+    cluster, vcctl, proxy, job, tmp_path, method, path, nth, after, queue
+):
+    proxy.on(lambda _: running.process.kill(), path, method=method, nth=nth, after=after)
+    running = vcctl.start("job", "resubmit", "a", "--patch", MOVE, "--yes")
+    eventually(running.process.poll)
+    proxy.clear()
+    if queue == "default":
+        again = vcctl("job", "resubmit", "a", "--patch", MOVE, "--yes")
+        assert again.code and RESTORE in again.stderr
+    if not cluster.get("Job", "a"):
+        for words in ("job view a", "job wait a", "job logs a", "job delete a", "diagnose pending job/a"):
+            assert RESTORE in vcctl(*words.split(), code=1).stderr
+        assert "--restore" not in vcctl("job", "view", "b", code=1).stderr
+        assert vcctl.json(*RESTORE.split()[1:], "--dry-run")["items"][0]["outcome"] == "planned"
+    result = vcctl.json(*RESTORE.split()[1:])
+    assert result["items"][0]["outcome"] == ("done" if queue == "default" else "unchanged")
+    assert cluster.get("Job", "a")["spec"] == job["spec"] | {"queue": queue}
+    assert not is_leaving(cluster)
+    assert not notes(tmp_path)
+    assert "no unfinished resubmit" in vcctl(*RESTORE.split()[1:], code=1).stderr
+
+
+def test_pods_that_will_not_go_leave_it_restorable_with_the_edit(cluster, vcctl):
+    job = build.job("a", phase="Pending")
+    job["spec"]["tasks"][0]["template"]["spec"]["terminationGracePeriodSeconds"] = 0
+    linger(cluster, cluster.create(job))
+    assert RESTORE in vcctl("job", "resubmit", "a", "--patch", MOVE, "--yes", "--timeout", "1s", code=4).stderr
+    assert "timed out" in vcctl(*RESTORE.split()[1:], "--timeout", "1s", code=1).stderr
+    cluster.delete("Pod", "a-worker-0")
+    vcctl(*RESTORE.split()[1:], "--patch", MOVE, code=0)
+    assert cluster.get("Job", "a")["spec"]["queue"] == "other"
+
+
+def test_a_refused_delete_leaves_no_note(cluster, vcctl, proxy, job, tmp_path):
+    proxy.fail(403, method="DELETE")
+    vcctl("job", "resubmit", "a", "--patch", MOVE, "--yes", code=1)
+    assert is_untouched(cluster, job)
+    assert not notes(tmp_path)

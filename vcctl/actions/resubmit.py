@@ -1,7 +1,8 @@
 """Replacing a Job with an edited copy of itself, for the fields that Volcano does not let anyone change.
 
 The order keeps the job from being lost: the server vets the new one, a copy of the old one is saved, and only then is
-the old one deleted. If the new one cannot be created after all, the old one is put back.
+the old one deleted. If the new one cannot be created after all, the old one is put back. If this process dies
+first, a note that it left lets a later one do that.
 """
 
 import contextlib
@@ -10,6 +11,7 @@ import os
 import re
 import shlex
 import time
+from collections.abc import Callable
 from typing import Any
 
 import jsonpatch
@@ -17,22 +19,17 @@ import jsonpointer
 import msgspec
 from msgspec import Struct
 
-from vcctl.actions import lifecycle, manifests, writes
-from vcctl.errors import Incomplete, Refused, UsageError, VcctlError
-from vcctl.objects import decoding, keys
-from vcctl.objects.core import CONFIG_MAP
+from vcctl.actions import lifecycle, manifests, removal, unfinished, writes
+from vcctl.errors import Incomplete, NotFound, Refused, UsageError, VcctlError
+from vcctl.objects import decoding
 from vcctl.objects.jobs import JOB, Job
 from vcctl.objects.manifest import Manifest
-from vcctl.objects.pods import POD
-from vcctl.objects.snapshot import Want
-from vcctl.objects.volcano import PODGROUP
 from vcctl.sources import lookup
-from vcctl.sources.api import ApiError, Unreachable
+from vcctl.sources.api import ApiError
 from vcctl.sources.cluster import Cluster
-from vcctl.sources.source import Source
+from vcctl.sources.source import Source, live
 
-_COLLECTOR_SECONDS = 5
-"""How long the garbage collector gets to start on what the old job owned."""
+_USUAL_GRACE_SECONDS = 30
 
 
 class Plan(Struct):
@@ -59,8 +56,17 @@ def parse_patch(text: str) -> list[dict[str, Any]]:
 
 def plan(source: Source, name: str, namespace: str, steps: list[dict[str, Any]], *, force: bool) -> Plan:
     job, stored = lookup.whole(source, JOB, name, namespace)
+    if job.is_terminating and (cluster := live(source)):
+        record = unfinished.find(cluster, name, namespace)
+        if record and record.is_open(job):
+            message = f"job {name!r} is being deleted by a resubmit that began at {record.since} and has not finished"
+            raise Refused(message, hint=unfinished.advice(cluster, record))
     _check(job, force=force)
     old = _as_submitted(stored)
+    return Plan(job, old, _patched(job, old, steps))
+
+
+def _patched(job: Job, old: Manifest, steps: list[dict[str, Any]]) -> Manifest:
     new = copy.deepcopy(old)
     for number, step in enumerate(steps, 1):
         try:
@@ -78,7 +84,7 @@ def plan(source: Source, name: str, namespace: str, steps: list[dict[str, Any]],
         raise VcctlError(f"the patch does not give a valid Job: {error}") from error
     if not same:
         raise UsageError("the patch may not change the job's name, namespace or kind")
-    return Plan(job, old, new)
+    return new
 
 
 def _make_room(job: Manifest, step: dict[str, Any]) -> None:
@@ -139,8 +145,7 @@ def vet(cluster: Cluster, plan: Plan) -> list[str]:
 
 def save(plan: Plan, path: str = "") -> str:
     """Write the old job where only this user can read it, never over another file."""
-    state = os.environ.get("XDG_STATE_HOME") or os.path.expanduser("~/.local/state")
-    folder = os.path.join(state, "vcctl", "jobs")
+    folder = unfinished.state_folder("jobs")
     stamp = time.strftime("%Y%m%dT%H%M%SZ", time.gmtime())
     target = path or os.path.join(folder, f"{plan.job.namespace}_{plan.job.name}_{stamp}_{os.getpid()}.json")
     try:
@@ -158,44 +163,49 @@ def save(plan: Plan, path: str = "") -> str:
     return target
 
 
-def carry_out(cluster: Cluster, plan: Plan, saved: str, *, force: bool, seconds: float) -> None:
+def carry_out(
+    cluster: Cluster, plan: Plan, saved: str, *, force: bool, seconds: float, tell: Callable[[str], None]
+) -> None:
+    """`tell` is given what the user should know while it works."""
     job = lookup.require(cluster, JOB, plan.job.name, plan.job.namespace)
     if (job.uid, job.metadata.generation) != (plan.job.uid, plan.job.metadata.generation):
         raise Refused(f"job {job.name!r} has changed since it was read", hint="Nothing was changed; run this again.")
     _check(job, force=force)
     try:
-        removal = writes.Write("delete", JOB, *job.key)
-        writes.delete(cluster, removal, uid=job.uid, resourceVersion=job.metadata.resource_version)
-    except (Unreachable, KeyboardInterrupt) as error:
-        raise _put_back(cluster, plan, saved, error) from error
-    except ApiError as error:
-        if error.code >= 500:
-            raise _put_back(cluster, plan, saved, error) from error
-        raise
+        unfinished.begin(cluster, job, saved)
+    except OSError as error:
+        tell(f"No note can be kept ({error.strerror}). If this is killed, restore the job with: {_run_copy(saved)}")
+    deadline = _deadline(plan, seconds)
     try:
-        _await_cleanup(cluster, job, seconds)
+        removal.start(cluster, job)
+    except (VcctlError, KeyboardInterrupt) as error:
+        if isinstance(error, NotFound) or (isinstance(error, ApiError) and error.code < 500):
+            unfinished.end(cluster, job.name, job.namespace)
+            raise
+        raise _put_back(cluster, plan, saved, error, deadline, tell) from error
+    try:
+        _await_removal(cluster, job, deadline)
         writes.create(cluster, writes.creation(JOB, plan.new), writes.STRICT)
     except (VcctlError, KeyboardInterrupt) as error:
         if not _is_created(cluster, plan):
-            raise _put_back(cluster, plan, saved, error) from error
+            raise _put_back(cluster, plan, saved, error, deadline, tell) from error
+    unfinished.end(cluster, job.name, job.namespace)
 
 
-def _await_cleanup(cluster: Cluster, job: Job, seconds: float) -> None:
-    """The new job's pods and ConfigMaps take the old ones' names, and must not be collected in their place."""
-    started = time.monotonic()
-    wants = [
-        Want(POD, job.namespace, labels=f"{keys.JOB}={job.name}"),
-        Want(PODGROUP, job.namespace, name=job.group_names[0]),
-        Want(CONFIG_MAP, job.namespace, name=f"{job.name}-svc"),
-    ]
-    while True:
-        read = cluster.read(*wants)
-        left = [each for items in read.objects.values() for each in items if each.controller]
-        left = [each for each in left if each.controller and each.controller.uid == job.uid]
-        patience = seconds if any(each.is_terminating for each in left) else min(seconds, _COLLECTOR_SECONDS)
-        if not left or time.monotonic() - started >= patience:
-            return
-        time.sleep(0.2)
+def _deadline(plan: Plan, seconds: float) -> float:
+    """The time limit starts when the pods' grace period is over."""
+    specs = (task.get("template", {}).get("spec", {}) for task in plan.old.get("spec", {}).get("tasks") or ())
+    grace: int = max((spec.get("terminationGracePeriodSeconds", _USUAL_GRACE_SECONDS) for spec in specs), default=0)
+    return time.monotonic() + grace + seconds
+
+
+def _await_removal(cluster: Cluster, job: Job, deadline: float) -> None:
+    if not removal.wait(cluster, job, deadline):
+        raise VcctlError("timed out waiting for the old pods to go")
+
+
+def _run_copy(saved: str) -> str:
+    return f"vcctl job run -f {shlex.quote(saved)}"
 
 
 def _is_created(cluster: Cluster, plan: Plan) -> bool:
@@ -215,22 +225,62 @@ def _holds(stored: object, sent: object) -> bool:
     return stored == sent
 
 
-def _put_back(cluster: Cluster, plan: Plan, saved: str, cause: BaseException) -> BaseException:
+def _put_back(
+    cluster: Cluster, plan: Plan, saved: str, cause: BaseException, deadline: float, tell: Callable[[str], None]
+) -> BaseException:
     """Create the old job again, and return the error that says how things stand."""
-    name, why = plan.job.name, cause.message if isinstance(cause, VcctlError) else "interrupted"
+    namespace, name = plan.job.key
+    why = _said(cause)
     try:
-        there = lookup.find(cluster, JOB, name, plan.job.namespace)
-        if there is None:
+        there = lookup.find(cluster, JOB, name, namespace)
+        if there is None or (there.uid == plan.job.uid and there.is_terminating):
+            if there and time.monotonic() < deadline:
+                tell("The old job will be put back once its pods are gone. Ctrl-C leaves that for later.")
+            _await_removal(cluster, plan.job, deadline)
             writes.create(cluster, writes.creation(JOB, plan.old))
+            there = None
     except (VcctlError, KeyboardInterrupt) as error:
-        again = error.message if isinstance(error, VcctlError) else "interrupted"
+        record, again = unfinished.find(cluster, name, namespace), _said(error)
         return Incomplete(
-            f"job {name!r} may be gone: it was not replaced ({why}) and could not be put back ({again})",
-            hint=f"Submit the saved copy:\n  vcctl job run -f {shlex.quote(saved)}",
+            f"job {name!r} may be gone: it was not replaced ({why}) and could not be put back"
+            + ("" if again == why else f" ({again})"),
+            hint=unfinished.advice(cluster, record) if record else f"Submit the saved copy:\n  {_run_copy(saved)}",
         )
+    unfinished.end(cluster, name, namespace)
     if there and there.uid != plan.job.uid:
         return Incomplete(f"job {name!r} was deleted, and another of that name has appeared", hint=f"The copy: {saved}")
     state = "it is unchanged" if there else "the old one was put back"
     failure = VcctlError(f"job {name!r} was not replaced ({why}); {state}")
     failure.exit_code = 130 if isinstance(cause, KeyboardInterrupt) else 1
     return failure
+
+
+def _said(error: BaseException) -> str:
+    return error.message if isinstance(error, VcctlError) else "interrupted"
+
+
+def plan_restore(cluster: Cluster, name: str, namespace: str, steps: list[dict[str, Any]]) -> tuple[Plan | None, str]:
+    """For a resubmit that did not finish, with the path of the job's copy. No plan if the job is there after all."""
+    if (record := unfinished.find(cluster, name, namespace)) is None:
+        raise VcctlError(
+            f"this machine has no unfinished resubmit of job {name!r} in namespace {namespace!r} of {cluster.origin}",
+            hint=f"Copies of resubmitted jobs are in {unfinished.state_folder('jobs')}. Submit one with job run -f.",
+        )
+    if not record.is_open(lookup.find(cluster, JOB, name, namespace)):
+        return None, record.saved
+    (_, old), *more = manifests.load([record.saved], JOB, namespace)
+    if more or manifests.key(old) != (namespace, name):
+        raise VcctlError(f"{record.saved} is no longer a copy of job {name!r}")
+    job = decoding.convert(JOB, old | {"metadata": old["metadata"] | {"uid": record.uid}})
+    return Plan(job, old, _patched(job, old, steps)), record.saved
+
+
+def restore(cluster: Cluster, plan: Plan, seconds: float) -> None:
+    """The note stays unless this succeeds, so it can be tried again."""
+    if not removal.wait(cluster, plan.job, _deadline(plan, seconds)):
+        raise VcctlError(
+            f"timed out waiting for the old pods of job {plan.job.name!r} to go",
+            hint="See what keeps them, such as a finalizer or a node that is down, and run this again.",
+        )
+    writes.create(cluster, writes.creation(JOB, plan.new), writes.STRICT)
+    unfinished.end(cluster, plan.job.name, plan.job.namespace)

@@ -77,8 +77,9 @@ def create(cluster: Cluster, write: Write, query: dict[str, str] | None = None) 
     return replace(write, name=stored["metadata"]["name"], outcome="done", manifest=stored)
 
 
-def delete(cluster: Cluster, write: Write, **preconditions: str) -> Write:
+def delete(cluster: Cluster, write: Write, *, propagation: str = "", **preconditions: str) -> Write:
     options = {"kind": "DeleteOptions", "apiVersion": write.kind.api_version}
+    options |= {"propagationPolicy": propagation} if propagation else {}
     _send_for(cluster, write, "DELETE", options | ({"preconditions": preconditions} if preconditions else {}))
     return replace(write, outcome="done")
 

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 import typer
 
-from vcctl.errors import UsageError
+from vcctl.errors import NotFound, UsageError
 
 if TYPE_CHECKING:
     from vcctl.sources.cluster import Cluster
@@ -85,6 +85,13 @@ class Env:
         )
         connection = kubeconfig.resolve(overrides)
         return Cluster(Api(connection, timeout=self.request_timeout, patient=self.patient, verbosity=self.verbosity))
+
+    def explain(self, error: NotFound) -> None:
+        """A job may be missing because a resubmit of it was killed. Whichever command looked for it says so."""
+        if "cluster" in vars(self) and error.noun.split(",")[0] == "job":
+            from vcctl.actions import unfinished
+
+            error.hint = "\n".join(unfinished.hints(self.cluster, error.name.rpartition("/")[2])) or error.hint
 
     def namespace(self, given: str | None) -> str:
         """The one namespace that a command works in."""

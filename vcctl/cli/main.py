@@ -9,7 +9,7 @@ import sys
 from collections.abc import Sequence
 from typing import NoReturn
 
-from vcctl.errors import VcctlError
+from vcctl.errors import NotFound, VcctlError
 
 INTERRUPTED = 130
 PIPE_CLOSED = 141
@@ -38,6 +38,9 @@ def run(args: Sequence[str], name: str = "vcctl") -> int:
         program = name if name in tree.PROGRAMS else "kubectl vc" if name.startswith("kubectl") else "vcctl"
         try:
             return _execute(program, ["__complete", *args] if name == "kubectl_complete-vc" else args, world)
+        except NotFound as error:
+            world.explain(error)
+            raise
         finally:
             verbose, aim = world.verbosity > 0, world.cluster_options
             sys.stdout.flush()

@@ -1,6 +1,6 @@
 """A resubmission, shown only as the difference that it makes."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 
 from msgspec import Struct
 
@@ -46,11 +46,35 @@ def view(plan: Plan, outcome: str, saved: str | None, warnings: Sequence[str]) -
     def screen(_: Screen) -> Iterator[Line]:
         fate = "with these changes:" if rows else "unchanged."
         yield text.prose((f"job/{job.name}", "bold"), f" ({job.namespace}) will be deleted and submitted again, {fate}")
-        for row in rows:
-            yield text.line(f"{row.path}: {_shown(row.old)} -> ", (_shown(row.new), "bold"), indent=2)
+        yield from map(_line, rows)
         yield text.prose("It loses its pods, their logs and its place in the queue.")
 
     item = {"target": f"job/{job.name}", "namespace": job.namespace, "action": "resubmit", "outcome": outcome}
+    return _view(item | {"saved": saved}, rows, screen, warnings)
+
+
+def restored(name: str, namespace: str, plan: Plan | None, outcome: str, saved: str) -> View[Difference]:
+    rows = list(differences(plan.old, plan.new)) if plan else []
+
+    def screen(_: Screen) -> Iterator[Line]:
+        fate = {"done": "restored", "planned": "would be restored (dry run)"}.get(outcome)
+        yield text.prose((f"job/{name}", "bold"), f" ({namespace}) {fate or 'exists, so there is nothing to restore'}")
+        yield from map(_line, rows)
+
+    item = {"target": f"job/{name}", "namespace": namespace, "action": "restore", "outcome": outcome, "saved": saved}
+    return _view(item, rows, screen, ())
+
+
+def _line(row: Difference) -> Line:
+    return text.line(f"{row.path}: {_shown(row.old)} -> ", (_shown(row.new), "bold"), indent=2)
+
+
+def _view(
+    item: Mapping[str, object],
+    rows: list[Difference],
+    screen: Callable[[Screen], Iterator[Line]],
+    warnings: Sequence[str],
+) -> View[Difference]:
     return View(
         rows=rows,
         columns=[
@@ -59,7 +83,7 @@ def view(plan: Plan, outcome: str, saved: str | None, warnings: Sequence[str]) -
             Column("New", lambda row: _shown(row.new)),
         ],
         name=lambda row: row.path,
-        data=lambda: {"items": [{**item, "differences": rows, "saved": saved}]},
+        data=lambda: {"items": [{**item, "differences": rows}]},
         warnings=warnings,
         screen=screen,
     )

@@ -1,0 +1,63 @@
+"""Deleting a Job so that its name can be used again.
+
+Volcano's job controller (pkg/controllers/cache/cache.go) keeps the entry of a deleted Job until its pods are gone, and
+checks again after ever longer pauses. The last check drops whatever entry has that name by then, so a Job that was
+created meanwhile never gets pods or never completes. Deleted in the foreground, a Job outlives its pods, and the first
+check is the last.
+"""
+
+import contextlib
+import time
+
+from vcctl.actions import writes
+from vcctl.errors import VcctlError
+from vcctl.objects import keys
+from vcctl.objects.core import CONFIG_MAP
+from vcctl.objects.jobs import JOB, Job
+from vcctl.objects.meta import Object
+from vcctl.objects.pods import POD
+from vcctl.objects.snapshot import Want
+from vcctl.objects.volcano import PODGROUP
+from vcctl.sources import lookup
+from vcctl.sources.cluster import Cluster
+
+_CONTROLLER_SECONDS = 1.0
+"""For the controller to hear that the pods and the Job have gone, which it does over separate watches."""
+_COLLECTOR_SECONDS = 5.0
+"""For the garbage collector to delete what else the Job owned."""
+
+
+def start(cluster: Cluster, job: Job) -> None:
+    """Of exactly this version of it."""
+    write = writes.Write("delete", JOB, *job.key)
+    writes.delete(cluster, write, propagation="Foreground", uid=job.uid, resourceVersion=job.metadata.resource_version)
+
+
+def wait(cluster: Cluster, job: Job, deadline: float) -> bool:
+    """Whether it has gone by that time, which is on the monotonic clock."""
+    started = time.monotonic()
+    for now in lookup.follow(cluster, JOB, job, max(deadline - started, 0.001)):
+        if now is None or _hurry(cluster, job, time.monotonic() - started):
+            time.sleep(_CONTROLLER_SECONDS)
+            return True
+    return False
+
+
+def _hurry(cluster: Cluster, job: Job, waited: float) -> bool:
+    """A Job that surely has no pods need not wait for a garbage collector that is behind. True if it has gone."""
+    with contextlib.suppress(VcctlError):
+        read = cluster.read(
+            Want(POD, job.namespace, labels=f"{keys.JOB}={job.name}"),
+            Want(PODGROUP, job.namespace, name=job.group_names[0]),
+            Want(CONFIG_MAP, job.namespace, name=f"{job.name}-svc"),
+        )
+        left = {kind for kind, items in read.objects.items() if any(_owns(job, each) for each in items)}
+        patience = _COLLECTOR_SECONDS if left else _CONTROLLER_SECONDS
+        if read.sees(POD, job.namespace) and POD not in left and waited >= patience:
+            writes.delete(cluster, writes.Write("delete", JOB, *job.key), propagation="Background", uid=job.uid)
+            return lookup.find(cluster, JOB, job.name, job.namespace) is None
+    return False
+
+
+def _owns(job: Job, item: Object) -> bool:
+    return bool(item.controller and item.controller.uid == job.uid)
