@@ -142,6 +142,19 @@ def test_delete_takes_the_names_that_list_prints_and_no_doubtful_ones(cluster, v
     assert cluster.names("Job") == ["train"]
 
 
+def test_a_deleted_job_keeps_its_name_until_its_pods_are_gone(cluster, vcctl):
+    old = cluster.create(build.job("a", phase="Running"))
+    cluster.create(build.job_members(old, on="gpu-0"))
+    vcctl("job", "delete", "a", code=0)
+    assert cluster.get("Job", "a")["metadata"]["finalizers"] == ["foregroundDeletion"]
+    running = vcctl.start("job", "run", "a", "--no-check")
+    running.expect("Waiting for the old job a")
+    cluster.empty("PodGroup")
+    cluster.delete("Pod", "a-worker-0")
+    assert running.wait().code == 0
+    assert cluster.get("Job", "a")["metadata"]["uid"] != old["metadata"]["uid"]
+
+
 def test_with_the_real_controller(cluster, vcctl, volcano):
     cluster.create(build.nodes(1))
     volcano.start()

@@ -8,6 +8,7 @@ check is the last.
 
 import contextlib
 import time
+from collections.abc import Callable
 
 from vcctl.actions import writes
 from vcctl.errors import VcctlError
@@ -19,12 +20,39 @@ from vcctl.objects.pods import POD
 from vcctl.objects.snapshot import Want
 from vcctl.objects.volcano import PODGROUP
 from vcctl.sources import lookup
+from vcctl.sources.api import ApiError
 from vcctl.sources.cluster import Cluster
 
 _CONTROLLER_SECONDS = 1.0
 """For the controller to hear that the pods and the Job have gone, which it does over separate watches."""
 _COLLECTOR_SECONDS = 5.0
 """For the garbage collector to delete what else the Job owned."""
+_NAME_SECONDS = 120.0
+
+
+def delete(cluster: Cluster, write: writes.Write) -> writes.Write:
+    """It does not wait. A Job that surely has no pods goes at once."""
+    pods = cluster.read(Want(POD, write.namespace, labels=f"{keys.JOB}={write.name}"))
+    has_none = pods.sees(POD, write.namespace) and not pods.all(POD)
+    return writes.delete(cluster, write, propagation="" if has_none else "Foreground")
+
+
+def create(cluster: Cluster, write: writes.Write, *, tell: Callable[[str], None]) -> writes.Write:
+    """If a Job that is being deleted still has the name, once that has gone."""
+    try:
+        return writes.create(cluster, write)
+    except ApiError as error:
+        if error.reason != "AlreadyExists" or "object is being deleted" not in error.message:
+            raise
+        old = cluster.read(Want(JOB, write.namespace, name=write.name))
+        if not old.sees(JOB, write.namespace):
+            raise
+        if job := old.get(JOB, write.name, write.namespace):
+            tell(f"Waiting for the old job {write.name} and its pods to go")
+            if not wait(cluster, job, time.monotonic() + _NAME_SECONDS):
+                error.hint = "See what keeps it or its pods, such as a finalizer or a node that is down."
+                raise
+    return writes.create(cluster, write)
 
 
 def start(cluster: Cluster, job: Job) -> None:

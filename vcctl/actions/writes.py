@@ -37,8 +37,12 @@ def creation(kind: AnyKind, manifest: Manifest) -> Write:
     return Write("create", kind, *manifests.key(manifest), manifest=manifest)
 
 
-def carry_out(cluster: Cluster, planned: Iterable[Write]) -> Iterator[Write]:
-    return _each(planned, lambda write: create(cluster, write) if write.manifest else delete(cluster, write))
+Act = Callable[[Cluster, Write], Write]
+
+
+def carry_out(cluster: Cluster, planned: Iterable[Write], act: Act | None = None) -> Iterator[Write]:
+    """`act` replaces the plain creation or deletion."""
+    return _each(planned, lambda write: (act or (create if write.manifest else delete))(cluster, write))
 
 
 def rehearse(source: Source, planned: Iterable[Write]) -> Iterator[Write]:

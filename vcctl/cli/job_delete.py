@@ -17,7 +17,7 @@ def run(
 ) -> None:
     """Delete a job.
 
-    Its pods go with it. There is no prompt.
+    Its pods go with it, and it is listed until they have gone. There is no prompt.
 
     \b
     Examples:
@@ -28,10 +28,13 @@ def run(
 
 
 def delete(env: Env, jobs: list[str], namespace: str | None, verb: str, *, dry_run: bool) -> None:
+    from vcctl.actions import removal
     from vcctl.actions.writes import Write
     from vcctl.objects.jobs import JOB
 
     if not jobs:
         raise upstream.unnamed("job")
     planned = [Write("delete", JOB, upstream.one_namespace(env, namespace), name) for name in jobs]
-    upstream.apply(env, planned, lambda write: f"{verb} job {write.name} successfully", dry_run=dry_run)
+    upstream.apply(
+        env, planned, lambda write: f"{verb} job {write.name} successfully", dry_run=dry_run, act=removal.delete
+    )

@@ -1,4 +1,5 @@
 import sys
+from functools import partial
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -91,7 +92,7 @@ def run(
 
 
 def submit(env: Env, flags: "Flags", files: list[str], namespace: str | None, *, dry_run: bool, check: bool) -> None:
-    from vcctl.actions import jobspec, manifests, writes
+    from vcctl.actions import jobspec, manifests, removal, writes
     from vcctl.objects.jobs import JOB
 
     if files:
@@ -100,7 +101,8 @@ def submit(env: Env, flags: "Flags", files: list[str], namespace: str | None, *,
     else:
         jobs = [jobspec.build(flags)]
     planned = [writes.creation(JOB, upstream.placed(env, job, namespace, dry_run=dry_run)) for job in jobs]
-    done = upstream.apply(env, planned, lambda write: f"run job {write.name} successfully", dry_run=dry_run)
+    act = partial(removal.create, tell=env.terminal.note)
+    done = upstream.apply(env, planned, lambda write: f"run job {write.name} successfully", dry_run=dry_run, act=act)
     if check and not upstream.only_prints(env, dry_run):
         from vcctl.cli import forecast
 

@@ -11,7 +11,7 @@ from vcctl.cli.env import Env
 from vcctl.errors import Incomplete, UsageError, VcctlError
 
 if TYPE_CHECKING:
-    from vcctl.actions.writes import Write
+    from vcctl.actions.writes import Act, Write
 
 _INSTEAD = "The name, if it is not given as an argument."
 Job = Annotated[str | None, typer.Argument(metavar="NAME", autocompletion=names.jobs)]
@@ -128,14 +128,19 @@ def only_prints(env: Env, dry_run: bool) -> bool:
 
 
 def apply(
-    env: Env, planned: Sequence["Write"], success: Callable[["Write"], str] | None, *, dry_run: bool
+    env: Env,
+    planned: Sequence["Write"],
+    success: Callable[["Write"], str] | None,
+    *,
+    dry_run: bool,
+    act: "Act | None" = None,
 ) -> list["Write"]:
     from vcctl.actions import writes
 
     if only_prints(env, dry_run) and all(write.manifest for write in planned):
         return report(env, planned)
     return report(
-        env, writes.rehearse(env.source, planned) if dry_run else writes.carry_out(env.cluster, planned), success
+        env, writes.rehearse(env.source, planned) if dry_run else writes.carry_out(env.cluster, planned, act), success
     )
 
 
