@@ -207,3 +207,15 @@ def test_a_new_annotation_does_not_replace_those_that_a_snapshot_left_out(cluste
     paste({"commands": [changes.command(change)]}, cluster, vcctl)
     notes = [task["template"]["metadata"]["annotations"] for task in cluster.get("Job", "train")["spec"]["tasks"]]
     assert notes == [{"vault": "hunter2", "a/b": "1"}, {"a/b": "1"}]
+
+
+def test_a_higher_overcommit_factor_is_added_below_its_plugin(cluster, vcctl):
+    before = f"actions: enqueue, allocate\ntiers:\n- plugins:\n  - name: gang\n  - name: predicates\n  - name: overcommit # why\n{LOGIN}"
+    admitted = build.gang("lost", gpus=8, phase="Inqueue", nodeSelector={"pool": "none"})
+    cluster.create(build.volcano(before), build.nodes(1), admitted)
+    cluster.create(build.gang("train", gpus=8))
+    fixes = vcctl.json("diagnose", "pending", "train")["items"][0]["fixes"]
+    (fix,) = (each for each in fixes if each["summary"] == "Raise overcommit-factor to 2")
+    assert fix["commands"] == ["vcctl scheduler set overcommit-factor=2 --was overcommit-factor="]
+    paste(fix, cluster, vcctl)
+    assert stored(cluster) == before.replace("# why\n", "# why\n    arguments:\n      overcommit-factor: 2.0\n")

@@ -65,7 +65,7 @@ def wait(cluster: Cluster, job: Job, deadline: float) -> bool:
     """Whether it has gone by that time, which is on the monotonic clock."""
     started = time.monotonic()
     for now in lookup.follow(cluster, JOB, job, max(deadline - started, 0.001)):
-        if now is None or _hurry(cluster, job, time.monotonic() - started):
+        if now is None or _hurry(cluster, now, time.monotonic() - started):
             time.sleep(_CONTROLLER_SECONDS)
             return True
     return False
@@ -73,6 +73,8 @@ def wait(cluster: Cluster, job: Job, deadline: float) -> bool:
 
 def _hurry(cluster: Cluster, job: Job, waited: float) -> bool:
     """A Job that surely has no pods need not wait for a garbage collector that is behind. True if it has gone."""
+    if "foregroundDeletion" not in job.metadata.finalizers:  # whoever deleted it may want what it owns to stay
+        return False
     with contextlib.suppress(VcctlError):
         read = cluster.read(
             Want(POD, job.namespace, labels=f"{keys.JOB}={job.name}"),
