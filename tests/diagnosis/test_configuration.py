@@ -210,7 +210,7 @@ def test_a_new_annotation_does_not_replace_those_that_a_snapshot_left_out(cluste
 
 
 def test_a_higher_overcommit_factor_is_added_below_its_plugin(cluster, vcctl):
-    before = f"actions: enqueue, allocate\ntiers:\n- plugins:\n  - name: gang\n  - name: predicates\n  - name: overcommit # why\n{LOGIN}"
+    before = PLAIN.replace("backfill", "allocate").replace("proportion", "overcommit # why") + LOGIN
     admitted = build.gang("lost", gpus=8, phase="Inqueue", nodeSelector={"pool": "none"})
     cluster.create(build.volcano(before), build.nodes(1), admitted)
     cluster.create(build.gang("train", gpus=8))

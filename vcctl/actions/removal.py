@@ -72,7 +72,7 @@ def wait(cluster: Cluster, job: Job, deadline: float) -> bool:
 
 
 def _hurry(cluster: Cluster, job: Job, waited: float) -> bool:
-    """A Job that surely has no pods need not wait for a garbage collector that is behind. True if it has gone."""
+    """A Job that has no pods need not wait for a garbage collector that is behind. True if it has gone."""
     if "foregroundDeletion" not in job.metadata.finalizers:  # whoever deleted it may want what it owns to stay
         return False
     with contextlib.suppress(VcctlError):
@@ -82,11 +82,18 @@ def _hurry(cluster: Cluster, job: Job, waited: float) -> bool:
             Want(CONFIG_MAP, job.namespace, name=f"{job.name}-svc"),
         )
         left = {kind for kind, items in read.objects.items() if any(_owns(job, each) for each in items)}
-        patience = _COLLECTOR_SECONDS if left else _CONTROLLER_SECONDS
-        if read.sees(POD, job.namespace) and POD not in left and waited >= patience:
+        sees_pods = read.sees(POD, job.namespace)
+        has_no_pods = POD not in left if sees_pods else _never_had_pods(job)
+        if has_no_pods and waited >= (_CONTROLLER_SECONDS if sees_pods and not left else _COLLECTOR_SECONDS):
             writes.delete(cluster, writes.Write("delete", JOB, *job.key), propagation="Background", uid=job.uid)
             return lookup.find(cluster, JOB, job.name, job.namespace) is None
     return False
+
+
+def _never_had_pods(job: Job) -> bool:
+    status = job.status
+    counted = status.pending or status.running or status.terminating or status.succeeded or status.failed
+    return job.phase in ("", "Pending") and not (counted or status.retry_count)
 
 
 def _owns(job: Job, item: Object) -> bool:
