@@ -22,6 +22,20 @@ groups:
         labels: {severity: info}
         annotations:
           summary: "A gang in queue {{ $labels.queue }} has waited {{ $value | humanizeDuration }}."
+      - alert: VcctlHoldLeftBehind
+        expr: vcctl_hold{status=~"expired|damaged|unrecorded"}
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "The hold on {{ $labels.target }} {{ $labels.namespace }} is {{ $labels.status }}, and still in place."
+          description: "`vcctl diagnose cluster` says how to lift it."
+      - alert: VcctlLongHold
+        expr: vcctl_hold_age_seconds{status="deliberate"} > 24 * 3600
+        for: 5m
+        labels: {severity: info}
+        annotations:
+          summary: "{{ $labels.by }} has held {{ $labels.target }} {{ $labels.namespace }} for {{ $value | humanizeDuration }}."
+          description: "`vcctl release {{ $labels.target }}` lifts the hold."
       - alert: GpuUnhealthy
         expr: vcctl_node_unhealthy_cards > 0
         for: 5m

@@ -70,7 +70,7 @@ def test_view_shows_the_real_spec_and_only_this_jobs_events(cluster, vcctl):
 
 
 def test_view_and_wait_need_only_the_right_to_get_jobs(cluster, vcctl):
-    cluster.create(build.job("a", phase="Running"))
+    cluster.create(build.job("a", phase="Running", status={"running": 1}))
     viewer = cluster.user("viewer", [rule("get", "jobs")], namespace="default")
     answer = vcctl.json("job", "view", "a", kubeconfig=viewer)
     assert (answer["items"][0]["events"], "You may not list events." in answer["warnings"]) == (None, True)
@@ -121,7 +121,7 @@ def test_a_job_that_a_preemption_holds_is_left_to_it(cluster, vcctl):
     [("running", "Running", 0), ("running", "Completed", 0), ("completed", "Failed", 3), ("completed", None, 3)],
 )
 def test_wait_tells_how_it_ended(cluster, vcctl, proxy, goal, end, code):
-    cluster.create(build.job("a", phase="Pending"))
+    cluster.create(build.job("a", phase="Pending", status={"running": 1}))
     proxy.fail(503, "/jobs/a", nth=2, times=5)
     proxy.on(lambda _: set_phase(cluster, "a", end) if end else cluster.delete("Job", "a"), "/jobs/a", nth=8)
     vcctl("job", "wait", "a", "--for", goal, code=code)

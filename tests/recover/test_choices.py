@@ -294,5 +294,5 @@ def test_many_waits_that_end_together_take_one_pass_over_the_pods(saved, monkeyp
     kind = kinds.named("apps/v1", "StatefulSet")
     snapshot = files.load([saved(owners, pods)]).read(Want(kind), Want(POD))
     monkeypatch.setattr(ownership, "chain", chain := Mock(wraps=ownership.chain))
-    assert [waits.has_started(snapshot, owner) for owner in snapshot.all(kind)] == [True] * 50
+    assert [waits.progress(snapshot, owner) for owner in snapshot.all(kind)] == ["started"] * 50
     assert chain.call_count <= len(pods)

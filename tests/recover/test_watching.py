@@ -29,6 +29,7 @@ def events(process):
 def bind(cluster, name):
     body = {"metadata": {"name": name}, "target": {"name": "gpu-0"}}
     cluster.must("POST", cluster.path("Pod", name) + "/binding", body)
+    cluster.patch("Pod", name, {"status": {"phase": "Running"}})
 
 
 def test_a_line_when_a_gang_passes_the_threshold_changes_cause_and_starts(cluster, proxy, vcctl):

@@ -1,16 +1,17 @@
 """Mistakes in a cluster's set-up that hurt everyone and that Volcano reports nowhere, or only in its log."""
 
+import shlex
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from typing import Literal
 
 from msgspec import Struct
 
-from vcctl.analysis import words
+from vcctl.analysis import hold_status, reservations, words
 from vcctl.analysis.diagnosis import blockers, membership
 from vcctl.analysis.fixes import changes
 from vcctl.errors import nearest
-from vcctl.objects import ownership, quantity, resources
+from vcctl.objects import clock, holds, ownership, quantity, resources
 from vcctl.objects.deployments import DEPLOYMENT
 from vcctl.objects.nodes import NODE
 from vcctl.objects.pods import POD
@@ -22,6 +23,7 @@ from vcctl.scheduler.queues import tree_faults
 from vcctl.scheduler.session import Session
 
 _SHARES = {"proportion", "capacity"}
+_LONG_HOLD = 24 * 3600
 
 
 class Problem(Struct):
@@ -56,8 +58,48 @@ def of(sessions: Sequence[Session]) -> Audit:
         elif not scheduler.invalid:
             problems += [*_settings(session), *_tiers(session), *_tree(session)]
         problems += [*_guarantees(session), *_podgroups(session)]
+    problems += [*_holds(snapshot), *_reservations(snapshot)]
+    warnings += hold_status.warnings(snapshot)
     unique = {(problem.code, problem.message): problem for problem in problems}
     return Audit(sorted(unique.values(), key=lambda problem: problem.severity), list(dict.fromkeys(warnings)))
+
+
+def _holds(snapshot: Snapshot) -> Iterator[Problem]:
+    expired = defaultdict(list)
+    for hold in snapshot.derived(hold_status.every):
+        found, age = hold.found, snapshot.now - (hold.since or snapshot.now)
+        message = f"{hold.name} was {found.state} {clock.age(age)} ago{hold.origin()}."
+        if not found.record:
+            message = f"The {holds.KEY} annotation of {hold.name} is damaged, or is from a later vcctl."
+            remedy = "Release it with a later vcctl. Or undo the hold by hand, and remove the annotation."
+            yield Problem("error" if hold_status.stops(found) else "warning", "hold-damaged", message, remedy)
+        elif hold.status == "expired":
+            expired[found.record.run].append(hold)
+        elif hold.status == "deliberate" and age > _LONG_HOLD:
+            remedy = "Release it if it is no longer needed."
+            yield Problem("warning", "hold-long", message, remedy, [hold.release_command])
+        elif hold_status.stops(found):
+            yield Problem("warning", hold_status.CODE, message, hold.outlook)
+    for run in expired.values():
+        names = words.few(f"{hold.name} is {hold.found.state}" for hold in run)
+        message = f"Holds placed{run[0].origin()} expired at {clock.stamp(run[0].expiry or 0)}: {names}."
+        yield Problem("error", "hold-expired", message, "Their command has stopped. Lift them.", ["vcctl release"])
+
+
+def _reservations(snapshot: Snapshot) -> Iterator[Problem]:
+    """Expired ones are among the holds."""
+    remedy = "None is needed: it ends when that job starts."
+    for reservation in snapshot.derived(reservations.every):
+        unrecorded = [node.name for node in reservations.unrecorded(reservation)]
+        if unrecorded:
+            message = f"The taint {holds.RESERVED} on {words.few(unrecorded)} has no record, so it never expires."
+            command = shlex.join(["kubectl", "taint", "nodes", *unrecorded, f"{holds.RESERVED}-"])
+            yield Problem("error", "reservation-unrecorded", message, "Remove the taint.", [command])
+        if reservation.hold and not reservation.is_expired:
+            if nodes := [node.name for node in reservation.nodes if node.name not in unrecorded]:
+                yield Problem("warning", reservations.CODE, reservation.sentence(nodes), remedy)
+            if reservation.guarantees:
+                yield Problem("warning", "guarantee-raised", reservation.sentence([]), remedy)
 
 
 def _installation(session: Session) -> Iterator[Problem]:

@@ -8,7 +8,7 @@ from msgspec import Struct
 from vcctl.analysis import gpu_stacks
 from vcctl.analysis.gpu_stacks import DRA, NONE, Fitting, Seat
 from vcctl.analysis.words import few
-from vcctl.objects import device_settings, keys, ownership
+from vcctl.objects import device_settings, holds, keys, ownership
 from vcctl.objects.core import CONFIG_MAP
 from vcctl.objects.dra import DEVICE_CLAIM, SLICE
 from vcctl.objects.meta import AnyKind
@@ -24,6 +24,7 @@ from vcctl.scheduler.devices_ledger import VGPU, Load
 POD_SIZES = (1, 2, 4, 8)
 BESIDE = {CPU: (UNIT, "no CPU left"), MEMORY: (UNIT << 30, "no memory left"), PODS: (UNIT, "no room for a pod")}
 """The least that a pod is taken to need beside its cards, and what to say if the node lacks it."""
+RESERVED = "reserved"
 _CLOSING_TAINTS = ("node.kubernetes.io/", "ToBeDeletedByClusterAutoscaler", "karpenter.sh/disrupted", keys.OURS)
 
 
@@ -193,7 +194,7 @@ def _account(snapshot: Snapshot, node: Node, pods: Sequence[Pod], fitting: Fitti
     account.free, account.usable = len(free), 0 if closed else len(free) - flaws.total()
     account.reasons = closed + [f"{count} {why}" for why, count in flaws.items()]
     if not (free or account.free_slots):
-        account.reasons = []
+        account.reasons = [reason for reason in closed if reason == RESERVED]
     if fitting.sharing in (ledger.HAMI, VGPU, ledger.GPU_SHARE):
         account.largest_share = 0 if closed else max(map(_largest_share, seats), default=0)
         if account.free_slots and not account.largest_share and not account.reasons:
@@ -216,8 +217,11 @@ def short(model: str) -> str:
 def _closed(node: Node) -> list[str]:
     """Taints that merely reserve a node for GPU work do not count."""
     reasons = ["cordoned"] * node.spec.unschedulable + ["not ready"] * (not node.is_ready)
-    barring = (t.key for t in node.spec.taints if t.effect != "PreferNoSchedule" and t.key.startswith(_CLOSING_TAINTS))
-    return reasons or [f"tainted {key.rpartition('/')[2]}" for key in dict.fromkeys(barring)]
+    barring = [t.key for t in node.spec.taints if t.effect != "PreferNoSchedule" and t.key.startswith(_CLOSING_TAINTS)]
+    reasons = reasons or [
+        f"tainted {key.rpartition('/')[2]}" for key in dict.fromkeys(barring) if key != holds.RESERVED
+    ]
+    return [*reasons, RESERVED] if holds.RESERVED in barring else reasons
 
 
 def _largest_share(seat: Seat) -> int:

@@ -83,7 +83,7 @@ def _waiter(session: Session, gang: Gang) -> Waiter:
     needs = gangs.demand(placement.needed(session, gang)) or gang.needs or {}
     target = ownership.label_of(session.snapshot, gang.group)
     priority = gang.priority if session.snapshot.sees(PRIORITY_CLASS) else None
-    return Waiter(target, gang.key[0], gang.phase, priority, waits.of_gang(gang), needs)
+    return Waiter(target, gang.key[0], gang.phase, priority, waits.of_gang(gang, session.snapshot), needs)
 
 
 class _Books:

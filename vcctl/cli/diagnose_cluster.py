@@ -7,19 +7,20 @@ def run(ctx: typer.Context) -> None:
     """Find mistakes that silently hurt everyone.
 
     It looks for an ignored configuration or a misspelt switch, a broken queue tree, guarantees above the cluster's
-    size, leaked podgroups, and plugin tiers that let eviction break gangs or go below a share. It exits 0 whatever
-    it finds.
+    size, leaked podgroups, and plugin tiers that let eviction break gangs or go below a share. It also names held
+    jobs, reservations and forgotten holds. It exits 0 whatever it finds.
 
     \b
     Examples:
       vcctl diagnose cluster
       vcctl diagnose cluster -o json
     """
-    from vcctl.analysis import audit
+    from vcctl.analysis import audit, hold_status
     from vcctl.sources import survey
     from vcctl.views import audit as views
 
     env = Env.of(ctx)
     with env.terminal.progress(f"Reading {env.source.origin}"):
-        result = audit.take(survey.survey(env.source), version=env.volcano_version)
+        snapshot = survey.survey(env.source, also=hold_status.wants(env.source.namespace))
+        result = audit.take(snapshot, version=env.volcano_version)
     env.terminal.show(views.view(result))

@@ -56,12 +56,13 @@ def run(
     env = Env.of(ctx)
     if explain:
         return _explain(env, explain)
-    from vcctl.analysis.diagnosis import pending
+    from vcctl.analysis import hold_status
+    from vcctl.analysis.diagnosis import held, pending
     from vcctl.analysis.diagnosis.findings import Diagnosis, Finding
     from vcctl.analysis.diagnosis.scope import Scope
     from vcctl.analysis.fixes import search
     from vcctl.analysis.recovery import published
-    from vcctl.objects import clock, ownership
+    from vcctl.objects import clock
     from vcctl.objects.snapshot import Snapshot
     from vcctl.objects.volcano import QUEUE
     from vcctl.sources import survey
@@ -74,14 +75,24 @@ def run(
     diagnose = search.diagnose if (target and not watch if fixes is None else fixes) else pending.diagnose
     first = True
 
+    def find(source: Source, snapshot: Snapshot, name: str) -> tuple[Snapshot, Scope]:
+        try:
+            return snapshot, Scope.of(held.resolve(snapshot, name, space))
+        except NotFound:
+            unread = (
+                want for want in hold_status.wants(space or source.namespace) if want.kind not in snapshot.objects
+            )
+            snapshot = snapshot.merged(source.read(*unread))
+            return snapshot, Scope.of(held.resolve(snapshot, name, space))
+
     def examine(source: Source) -> tuple[Snapshot, Diagnosis]:
         nonlocal first, label
         with env.terminal.progress(f"Reading {source.origin}") if first else nullcontext():
-            snapshot = survey.survey(source, space)
+            snapshot = survey.survey(source, space, also=() if target else hold_status.wants(space or source.namespace))
         if queue and snapshot.sees(QUEUE) and first:
             snapshot.require(QUEUE, queue)
         try:
-            scope = Scope.of(ownership.resolve(snapshot, label or target, space)) if target else Scope(space)
+            snapshot, scope = find(source, snapshot, label or target) if target else (snapshot, Scope(space))
         except NotFound:
             if first:
                 raise

@@ -8,7 +8,7 @@ from vcctl.errors import UsageError
 
 PHASES = (
     *("Pending", "Running", "Restarting", "Aborting", "Aborted"),
-    *("Completing", "Completed", "Terminating", "Terminated", "Failed"),
+    *("Completing", "Completed", "Terminating", "Terminated", "Failed", "Held"),
 )
 Phases = Annotated[
     list[str] | None,
@@ -34,14 +34,15 @@ def run(
 ) -> None:
     """List jobs.
 
-    -o wide adds each job's queue and GPUs and, if it is pending, the cause.
+    -o wide adds each job's queue and GPUs and, if it is pending, the cause. A job that vcctl has stopped has the
+    phase Held, and a last column says who holds it and why.
 
     \b
     Examples:
       vcctl job list -A -o wide --phase Pending
       vcctl job list -q research -l team=nlp
     """
-    from vcctl.objects.jobs import JOB
+    from vcctl.objects.jobs import ABORTED, JOB, Job
     from vcctl.objects.snapshot import Want
     from vcctl.sources import listing
     from vcctl.views import jobs
@@ -52,24 +53,36 @@ def run(
     env = Env.of(ctx)
     want = Want(JOB, env.scope(namespace, everywhere), labels=labels, required=True)
     read = listing.jobs(env.source, want, templates=env.output not in ("table", "name"))
+    holds = jobs.holds_on(read.all(JOB), read.now)
+
+    def is_wanted(job: Job) -> bool:
+        shown = jobs.phase(job, holds) or "Pending"
+        return shown in wanted or (job.phase in ABORTED and job.phase in wanted)
+
     chosen = [
         job
         for job in read.all(JOB)
         if part in job.metadata.name
         and queue in ("", job.spec.queue)
         and scheduler in ("", job.spec.scheduler_name)
-        and (not wanted or (job.phase or "Pending") in wanted)
+        and (not wanted or is_wanted(job))
     ]
     warnings = read.warnings()
     if "=" in part:
         warnings.append("--selector matches part of a job's name; for labels use -l.")
     causes: dict[tuple[str, str], str] = {}
     explains = with_causes or env.output == "wide"
-    if explains and (waiting := [job for job in chosen if job.phase in ("", "Pending")]):
+    if explains and (waiting := [job for job in chosen if jobs.is_pending(job, holds)]):
         from vcctl.cli import forecast
 
         causes, more = forecast.causes(env, waiting)
         warnings = list(dict.fromkeys(warnings + more))
     env.terminal.show(
-        jobs.listing(chosen, namespaces=everywhere, causes=causes if explains else None, warnings=warnings)
+        jobs.listing(
+            chosen,
+            {j.key: holds[j.key] for j in chosen if j.key in holds} if holds else {},
+            namespaces=everywhere,
+            causes=causes if explains else None,
+            warnings=warnings,
+        )
     )

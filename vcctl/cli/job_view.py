@@ -20,7 +20,7 @@ def run(
     from vcctl.objects.snapshot import Want
     from vcctl.objects.volcano import PODGROUP
     from vcctl.sources import lookup
-    from vcctl.views import job_detail
+    from vcctl.views import job_detail, jobs
 
     env = Env.of(ctx)
     name, namespace = upstream.one_name("job", job, name), upstream.one_namespace(env, namespace)
@@ -31,7 +31,9 @@ def run(
         *(Want(EVENT, namespace, fields=f"involvedObject.name={each}") for each in found.group_names),
     )
     detail = job_detail.Detail(found, manifest, around.edited(put=[(JOB, found)]))
-    is_waiting = found.phase in ("", "Pending") or (found.phase == "Running" and found.status.pending)
+    is_waiting = jobs.is_pending(found, jobs.holds_on([found], around.now)) or (
+        found.phase == "Running" and found.status.pending
+    )
     if not is_waiting:
         env.terminal.show(job_detail.view(detail))
         return

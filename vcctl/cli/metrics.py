@@ -36,8 +36,8 @@ def run(
 ) -> None:
     """Print or serve Prometheus metrics.
 
-    They cover queues, pending gangs by cause, and GPUs by node, card and container. With --serve it answers /metrics
-    and /healthz from a watched copy of the cluster until it is stopped.
+    They cover queues, pending gangs by cause, holds, and GPUs by node, card and container. With --serve it answers
+    /metrics and /healthz from a watched copy of the cluster until it is stopped.
 
     \b
     Examples:
@@ -53,6 +53,7 @@ def run(
 
 
 def _export(env: Env, serve: str | None, volcano_names: bool, timeout: float | None) -> None:
+    from vcctl.analysis import hold_status
     from vcctl.cli import metrics_server
     from vcctl.objects.dra import DEVICE_CLAIM, SLICE
     from vcctl.objects.snapshot import Want
@@ -62,6 +63,7 @@ def _export(env: Env, serve: str | None, volcano_names: bool, timeout: float | N
     server = None if serve is None else metrics_server.Server(*metrics_server.address(serve))
     source, warned = env.source, set[str]()
     wants = [*survey.wants(source.namespace), Want(SLICE), Want(DEVICE_CLAIM, fallback=source.namespace)]
+    wants = list({want.kind: want for want in (*hold_status.wants(source.namespace), *wants)}.values())
 
     def completed(snapshot: "Snapshot") -> "Snapshot":
         snapshot = survey.completed(source, snapshot, source.namespace)

@@ -5,6 +5,7 @@ from collections.abc import Callable
 
 from msgspec.structs import replace
 
+from vcctl.analysis import hold_status
 from vcctl.analysis.diagnosis.findings import Diagnosis, Finding
 from vcctl.analysis.recovery import waits
 from vcctl.cli import following
@@ -26,8 +27,9 @@ def diagnoses(env: Env, examine: Examine) -> following.Beats[tuple[Snapshot, Dia
         snapshot, diagnosis = result
         if not snapshot.sees(POD):
             return _PUBLISHED_SECONDS
-        # A pod that the kubelet has yet to start gets another verdict as it ages, with no change to any object.
-        return float("inf") if all(map(waits.is_waiting, diagnosis.items)) else waits.GRACE
+        # A hold, and a pod that the kubelet has yet to start, read differently as they age, though no object changes.
+        has_expiry = any(hold.status == "active" for hold in snapshot.derived(hold_status.every))
+        return waits.GRACE if has_expiry or any(map(waits.is_starting, diagnosis.items)) else float("inf")
 
     return following.beats(env, examine, lasts=expiry)
 
@@ -50,7 +52,7 @@ def follow(env: Env, examine: Examine, view: Callable[[Diagnosis], View[Finding]
                     views.write(log, turn, now)
             elif result or turns or now >= redraw:
                 began = time.process_time()
-                display.update(view(replace(latest, items=tracker.overdue(now), now=now)), stale)
+                display.update(view(replace(latest, items=tracker.overdue(now, held=True), now=now)), stale)
                 redraw = now + 300 * (time.process_time() - began)  # the ages of a long list move less often
             else:
                 display.update(None, stale)

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from functools import partial
 from operator import attrgetter
 
-from vcctl.analysis import words
+from vcctl.analysis import hold_status, reservations, words
 from vcctl.analysis.diagnosis import catalogue
 from vcctl.analysis.diagnosis.findings import Cause, Diagnosis, Finding, Fix, Holder, Stage
 from vcctl.objects import clock, quantity, resources
@@ -205,6 +205,10 @@ def _outlook(finding: Finding) -> str:
             evicts = f", after evicting {words.few(finding.evicts)}" if finding.evicts else ""
             placed = f"With nothing changed, the scheduler's next cycles place it{evicts}. {notes}".strip()
             return "It is starting." if cause else placed
+        case _ if cause and cause.code == hold_status.CODE:
+            return "It goes back to the scheduler once the hold is lifted."
+        case "waiting" if cause and cause.code == reservations.CODE:
+            return f"It gets its turn once the reservation ends. {notes}".strip()
         case "waiting" if cause and cause.code == "held-by-kueue":
             return "It reaches Volcano once Kueue admits it."
         case "waiting":

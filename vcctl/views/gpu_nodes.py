@@ -3,10 +3,11 @@
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
-from vcctl.analysis import gpus, words
+from vcctl.analysis import gpus, reservations, words
 from vcctl.analysis.gpus import NodeAccount, Totals
+from vcctl.analysis.reservations import Reservation
 from vcctl.objects.snapshot import Snapshot
-from vcctl.views import fitting, gpu_cells, gpu_map, text
+from vcctl.views import fitting, gpu_cells, gpu_map, hold_cells, text
 from vcctl.views.gpu_cells import known
 from vcctl.views.text import Line
 from vcctl.views.view import Column, Screen, View
@@ -33,7 +34,7 @@ COLUMNS: list[Column[NodeAccount]] = [
 
 def view(snapshot: Snapshot, *, by_use: bool = False) -> View[NodeAccount]:
     nodes = snapshot.derived(gpus.accounts)
-    total = gpus.summed(nodes)
+    total, reserved = gpus.summed(nodes), reservations.by_node(snapshot)
 
     def screen(screen: Screen) -> Iterator[Line]:
         columns = fitting.fitted(nodes, COLUMNS, screen, ("Reason", "Allocated", "Model"))
@@ -42,12 +43,15 @@ def view(snapshot: Snapshot, *, by_use: bool = False) -> View[NodeAccount]:
         if screen.is_terminal and (drawn := gpu_map.draw(snapshot, nodes, screen.width, by_use=by_use)):
             yield from (*drawn, text.line())
         yield from _summary(nodes, total, reasons=COLUMNS[-1] not in columns)
+        for reservation in snapshot.derived(reservations.every):
+            if names := [node.node.name for node in nodes if reserved.get(node.node.name) is reservation]:
+                yield text.prose(reservation.sentence(names), hang=2)
 
     return View(
         rows=nodes,
         columns=COLUMNS,
         name=lambda node: f"node/{node.node.name}",
-        data=lambda: {"items": list(map(_item, nodes)), "total": totals_data(total)},
+        data=lambda: {"items": [_item(n, reserved.get(n.node.name)) for n in nodes], "total": totals_data(total)},
         warnings=gpus.warnings(snapshot, nodes),
         screen=screen if nodes else None,
         empty=f"No node of {snapshot.origin} has GPUs.",
@@ -66,7 +70,7 @@ def totals_data(total: Totals) -> dict[str, object]:
     }
 
 
-def _item(node: NodeAccount) -> dict[str, object]:
+def _item(node: NodeAccount, reservation: Reservation | None) -> dict[str, object]:
     return {
         "name": node.node.name,
         "model": node.model,
@@ -79,6 +83,7 @@ def _item(node: NodeAccount) -> dict[str, object]:
         "freeSlots": node.free_slots,
         "largestShareBytes": node.largest_share,
         "reasons": node.reasons,
+        "reservation": hold_cells.item(reservation.hold) if reservation and reservation.hold else None,
     }
 
 

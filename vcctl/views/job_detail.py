@@ -57,6 +57,8 @@ class Detail(Struct):
 
 
 def view(detail: Detail, diagnosis: View[Any] | None = None) -> View[Job]:
+    holds = jobs.holds_on([detail.job], detail.around.now)
+
     def data() -> dict[str, object]:
         around, group = detail.around, detail.group
         diagnosed = diagnosis.data()["items"] if diagnosis else None
@@ -69,15 +71,19 @@ def view(detail: Detail, diagnosis: View[Any] | None = None) -> View[Job]:
             "events": events.items(detail.events) if EVENT in around.objects else None,
             "diagnosis": diagnosed[0] if isinstance(diagnosed, list) and diagnosed else None,
         }
-        return {"items": [jobs.item(detail.job) | more]}
+        return {"items": [jobs.item(detail.job, holds) | more]}
 
     def screen(where: Screen) -> Iterator[Line]:
         yield from _screen(detail, where)
+        if hold := holds.get(detail.job.key):
+            yield text.line(("Hold:", "bold"))
+            yield text.prose(f"{'Held' if hold.stops else 'Not stopped'}: {hold.cell}.", indent=2, hang=2)
+            yield text.prose(hold.outlook, indent=2, hang=2)
         if diagnosis and diagnosis.rows and diagnosis.screen:
             yield text.line(("Diagnosis:", "bold"))
             yield from (Line(line.spans, line.indent + 2, line.hang) for line in diagnosis.screen(where))
 
-    shown = jobs.listing([detail.job])
+    shown = jobs.listing([detail.job], holds)
     shown.data, shown.screen = data, screen
     shown.warnings = list(dict.fromkeys([*detail.around.warnings(), *(diagnosis.warnings if diagnosis else ())]))
     return shown

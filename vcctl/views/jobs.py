@@ -2,16 +2,52 @@
 
 import time
 from collections.abc import Mapping, Sequence
-from functools import lru_cache
+from functools import lru_cache, partial
 from operator import attrgetter
+from typing import NamedTuple
 
-from vcctl.objects import clock, pods, quantity, resources
-from vcctl.objects.jobs import Job
+from vcctl.analysis import job_progress
+from vcctl.objects import clock, keys, pods, quantity, resources
+from vcctl.objects.jobs import JOB, Job
 from vcctl.views.view import Column, View
 
 Causes = Mapping[tuple[str, str], str]
 """The code of the first cause, by a job's namespace and name."""
 _STYLES = {"Running": "green", "Pending": "yellow", "Restarting": "yellow", "Failed": "red", "Terminated": "red"}
+HELD = "Held"
+"""Shown in place of the phase of a job that a hold has stopped. Volcano calls one with no replicas Running."""
+_HOLD = keys.OURS + "hold"
+
+
+class ShownHold(NamedTuple):
+    stops: bool
+    cell: str
+    outlook: str
+    item: dict[str, object]
+
+
+Holds = Mapping[tuple[str, str], ShownHold]
+
+
+def holds_on(jobs: Sequence[Job], now: float) -> Holds:
+    if not (marked := [job for job in jobs if _HOLD in job.metadata.annotations]):
+        return {}
+    from vcctl.analysis import hold_status  # late: most lists have no hold, and start faster without it
+    from vcctl.views import hold_cells
+
+    return {
+        key: ShownHold(hold_status.stops(hold.found), hold_cells.cell(hold), hold.outlook, hold_cells.item(hold))
+        for key, hold in hold_status.on(JOB, marked, now).items()
+    }
+
+
+def phase(job: Job, holds: Holds) -> str:
+    return HELD if (hold := holds.get(job.key)) and hold.stops else job.phase
+
+
+def is_pending(job: Job, holds: Holds) -> bool:
+    """Whether there is a cause to look for."""
+    return phase(job, holds) in ("", "Pending", HELD) or (job.phase == "Running" and not job_progress.runs(job))
 
 
 def job_type(job: Job) -> str:
@@ -34,7 +70,7 @@ def _creation(job: Job) -> str | None:
     return _local_date((job.metadata.creation_timestamp or "")[:16])
 
 
-def item(job: Job, cause: str | None = None) -> dict[str, object]:
+def item(job: Job, holds: Holds, cause: str | None = None) -> dict[str, object]:
     status = job.status
     return {
         "name": job.name,
@@ -50,19 +86,26 @@ def item(job: Job, cause: str | None = None) -> dict[str, object]:
         "retryCount": status.retry_count,
         "gpus": gpus(job),
         "cause": cause,
+        "hold": holds[job.key].item if job.key in holds else None,
     }
 
 
 def listing(
-    jobs: Sequence[Job], *, namespaces: bool = False, causes: Causes | None = None, warnings: Sequence[str] = ()
+    jobs: Sequence[Job],
+    holds: Holds,
+    *,
+    namespaces: bool = False,
+    causes: Causes | None = None,
+    warnings: Sequence[str] = (),
 ) -> View[Job]:
     """Go vcctl's columns, in its order. Its `Min` is the controller's copy, and so 0 until that has seen the job."""
     cause_of = (causes or {}).get
+    phase_of = partial(phase, holds=holds) if holds else attrgetter("status.state.phase")
     columns: list[Column[Job]] = [
         Column("Namespace", attrgetter("metadata.namespace")),
         Column("Name", attrgetter("metadata.name")),
         Column("Creation", _creation),
-        Column("Phase", attrgetter("status.state.phase"), style=lambda job: _STYLES.get(job.phase, "")),
+        Column("Phase", phase_of, style=lambda job: _STYLES.get(phase_of(job), "")),
         Column("JobType", job_type),
         Column("Replicas", attrgetter("replicas")),
         Column("Min", attrgetter("status.min_available")),
@@ -76,10 +119,12 @@ def listing(
         Column("GPUs", gpus, wide=True),
         Column("Cause", lambda job: cause_of(job.key), wide=causes is None),
     ]
+    if holds:
+        columns.append(Column("Hold", lambda job: holds[job.key].cell if job.key in holds else None))
     return View(
         rows=jobs,
         columns=columns if namespaces else columns[1:],
         name=lambda job: f"job/{job.name}",
-        data=lambda: {"items": [item(job, cause_of(job.key)) for job in jobs]},
+        data=lambda: {"items": [item(job, holds, cause_of(job.key)) for job in jobs]},
         warnings=warnings,
     )

@@ -8,7 +8,7 @@ from prometheus_client import generate_latest
 from prometheus_client.core import GaugeMetricFamily, Metric
 from prometheus_client.registry import CollectorRegistry
 
-from vcctl.analysis import census, gpu_use, gpus, queue_report
+from vcctl.analysis import census, gpu_use, gpus, hold_status, queue_report, reservations
 from vcctl.analysis.diagnosis import pending
 from vcctl.analysis.diagnosis.findings import Diagnosis, Finding
 from vcctl.analysis.diagnosis.scope import EVERYTHING
@@ -38,6 +38,7 @@ def page(snapshot: Snapshot, *, volcano_names: bool = False, version: str = "") 
     reports, diagnosis = _modelled(snapshot, version)
     parts = [_status(snapshot), _podgroups(snapshot, volcano_names), _queues(reports)]
     parts += [_pending(snapshot, diagnosis.items), _nodes(snapshot), _cards(snapshot), _containers(snapshot)]
+    parts.append(_holds(snapshot))
     warnings = [*diagnosis.warnings, *gpus.warnings(snapshot, snapshot.derived(gpus.accounts))]
     return _text(family for part in parts for family in part), list(dict.fromkeys(warnings))
 
@@ -117,11 +118,13 @@ def _queues(reports: Sequence[queue_report.Report]) -> Iterator[Metric]:
 
 
 def _pending(snapshot: Snapshot, findings: Sequence[Finding]) -> Iterator[Metric]:
-    """A gang counts once, under the first thing that blocks it."""
+    """A gang counts once, under the first thing that blocks it. Held work has series of its own."""
     groups: dict[tuple[str, str, str], list[Finding]] = defaultdict(list)
     waits = {queue.name: 0.0 for queue in snapshot.all(QUEUE)} if snapshot.sees(PODGROUP) else {}
     for finding in findings:
         queue, cause = finding.queue or "", finding.main_cause
+        if cause and cause.code == hold_status.CODE:
+            continue
         groups[queue, cause.code if cause else "", finding.verdict].append(finding)
         if finding.since is not None:
             waits[queue] = max(waits.get(queue, 0), round(snapshot.now - finding.since))
@@ -138,6 +141,26 @@ def _pending(snapshot: Snapshot, findings: Sequence[Finding]) -> Iterator[Metric
     )
     meaning = "How long the queue's oldest pending gang has waited; 0 if none does."
     yield _gauge("vcctl_pending_oldest_seconds", meaning, "queue", (((queue,), wait) for queue, wait in waits.items()))
+
+
+def _holds(snapshot: Snapshot) -> Iterator[Metric]:
+    ages: dict[tuple[str, ...], float | None] = {}
+    for hold in snapshot.derived(hold_status.every):
+        found, record = hold.found, hold.found.record
+        texts = (record.lever, record.by, record.beneficiary, record.reason) if record else ("", "", "", "")
+        values = (found.subject.namespace, found.label, hold.status, *map(hold_status.shortened, texts))
+        ages[values] = hold.since and max(round(snapshot.now - hold.since), 0)
+    for reservation in snapshot.derived(reservations.every):
+        for node in reservations.unrecorded(reservation):
+            ages["", f"node/{node.name}", "unrecorded", "reserve", "", "", ""] = None
+    yield from _gauges(
+        "namespace target status lever by beneficiary reason",
+        list(ages.items()),
+        {
+            "hold": ("1 for each object that vcctl holds.", lambda _: 1),
+            "hold_age_seconds": ("Time since the hold was placed.", lambda age: age),
+        },
+    )
 
 
 def _nodes(snapshot: Snapshot) -> Iterator[Metric]:

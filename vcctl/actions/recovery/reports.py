@@ -61,7 +61,7 @@ class Reporter:
             return found
         carried: dict[str, tuple[Case, Subject]] = {}  # of two waits of one owner, the first speaks for it
         for case in map(desk.case, told):
-            if case.finding.verdict != "starting" and (carrier := _carrier(case)):
+            if case.finding.verdict != "starting" and not waits.is_held(case.finding) and (carrier := _carrier(case)):
                 carried.setdefault(carrier[1].uid, (case, carrier))
         for case, carrier in carried.values():
             found += self._opening(snapshot, case, carrier, now)
@@ -122,6 +122,8 @@ class Reporter:
                     self._unsaved.discard(uid)
             for uid, carrier in marked.items() if action in desk.policy.allowed else ():
                 closed = uid in memory and memory[uid][1] is None
+                if action == "notify" and waits.progress(snapshot, carrier[1]) == "placed":
+                    continue  # whether it starts is still open
                 if uid not in live and not closed and self._namespace in (None, carrier[1].namespace):
                     case = cases.of_carrier(snapshot, desk.policy, carrier)
                     close = partial(self._close, snapshot, case) if action == "notify" else self._withdraw
@@ -188,7 +190,7 @@ class Reporter:
         uid, subject = carrier[1].uid, _current(cluster, carrier)
         notice = self._last(subject) if subject else None
         tell = notice and notice.state != "started" and case.consents >= {"notify"}
-        if told := bool(tell and waits.has_started(snapshot, carrier[1])):
+        if told := bool(tell and waits.progress(snapshot, carrier[1]) == "started"):
             assert notice
             identity, message = _identity(uid, notice.id, "started"), "It has started."
             records.tell(cluster, case.subject or carrier, "PendingEnded", message, identity, "Normal")

@@ -16,6 +16,11 @@ _MANUAL: dict[str, dict[str, tuple[str, str]]] = {
             "The Job is suspended, restarting or ended, so its controller keeps no podgroup for it.",
             "Resume it if it has a retry left, or resubmit it.",
         ),
+        "held-by-vcctl": (
+            "vcctl has suspended the job or scaled it to 0. The message says who did that, and why.",
+            "Wait for the command that holds it. Lift an expired hold, or one that is no longer needed, with "
+            "vcctl release.",
+        ),
         "held-by-kueue": (
             "Kueue has not admitted the job's Workload, so its pods do not exist or are gated.",
             "Wait, or read the Workload's conditions with kubectl.",
@@ -172,6 +177,10 @@ _MANUAL: dict[str, dict[str, tuple[str, str]]] = {
             "The gang would fit with nodes whose taints it does not tolerate.",
             "Add the toleration, or remove the taint.",
         ),
+        "nodes-reserved": (
+            "vcctl has reserved nodes that the gang could use, or a share of the cluster, for another job.",
+            "Wait until that job starts. Lift an expired reservation with vcctl release.",
+        ),
         "nodegroup-mismatch": (
             "The queue's node group affinity keeps it off the nodes that it needs.",
             "Add the group to the queue's affinity, or label the nodes.",
@@ -294,7 +303,7 @@ NODES = {
     *("pod-larger-than-any-node", "gang-larger-than-eligible-nodes", "insufficient-free-resources", "fragmentation"),
     *("greedy-placement-failed", "node-pod-limit", "volume-attach-limit", "host-port-conflict", "gang-broken"),
     *("pod-anti-affinity-conflict", "topology-spread-unsatisfied", "network-topology-unsatisfied"),
-    *("gpu-card-unavailable", "surplus-pods-pending", "outranked"),
+    *("gpu-card-unavailable", "surplus-pods-pending", "outranked", "nodes-reserved"),
 }
 """Causes that new nodes might cure."""
 SELF_EVIDENT = {

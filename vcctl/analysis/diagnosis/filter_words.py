@@ -6,9 +6,10 @@ from itertools import islice
 
 import numpy as np
 
-from vcctl.analysis import words
+from vcctl.analysis import hold_status, words
 from vcctl.analysis.diagnosis.findings import Cause
 from vcctl.errors import nearest
+from vcctl.objects.nodes import NODE
 from vcctl.objects.placement import Taint
 from vcctl.objects.pods import Pod
 from vcctl.objects.selectors import LabelSelector, Requirement
@@ -90,6 +91,10 @@ def static(session: Session, name: str, needed: Sequence[Task], lifted: Collecti
                 message += f" Some have {near[0]}={near[1]}." if near else ""
         case filters.CORDON:
             message = f"It would fit with cordoned nodes: {nodes}."
+            cordoned = fleet.named(shut_out(session, name, task))
+            if hold := next(iter(hold_status.on(NODE, cordoned, session.snapshot.now).values()), None):
+                detail = f"{hold.name} was {hold.summary}. {hold.outlook}"
+                return Cause(name, message, detail=detail, public=(message, ""))
         case filters.NOT_READY:
             message = f"It would fit with nodes that are not ready: {nodes}."
         case filters.TAINT:

@@ -41,6 +41,8 @@ class Cause(Struct):
     subject: str = ""
     """The queue, claim, role or other thing that is at fault."""
     shortages: Sequence[Shortage] = ()
+    public: tuple[str, str] | None = None
+    """The message and detail for tenants' eyes, where the usual ones quote a hold on something that is not theirs."""
 
 
 class Fix(Struct, kw_only=True):

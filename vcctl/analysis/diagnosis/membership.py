@@ -4,11 +4,11 @@ from collections.abc import Iterator, Sequence
 
 from msgspec.structs import replace
 
-from vcctl.analysis import words
+from vcctl.analysis import hold_status, words
 from vcctl.analysis.diagnosis.findings import Cause
 from vcctl.analysis.diagnosis.limits import quota_cause
 from vcctl.errors import nearest
-from vcctl.objects import ownership, quantity
+from vcctl.objects import holds, ownership, quantity
 from vcctl.objects.owners import Owner
 from vcctl.objects.quantity import UNIT
 from vcctl.objects.snapshot import Snapshot
@@ -25,10 +25,11 @@ def has_live_owner(snapshot: Snapshot, group: PodGroup) -> bool:
     for link in links:
         if link.found is None:
             return not snapshot.sees(link.kind, group.namespace)
-        if getattr(link.found, "is_finished", False) or (
-            isinstance(link.found, Owner) and link.found.spec.replicas == 0
-        ):
+        if getattr(link.found, "is_finished", False):
             return False
+        if isinstance(link.found, Owner) and link.found.spec.replicas == 0:
+            owners = (holds.on(each.kind, each.found) for each in links if each.found)
+            return any(map(hold_status.stops, filter(None, owners)))  # it comes back when the hold is lifted
     return bool(links)
 
 

@@ -3,8 +3,8 @@
 import time
 from collections.abc import Iterable, Iterator
 
-from vcctl.analysis import words
-from vcctl.analysis.diagnosis import blockers, catalogue, doubts, membership, placed, unscheduled, waits
+from vcctl.analysis import hold_status, reservations, words
+from vcctl.analysis.diagnosis import blockers, catalogue, doubts, held, membership, placed, reserved, unscheduled, waits
 from vcctl.analysis.diagnosis.blockers import Blockers
 from vcctl.analysis.diagnosis.findings import Cause, Diagnosis, Finding
 from vcctl.analysis.diagnosis.fit import Fit
@@ -69,11 +69,20 @@ class Examination:
         self._without_gang()
         for session in self.sessions:
             self._examine(session)
+        self._held()
+        self._unreserved: Examination | None = None
+        self._twins: list[tuple[Finding, Finding]] = []
+        if (self._lone or any(self.blocked.values())) and snapshot.derived(reservations.every):
+            self._unreserved = Examination(
+                reservations.lifted(snapshot), scope, version=version, seconds=seconds, ties=ties
+            )
+            self._behind_reservations(self._unreserved)
         self._paused = time.monotonic()
 
     def looking_ahead(self) -> Diagnosis:
         """Tell waiting from stuck. This uses the sessions up. Time spent elsewhere is not held against them."""
         pause = time.monotonic() - self._paused
+        compared = [(finding, list(finding.causes), twin) for finding, twin in self._twins]
         for session, blocked in self.blocked.items():
             session.deadline += pause
             lone = self._lone if session is self.sessions[0] else {}
@@ -82,14 +91,17 @@ class Examination:
             self._evicted.update(task.gang for task, _, _ in session.evicted)
             for gang, finding in blocked.items():
                 doubts.temper(session, gang, finding, contested=self._is_contested, evicted=gang in self._evicted)
-        self.findings.sort(
-            key=lambda finding: (finding.namespace, finding.target, finding.group.name if finding.group else "")
-        )
+        if self._unreserved and any(finding.verdict != "waiting" for finding, _ in self._twins):
+            self._unreserved.looking_ahead()
+            for finding, causes, twin in compared:
+                reserved.settle(finding, causes, twin)
+        self.findings.sort(key=_identity)
         return Diagnosis(self.findings, self.warnings, self.snapshot.now)
 
     @property
     def warnings(self) -> list[str]:
         found = self.snapshot.warnings(*blockers.WHOLE, JOB, PRIORITY_CLASS, *self._missed())
+        found += hold_status.warnings(self.snapshot)
         for session in self.sessions:
             found += session.scheduler.warnings + session.scheduler.doubts
             found += [doubts.TIMED_OUT] * session.timed_out
@@ -165,6 +177,21 @@ class Examination:
             self.blocked[session][gang] = finding
         self.findings += findings.values()
 
+    def _held(self) -> None:
+        """The hold is all that there is to say of held work, whatever is left of its pods and podgroups."""
+        if not (stopped := self.snapshot.derived(held.stopped)):
+            return
+        self.findings = [each for each in self.findings if (each.namespace, each.target) not in stopped]
+        self.findings += held.findings(self.snapshot, self.scope)
+
+    def _behind_reservations(self, unreserved: "Examination") -> None:
+        twins = {_identity(finding): finding for finding in unreserved.findings}
+        for session, blocked in (*self.blocked.items(), (self.sessions[0], self._lone)):
+            for gang, finding in blocked.items():
+                if twin := twins.get(_identity(finding)):
+                    reserved.explain(session, gang, finding, twin)
+                    self._twins.append((finding, twin))
+
     def _opened(self, session: Session, gang: Gang) -> Finding:
         requests = [task.request for task in placement.needed(session, gang)]
         pods = [task.pod for task in placement.unplaced(session, gang)] + gang.strays
@@ -177,7 +204,7 @@ class Examination:
             job=gang.job,
             pods=pods,
             queue=gang.queue,
-            since=waits.of_gang(gang),
+            since=waits.of_gang(gang, self.snapshot),
             needs=quantity.total(requests) if requests else gang.needs or {},
             shapes=waits.shapes(requests),
             scheduler_message=waits.message(pods, gang.group),
@@ -252,6 +279,10 @@ class Examination:
                 finding.causes = blockers.merged(finding.causes, lasting.of(gang))
         for gang, finding in lone.items():
             finding.verdict = "waiting" if placement.fits(session, gang) else "stuck"
+
+
+def _identity(finding: Finding) -> tuple[str, str, str]:
+    return finding.namespace, finding.target, finding.group.name if finding.group else ""
 
 
 def is_waiting(gang: Gang) -> bool:

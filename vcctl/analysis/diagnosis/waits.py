@@ -3,27 +3,63 @@
 from collections import Counter
 from collections.abc import Iterable, Sequence
 
-from vcctl.objects import clock
+from vcctl.objects import clock, ownership, waited
 from vcctl.objects.jobs import Job
+from vcctl.objects.meta import Object
 from vcctl.objects.pods import Pod
 from vcctl.objects.quantity import Amounts
+from vcctl.objects.snapshot import Snapshot
 from vcctl.objects.volcano import PodGroup
 from vcctl.scheduler.gangs import PENDING, Gang
 
+_RAN = ("Running", "Aborted")
+_COMING_BACK = 120.0
+"""Seconds after a release within which a controller is taken to have made the job's podgroup and pods again."""
+
 
 def of_job(job: Job) -> float | None:
+    return _across_hold(job, _of_job(job))
+
+
+def of_gang(gang: Gang, snapshot: Snapshot | None = None) -> float | None:
+    """Only with the `snapshot` is the wait of an operator's job followed across a hold."""
+    since = _of_gang(gang)
+    if gang.has_started:
+        return since
+    if gang.job:
+        return _across_hold(gang.job, since)
+    for link in ownership.chain(snapshot, gang.group) if snapshot else ():
+        since = _across_hold(link.found, since) if link.found else since
+    return since
+
+
+def last_ran(job: Job) -> str:
+    """The controller stamps the condition of a Job's phase anew whenever its status changes."""
+    return max((c.last_transition_time or "" for c in job.status.conditions if c.status in _RAN), default="")
+
+
+def _across_hold(owner: Object, since: float | None) -> float | None:
+    """A wait that a hold interrupted goes on from where it was, unless the job has run since. Time held is left out."""
+    record = waited.on(owner)
+    if not record or not (released := clock.moment(record.released)):
+        return since
+    has_not_run = isinstance(owner, Job) and record.last_ran and last_ran(owner) == record.last_ran
+    return released - record.seconds if has_not_run or (since or 0) <= released + _COMING_BACK else since
+
+
+def _of_job(job: Job) -> float | None:
     """When it last left the phase Running, or else its creation. A restart or a new pod does not reset that."""
     since = job.created
     for earlier, later in zip(job.status.conditions, job.status.conditions[1:], strict=False):
-        if earlier.status in ("Running", "Aborted"):
+        if earlier.status in _RAN:
             since = clock.moment(later.last_transition_time) or since
     return since
 
 
-def of_gang(gang: Gang) -> float | None:
+def _of_gang(gang: Gang) -> float | None:
     """A gang that has never run has waited since its podgroup was created, however often its pods were replaced."""
     if gang.job and gang.job.phase != "Running":
-        return of_job(gang.job)
+        return _of_job(gang.job)
     conditions = {condition.type: condition for condition in gang.group.status.conditions}
     if "Scheduled" not in conditions and not gang.bound:
         return gang.group.created

@@ -4,13 +4,14 @@ import shlex
 from collections.abc import Iterator, Sequence
 
 import msgspec
+import numpy as np
 
-from vcctl.analysis import words
+from vcctl.analysis import reservations, words
 from vcctl.analysis.diagnosis import filter_words
 from vcctl.analysis.diagnosis.findings import Cause
 from vcctl.analysis.fixes import changes
 from vcctl.analysis.fixes.steps import Case, Harm, Remedy, Step
-from vcctl.objects import keys, quantity, resources
+from vcctl.objects import holds, keys, quantity, resources
 from vcctl.objects.nodes import NODE, Node
 from vcctl.objects.placement import REQUIRED
 from vcctl.objects.pods import POD
@@ -35,6 +36,8 @@ def _fewest(case: Case, name: str) -> list[Node]:
     """The fewest of the nodes that a filter shuts out that would make up for the room that is missing."""
     task, fleet = filter_words.affected(case.session, name, case.needed), case.fleet
     request, closed = case.session.shape(task).request, filter_words.shut_out(case.session, name, task)
+    if name == filters.CORDON:  # not those that vcctl has cordoned on purpose
+        closed = closed & np.array([holds.KEY not in node.annotations for node in fleet.nodes], bool)
     roomy = fleet.named(fleet.fitting(request, fleet.future, closed))
     chosen, missing = [], _homeless(case, task)
     for slots, node in sorted(zip(fleet.slots(request, fleet.future, closed), roomy, strict=True), key=lambda p: -p[0]):
@@ -133,7 +136,8 @@ def _add(case: Case, cause: Cause) -> Iterator[Step]:
         return
     room = {name: quantity.render(name, amount) for name, amount in offer.items()}
     status = {"capacity": room, "allocatable": room, "conditions": [{"type": "Ready", "status": "True"}]}
-    spec = {"taints": msgspec.to_builtins([t for t in model.spec.taints if filters.kind_of(t) == filters.TAINT])}
+    taints = [taint for taint in reservations.untainted(model).spec.taints if filters.kind_of(taint) == filters.TAINT]
+    spec = {"taints": msgspec.to_builtins(taints)}
     names = (f"{model.name}-new-{added + i}" for i in range(1, count + 1))
     edits = [
         changes.create(NODE, n, "", {"labels": labels | {keys.HOSTNAME: n}}, spec=spec, status=status) for n in names

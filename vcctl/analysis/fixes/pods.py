@@ -12,7 +12,7 @@ from vcctl.analysis.diagnosis.findings import Cause
 from vcctl.analysis.fixes import changes
 from vcctl.analysis.fixes.changes import Operation, put, remove
 from vcctl.analysis.fixes.steps import Case, Harm, Remedy, Step
-from vcctl.objects import keys, pods, quantity
+from vcctl.objects import holds, keys, pods, quantity
 from vcctl.objects.jobs import JOB
 from vcctl.objects.placement import PREFERRED, REQUIRED
 from vcctl.objects.pods import POD, Pod, PodTemplate
@@ -60,6 +60,7 @@ def _tolerate(case: Case, cause: Cause) -> Iterator[Step]:
     found = filter_words.taints_in_the_way(
         case.session, filter_words.affected(case.session, filters.TAINT, case.needed)
     )
+    found = [(taint, nodes) for taint, nodes in found if taint.key != holds.RESERVED]
     for taint, _ in sorted(found, key=lambda pair: -int(pair[1].sum()))[:1]:
         match = {"operator": "Equal", "value": taint.value} if taint.value else {"operator": "Exists"}
         toleration = {"key": taint.key, **match, "effect": taint.effect}

@@ -6,12 +6,12 @@ from collections.abc import Iterator, Sequence
 
 import msgspec
 
-from vcctl.analysis import words
+from vcctl.analysis import hold_status, reservations, words
 from vcctl.analysis.diagnosis import catalogue, doubts
 from vcctl.analysis.diagnosis.findings import IGNORED, Cause, Change, Diagnosis, Finding, Fix
 from vcctl.analysis.diagnosis.pending import SECONDS, Examination
 from vcctl.analysis.diagnosis.scope import Scope
-from vcctl.analysis.fixes import changes, limits, nodes, pods, setup, whatif
+from vcctl.analysis.fixes import changes, holds, limits, nodes, pods, setup, whatif
 from vcctl.analysis.fixes.steps import Case, Harm, Step
 from vcctl.analysis.preemption import planner
 from vcctl.objects.jobs import JOB
@@ -28,7 +28,7 @@ _EFFORT = 120_000
 """Pods and podgroups that the replays for one gang may cover in all. A count, not a time, so that answers repeat."""
 _FEWEST_TRIES, _MOST_TRIES = 4, 80
 _DRAWS, _FEW_NODES, _FEW_PODS = 4, 200, 3000
-_TABLES = (setup.REMEDIES, limits.REMEDIES, pods.REMEDIES, nodes.REMEDIES)
+_TABLES = (setup.REMEDIES, limits.REMEDIES, pods.REMEDIES, nodes.REMEDIES, holds.REMEDIES)
 _OUTRANKED = Cause("outranked", "")
 _ON_NODES = catalogue.RANK["node-selector-mismatch"]
 
@@ -53,6 +53,9 @@ def diagnose(
 def _attach(now: Examination, finding: Finding, version: str, unsent: bool) -> bool:
     """Give a finding its fixes, the least disruptive first. False if the search gave up with none."""
     snapshot = now.snapshot
+    if finding.causes[0].code == hold_status.CODE:
+        finding.fixes = holds.for_held(snapshot, finding)
+        return True
     if finding.group and doubts.kueue(snapshot, now.session_of(finding).gangs[finding.group.key]):
         return True
     search = _Search(now, finding, version, unsent)
@@ -70,6 +73,7 @@ class _Search:
         self._is_sparing = self.tries < _MOST_STEPS
         """With so few tries, it takes several steps at once, and follows one path to its end before another."""
         self._has_skipped = False
+        self._has_other_cause = not _awaits_reservation(finding)
         self._frontier: list[tuple[Harm, int, int, list[Step]]] = []
         self._seen = set[bytes]()
         self._anyway = {(gang.key, gang.phase) for gang in _advanced(now.session_of(finding))}
@@ -88,7 +92,15 @@ class _Search:
             self.tries -= 1
             after = Examination(whatif.applied(self.now.snapshot, _changes(steps)), self.scope, version=self.version)
             if blocked := next(filter(_is_blocked, after.findings), None):
-                if len(steps) < _MOST_STEPS:
+                if (
+                    self._has_other_cause
+                    and _awaits_reservation(blocked)
+                    and not holds.can_release(after.snapshot, blocked)
+                ):
+                    fix = _described(steps, self.now, after, self.unsent)
+                    fix.summary += "; it then waits for a reservation to end"
+                    found.append((harm, _topics(steps), fix))
+                elif len(steps) < _MOST_STEPS:
                     self._extend(steps, after.session_of(blocked), blocked)
             elif after.findings and (after.is_blind or all(f.verdict == "starting" or f.notes for f in after.findings)):
                 fix = _described(steps, self.now, after, self.unsent)
@@ -163,6 +175,11 @@ def _is_blocked(finding: Finding) -> bool:
     return any(cause.subject != IGNORED for cause in finding.causes)
 
 
+def _awaits_reservation(finding: Finding) -> bool:
+    """Whether it would start if there were none."""
+    return finding.main_cause is not None and finding.main_cause.code == reservations.CODE
+
+
 def _next_steps(case: Case, causes: Sequence[Cause], *, leap: bool) -> Iterator[list[Step]]:
     """For the first blocker that has remedies. Causes on the nodes are often alternatives, so all of them are tried.
 
@@ -183,7 +200,8 @@ def _is_on_nodes(cause: Cause) -> bool:
 
 
 def _remedies(case: Case, cause: Cause) -> list[Step]:
-    return [step for table in _TABLES for remedy in table.get(cause.code, ()) for step in remedy(case, cause)]
+    steps = (step for table in _TABLES for remedy in table.get(cause.code, ()) for step in remedy(case, cause))
+    return [step for step in steps if not holds.disturbs(case, step)]
 
 
 def _changes(steps: Sequence[Step]) -> list[Change]:

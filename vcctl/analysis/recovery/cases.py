@@ -4,12 +4,13 @@ from collections.abc import Iterable, Sequence
 
 from msgspec import Struct
 
+from vcctl.analysis import reservations
 from vcctl.analysis.diagnosis.findings import Finding
 from vcctl.analysis.eviction.plans import Plan
 from vcctl.analysis.eviction.work import Work
 from vcctl.analysis.recovery import waits
 from vcctl.analysis.words import count
-from vcctl.objects import clock, ownership, recovery
+from vcctl.objects import clock, holds, ownership, recovery
 from vcctl.objects.holds import Hold
 from vcctl.objects.jobs import JOB, Job
 from vcctl.objects.kueue import WORKLOAD
@@ -44,6 +45,11 @@ class Case(Struct, eq=False):
         return action in self.terms.allow and action in self.consents
 
     def is_given_up(self, now: float) -> bool:
+        """Never while only a reservation keeps it out, or a command is making room for it."""
+        cause, group = self.finding.main_cause, self.finding.group
+        claim = holds.on(PODGROUP, group) if group else None
+        if (cause and cause.code == reservations.CODE) or (claim and claim.record and now < (claim.record.expiry or 0)):
+            return False
         return now - (self.finding.since or now) >= self.terms.give_up_after
 
 

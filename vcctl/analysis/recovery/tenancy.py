@@ -41,7 +41,8 @@ def for_tenant(snapshot: Snapshot, finding: Finding) -> Finding:
 
     def cause(one: Cause) -> Cause:
         holders = list(map(holder, one.holders))
-        return replace(one, message=text(one.message), detail=text(one.detail), holders=holders, shortages=())
+        message, detail = one.public or (one.message, one.detail)
+        return replace(one, message=text(message), detail=text(detail), holders=holders, shortages=())
 
     return replace(
         finding,

@@ -1,12 +1,13 @@
 """Following waits from one diagnosis to the next: when each began, and when it turns."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Literal
 
 from msgspec import Struct
 from msgspec.structs import replace
 
+from vcctl.analysis import hold_status
 from vcctl.analysis.diagnosis.findings import Finding
 from vcctl.analysis.eviction import consequences, work
 from vcctl.objects import ownership
@@ -22,6 +23,7 @@ PLACED, SURPLUS = "bound-not-started", "surplus-pods-pending"
 
 Key = tuple[str, ...]
 Event = Literal["pending", "changed", "started", "gone"]
+Progress = Literal["placed", "started"]
 
 
 class Turn(Struct):
@@ -39,6 +41,8 @@ class Wait(Struct, eq=False):
     """The latest finding whose state has been reported."""
     missing: float | None = None
     """Since when no diagnosis has had it."""
+    is_placed: bool = False
+    """It is missing because it has its nodes, and the kubelet has yet to start it."""
 
 
 def has_cause(finding: Finding, code: str) -> bool:
@@ -57,22 +61,47 @@ def state_of(finding: Finding) -> str:
     return f"{finding.verdict} {finding.main_cause.code if finding.main_cause else ''}".strip()
 
 
-def is_waiting(finding: Finding) -> bool:
+def is_held(finding: Finding) -> bool:
+    return has_cause(finding, hold_status.CODE)
+
+
+def is_starting(finding: Finding) -> bool:
     """Pods that have just got their nodes are starting in the ordinary way."""
-    return not (finding.verdict == "starting" and has_cause(finding, PLACED))
+    return finding.verdict == "starting" and has_cause(finding, PLACED)
 
 
-def has_started(snapshot: Snapshot, subject: Object) -> bool:
-    """For a podgroup, whether its minimum has nodes. For a pod or an owner, whether all of its pods have."""
+def is_waiting(finding: Finding) -> bool:
+    """Whether it is any of recover's business."""
+    return not is_starting(finding) and not is_held(finding)
+
+
+def progress(snapshot: Snapshot, subject: Object) -> Progress | None:
+    """Of a podgroup's minimum, or of all the pods of an owner. None while that lacks nodes."""
     if isinstance(subject, Job):
         group = ownership.group_of(snapshot, subject)
-        return group is not None and has_started(snapshot, group)
+        return progress(snapshot, group) if group else None
     if isinstance(subject, PodGroup):
-        return consequences.has_minimum_placed(snapshot, subject)
+        if not consequences.has_minimum_placed(snapshot, subject):
+            return None
+        started = list(filter(_has_started, consequences.occupying(snapshot, subject)))
+        return "started" if started and consequences.meets_minimum(subject, started) else "placed"
     if isinstance(subject, Pod):
-        return bool(subject.node) and not subject.is_terminating
+        return _progress_of([subject])
     pods = snapshot.derived(_pods_by_owner).get((subject.namespace, subject.uid), ())
-    return any(map(work.is_placed, pods)) and not any(pod.is_unscheduled for pod in pods)
+    return _progress_of([pod for pod in pods if work.is_placed(pod) or pod.is_unscheduled])
+
+
+def _progress_of(pods: Sequence[Pod]) -> Progress | None:
+    if pods and all(map(_has_started, pods)):
+        return "started"
+    return "placed" if pods and all(map(work.is_placed, pods)) else None
+
+
+def _has_started(pod: Pod) -> bool:
+    """A node is not enough: the image may never be pulled, or the kubelet may reject the pod."""
+    if pod.status.phase == "Failed":
+        return any(status.state.terminated for status in pod.status.container_statuses)
+    return pod.status.phase in ("Running", "Succeeded") and not pod.is_terminating
 
 
 def _pods_by_owner(snapshot: Snapshot) -> Mapping[tuple[str, str], list[Pod]]:
@@ -89,17 +118,24 @@ class Tracker:
         """A change is reported once it has lasted for `settle` seconds."""
         self.waits: dict[Key, Wait] = {}
         self.last_start = 0.0
-        """When any work that had waited was last seen to start."""
+        """When any work that had waited was last seen to get its nodes."""
         self._settle, self._ended = settle, list[Turn]()
 
     def update(self, snapshot: Snapshot, findings: Iterable[Finding], after: Callable[[Finding], float]) -> None:
         """`after` gives a finding's threshold."""
         now, earlier, self.waits = snapshot.now, self.waits, {}
-        for finding in filter(is_waiting, findings):
-            if (key := key_of(finding)) in self.waits:
-                continue
+        current: dict[Key, Finding] = {}
+        for finding in findings:
+            if not is_starting(finding):
+                current.setdefault(key_of(finding), finding)
+        left = {key[:2]: key for key in earlier if key not in current}
+        for key, finding in current.items():
             old = earlier.pop(key, None)
-            since = min(filter(None, (finding.since, old.finding.since if old else None)), default=now)
+            goes_on = old and not is_held(old.finding) and not is_held(finding)
+            since = min(filter(None, (finding.since, old.finding.since if old and goes_on else None)), default=now)
+            if not old and (last := left.get(key[:2])) in earlier and _follows(earlier[last].finding, finding):
+                old = earlier.pop(last)
+                self.last_start = now if has_cause(finding, PLACED) else self.last_start
             finding = replace(finding, since=since)
             same = old is not None and state_of(old.finding) == state_of(finding)
             wait = Wait(
@@ -109,20 +145,21 @@ class Tracker:
                 wait.told = finding
             self.waits[key] = wait
         for key, wait in earlier.items():
-            if event := _ending(snapshot, wait.finding):
-                self.last_start = now if event == "started" else self.last_start
-                if wait.told:
-                    self._ended.append(Turn(event, wait.finding))
-            else:
-                wait.missing = wait.missing or now
-                self.waits[key] = wait
+            event = _ending(snapshot, wait.finding)
+            if event in ("placed", "started") and not wait.is_placed:
+                self.last_start = now
+            if event is None or event == "placed":
+                wait.missing = now if wait.is_placed else wait.missing or now
+                wait.is_placed, self.waits[key] = event == "placed", wait
+            elif wait.told:
+                self._ended.append(Turn(event, wait.finding))
 
     def turns(self, now: float) -> list[Turn]:
         """What has happened since the last call."""
         turns, self._ended = self._ended, []
         for key, wait in list(self.waits.items()):
             if wait.missing is not None:
-                if now - wait.missing >= GRACE:
+                if now - wait.missing >= GRACE and not wait.is_placed:
                     del self.waits[key]
                     if wait.told:
                         turns.append(Turn("gone", wait.finding))
@@ -133,27 +170,33 @@ class Tracker:
                     wait.told = wait.finding
         return turns
 
-    def overdue(self, now: float) -> list[Finding]:
-        return [wait.finding for wait in self.waits.values() if wait.missing is None and now >= wait.due]
+    def overdue(self, now: float, *, held: bool = False) -> list[Finding]:
+        """Held work is left out unless asked for, so that no remedy ever sees it."""
+        due = (wait.finding for wait in self.waits.values() if wait.missing is None and now >= wait.due)
+        return [finding for finding in due if held or not is_held(finding)]
 
 
-def _ending(snapshot: Snapshot, finding: Finding) -> Event | None:
-    """Why a wait is over; None if its pods may only be on their way back."""
+def _follows(old: Finding, new: Finding) -> bool:
+    """Whether a wait of the same target under another key is, to a reader, a change in the old one."""
+    return is_held(old) or is_held(new) or (has_cause(new, PLACED) and key_of(old)[2] == key_of(new)[2])
+
+
+def _ending(snapshot: Snapshot, finding: Finding) -> Progress | Literal["gone"] | None:
+    """Why a wait is in no diagnosis; None if its pods may only be on their way back."""
     space = finding.namespace
     if finding.job:
         job = snapshot.get(JOB, finding.job.name, space)
         if not job or job.uid != finding.job.uid or job.is_terminating or not job.replicas:
             return "gone"
-        if job.phase == "Completed" or has_started(snapshot, job):
-            return "started"
-        return "gone" if job.is_finished or job.phase == "Aborted" else None
+        reached = "started" if job.phase == "Completed" else progress(snapshot, job)
+        return "gone" if reached != "started" and (job.is_finished or job.phase == "Aborted") else reached
     if finding.group and (group := snapshot.get(PODGROUP, finding.group.name, space)):
-        return "started" if has_started(snapshot, group) else None
+        return progress(snapshot, group)
     same = [pod for each in finding.pods if (pod := snapshot.get(POD, each.name, space))]
     if same:
-        return "started" if all(pod.node for pod in same) else None
+        return _progress_of(same)
     subject = finding.group or next(iter(finding.pods), None)
     owners = [link.found for link in ownership.chain(snapshot, subject) if link.found] if subject else []
-    if owners and has_started(snapshot, owners[-1]):
-        return "started"
+    if owners and (reached := progress(snapshot, owners[-1])):
+        return reached
     return None if owners or not finding.group else "gone"

@@ -1,0 +1,21 @@
+"""A hold as part of another object's row or JSON."""
+
+from vcctl.analysis import hold_status
+from vcctl.analysis.hold_status import HoldStatus
+from vcctl.objects import clock
+
+
+def item(hold: HoldStatus) -> dict[str, object]:
+    record = hold.found.record
+    return {
+        "state": hold.found.state,
+        "status": hold.status,
+        "stopsJob": hold_status.stops(hold.found),
+        **{field: getattr(record, field, None) or None for field in ("lever", "by", "reason", "beneficiary", "since")},
+        "expires": None if hold.expiry is None else clock.stamp(hold.expiry),
+    }
+
+
+def cell(hold: HoldStatus) -> str:
+    ends = {"active": f"until {clock.stamp(hold.expiry or 0)}", "deliberate": "until released"}
+    return f"{hold.summary}, {ends.get(hold.status, hold.status)}"
