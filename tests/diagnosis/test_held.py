@@ -7,6 +7,7 @@ import msgspec
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
+from tests.recover.scenes import lines
 from tests.support import build, crds
 from tests.support.build import ago, amounts, gang, job, node, obj, queue
 from tests.support.programs import eventually
@@ -111,6 +112,9 @@ def test_owners_with_nothing_left_are_found(cluster, proxy, vcctl):
     assert not proxy.seen("pytorchjobs")
     listed = found(vcctl)
     assert codes(listed["pytorchjob/bert"]) == codes(listed["deployment/serve"]) == ["held-by-vcctl"]
+    cluster.create(scaled())
+    assert found(vcctl)["podgroup/other"]["waitingInQueue"] == 1
+    cluster.delete("Job", "train")
     assert list(found(vcctl, "bert")) == list(found(vcctl, "pytorchjobs/bert")) == ["pytorchjob/bert"]
     assert list(found(vcctl, "deploy/serve")) == ["deployment/serve"]
     assert [item["code"] for item in vcctl.json("diagnose", "cluster")["items"]] == ["held-by-vcctl"] * 2
@@ -154,8 +158,12 @@ def test_the_audit_and_the_metrics_name_what_was_forgotten(offline, saved):
     ]
     page = offline("metrics", "--from", file, code=0).stdout
     assert {s.labels["target"]: s.labels["status"] for s in series(page, "vcctl_hold")} == {
-        **{"node/gpu-0": "active", "node/gpu-1": "unrecorded", "queue/a": "active"},
-        **{"job/old": "deliberate", "job/dead": "expired", "job/odd": "damaged"},
+        "node/gpu-0": "active",
+        "node/gpu-1": "unrecorded",
+        "queue/a": "active",
+        "job/old": "deliberate",
+        "job/dead": "expired",
+        "job/odd": "damaged",
     }
     assert max(s.value for s in series(page, "vcctl_hold_age_seconds")) == 50 * 3600
     assert not series(page, "vcctl_pending_gangs")
@@ -276,3 +284,41 @@ def test_a_wait_survives_volcanos_phases(cluster, volcano, vcctl, tmp_path, leve
     become(1, "resume", lambda fresh: held_waits.resume(fresh, kind, time.time()))
     assert 3600 < found(vcctl)["job/train"]["pendingSeconds"] < 7300
     vcctl("job", "wait", "train", "--for", "running", "--timeout", "1s", code=1)
+
+
+def test_a_watch_follows_a_job_through_a_hold(cluster, vcctl):
+    cluster.add_crd(crds.crd("kubeflow.org/v1", "PyTorchJob"))
+    owner = cluster.create(pytorchjob())
+    cluster.create(build.volcano(), node("gpu-0"), gang("first", gpus=16, owner=owner))
+    process = vcctl.start("diagnose", "pending", "--watch", "-o", "json")
+    eventually(lambda: lines(process))
+    held = suspended()
+    cluster.patch(
+        "PyTorchJob", "bert", {"metadata": {"annotations": held["metadata"]["annotations"]}, "spec": held["spec"]}
+    )
+    eventually(lambda: len(lines(process)) == 2)
+    cluster.delete("PodGroup", "first")
+    cluster.delete("Pod", "first-0")
+    cluster.create(gang("second", owner=owner, on="gpu-0"))
+    cluster.patch("PyTorchJob", "bert", {"metadata": {"annotations": None}, "spec": pytorchjob()["spec"]})
+    eventually(lambda: len(lines(process)) == 3)
+    assert [line["event"] for line in lines(process)] == ["pending", "changed", "started"]
+    assert codes(lines(process)[1]) == ["held-by-vcctl"]
+
+
+def test_a_job_that_ran_until_its_hold_waits_only_from_its_release(cluster, volcano, vcctl):
+    volcano.start()
+    cluster.create(node("gpu-0"), job("train", gpus=8))
+    vcctl("job", "wait", "train", "--for", "running", "--timeout", "1m", code=0)
+    vcctl("evict", "job", "train", "--hold", "--yes", code=0)
+    cluster.create(job("other", gpus=8))
+    vcctl("job", "wait", "other", "--for", "running", "--timeout", "1m", code=0)
+    assert vcctl("job", "list", "--phase", "Held", code=0).rows[1][0] == "train"
+    time.sleep(5)
+    released = time.time()
+    vcctl("release", "job/train", code=0)
+    volcano.settle()
+    item = found(vcctl)["job/train"]
+    assert item["verdict"] == "waiting"
+    assert item["pendingSeconds"] <= time.time() - released + 2
+    assert vcctl.json("job", "view", "train")["items"][0]["diagnosis"]["verdict"] == "waiting"

@@ -260,6 +260,7 @@ def test_pods_with_no_podgroup_are_told_about_once(cluster, vcctl):
     cluster.must(
         "POST", cluster.path("Pod", "lone") + "/binding", {"metadata": {"name": "lone"}, "target": {"name": "gpu-0"}}
     )
+    cluster.patch("Pod", "lone", {"status": {"phase": "Running"}})
     vcctl(*NOW, "--allow=notify", "--yes", code=0)
     assert (told(cluster, "LongPending"), told(cluster, "PendingEnded")) == (["lone"], ["lone"])
     assert record(cluster.get("Pod", "lone"), "notified") is None

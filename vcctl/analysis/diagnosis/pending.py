@@ -295,8 +295,11 @@ def is_waiting(gang: Gang) -> bool:
 
 
 def seen_waiting(snapshot: Snapshot, among: Iterable[Gang]) -> list[Gang]:
-    """A running gang whose pods are hidden only seems to lack them."""
-    return [g for g in among if is_waiting(g) and (g.phase != "Running" or snapshot.sees(POD, g.key[0]))]
+    """A running gang whose pods are hidden only seems to lack them, and a held one has no place in its queue."""
+    waiting = [g for g in among if is_waiting(g) and (g.phase != "Running" or snapshot.sees(POD, g.key[0]))]
+    if stopped := snapshot.derived(held.stopped):
+        return [gang for gang in waiting if (gang.key[0], ownership.label_of(snapshot, gang.group)) not in stopped]
+    return waiting
 
 
 def _unhindered(session: Session, candidates: Iterable[Gang]) -> Iterator[Gang]:

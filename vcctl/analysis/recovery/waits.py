@@ -190,6 +190,10 @@ def _ending(snapshot: Snapshot, finding: Finding) -> Progress | Literal["gone"] 
             return "gone"
         reached = "started" if job.phase == "Completed" else progress(snapshot, job)
         return "gone" if reached != "started" and (job.is_finished or job.phase == "Aborted") else reached
+    if is_held(finding):  # its podgroup is a new one
+        groups = (group for group in snapshot.all(PODGROUP) if group.namespace == space)
+        own = next((group for group in groups if ownership.label_of(snapshot, group) == finding.target), None)
+        return progress(snapshot, own) if own else None
     if finding.group and (group := snapshot.get(PODGROUP, finding.group.name, space)):
         return progress(snapshot, group)
     same = [pod for each in finding.pods if (pod := snapshot.get(POD, each.name, space))]
