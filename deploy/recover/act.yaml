@@ -1,6 +1,6 @@
 # With read.yaml and report.yaml: the remedies. Delete the rules for actions and kinds that your policy does not use.
 # The right to patch a workload is the right to run anything in its namespace. To act in some namespaces only, replace
-# the ClusterRoleBinding by a RoleBinding in each.
+# the ClusterRoleBinding by a RoleBinding in each; preempt then still needs the rule for nodes and queues cluster-wide.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
@@ -17,10 +17,17 @@ rules:
   - apiGroups: [""]
     resources: [pods/eviction]
     verbs: [create]
-  # preempt marks its victims
+  # preempt marks its victims, and adds a toleration to the pods that it makes room for
   - apiGroups: [""]
-    resources: [pods/status]
+    resources: [pods, pods/status]
     verbs: [patch]
+  # preempt taints the nodes and raises the queue's guarantee; any action lifts such holds once they have expired
+  - apiGroups: [""]
+    resources: [nodes]
+    verbs: [get, patch]
+  - apiGroups: [scheduling.volcano.sh]
+    resources: [queues]
+    verbs: [get, patch]
   # suspend and preempt abort a Job that cannot be scaled to 0, and withdraw a Command that still waits
   - apiGroups: [bus.volcano.sh]
     resources: [commands]

@@ -41,7 +41,7 @@ def leaving(cluster):
 
 def held(cluster, *kinds):
     """Names of the objects that carry a hold."""
-    items = (item for kind in kinds or ("Job", "PodGroup", "Pod", "Node") for item in cluster.items(kind))
+    items = (item for kind in kinds or ("Job", "PodGroup", "Pod", "Node", "Queue") for item in cluster.items(kind))
     staying = (item["metadata"] for item in items if "deletionTimestamp" not in item["metadata"])
     return sorted(meta["name"] for meta in staying if HOLD in meta.get("annotations", {}))
 

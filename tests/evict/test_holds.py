@@ -51,7 +51,10 @@ def test_a_hold_is_one_write_and_stays_until_it_is_named(cluster, proxy, vcctl):
     before = running_job(cluster.create, "train")["spec"]
     vcctl("evict", "job", "train", "--hold", "--reason", "demo", *NOW, code=0)
     (write,) = [request.json for request in proxy.seen("/jobs/train$") if request.method == "PATCH"]
-    assert write["spec"]["minAvailable"] == 0 and {"uid", "resourceVersion", "annotations"} == write["metadata"].keys()
+    assert (
+        write["spec"]["minAvailable"] == 0
+        and {"uid", "resourceVersion", "annotations", "labels"} == write["metadata"].keys()
+    )
     assert counts(cluster) == (0, [(0, 0)])
     assert "already scaled to 0" in vcctl("evict", "job", "train", "--hold", *NOW, code=3).stderr
     assert [(each["outcome"], each["reason"]) for each in vcctl.json("release")["items"]] == [("left", "demo")]
@@ -76,7 +79,8 @@ def test_other_owners_are_held_and_restored(cluster, vcctl, noun):
     vcctl("evict", "podgroup", "w", "--hold", *NOW, code=0)
     assert cluster.get(kind, "w")["spec"] == owner["spec"] | OWNERS[noun][2]
     vcctl("release", f"{noun}/w", code=0)
-    assert (cluster.get(kind, "w")["spec"], held(cluster, kind)) == (owner["spec"], [])
+    switched_off = json.loads(json.dumps(OWNERS[noun][2]).replace("true", "false")) if "job" in noun else {}
+    assert (cluster.get(kind, "w")["spec"], held(cluster, kind)) == (owner["spec"] | switched_off, [])
 
 
 def test_an_owner_that_would_be_put_straight_back_is_not_held(cluster, vcctl):
@@ -107,6 +111,27 @@ def test_release_keeps_what_a_person_changed(cluster, vcctl):
     assert counts(cluster) == (3, [(1, 1), (2, 2)])
 
 
+@pytest.fixture
+def suspended(cluster, vcctl):
+    """A PyTorchJob whose operator has begun to delete its pods."""
+    kind, _ = owned_gang(cluster, "pytorchjob")
+    vcctl("evict", "podgroup", "w", "--hold", *NOW, code=0)
+    for name in cluster.names("Pod"):
+        cluster.must("DELETE", cluster.path("Pod", name))
+    return lambda: cluster.get(kind, "w")["spec"]["runPolicy"]["suspend"]
+
+
+def test_release_resumes_a_job_only_after_its_last_old_pod(cluster, suspended, vcctl):
+    command = vcctl.start("release", "pytorchjob/w")
+    command.expect("Waiting for the old pods of pytorchjob/w")
+    cluster.delete("Pod", "w-0")
+    assert (command.signal().code, suspended()) == (130, True)
+    command = vcctl.start("release", "pytorchjob/w")
+    command.expect("Waiting for the old pods")
+    cluster.delete("Pod", "w-1")
+    assert (command.wait().code, suspended()) == (0, False)
+
+
 STORED = {
     "version": 1,
     "kind": "jobs.batch.volcano.sh",
@@ -121,6 +146,44 @@ def test_a_stored_record_is_released_but_not_its_copy(cluster, vcctl):
     cluster.create(build.job("train", 0, annotations=note), build.podgroup("copy", annotations=note))
     assert [(each["target"], each["outcome"]) for each in vcctl.json("release")["items"]] == [("job/train", "released")]
     assert counts(cluster) == (0, [(5, 0)])
+
+
+def left_behind(cluster, expires):
+    """What a preempt leaves that is killed: a reserved node and a held victim."""
+
+    def marks(**record):
+        record = STORED | {"run": "dead", "expires": expires} | record
+        return {"annotations": {HOLD: json.dumps(record)}, "labels": {holds.LABEL: "true"}}
+
+    taints = [{"key": key, "value": "dead", "effect": "NoSchedule"} for key in (holds.RESERVED, "theirs")]
+    cluster.create(build.node("gpu-0", taints=taints, **marks(kind="nodes", lever="reserve", changes=[])))
+    cluster.create(build.job("train", 0, **marks()), build.job("kept", 0, **marks(deliberate=True, run="other")))
+    cluster.create(build.pod("loose", node="gpu-0"))
+
+
+@pytest.mark.parametrize("line", ["evict pod loose --force --yes --timeout 0s", "queue create new", "job delete kept"])
+def test_a_command_that_acts_lifts_expired_holds(cluster, vcctl, line):
+    left_behind(cluster, "2020-01-01T00:02:00Z")
+    vcctl(*line.split(), "--dry-run", code=0)
+    assert held(cluster) == ["gpu-0", "kept", "train"]
+    assert "Lifted an expired hold: node/gpu-0 was reserved" in vcctl(*line.split(), code=0).stderr
+    assert (set(held(cluster)) - {"kept"}, counts(cluster)) == (set(), (0, [(5, 0)]))
+    assert [taint["key"] for taint in cluster.get("Node", "gpu-0")["spec"]["taints"]] == ["theirs"]
+    assert ("kept" in held(cluster)) == ("delete" not in line)
+
+
+def test_a_hold_that_has_not_expired_stays(cluster, vcctl):
+    left_behind(cluster, "2999-01-01T00:00:00Z")
+    vcctl("evict", "pod", "loose", "--force", *NOW, code=0)
+    assert held(cluster) == ["gpu-0", "kept", "train"]
+
+
+def test_a_watching_recover_lifts_expired_holds_also_those_that_state_no_expiry(cluster, vcctl):
+    cluster.create(build.volcano(), build.job("old", 0, annotations={HOLD: json.dumps(STORED)}))
+    left_behind(cluster, "2020-01-01T00:02:00Z")
+    command = vcctl.start("recover", "-A", "--watch", "--allow", "notify", "--yes")
+    eventually(lambda: held(cluster) == ["kept"])
+    assert command.signal().stderr.count("Lifted an expired hold") == 3
 
 
 @pytest.mark.parametrize(

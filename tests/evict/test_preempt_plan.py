@@ -11,6 +11,7 @@ from tests.evict.scenes import RANKS, RESTART, collect, running_job
 from tests.support import build
 from vcctl.analysis.eviction.protection import Rules
 from vcctl.analysis.preemption import planner
+from vcctl.errors import VcctlError
 from vcctl.objects import decoding, kinds
 from vcctl.objects.core import BUDGET
 from vcctl.objects.owners import AUTOSCALER
@@ -59,7 +60,7 @@ def pods(result):
 
 
 def holds(result):
-    every = (*result.holds, *(victim.hold for victim in result.victims if victim.hold))
+    every = (*result.of_lever("admit", "claim"), *(victim.hold for victim in result.victims if victim.hold))
     return {hold.subject.name.partition("-")[0]: hold.state for hold in every}
 
 
@@ -123,7 +124,8 @@ def test_a_namespace_quota_is_freed_within_that_namespace():
     limit = {"requests.nvidia.com/gpu": "4"}
     quota = build.obj("ResourceQuota", "gpus", spec={"hard": limit}, status={"hard": limit, "used": limit})
     result = plan(quota, old("a", hours=9), old("b", namespace="other"), waiting(admitted=False), nodes=2)
-    assert (pods(result), holds(result)["train"], result.has_pods) == (["a-0"], "claimed for preemption", False)
+    assert (pods(result), holds(result)["train"], result.has_pods) == (["a-0"], "set to Inqueue", False)
+    assert holds(result)["a"] == "scaled to 0"
 
 
 def test_a_hard_topology_is_cleared_within_one_domain():
@@ -210,26 +212,82 @@ def test_no_hold_is_used_where_the_gang_wins_without():
     assert holds(plan(old("a", gpus=8), waiting(admitted=True))) == {"train": "claimed for preemption"}
 
 
-def test_victims_and_a_backlog_that_are_served_first_are_held():
-    backlog = [waiting(name, queue="first") for name in ("x", "y")]
+def test_neither_victims_nor_a_backlog_that_are_served_first_are_held():
+    backlog = [waiting(name, queue="first", admitted=name == "x") for name in ("x", "y")]
     result = plan(FIRST, old("a", gpus=8, queue="first"), backlog, waiting(queue="mine", gpus=8), config=CAPACITY)
-    assert holds(result) == {"train": "set to Inqueue"} | dict.fromkeys("axy", "scaled to 0")
+    assert (pods(result), holds(result)) == (["a-0"], {"train": "set to Inqueue"})
+    assert [hold.label for hold in result.of_lever("reserve")] == ["node/gpu-0"]
+
+
+def tolerant(size=1, gpus=4, **options):
+    return {"tasks": [build.task("worker", size, gpus=gpus, tolerations=[{"operator": "Exists"}], **options)]}
 
 
 def test_where_a_hold_is_needed_what_would_be_put_back_is_spared():
-    running = old("a", queue="first", **GITOPS), old("b", queue="first", hours=9)
-    result = plan(FIRST, running, waiting(queue="mine"), config=CAPACITY)
+    result = plan(old("a", **tolerant(), **GITOPS), old("b", hours=9), waiting())
     assert pods(result) == ["b-0"] and "Argo CD" in result.spared[0].reason
 
 
 def test_held_surplus_is_the_highest_indexes():
-    result = plan(FIRST, old("a", 4, gpus=2, minimum=1, queue="first"), waiting(queue="mine"), config=CAPACITY)
+    result = plan(old("a", minimum=1, **tolerant(4, 2, minimum=1)), waiting())
     assert (pods(result), holds(result)["a"]) == (["a-2", "a-3"], "scaled down by 2")
 
 
-def test_room_that_would_go_to_work_that_ranks_higher_is_not_made():
-    result = plan(old("a", gpus=8), waiting("vip", gpus=8, admitted=True), waiting(gpus=8, rank="mid", admitted=True))
-    assert "would go to job/vip" in result.refusal
+def test_a_victim_that_would_take_the_quota_again_is_held():
+    team = build.queue("team", capability=build.amounts(8))
+    objects = [team, old("a", gpus=8, queue="team", rank="high"), waiting(queue="team")]
+    assert holds(plan(objects, nodes=2, reach=planner.Reach(any_priority=True)))["a"] == "scaled to 0"
+    assert "a" not in holds(plan(team, old("a", gpus=8, queue="team"), waiting(queue="team"), nodes=2))
+
+
+def test_room_that_work_of_higher_priority_waits_for_takes_a_flag():
+    objects = old("a", gpus=8), waiting("vip", gpus=8, admitted=True), waiting(gpus=8, rank="mid", admitted=True)
+    assert "would go to job/vip" in plan(objects).refusal
+    assert pods(plan(objects, reach=planner.Reach(any_priority=True))) == ["a-0"]
+
+
+def test_a_queue_above_its_share_gives_up_no_more_than_the_job_needs():
+    running = [old(name, gpus=2, hours=n + 1) for n, name in enumerate("abcd")]
+    result = plan(running, build.queue("other"), waiting("x", gpus=8, queue="other", admitted=True), waiting(gpus=2))
+    assert (pods(result), [hold.state for hold in result.of_lever("guarantee")]) == (["a-0"], ["guaranteed 8 GPUs"])
+
+
+def test_with_any_priority_the_loss_alone_decides():
+    objects = old("a", hours=300), old("b", rank="high"), waiting()
+    assert (pods(plan(objects)), pods(plan(objects, reach=planner.Reach(any_priority=True)))) == (["a-0"], ["b-0"])
+
+
+def test_a_bound_on_the_loss_moves_to_a_higher_priority_or_says_how_far_off_it_is():
+    objects = old("a", hours=300), old("b", rank="mid", hours=2), waiting()
+    assert pods(plan(objects, reach=planner.Reach(max_gpu_hours=10))) == ["b-0"]
+    assert "is 8.00 GPU-hours, which is 3.00 more" in plan(objects, reach=planner.Reach(max_gpu_hours=5)).refusal
+
+
+@pytest.mark.parametrize("name", ["a", "job/a", "pod/a-worker-0", "namespace/team", "tier=gold"])
+def test_what_is_named_is_spared(name):
+    objects = old("a", namespace="team", labels={"tier": "gold"}), old("b", hours=9), waiting()
+    result = plan(objects, reach=planner.Reach(spare=(name,)))
+    assert (pods(result), [each.target for each in result.spared]) == (["b-0"], ["job/a"])
+
+
+@pytest.mark.parametrize("name", ["job/aa", "queue/", "tier=glod", ""])
+def test_a_name_that_spares_nothing_is_an_error(name):
+    with pytest.raises(VcctlError, match="spare"):
+        plan(old("a", gpus=8), waiting(), reach=planner.Reach(spare=(name,)))
+
+
+def test_a_refusal_says_how_much_is_missing():
+    objects = old("a", gpus=3, rank="high"), old("b", gpus=5), waiting(size=2, gpus=8)
+    assert "The nodes are 3 GPUs short, for 1 pod of 2." in plan(objects, nodes=2).hint
+    team = build.queue("team", capability=build.amounts(8))
+    hint = plan(team, old("a", gpus=6, rank="high", queue="team"), waiting(queue="team"), nodes=2).hint
+    assert "The capability of queue team is 2 GPUs short." in hint
+
+
+def test_any_queue_finds_the_plan_in_which_the_victims_queue_gives_up_its_share():
+    objects = build.queue("theirs"), old("a", gpus=8, queue="theirs"), waiting(gpus=8)
+    assert "--any-queue" in plan(objects).hint
+    assert pods(plan(objects, reach=planner.Reach(any_queue=True))) == ["a-0"]
 
 
 def test_through_the_command_line(offline, saved):
@@ -312,7 +370,6 @@ def test_planning_leaves_the_session_as_it_was():
     before = state()
     (gang,) = (gang for gang in session.gangs.values() if gang.queue == "mine")
     assert len(planner.find(session, gang).holds) == 2
-    assert pods(planner.find(session, gang, sketch=True)) == ["a-0", "a-1"]
     assert state() == before
 
 
@@ -364,4 +421,5 @@ def test_nothing_is_evicted_on_an_assumed_configuration(offline, saved):
     )
     words = "preempt", "new", "--dry-run", "--force", "--from", saved(build.nodes(1), build.queue(), ranks, old, new)
     assert "configuration in force is not known" in offline(*words, code=3).stderr
-    assert [victim["pods"] for victim in offline.json(*words, "--allow-unchecked")["victims"]] == [["old-0"]]
+    assert [victim["pods"] for victim in offline.json(*words, "--allow-unmodelled")["victims"]] == [["old-0"]]
+    offline(*words, "--allow-unchecked", code=3)

@@ -12,21 +12,22 @@ from tests.support.programs import eventually
 CAPACITY = build.scheduler_config(shares="capacity", drop=["overcommit"])
 QUEUES = [build.queue("mine", deserved=build.amounts(16)), build.queue("first", priority=5)]
 PREEMPT = ("preempt", "podgroup/train", "--yes")
-CHANGES = "/(jobs|podgroups|pods)/"
+CHANGES = "/(jobs|podgroups|pods|nodes|queues)/"
 WAITING = "Waiting for the victims"
 
 
 @pytest.fixture
 def contest(cluster):
-    """It takes every kind of step: an admission, a mark, a held backlog and a held victim."""
-    cluster.create(build.volcano(CAPACITY), QUEUES, build.nodes(1))
-    running_job(cluster.create, "old", 1, gpus=8, queue="first", namespace="other")
-    backlog = cluster.create(build.job("next", gpus=8, queue="first", phase="Pending", namespace="other"))
-    cluster.create(build.job_members(backlog, phase="Pending")[0], build.gang("train", gpus=8, queue="mine"))
+    """It takes every kind of step: a taint, an admission, a toleration, a guarantee, a mark and a held victim."""
+    cluster.create(build.volcano(), build.queue("mine"), RANKS, build.nodes(1))
+    task = build.task(gpus=8, tolerations=[{"operator": "Exists"}])
+    running_job(cluster.create, "old", tasks=[task], queue="mine", namespace="other", priorityClassName="low")
+    cluster.create(build.gang("train", gpus=8, queue="mine", priorityClassName="high"))
 
     def state():
-        items = (item for kind in ("Job", "PodGroup", "Pod") for item in cluster.items(kind))
-        return [(item["spec"], item.get("status"), item["metadata"].get("annotations") or {}) for item in items]
+        items = [item for kind in ("Job", "PodGroup", "Pod", "Node", "Queue") for item in cluster.items(kind)]
+        marks = [item["metadata"].get(field) or {} for item in items for field in ("annotations", "labels")]
+        return marks, [(item["spec"] | {"tolerations": None}, item.get("status")) for item in items]
 
     before = state()
     return lambda: state() == before
@@ -40,18 +41,24 @@ def place(cluster, pod="train-0"):
 def test_a_victim_is_told_first_and_everything_is_given_back_once_the_target_is_bound(cluster, contest, proxy, vcctl):
     command = vcctl.start(*PREEMPT, "--reason", "deadline", "-o", "json")
     command.expect(WAITING)
+    (taint,) = cluster.get("Node", "gpu-0")["spec"]["taints"]
+    assert taint | {"operator": "Equal"} in cluster.get("Pod", "train-0")["spec"]["tolerations"]
+    queue = cluster.get("Queue", "mine")["spec"]
+    assert queue["guarantee"]["resource"] == queue["deserved"] == {build.GPU: "8"}
     (condition,) = [c for c in cluster.get("Pod", "old-worker-0", "other")["status"]["conditions"] if "reason" in c]
     assert condition["type"] == "DisruptionTarget"
     assert condition["message"].endswith("to make room for work in queue mine: deadline")
     assert {event["message"] for event in cluster.items("Event")} == {condition["message"]}
     assert "train" not in cluster.get("Job", "old", "other")["metadata"]["annotations"][HOLD]
     real = [request.path for request in proxy.writes if not request.query]
-    assert max(n for n, path in enumerate(real) if "/events" in path) < [p.endswith("/old") for p in real].index(True)
+    firsts = [[word in path for path in real].index(True) for word in ("/nodes/", "/train-0", "/events", "/jobs/old")]
+    assert firsts == sorted(firsts) and ["/queues/" in path for path in real].index(True) < firsts[2]
     cluster.delete("Pod", "old-worker-0", "other")
     place(cluster)
     result = command.wait()
     assert (result.code, result.json["started"], result.json["victims"][0]["outcome"]) == (0, True, "evicted")
-    assert held(cluster) == [] and [job["spec"]["minAvailable"] for job in cluster.items("Job")] == [1, 1]
+    assert held(cluster) == [] and [job["spec"]["minAvailable"] for job in cluster.items("Job")] == [1]
+    assert "taints" not in cluster.get("Node", "gpu-0")["spec"]
 
 
 def test_a_short_outage_does_not_waste_the_evictions(cluster, contest, proxy, vcctl):
@@ -62,6 +69,56 @@ def test_a_short_outage_does_not_waste_the_evictions(cluster, contest, proxy, vc
     cluster.delete("Pod", "old-worker-0", "other")
     place(cluster)
     assert (command.wait().code, held(cluster)) == (0, [])
+
+
+def test_a_short_outage_during_the_evictions_is_outlasted(cluster, proxy, vcctl):
+    cluster.create(build.volcano(), RANKS, build.nodes(1), build.gang("train", gpus=8, priorityClassName="high"))
+    running_job(cluster.create, "old", 2, gpus=4, priorityClassName="low")
+    outage = []
+    proxy.on(lambda _: outage.append(proxy.fail(503, "/pods/old-worker-1$", method="GET", times=6)), "/events")
+    command = vcctl.start(*PREEMPT)
+    command.expect(WAITING)
+    assert (outage[0].hits, leaving(cluster)) == (6, ["old-worker-0", "old-worker-1"])
+    place(cluster)
+    assert (command.wait().code, held(cluster)) == (0, [])
+
+
+@pytest.mark.parametrize("resource", ["nodes", "queues", "pods", "podgroups"])
+def test_without_the_right_to_reserve_nothing_is_evicted(contest, proxy, vcctl, resource):
+    proxy.fail(403, f"/{resource}/", method="PATCH", times=None)
+    assert "cannot be reserved" in vcctl(*PREEMPT, code=3).stderr
+    assert contest() and not [each for each in proxy.seen("/jobs/old") if each.method == "PATCH" and not each.query]
+
+
+def test_who_takes_the_reserved_room_is_named_at_once(cluster, contest, vcctl):
+    command = vcctl.start(*PREEMPT)
+    command.expect(WAITING)
+    cluster.delete("Pod", "old-worker-0", "other")
+    cluster.create(build.pod("intruder", node="gpu-0"))
+    result = command.wait(30)
+    assert result.code == 4 and "pod/intruder (default) took resources on gpu-0" in result.stderr
+    assert held(cluster) == []
+
+
+def test_room_that_is_lost_before_the_evictions_is_planned_again(cluster, proxy, vcctl):
+    cluster.create(build.volcano(), RANKS, build.nodes(2), build.gang("train", gpus=8, priorityClassName="high"))
+    for name, node, hours in (("young", "gpu-0", 1), ("old", "gpu-1", 9)):
+        running_job(cluster.create, name, 1, gpus=4, on=node, hours=hours, priorityClassName="low")
+    proxy.on(lambda _: cluster.create(build.pod("intruder", node="gpu-0")), "/nodes/gpu-0", method="PATCH")
+    command = vcctl.start(*PREEMPT)
+    command.expect(WAITING)
+    assert "Planning again" in command.stderr and leaving(cluster) == ["old-worker-0"]
+    assert held(cluster, "Node") == ["gpu-1"]
+
+
+def test_a_share_that_other_work_of_the_queue_uses_up_is_secured_again(cluster, contest, vcctl):
+    cluster.create(build.node("small", gpus=4), build.queue("rival"))
+    cluster.create(build.gang("greedy", gpus=8, queue="rival", nodeSelector={"no": "node"}))
+    command = vcctl.start(*PREEMPT)
+    command.expect(WAITING)
+    running_job(cluster.create, "peer", 1, gpus=2, on="small", queue="mine")
+    eventually(lambda: cluster.get("Queue", "mine")["spec"]["guarantee"]["resource"] == {build.GPU: "10"})
+    assert command.signal().code == 130 and not {"guarantee", "deserved"} & cluster.get("Queue", "mine")["spec"].keys()
 
 
 def test_a_time_out_undoes_everything(contest, vcctl):
@@ -79,20 +136,20 @@ def test_a_signal_undoes_everything(contest, vcctl, number):
 
 
 def test_a_reverted_hold_stops_the_run_and_the_persons_value_stays(cluster, contest, vcctl):
-    tasks = cluster.get("Job", "next", "other")["spec"]["tasks"]
+    tasks = cluster.get("Job", "old", "other")["spec"]["tasks"]
     command = vcctl.start(*PREEMPT)
     command.expect(WAITING)
-    cluster.patch("Job", "next", {"spec": {"tasks": [tasks[0] | {"replicas": 3}]}}, "other")
+    cluster.patch("Job", "old", {"spec": {"tasks": [tasks[0] | {"replicas": 3}]}}, "other")
     result = command.wait()
-    assert result.code == 4 and "job/next (other) is no longer scaled to 0" in result.stderr
-    assert [job["spec"]["tasks"][0]["replicas"] for job in cluster.items("Job")] == [3, 1] and held(cluster) == []
+    assert result.code == 4 and "job/old (other) is no longer scaled to 0" in result.stderr
+    assert [job["spec"]["tasks"][0]["replicas"] for job in cluster.items("Job")] == [3] and held(cluster) == []
 
 
 def steps(proxy, vcctl):
     """The number of each write that changes a job, podgroup or pod, in a run that times out at once."""
     vcctl(*PREEMPT, "--timeout", "0s", code=4)
     count = sum(request.method != "GET" for request in proxy.seen(CHANGES))
-    assert count >= 9
+    assert count >= 13
     for number in range(1, count + 1):
         proxy.clear()
         yield number
@@ -143,7 +200,7 @@ def test_two_at_once_for_one_target_make_room_once(cluster, contest, proxy, vcct
     assert loser.wait().code == 3
     (winner,) = set(commands) - {loser}
     winner.expect(WAITING)
-    assert held(cluster) == ["next", "old", "old-worker-0", "train"]
+    assert held(cluster) == ["gpu-0", "mine", "old", "old-worker-0", "train"]
     assert winner.signal().code == 130 and contest()
 
 
@@ -222,7 +279,7 @@ def test_where_volcano_preempts_too_nothing_goes_beyond_the_plan(cluster, kubele
     kubelet.linger[""] = 1
     (victim,) = vcctl.json("preempt", "job/train", "--yes", "--timeout", "60s")["victims"]
     assert sorted(kubelet.removed) == victim["pods"]
-    admissions = [n for n, write in enumerate(proxy.writes) if write.json.get("status") == {"phase": "Inqueue"}]
+    admissions = [n for n, write in enumerate(proxy.writes) if b'"phase":"Inqueue"' in write.body]
     assert admissions[0] > max(n for n, write in enumerate(proxy.writes) if write.path.endswith("/eviction"))
 
 
@@ -242,6 +299,6 @@ def test_a_deployment_gives_up_just_the_pods_that_were_chosen(cluster, volcano, 
     cluster.create(build.job("train", gpus=4, queue="mine"))
     volcano.settle()
     plan = vcctl.json("preempt", "job/train", "--yes", "--timeout", "60s")
-    assert "scaled down by 2" in [hold["state"] for hold in plan["holds"]]
+    assert len(plan["victims"][0]["pods"]) == 2
     eventually(lambda: placed() == before - set(plan["victims"][0]["pods"]) | {"train-worker-0"})
     assert cluster.get("Deployment", "web")["spec"]["replicas"] == 4

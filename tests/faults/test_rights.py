@@ -44,6 +44,7 @@ def asked(request):
 def check(line, cluster, proxy, namespace):
     command = next(command for command in COMMANDS if f"{line} ".startswith(f"{command} "))
     needs, uses = map(rights, COMMANDS[command])
+    uses |= rights(SETS["expiry"]) if line in WRITES else set()
     user = command.replace(" ", "-")
     cluster.user(user, [rule(*each) for each in sorted(needs)])
     proxy.clear()

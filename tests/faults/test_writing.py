@@ -12,7 +12,7 @@ from tests.faults.running import call, sampled
 from tests.pressure import scenes as pressure
 from tests.recover import scenes as recovery
 from tests.support import build
-from vcctl.actions import holds
+from vcctl.actions import lifting
 from vcctl.actions.recovery import remedies
 from vcctl.sources import api
 
@@ -145,7 +145,7 @@ def test_a_fault_at_every_write(line, cluster, proxy, complaints, monkeypatch):
         return state(cluster)
 
     monkeypatch.setattr(api, "BACKOFF", (0, 0, 0))
-    monkeypatch.setattr(holds, "_UNDO_PAUSES", (0, 0, 0, 0))
+    monkeypatch.setattr(lifting, "_PAUSES", (0, 0, 0, 0))
     monkeypatch.setattr(remedies, "_OUTAGE_SECONDS", 0)
     cluster.add_crd(*pressure.KOORDINATOR * (WRITES[line] is hot))
     cluster.create(build.installation(), RANKS)

@@ -113,7 +113,7 @@ def test_an_operators_gang_is_restarted_by_suspending_and_resuming(cluster, prox
     for name in cluster.names("Pod"):
         cluster.delete("Pod", name)
     assert "restart done" in process.wait().stdout
-    assert cluster.get("PyTorchJob", "bert")["spec"] == {"runPolicy": {}}
+    assert cluster.get("PyTorchJob", "bert")["spec"] == {"runPolicy": {"suspend": False}}
     assert not proxy.seen("/eviction")
 
 
@@ -128,7 +128,7 @@ def test_a_restart_that_the_operator_never_acted_on_is_not_done(cluster, vcctl):
     broken_operators_gang(cluster)
     report = vcctl.json(*NOW, "--allow=restart", "--yes", "--timeout", "0s", code=4)
     assert outcomes(report) == {("pytorchjob/bert", "restart"): "incomplete"}
-    assert cluster.get("PyTorchJob", "bert")["spec"] == {"runPolicy": {}}
+    assert cluster.get("PyTorchJob", "bert")["spec"] == {"runPolicy": {"suspend": False}}
 
 
 def test_a_replica_that_leads_again_lifts_what_another_left(cluster, proxy, vcctl):

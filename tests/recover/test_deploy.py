@@ -91,7 +91,7 @@ def test_work_with_no_podgroup_is_reported_though_that_cannot_be_recorded(cluste
 
 def test_no_role_reaches_secrets_or_deletes_pods(cluster, install):
     install("read", "report", "act")
-    for verb, resource in (("get", "secrets"), ("list", "configmaps"), ("delete", "pods"), ("patch", "pods")):
+    for verb, resource in (("get", "secrets"), ("list", "configmaps"), ("delete", "pods"), ("create", "pods")):
         assert not may(cluster, {"verb": verb, "resource": resource})
     assert not [r for name in MARKERS for d in documents(name) for r in d.get("rules", ()) if "*" in json.dumps(r)]
 

@@ -7,7 +7,6 @@ from typing import Any
 import msgspec
 
 from vcctl.actions import writes
-from vcctl.objects import holds
 from vcctl.objects.manifest import Manifest
 from vcctl.objects.meta import AnyKind, Object
 from vcctl.objects.pods import POD
@@ -31,7 +30,7 @@ def get(manifest: Manifest, path: Sequence[str]) -> Any:
     return value
 
 
-def put(manifest: Manifest, path: Sequence[str], value: holds.Value) -> None:
+def put(manifest: Manifest, path: Sequence[str], value: object) -> None:
     parent: Any = manifest
     for key in path[:-1]:
         parent = parent.setdefault(key, {}) if isinstance(parent, dict) else _step(parent, key) or {}

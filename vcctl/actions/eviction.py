@@ -1,16 +1,18 @@
 """The one door through which pods are evicted, and the carrying out of a plan."""
 
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from typing import Literal
 
 from msgspec import Struct
 
-from vcctl.actions import commands
+from vcctl.actions import commands, lifting
 from vcctl.actions.announcing import Announcer
 from vcctl.actions.author import Author
 from vcctl.actions.holds import InDoubt, Run
+from vcctl.actions.interrupt import Interrupt
+from vcctl.actions.lifting import Released
 from vcctl.analysis.eviction import protection
 from vcctl.analysis.eviction.plans import Plan, Victim
 from vcctl.analysis.words import count
@@ -21,7 +23,7 @@ from vcctl.objects.jobs import JOB, Job
 from vcctl.objects.pods import POD, Pod
 from vcctl.objects.snapshot import Want
 from vcctl.objects.volcano import PODGROUP
-from vcctl.sources.api import ApiError, Unreachable
+from vcctl.sources.api import ApiError, Unreachable, may_pass
 from vcctl.sources.cluster import Cluster
 from vcctl.sources.threads import side_by_side
 
@@ -42,6 +44,8 @@ class Outcome(Struct, frozen=True):
     detail: str = ""
     in_doubt: bool = False
     """It failed in a way that leaves open whether the server carried it out."""
+    may_pass: bool = False
+    """It failed as requests do during an outage."""
 
     @property
     def is_leaving(self) -> bool:
@@ -81,7 +85,7 @@ def evict(cluster: Cluster, pod: Pod, *, grace: int | None = None, dry_run: bool
         try:
             fresh = current(cluster, pod)
         except VcctlError as error:
-            outcome = Outcome("failed", error.message)
+            outcome = _failed(error)
             break
         if fresh is None or fresh.is_terminating:
             left = Outcome("terminating", "it was already leaving") if fresh else Outcome("already-gone")
@@ -95,12 +99,19 @@ def evict(cluster: Cluster, pod: Pod, *, grace: int | None = None, dry_run: bool
                 return outcome
             in_doubt |= error.code >= 500
         except VcctlError as error:
-            outcome = Outcome("failed", error.message)
+            outcome = _failed(error)
             if not (isinstance(error, Unreachable) and error.sent) or (in_doubt and error.timed_out):
                 break
             in_doubt = True
     unsure = in_doubt and outcome.state == "failed" and not dry_run
-    return Outcome("failed", f"it may or may not be leaving: {outcome.detail}", True) if unsure else outcome
+    return Outcome("failed", f"it may or may not be leaving: {outcome.detail}", True, True) if unsure else outcome
+
+
+def _failed(error: VcctlError) -> Outcome:
+    in_doubt = isinstance(error, InDoubt)
+    return Outcome(
+        "failed", error.message, in_doubt, in_doubt or (isinstance(error, ApiError | Unreachable) and may_pass(error))
+    )
 
 
 def _understand(error: ApiError) -> tuple[Outcome, bool]:
@@ -115,7 +126,7 @@ def _understand(error: ApiError) -> tuple[Outcome, bool]:
         return Outcome("blocked", error.message), True
     if error.code == 500 and "more than one PodDisruptionBudget" in error.message:
         return Outcome("blocked", "more than one disruption budget selects it"), True
-    return Outcome("failed", error.message), error.code not in (404, 409, 500, 502, 503, 504)
+    return _failed(error), error.code not in (404, 409, 500, 502, 503, 504)
 
 
 def _wake(cluster: Cluster, job: Job) -> str:
@@ -133,14 +144,22 @@ class Eviction:
     """One plan being carried out. `outcomes` is true at every moment, so it can be shown after an interruption."""
 
     def __init__(
-        self, cluster: Cluster, plan: Plan, author: Author, *, grace: int | None = None, run: Run | None = None
+        self,
+        cluster: Cluster,
+        plan: Plan,
+        author: Author,
+        *,
+        grace: int | None = None,
+        run: Run | None = None,
+        stop: Interrupt | None = None,
+        say: Callable[[str], object] = lambda _: None,
     ) -> None:
-        """Without a `run`, the plan's holds are deliberate: they stay until someone releases them."""
         plan.raise_if_refused()
         self.plan, self.warnings = plan, list[str]()
         self.outcomes = {pod.uid: NOT_TRIED for pod in plan.pods}
+        self.released: Sequence[Released] = ()
         self._cluster, self._author, self._grace = cluster, author, grace
-        self._run = run or Run(cluster, author, deliberate=True)
+        self._run, self._stop, self._say = run or Run(cluster, author), stop or Interrupt(), say
         self._unheld: dict[Victim, Outcome] = {}
         self._announcer = Announcer(cluster, author, self._run.id)
         self.has_changed_anything = False
@@ -152,17 +171,41 @@ class Eviction:
         return Outcome("evicted") if victim.hold and worst.state == "already-gone" else worst
 
     def carry_out(self, timeout: float, *, patient: bool = False) -> None:
-        """Evict, and wait up to `timeout` for the pods to go. If `patient`, also wait for disruption budgets."""
+        """Evict, and wait up to `timeout` for the pods to go. If `patient`, also wait for disruption budgets.
+
+        A job that is held only for its eviction is resumed once its pods are gone, however long that takes.
+        """
         deadline = time.monotonic() + timeout
-        for hold in self.plan.holds:
-            self._run.place(hold)
-            self.has_changed_anything = True
-        if patient:
-            self._take_as_budgets_allow(deadline)
-        elif self.rehearse():
-            self.take(self.plan.victims)
-        self.wait(deadline)
+        try:
+            for hold in self.plan.holds:
+                self._run.place(hold)
+                self.has_changed_anything = True
+            if patient:
+                self._take_as_budgets_allow(deadline)
+            elif self.rehearse() and not self._stop.is_set():
+                self.take(self.plan.victims)
+            self.wait(deadline)
+        finally:
+            self.lift_holds()
         self.wake_restarted()
+        self.raise_if_held("interrupted" if self._stop.is_set() else "the pods were told to stop")
+        self._stop.check()
+
+    def lift_holds(self, *, keep_admission: bool = False) -> None:
+        """All but the deliberate ones."""
+        patience = lifting.telling(self._say, lambda: self._stop.is_repeated)
+        self.released = self._run.undo(patience, keep_admission=keep_admission)
+        if self.released:
+            self.poll()
+        resumed = {each.found.subject.uid for each in self.released if each.outcome == "released"}
+        for victim in (each for each in self.plan.victims if each.hold and each.hold.subject.uid in resumed):
+            stayed = (pod.uid for pod in victim.pods if self.outcomes[pod.uid].detail == _NOT_YET)
+            self.outcomes |= dict.fromkeys(stayed, Outcome("failed", "its controller did not delete it in time"))
+
+    def raise_if_held(self, before: str) -> None:
+        if stuck := [each for each in self.released if each.outcome in ("failed", "left")]:
+            left = f"{count(len(stuck), 'hold')} could not be lifted ({stuck[0].found.label}: {stuck[0].detail})"
+            raise Incomplete(f"{before}, and {left}", hint="Run `vcctl release`.")
 
     def wake_restarted(self) -> None:
         """Have the job controller look again at each Job that its policy restarted and that has no podgroup.
@@ -181,8 +224,14 @@ class Eviction:
             self._act(self.plan.victims, dry_run=True)
         return not self.refusals
 
-    def take(self, victims: Sequence[Victim]) -> None:
-        self._act(victims, dry_run=False)
+    def take(self, victims: Sequence[Victim], *, retry_until: float = 0.0) -> None:
+        """Until `retry_until`, what an outage stopped is tried again."""
+        self._act(again := victims, dry_run=False)
+        while (again := [each for each in again if self.outcome(each).may_pass]) and time.monotonic() < retry_until:
+            self._say(f"The API server does not answer, so vcctl tries again: {self.outcome(again[0]).detail}")
+            if self._stop.wait(_BUDGET_POLL_SECONDS):
+                break
+            self._act(again, dry_run=False)
         went = {victim: [pod for pod in victim.pods if self.outcomes[pod.uid] == ACCEPTED] for victim in victims}
         self.warn(self._announcer.announce({victim: pods for victim, pods in went.items() if pods}))
 
@@ -200,11 +249,23 @@ class Eviction:
             began = time.monotonic()
             if self.poll() or (now := time.monotonic()) >= deadline:
                 return
-            time.sleep(min(max(POLL_SECONDS, now - began), deadline - now))
+            self._resume_gone()
+            if self._stop.wait(min(max(POLL_SECONDS, now - began), deadline - now)):
+                return
+
+    @property
+    def leaving(self) -> list[Pod]:
+        return [pod for pod in self.plan.pods if self.outcomes[pod.uid].state == "terminating"]
+
+    def _resume_gone(self) -> None:
+        """One slow job keeps no other suspended."""
+        for victim in self.plan.victims:
+            if victim.hold and self.outcome(victim).state == "evicted":
+                self._run.lift_early(victim.hold)
 
     def poll(self) -> bool:
         """Note which pods have gone, and return whether none is still terminating."""
-        leaving = [pod for pod in self.plan.pods if self.outcomes[pod.uid].state == "terminating"]
+        leaving = self.leaving
         held = {pod.uid for victim in self.plan.victims if not victim.by_eviction for pod in victim.pods}
         try:
             now = side_by_side([partial(current, self._cluster, pod) for pod in leaving])
@@ -243,11 +304,14 @@ class Eviction:
     def _act(self, victims: Sequence[Victim], *, dry_run: bool) -> None:
         pods = self._staying(pod for victim in victims if victim.by_eviction for pod in victim.pods)
         side_by_side([partial(self._evict, pod, dry_run) for pod in pods])
-        clear = (v for v in victims if not v.by_eviction or self.outcome(v).state not in ("failed", "blocked"))
+        stopped = {uid for uid, outcome in self.outcomes.items() if outcome.state in ("failed", "blocked")}
+        clear = (v for v in victims if not (v.by_eviction and any(pod.uid in stopped for pod in v.pods)))
         side_by_side([partial(self._hold, victim, dry_run) for victim in clear if victim.hold])
 
     def _evict(self, pod: Pod, dry_run: bool) -> None:
         outcome = evict(self._cluster, pod, grace=self._grace, dry_run=dry_run)
+        if outcome.is_leaving and self.outcomes[pod.uid].in_doubt:
+            outcome = ACCEPTED  # the earlier try did it
         if not (dry_run and outcome.is_leaving):
             self.outcomes[pod.uid] = outcome
             if outcome == ACCEPTED or outcome.in_doubt:
@@ -256,14 +320,15 @@ class Eviction:
     def _hold(self, victim: Victim, dry_run: bool) -> None:
         assert victim.hold
         try:
-            self._run.place(victim.hold, dry_run=dry_run)
+            self._run.place(victim.hold, victim.going, dry_run=dry_run)
         except VcctlError as error:
-            self._unheld[victim] = outcome = Outcome("failed", error.message, isinstance(error, InDoubt))
+            self._unheld[victim] = outcome = _failed(error)
             if outcome.in_doubt:
                 self.has_changed_anything = True
         else:
             if dry_run:
                 return
+            self._unheld.pop(victim, None)
             outcome, self.has_changed_anything = ACCEPTED, True
         if not victim.by_eviction:
             self.outcomes |= {pod.uid: outcome for pod in victim.pods}
@@ -271,15 +336,18 @@ class Eviction:
     def _take_as_budgets_allow(self, deadline: float) -> None:
         """A gang goes only when its budgets allow all of it, so that none is left broken. Other pods go one by one."""
         waiting = list(self.plan.victims)
-        while waiting:
-            self.take([victim for victim in waiting if not victim.at_once])
+        while waiting and not self._stop.is_set():
+            self.take([victim for victim in waiting if not (victim.at_once or victim.hold)])
             for victim in waiting:
-                if victim.at_once:
+                if victim.at_once or victim.hold:
                     self._take_whole(victim)
             waiting = [v for v in waiting if any(self.outcomes[pod.uid].state == "blocked" for pod in v.pods)]
             if not waiting or time.monotonic() + _BUDGET_POLL_SECONDS > deadline:
                 return
-            time.sleep(_BUDGET_POLL_SECONDS)
+            self._stop.wait(_BUDGET_POLL_SECONDS)
+            if any(victim.hold for victim in self.plan.victims):
+                self.poll()
+                self._resume_gone()
 
     def _take_whole(self, victim: Victim) -> None:
         why = self._budget_against(victim)
@@ -297,7 +365,11 @@ class Eviction:
         try:
             fresh = self._cluster.read(Want(BUDGET, victim.work.namespace, required=True))
         except VcctlError as error:
-            return "" if "unchecked" in self.plan.lifted else f"its budgets could not be read: {error.message}"
+            return (
+                ""
+                if "unchecked" in self.plan.lifted and victim.by_eviction
+                else f"its budgets could not be read: {error.message}"
+            )
         return next((each.reason for each in protection.overspent(fresh, self._staying(victim.going))), "")
 
     def _staying(self, pods: Iterable[Pod]) -> list[Pod]:

@@ -1,19 +1,22 @@
-"""Carrying out a preemption: take the victims, watch until the target is placed, then give everything back.
+"""Carrying out a preemption: reserve, evict, watch until the target is placed, then give everything back.
 
 All that can be undone comes first, so a run that loses a race or lacks a right stops before any pod goes.
 """
 
-import threading
 import time
 from collections.abc import Callable, Sequence
 from functools import partial
 
 from vcctl.actions.author import Author
 from vcctl.actions.eviction import POLL_SECONDS, Eviction
-from vcctl.actions.holds import Contested, Released, Run
-from vcctl.analysis.eviction import consequences, levers, protection, work
+from vcctl.actions.holds import Contested, InDoubt, Run
+from vcctl.actions.interrupt import Interrupt, Stopped
+from vcctl.actions.reservation import Reservation
+from vcctl.analysis.diagnosis import blockers, waits
+from vcctl.analysis.eviction import consequences, protection, work
+from vcctl.analysis.preemption import review
 from vcctl.analysis.preemption.planner import Preemption
-from vcctl.analysis.words import count
+from vcctl.analysis.words import count, few
 from vcctl.errors import Incomplete, VcctlError
 from vcctl.objects import clock, holds, ownership
 from vcctl.objects.core import BUDGET
@@ -21,17 +24,21 @@ from vcctl.objects.holds import Hold
 from vcctl.objects.pods import POD, Pod
 from vcctl.objects.snapshot import Want
 from vcctl.objects.volcano import PODGROUP
+from vcctl.sources import survey
 from vcctl.sources.api import ApiError, Unreachable, may_pass
 from vcctl.sources.cluster import Cluster
 from vcctl.sources.threads import side_by_side
 
-_CREATION_SECONDS, _PLACING_SECONDS = 60.0, 300.0
+_CREATION_SECONDS, _PLACING_SECONDS, _OUTAGE_SECONDS = 60.0, 300.0, 60.0
+_CYCLE_SECONDS = 1.5
+"""A scheduling cycle that began before the taints may still bind pods to the nodes. By default one runs each second."""
+_REVIEW_SECONDS, _PROGRESS_SECONDS = 2.0, 15.0
+_EAGER_POLL_SECONDS, _EAGER_SECONDS = 0.02, 3.0
+"""After a late admission, new pods get their toleration before Volcano can evict for them on other nodes."""
 
 
-class Stopped(VcctlError):
-    """The caller asked the run to stop, and it has given everything back."""
-
-    exit_code = 130
+class Lost(Contested):
+    """The reservation no longer starts the target. If nothing was evicted, a new plan may."""
 
 
 class Attempt:
@@ -43,17 +50,21 @@ class Attempt:
         reason: str = "",
         *,
         grace: int | None = None,
-        stop: threading.Event | None = None,
+        stop: Interrupt,
         say: Callable[[str], object] = lambda _: None,
     ) -> None:
-        """Setting `stop` ends the run at the next step. No write is cut short, as it might land after its undoing."""
+        """`stop` ends the run at the next step. No write is cut short, as it might land after its undoing."""
         group = plan.group
         author = Author(user, reason, plan.target, group.namespace, group.spec.queue)
-        self._cluster, self._plan, self._stop, self._say = cluster, plan, stop or threading.Event(), say
+        self._cluster, self._plan, self._stop, self._say = cluster, plan, stop, say
         self._run = Run(cluster, author)
-        self.eviction = Eviction(cluster, plan, author, grace=grace, run=self._run)
+        self._reservation = Reservation(cluster, plan, self._run)
+        self.eviction = Eviction(cluster, plan, author, grace=grace, run=self._run, stop=stop, say=say)
         self.started = False
-        self.released: Sequence[Released] = ()
+        self._members: Sequence[Pod] = ()
+        self._unsecured = plan.of_lever("guarantee") if self._reservation.is_late else []
+        self._eager_until = self._next_review = 0.0
+        self._said = "", 0.0
 
     def carry_out(self, timeout: float | None = None) -> None:
         """Return only if the target's minimum is bound and every hold is lifted.
@@ -64,89 +75,151 @@ class Attempt:
             own = (pod.spec.termination_grace_period_seconds for one in self._plan.victims for pod in one.going)
             timeout = _PLACING_SECONDS + max(own, default=0)
         failure: VcctlError | None = None
-        self._run.keep_alive()
         try:
             self._make_room(timeout)
         except VcctlError as error:
             failure = error
         finally:
-            self.released = self._run.undo(keep_admission=self.started)
+            self.eviction.lift_holds(keep_admission=self.started)
         self.eviction.retract()
-        self.eviction.poll()
         self.eviction.wake_restarted()
-        if stuck := [each for each in self.released if each.outcome == "failed"]:
-            before = failure.message if failure else f"{self._plan.target} has started"
-            left = f"{count(len(stuck), 'hold')} could not be lifted ({stuck[0].found.label}: {stuck[0].detail})"
-            raise Incomplete(f"{before}, and {left}", hint="Run `vcctl release`.") from failure
+        self.eviction.raise_if_held(failure.message if failure else f"{self._plan.target} has started")
         if failure:
             harmed = self.eviction.has_changed_anything
             after = "Every hold is lifted, so the victims queue again." if harmed else "Nothing was evicted."
-            result = VcctlError(failure.message, hint=f"{after} {failure.hint}".strip())
+            failure.hint = f"{after} {failure.hint}".strip()
             if harmed and not isinstance(failure, Stopped):
-                raise Incomplete(result.message, hint=result.hint) from failure
-            result.exit_code = failure.exit_code
-            raise result from failure
+                raise Incomplete(failure.message, hint=failure.hint) from failure
+            raise failure
 
     def _make_room(self, timeout: float) -> None:
         plan, deadline = self._plan, time.monotonic() + timeout
         if not self.eviction.rehearse():
             self.eviction.raise_if_incomplete()
+        self._reserve(deadline)
+        if self.started:
+            return
+        self.eviction.announce()
+        self._stop.check()
+        self.eviction.take(plan.victims, retry_until=min(deadline, time.monotonic() + _OUTAGE_SECONDS))
+        self.eviction.raise_if_incomplete(waited=False)
+        self._next_review = time.monotonic() + _REVIEW_SECONDS
+        self._await(self._tend, deadline, f"{plan.target} was not placed within {clock.age(timeout)}")
+
+    def _reserve(self, deadline: float) -> None:
+        plan = self._plan
+        self._stop.check()
+        self._reservation.begin()
+        settled = time.monotonic() + _CYCLE_SECONDS
+        self._say(f"Reserved {few(hold.subject.name for hold in plan.of_lever('reserve'))} for {plan.target}.")
         marks = [Hold(POD, pod, "mark") for pod in sorted(plan.pods, key=lambda pod: pod.key) if work.is_placed(pod)]
-        own, *rivals = plan.holds
         # Two runs that want the same pods meet at the first, and the loser then takes none of the others.
-        first = levers.claim(plan.group) if plan.admits_last else own
-        for batch in ([first], marks[:1], marks[1:], rivals):
-            self._check_stop()
+        for batch in (marks[:1], marks[1:]):
+            self._stop.check()
             side_by_side([partial(self._run.place, hold) for hold in batch])
         late = f"{plan.target} was let past enqueue, but its pods were not created"
         self._await(self._has_pods, min(deadline, time.monotonic() + _CREATION_SECONDS), late)
-        self._check_alone()
-        self._check_stop()
+        self._stop.wait(min(settled, deadline) - time.monotonic())
+        self._stop.check()
+        unread = "the cluster could not be read again, to check the reservation"
+        self._await(lambda: self._review(confined=True), min(deadline, time.monotonic() + _OUTAGE_SECONDS), unread)
         if not self.started:
-            self.eviction.announce()
-            self.eviction.take(plan.victims)
-            self.eviction.raise_if_incomplete(waited=False)
-            if first is not own:
-                self._run.place(own)
-            self._say(f"Waiting for the victims to leave and {plan.target} to be placed.")
-            late = f"{plan.target} was not placed within {clock.age(timeout)}"
-            self._await(lambda _: self.started, deadline, late)
+            self._check_alone()
 
-    def _has_pods(self, members: Sequence[Pod]) -> bool:
-        present = [pod for pod in members if not pod.is_terminating]
-        return (
-            self._plan.admits_last or not self._plan.has_pods or consequences.meets_minimum(self._plan.group, present)
-        )
+    def _has_pods(self) -> bool:
+        present = [pod for pod in self._members if not pod.is_terminating]
+        is_expected = self._plan.has_pods and self._reservation.is_admitted
+        return not is_expected or consequences.meets_minimum(self._plan.group, present)
 
-    def _await(self, is_enough: Callable[[Sequence[Pod]], bool], deadline: float, late: str) -> None:
+    def _tend(self) -> bool:
+        """One round of the wait for the target's start."""
+        if self._unsecured:
+            self._reservation.secure(self._unsecured)
+            self._unsecured = []
+        if not self._reservation.is_admitted and (self._plan.has_pods or self.eviction.poll()):
+            self._reservation.admit()
+            self._eager_until = time.monotonic() + _EAGER_SECONDS
+        if not self._is_eager():
+            self.eviction.poll()
+            self._show_progress()
+            if time.monotonic() > self._next_review:
+                self._review(confined=False)
+        return False
+
+    def _is_eager(self) -> bool:
+        return time.monotonic() < self._eager_until and not self._has_pods()
+
+    def _review(self, *, confined: bool) -> bool:
+        """Raises Lost. False if the cluster could not be read whole."""
+        began = time.monotonic()
+        snapshot = survey.survey(self._cluster, self._plan.group.namespace)
+        if blockers.is_blind(snapshot) or any(
+            g.why == "failed" and kind not in self._plan.snapshot.gaps for kind, g in snapshot.gaps.items()
+        ):
+            return False
+        result = review.review(snapshot, self._plan, self._run.id, confined=confined)
+        self._next_review = time.monotonic() + max(_REVIEW_SECONDS, 4 * (time.monotonic() - began))
+        if confined or result.lost:
+            self._look()  # it may have started while the cluster was read
+        if self.started:
+            return True
+        if result.lost:
+            raise Lost(f"the room for {self._plan.target} was lost: {result.lost}")
+        if confined and self._reservation.is_late:
+            self._unsecured = list(result.queues)
+        else:
+            self._reservation.secure(result.queues)
+        return True
+
+    def _await(self, is_enough: Callable[[], bool], deadline: float, late: str) -> None:
         """It outlasts an outage, since giving up would have cost the victims their work for nothing."""
         while True:
-            began = time.monotonic()
+            pause = POLL_SECONDS
             try:
-                members = self._look()
-                if self.started or is_enough(members):
-                    return
-            except (ApiError, Unreachable) as error:
-                if not may_pass(error) or time.monotonic() >= deadline:
-                    raise
                 began = time.monotonic()
+                self._look()
+                pause = max(pause, 3 * (time.monotonic() - began))  # a large namespace is listed less often
+                if self.started or is_enough() or self.started:
+                    return
+            except (ApiError, Unreachable, InDoubt) as error:
+                if not (isinstance(error, InDoubt) or may_pass(error)) or time.monotonic() >= deadline:
+                    raise
+                self._progress(f"The API server does not answer, so vcctl tries again: {error.message}")
             if time.monotonic() >= deadline:
                 raise VcctlError(late, hint=f"`vcctl diagnose pending {self._plan.target}` says why.")
-            self._stop.wait(max(POLL_SECONDS, 3 * (time.monotonic() - began)))  # a large namespace is listed less often
-            self._check_stop()
+            self._stop.wait(_EAGER_POLL_SECONDS if self._is_eager() else pause)
+            self._stop.check()
 
-    def _look(self) -> Sequence[Pod]:
-        """The target's pods. Notes whether it has started, and raises if it no longer can."""
+    def _look(self) -> None:
+        """Note whether the target has started, and let its new pods tolerate the taint. Raises if it cannot start."""
         group = self._plan.group
         now = self._cluster.read(
             Want(POD, group.namespace, required=True), Want(PODGROUP, group.namespace, name=group.name, required=True)
         )
         if [each.uid for each in now.all(PODGROUP)] != [group.uid]:
             raise VcctlError(f"{self._plan.target} has been deleted or restarted meanwhile")
-        self.started = consequences.has_minimum_placed(now, group)
-        if not self.started and (reverted := self._run.reverted()):
-            raise VcctlError(f"someone else undid a hold: {reverted}")
-        return ownership.members(now, group)
+        self.started, self._members = consequences.has_minimum_placed(now, group), ownership.members(now, group)
+        if not self.started:
+            self._reservation.tolerate(self._members)
+            if not self._is_eager() and (reverted := self._run.reverted()):
+                raise VcctlError(f"someone else undid a hold: {reverted}")
+
+    def _show_progress(self) -> None:
+        if leaving := self.eviction.leaving:
+            self._progress(f"Waiting for the victims to leave: {count(len(leaving), 'pod')} terminating.")
+        else:
+            is_slow = time.monotonic() - self._said[1] > _PROGRESS_SECONDS
+            said = is_slow and waits.message(self._members)
+            self._progress(
+                f"Waiting for {self._plan.target} to be placed.", f" The scheduler says: {said}" if said else ""
+            )
+
+    def _progress(self, state: str, detail: str = "") -> None:
+        """News is told within a second or two, and the same state again now and then."""
+        last, when = self._said
+        if time.monotonic() - when > (_PROGRESS_SECONDS if state == last else 1.0):
+            self._said = state, time.monotonic()
+            self._say(state + detail)
 
     def _check_alone(self) -> None:
         """Another run may have marked other pods of the same gang, or under the same budget."""
@@ -164,7 +237,3 @@ class Attempt:
         ours = {pod.uid for victim in victims for pod in victim.pods}
         if short := [each for each in protection.overspent(now, marked) if any(p.uid in ours for p in each.pods)]:
             raise Contested(short[0].reason, hint="Run it again.")
-
-    def _check_stop(self) -> None:
-        if self._stop.is_set():
-            raise Stopped("interrupted")

@@ -2,12 +2,13 @@
 
 import re
 import shlex
+from contextlib import suppress
 from functools import cached_property
 from typing import TYPE_CHECKING
 
 import typer
 
-from vcctl.errors import NotFound, UsageError
+from vcctl.errors import NotFound, UsageError, VcctlError
 
 if TYPE_CHECKING:
     from vcctl.sources.cluster import Cluster
@@ -31,6 +32,8 @@ class Env:
     volcano_version = ""
     patient = True
     """False during completion, which must never prompt, retry or wait long."""
+    has_swept = False
+    """Whether the command has looked for expired holds."""
 
     @staticmethod
     def of(ctx: typer.Context) -> "Env":
@@ -92,6 +95,16 @@ class Env:
             from vcctl.actions import unfinished
 
             error.hint = "\n".join(unfinished.hints(self.cluster, error.name.rpartition("/")[2])) or error.hint
+
+    def finish(self) -> None:
+        """After any command that has written, lift the expired holds if a node is still reserved for nothing."""
+        if "cluster" in vars(self) and self.cluster.api.has_written and not self.has_swept:
+            from vcctl.actions import release
+            from vcctl.cli import evicting
+
+            with suppress(VcctlError):  # the command itself has succeeded
+                if release.has_expired_reservation(self.cluster):
+                    evicting.lift_expired(self)
 
     def namespace(self, given: str | None) -> str:
         """The one namespace that a command works in."""

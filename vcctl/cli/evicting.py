@@ -4,8 +4,8 @@ import inspect
 import signal
 import sys
 import threading
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, nullcontext, suppress
 from typing import TYPE_CHECKING, Annotated, Any, TypeVar
 
 import typer
@@ -15,6 +15,7 @@ from vcctl.cli.env import Env
 
 if TYPE_CHECKING:
     from vcctl.actions.eviction import Eviction
+    from vcctl.actions.interrupt import Interrupt
     from vcctl.analysis.eviction.plans import Plan
     from vcctl.analysis.eviction.protection import Rules
     from vcctl.objects.meta import AnyKind
@@ -107,6 +108,8 @@ def agree(
 
     terminal = env.terminal
     origin = env.source.origin if dry_run else env.cluster.origin
+    if not dry_run:
+        lift_expired(env)
     plan = make()
     while True:
         shown = (view or eviction.view)(plan)
@@ -136,14 +139,34 @@ def evict(env: Env, make: Callable[[], "Plan"], params: dict[str, Any], *, patie
     from vcctl.actions.eviction import Eviction
 
     author = Author(events.whoami(env.cluster), params["reason"])
-    eviction = Eviction(env.cluster, plan, author, grace=params["grace_period"])
-    try:
-        with env.terminal.progress("Evicting"):
-            eviction.carry_out(params["timeout"], patient=patient)
-    finally:
-        report(env, eviction)
+    is_resumed_later = any(victim.hold and not victim.hold.deliberate for victim in plan.victims)
+    with orderly_stop() if is_resumed_later else nullcontext() as stop:
+        eviction = Eviction(env.cluster, plan, author, grace=params["grace_period"], stop=stop, say=teller(env))
+        try:
+            with env.terminal.progress("Evicting"):
+                eviction.carry_out(params["timeout"], patient=patient)
+        finally:
+            report(env, eviction)
     eviction.raise_if_incomplete(waited=params["timeout"] > 0)
     return plan
+
+
+def teller(env: Env) -> Callable[[str], None]:
+    def say(sentence: str) -> None:
+        with suppress(OSError):  # a terminal that has hung up must not stop the undoing
+            env.terminal.note(sentence)
+
+    return say
+
+
+def lift_expired(env: Env, wants: "Sequence[Want]" = ()) -> None:
+    """What the user may not lift is left to someone who may."""
+    from vcctl.actions import release
+
+    env.has_swept = True
+    for each in release.lift_expired(env.cluster, wants):
+        if each.outcome == "released":
+            env.terminal.note(f"Lifted an expired hold: {each.found.name} was {each.found.state}.")
 
 
 def gang(ctx: typer.Context, kind: "AnyKind", name: str) -> None:
@@ -182,11 +205,13 @@ def ending_signals() -> list[signal.Signals]:
 
 
 @contextmanager
-def orderly_stop() -> Iterator[threading.Event]:
+def orderly_stop() -> Iterator["Interrupt"]:
     """Ctrl-C, a kill and a closed terminal all ask the run to stop, so that none can cut its undoing short."""
-    stop = threading.Event()
+    from vcctl.actions.interrupt import Interrupt
+
+    stop = Interrupt()
     # The handler may interrupt a wait on the very lock that setting the event takes.
-    before = {n: signal.signal(n, lambda *_: threading.Thread(target=stop.set).start()) for n in ending_signals()}
+    before = {n: signal.signal(n, lambda *_: threading.Thread(target=stop.request).start()) for n in ending_signals()}
     try:
         yield stop
     finally:

@@ -7,9 +7,12 @@ import os
 import signal
 import sys
 from collections.abc import Sequence
-from typing import NoReturn
+from typing import TYPE_CHECKING, NoReturn
 
 from vcctl.errors import NotFound, VcctlError
+
+if TYPE_CHECKING:
+    from vcctl.cli.env import Env
 
 INTERRUPTED = 130
 PIPE_CLOSED = 141
@@ -60,7 +63,7 @@ def run(args: Sequence[str], name: str = "vcctl") -> int:
         return _report(_explained(error), 1)
 
 
-def _execute(program: str, args: Sequence[str], world: object) -> int:
+def _execute(program: str, args: Sequence[str], world: "Env") -> int:
     import typer
     from typer._click.exceptions import ClickException
 
@@ -74,7 +77,9 @@ def _execute(program: str, args: Sequence[str], world: object) -> int:
     command, title, words = app.find(program, args)
     try:
         with command.make_context(title, words, obj=world) as ctx:
-            return command.invoke(ctx) or 0
+            code: int = command.invoke(ctx) or 0
+        world.finish()
+        return code
     except typer.Exit as stop:
         return stop.exit_code
     except typer.Abort:

@@ -1,6 +1,6 @@
 """`vcctl preempt`."""
 
-from contextlib import suppress
+import math
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -10,6 +10,15 @@ from vcctl.cli.env import Env
 
 if TYPE_CHECKING:
     from vcctl.analysis.preemption.planner import Preemption
+
+
+_TRIES = 3
+
+
+def _hours(text: str) -> float:
+    if not 0 <= (hours := float(text)) < math.inf:
+        raise ValueError(text)
+    return hours
 
 
 @evicting.overrides(but="allow_daemonset")
@@ -31,7 +40,7 @@ def run(
         float, typer.Option(metavar="DURATION", parser=options.seconds, help="How long to search for the least loss.")
     ] = 10,
     any_priority: Annotated[
-        bool, typer.Option("--any-priority", help="Also take work of equal or higher priority in the same queue.")
+        bool, typer.Option("--any-priority", help="Choose by the loss alone, whatever the priorities.")
     ] = False,
     any_queue: Annotated[
         bool, typer.Option("--any-queue", help="Also take work of other queues whatever their share, and of no queue.")
@@ -39,24 +48,44 @@ def run(
     ignore_preemptable: Annotated[
         bool, typer.Option("--ignore-preemptable", help="Also evict pods marked volcano.sh/preemptable=false.")
     ] = False,
+    max_gpu_hours: Annotated[
+        float | None,
+        typer.Option(metavar="HOURS", parser=_hours, help="Make no plan that loses more GPU-hours than this."),
+    ] = None,
+    spare: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="TARGET",
+            autocompletion=names.targets,
+            help="Never evict this job, queue/NAME, namespace/NAME or label selector. May be repeated.",
+        ),
+    ] = None,
+    allow_unmodelled: Annotated[
+        bool, typer.Option("--allow-unmodelled", help="Evict even if the model cannot tell that the job then starts.")
+    ] = False,
     **_: bool,
 ) -> None:
     """Make room for a pending job with the least harm.
 
-    Takes work of lower priority in the job's queue, and work of other queues above their share. It keeps the victims
-    away until the job is placed, and then lets them queue again. After a crash, `vcctl release` does that.
+    Takes work of lower priority in the job's queue, and work of other queues above their share. It first reserves
+    the nodes and the queue's share, so that the room goes to the job. After a crash, `vcctl release` undoes that.
 
     \b
     Examples:
       vcctl preempt job/train -n ml --dry-run
       vcctl preempt pytorchjob/bert --reason "paper deadline" --timeout 10m
+      vcctl preempt job/train --max-gpu-hours 50 --spare job/demo --spare queue/prod
     """
+    from msgspec.structs import replace
+
     from vcctl.analysis.preemption import planner
     from vcctl.analysis.preemption.entitlement import Reach
     from vcctl.sources import survey
 
     env = Env.of(ctx)
-    rules, reach = evicting.rules(ctx, preempting=True), Reach(any_priority, any_queue)
+    rules = evicting.rules(ctx, preempting=True)
+    rules = replace(rules, lifted=rules.lifted | {planner.UNMODELLED}) if allow_unmodelled else rules
+    reach = Reach(any_priority, any_queue, math.inf if max_gpu_hours is None else max_gpu_hours, tuple(spare or ()))
 
     def make() -> "Preemption":
         space = upstream.one_namespace(env, namespace)
@@ -64,26 +93,34 @@ def run(
             snapshot = survey.survey(env.source, space)
             return planner.for_target(snapshot, target, space, rules, reach, solver_timeout, env.volcano_version)
 
-    if plan := evicting.agree(env, make, dry_run=dry_run, yes=yes):
-        _carry_out(env, plan, reason, grace_period, timeout)
+    for tries_left in reversed(range(_TRIES)):
+        plan = evicting.agree(env, make, dry_run=dry_run, yes=yes)
+        if not plan or _carry_out(env, plan, reason, grace_period, timeout, may_replan=tries_left > 0):
+            return
 
 
-def _carry_out(env: Env, plan: "Preemption", reason: str, grace: int | None, timeout: float | None) -> None:
+def _carry_out(
+    env: Env, plan: "Preemption", reason: str, grace: int | None, timeout: float | None, *, may_replan: bool
+) -> bool:
+    """False if the room was lost before anything was evicted, and a new plan is called for."""
     from vcctl.actions import events
-    from vcctl.actions.preemption import Attempt
+    from vcctl.actions.preemption import Attempt, Lost
     from vcctl.views import holds
 
-    def say(sentence: str) -> None:
-        with suppress(OSError):  # a terminal that has hung up must not stop the undoing
-            env.terminal.note(sentence)
-
-    user = events.whoami(env.cluster)
+    user, say, replans = events.whoami(env.cluster), evicting.teller(env), False
     with evicting.orderly_stop() as stop:
         attempt = Attempt(env.cluster, plan, user, reason, grace=grace, stop=stop, say=say)
         try:
             attempt.carry_out(timeout)
+        except Lost as error:
+            if not (replans := may_replan and not stop.is_set()):
+                raise
+            say(f"Planning again, as {error.message}. Nothing was evicted.")
+            return False
         finally:
-            released = [holds.data(each) for each in attempt.released if each.outcome != "gone"]
-            evicting.report(env, attempt.eviction, started=attempt.started, released=released)
+            if not replans:
+                released = [holds.data(each) for each in attempt.eviction.released if each.outcome != "gone"]
+                evicting.report(env, attempt.eviction, started=attempt.started, released=released)
     if not env.terminal.is_structured:
         env.terminal.say(f"{plan.target} is placed, and every hold is lifted.")
+    return True

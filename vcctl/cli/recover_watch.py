@@ -12,6 +12,7 @@ from contextlib import ExitStack
 
 from msgspec import Struct
 
+from vcctl.actions.interrupt import Interrupt
 from vcctl.actions.recovery import rounds
 from vcctl.actions.recovery.allowance import Allowance
 from vcctl.actions.recovery.lease import Lease
@@ -23,9 +24,10 @@ from vcctl.analysis.diagnosis.scope import Scope
 from vcctl.analysis.recovery import waits
 from vcctl.analysis.recovery.cases import Proposal
 from vcctl.analysis.recovery.desk import UNEXAMINED, Desk, Question
-from vcctl.cli import following, pending_watch
+from vcctl.cli import evicting, following, pending_watch
 from vcctl.cli.recovering import Setup
 from vcctl.errors import VcctlError
+from vcctl.objects import holds
 from vcctl.objects.policy import ACTIONS, REMEDIES
 from vcctl.objects.snapshot import Snapshot
 from vcctl.sources import survey
@@ -42,6 +44,8 @@ EAGER_SECONDS, IDLE_SHARE = 10.0, 0.01
 """After a change the search for remedies gets so much CPU time. From then on it gets this share of a core."""
 IGNORED_SECONDS = 120.0
 """If the model has had a gang starting for this long, and none has started, the scheduler is taken to be stalled."""
+_SWEEP_SECONDS = 30.0
+"""Between two looks for expired holds."""
 _SHORTEST_REST, _LONGEST_REST = 3.0, 600.0
 """Before the same remedy is taken up again. Each try reads the whole cluster, even one that comes to nothing."""
 
@@ -75,7 +79,7 @@ def follow(setup: Setup, lease: str | None) -> None:
 class _Watcher:
     def __init__(self, setup: Setup, log: live.Log, leads: Callable[[], bool]) -> None:
         self._setup, self._log, self._leads = setup, log, leads
-        self._stop, self._stale = threading.Event(), True
+        self._stop, self._stale = Interrupt(), True
         self._round: Round | None = None
         self._wakes = threading.Event(), threading.Event()
         self._reporting, self._remedying = threading.Lock(), threading.Lock()
@@ -87,6 +91,7 @@ class _Watcher:
         """The latest view, the CPU time spent on it, and when the search may go on."""
         self._said: dict[str, dict[object, object]] = {}
         self._tidy_at = 0.0 if setup.holds_in_passing else float("inf")
+        self._swept = 0.0
 
     def run(self) -> None:
         setup, env, tracker = self._setup, self._setup.env, waits.Tracker(SETTLE)
@@ -172,6 +177,11 @@ class _Watcher:
 
     def _remedy(self, view: Round) -> bool:
         setup, now = self._setup, time.time()
+        if setup.acts and now - self._swept >= _SWEEP_SECONDS:
+            # The first sweep lists everything, and so also finds holds that have no label.
+            wants = () if self._swept else holds.wants(None, setup.namespace or setup.env.cluster.namespace)
+            self._swept = now
+            evicting.lift_expired(setup.env, wants)
         if setup.policy.allowed and setup.policy.allowed.isdisjoint(REMEDIES):
             return False
         if now >= self._tidy_at:

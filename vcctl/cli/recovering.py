@@ -1,11 +1,11 @@
 """One round of `vcctl recover`: plan, show, confirm, act."""
 
 import sys
-import threading
 from collections.abc import Iterable, Sequence
 
 from msgspec import Struct
 
+from vcctl.actions.interrupt import Interrupt
 from vcctl.actions.recovery import rounds
 from vcctl.actions.recovery.allowance import Allowance
 from vcctl.actions.recovery.records import Entry
@@ -67,8 +67,7 @@ class Setup(Struct):
         results, remain = remedies.lift_leftovers()
         for each in results:
             if each.outcome == "released":
-                what = f"{each.found.label} ({each.found.subject.namespace})"
-                self.env.terminal.note(f"Lifted the hold that an interrupted recover left on {what}.")
+                self.env.terminal.note(f"Lifted the hold that an interrupted recover left on {each.found.name}.")
         return remain
 
 
@@ -77,7 +76,9 @@ def once(setup: Setup) -> None:
     origin = env.cluster.origin if setup.acts else env.source.origin
     allowance, reporter = Allowance(setup.policy.max_actions_per_hour), setup.reporter()
     if setup.holds_in_passing and setup.yes:
-        setup.lift_leftovers(Remedies(env.cluster, allowance, threading.Event(), setup.timeout))
+        setup.lift_leftovers(Remedies(env.cluster, allowance, Interrupt(), setup.timeout))
+    if setup.acts and setup.yes:
+        evicting.lift_expired(env)
     with terminal.progress(f"Examining {origin}"):
         look = setup.look()
         now = look.snapshot.now

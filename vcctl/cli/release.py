@@ -48,7 +48,8 @@ def run(
     """Undo holds that a command left behind.
 
     With no argument it leaves alone deliberate holds (--hold, a cordon) and those of a command that is still running.
-    A named hold is always lifted. A field that someone has changed since keeps its new value.
+    A named hold is always lifted. A field that someone has changed since keeps its new value. A suspended job is
+    resumed only once its old pods are gone.
 
     \b
     Examples:
@@ -56,15 +57,23 @@ def run(
       vcctl release job/train -n ml
       vcctl release node/gpu-7
     """
-    from vcctl.actions import release
+    from vcctl.actions import lifting, release
     from vcctl.objects import holds
     from vcctl.views import holds as views
 
     env = Env.of(ctx)
+    env.has_swept = not targets
     cluster = env.cluster if env.is_live or not dry_run else None
     scope = env.scope(namespace, everywhere) if namespace or targets else None
     snapshot = env.source.read(*holds.wants(scope, fallback=env.source.namespace))
     with env.terminal.progress("Checking whether the commands that placed the holds still run"):
-        results = release.release(cluster, snapshot, targets or (), stale_after=stale_after, dry_run=dry_run)
+        results = release.release(
+            cluster,
+            snapshot,
+            targets or (),
+            stale_after=stale_after,
+            dry_run=dry_run,
+            patience=lifting.telling(env.terminal.note),
+        )
     env.terminal.show(views.view(results, snapshot))
     release.raise_if_incomplete(results, snapshot)

@@ -5,14 +5,17 @@ from typing import Literal
 import msgspec
 from msgspec import Struct
 
-from vcctl.objects import clock, keys, ownership, workloads
+from vcctl.objects import clock, keys, ownership, quantity, resources, workloads
 from vcctl.objects.meta import AnyKind, Object
 from vcctl.objects.nodes import NODE, Node
+from vcctl.objects.placement import Taint
 from vcctl.objects.pods import POD
 from vcctl.objects.snapshot import Snapshot, Want
 from vcctl.objects.volcano import PODGROUP, QUEUE
 
 KEY = keys.OURS + "hold"
+LABEL = keys.OURS + "held"
+"""Beside the annotation, so that held objects can be listed without reading all others."""
 VERSION = 1
 RESERVED = keys.OURS + "reserved"
 """The key of the taint on a reserved node. Its value is the `run` of the hold, and the target's pods tolerate it."""
@@ -25,7 +28,7 @@ Value = bool | int | str | None
 """None stands for a field that is absent."""
 
 PHASE, UNSCHEDULABLE = ("status", "phase"), ("spec", "unschedulable")
-GUARANTEE, DESERVED = ("spec", "guarantee", "resource"), ("spec", "deserved")
+GUARANTEE, DESERVED, WEIGHT = ("spec", "guarantee", "resource"), ("spec", "deserved"), ("spec", "weight")
 _STATES = {
     "suspend": "suspended",
     "abort": "aborted",
@@ -84,6 +87,8 @@ class Record(Struct, rename="camel", kw_only=True):
     deliberate: bool = False
     retry_count: int = 0
     """An aborted Job's, which tells our abort from a later one."""
+    owners: tuple[str, ...] = ()
+    """The UIDs of the direct owners of the pods that it removes, where those are not the held object itself."""
 
     @property
     def expiry(self) -> float | None:
@@ -111,6 +116,11 @@ class Found(Struct):
         return ownership.label(self.kind, self.subject.name)
 
     @property
+    def name(self) -> str:
+        """`job/train (ml)`, `node/gpu-0`."""
+        return f"{self.label} ({self.subject.namespace})" if self.subject.namespace else self.label
+
+    @property
     def state(self) -> str:
         return describe(self.record.lever, self.record.changes) if self.record else "held in an unknown way"
 
@@ -122,7 +132,30 @@ def describe(lever: Lever, changes: tuple[Change, ...]) -> str:
         return f"scaled down by {sum(_count(change.before) - _count(change.held) for change in counts)}"
     if [change.path for change in changes] == [workloads.MINIMUM]:
         return f"lowered to a minimum of {changes[0].held}"
+    if lever == "guarantee" and (raised := _raised(changes)):
+        return raised
     return _STATES.get(lever, "scaled to 0")
+
+
+def _raised(changes: tuple[Change, ...]) -> str:
+    if weights := [change.held for change in changes if change.path == WEIGHT]:
+        return f"given weight {weights[0]}"
+    floors = {change.path[-1]: str(change.held) for change in changes if change.path[:-1] == GUARANTEE}
+    resource = min(floors, key=resources.importance, default="")
+    try:
+        return resource and f"guaranteed {resources.phrase(resource, quantity.parse(floors[resource]))}"
+    except ValueError:  # edited by hand
+        return ""
+
+
+def removes_all_pods(kind: AnyKind, record: Record) -> bool:
+    """Whether it has a job's own controller delete the pods. Those of a Deployment or the like are evicted."""
+    counts = [change.held for change in record.changes if change.path[-1:] == ("replicas",)]
+    return kind.group != "apps" and (record.lever in ("suspend", "abort") or (bool(counts) and not any(counts)))
+
+
+def taint(run: str) -> Taint:
+    return Taint(RESERVED, run, "NoSchedule")
 
 
 def _count(value: Value) -> int:
@@ -146,13 +179,14 @@ def on(kind: AnyKind, subject: Object) -> Found | None:
 def _may_touch(kind: AnyKind, path: tuple[str, ...]) -> bool:
     """Whoever can annotate an object writes the record, so releasing must not set just any field that it names."""
     if kind == QUEUE:
-        return path[:-1] in (GUARANTEE, DESERVED)
+        return path[:-1] in (GUARANTEE, DESERVED) or path == WEIGHT
     return path == {PODGROUP: PHASE, NODE: UNSCHEDULABLE}.get(kind) or workloads.may_hold(kind, path)
 
 
-def wants(namespace: str | None, fallback: str | None = None) -> list[Want]:
+def wants(namespace: str | None, fallback: str | None = None, *, labels: str = "") -> list[Want]:
     """Every kind that can carry a hold."""
-    return [Want(kind, namespace, fallback=fallback) for kind in (*workloads.holdable(), PODGROUP, QUEUE, NODE, POD)]
+    every = (*workloads.holdable(), PODGROUP, QUEUE, NODE, POD)
+    return [Want(kind, namespace, labels, fallback=fallback) for kind in every]
 
 
 def found(snapshot: Snapshot) -> list[Found]:
@@ -163,4 +197,5 @@ def found(snapshot: Snapshot) -> list[Found]:
 
 def is_spent(hold: Found) -> bool:
     """Whether it is a cordon that someone has lifted without vcctl, which leaves only the record."""
-    return isinstance(hold.subject, Node) and not hold.subject.spec.unschedulable
+    is_cordon = hold.record is not None and hold.record.lever == "cordon"
+    return is_cordon and isinstance(hold.subject, Node) and not hold.subject.spec.unschedulable

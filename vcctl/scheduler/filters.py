@@ -1,10 +1,11 @@
 """The node filters that do not depend on other pods. Alike pods share one evaluation, their shape."""
 
 from collections.abc import Collection, Iterator
+from typing import TYPE_CHECKING
 
 import msgspec
 
-from vcctl.objects import keys
+from vcctl.objects import holds, keys
 from vcctl.objects.placement import NodeSelector, Taint
 from vcctl.objects.pods import Pod, PodSpec
 from vcctl.objects.quantity import PODS, Amounts
@@ -15,6 +16,9 @@ from vcctl.scheduler import volumes
 from vcctl.scheduler.devices import Demand, Devices
 from vcctl.scheduler.fleet import Fleet, Mask, exactly
 from vcctl.scheduler.installation import Scheduler
+
+if TYPE_CHECKING:
+    from vcctl.scheduler.gangs import Gang
 
 SELECTOR, CORDON, NOT_READY = "node-selector-mismatch", "nodes-cordoned", "nodes-not-ready"
 TAINT, NODE_GROUP, VOLUME = "taint-not-tolerated", "nodegroup-mismatch", "volume-topology-conflict"
@@ -82,6 +86,24 @@ class Shape:
         }
 
 
+class Reserved(msgspec.Struct):
+    """Nodes that are tainted for one gang. If `confined`, it may use no others."""
+
+    gang: "Gang"
+    nodes: Mask
+    confined: bool = False
+
+    def open_to(self, gang: "Gang", pod: Pod, within: Mask) -> Mask:
+        if gang is self.gang:
+            return within & self.nodes if self.confined else within
+        return within if ignores_reservations(pod) else within & ~self.nodes
+
+
+def ignores_reservations(pod: Pod) -> bool:
+    """As a pod does that tolerates every taint."""
+    return any(toleration.tolerates(holds.taint("any")) for toleration in pod.spec.tolerations)
+
+
 class Filters:
     def __init__(self, snapshot: Snapshot, scheduler: Scheduler, fleet: Fleet, devices: Devices) -> None:
         self.snapshot, self.scheduler, self.fleet, self.devices = snapshot, scheduler, fleet, devices
@@ -92,6 +114,7 @@ class Filters:
             if not predicates or not predicates.flag(f"predicate.{_ARGUMENTS.get(name)}Enable", True)
         }
         """The checks that the configuration switches off."""
+        self.reserved: Reserved | None = None
         self._node_groups = scheduler.config.plugin("nodegroup", "enablePredicate")
         self._shapes: dict[object, Shape] = {}
         self._masks: dict[bytes, tuple[dict[str, Mask], volumes.Reach, dict[tuple[str, ...], Mask]]] = {}

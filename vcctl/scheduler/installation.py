@@ -21,6 +21,7 @@ class Scheduler(Struct, kw_only=True):
     names: tuple[str, ...] = ("volcano",)
     """The values of `schedulerName` that it serves."""
     release: Release = config.LATEST
+    is_release_known: bool = False
     config: Config
     config_map: ConfigMap | None = None
     config_key: str = ""
@@ -91,6 +92,7 @@ def _describe(snapshot: Snapshot, deployment: Deployment | None, given: Release 
         deployment=deployment,
         names=tuple(program.flag("scheduler-name")) or ("volcano",),
         release=release or config.LATEST,
+        is_release_known=release is not None,
         config=config.shipped(release or config.LATEST),
         default_queue=["default", *program.flag("default-queue")][-1],
         node_labels=tuple((key.strip(), value.strip()) for key, _, value in selectors if value),

@@ -109,6 +109,8 @@ class Placement:
         if shape.faults and FAULTS not in self.lifted:
             return session.fleet.nowhere
         within = within & shape.eligible(self.lifted)
+        if session.filters.reserved:
+            within = session.filters.reserved.open_to(self.gang, task.pod, within)
         for name in session.neighbours.constraints(task.pod):
             if name not in self.lifted:
                 within = within & session.neighbours.passing(name, task.pod, shape, self.lifted)

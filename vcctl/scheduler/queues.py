@@ -17,7 +17,8 @@ UNLIMITED = 2**100
 
 class Account:
     def __init__(self, queue: Queue) -> None:
-        self.queue, self.name = queue, queue.name
+        self.name = queue.name
+        self.take(queue)
         self.chain: list[Account] = [self]
         """Itself, then under a hierarchy its ancestors. Each is charged for what this queue holds."""
         self.children: list[Account] = []
@@ -34,6 +35,9 @@ class Account:
         self.limits: dict[str, int] = {}
         self.below: Amounts = {}
         """What its children are guaranteed."""
+
+    def take(self, queue: Queue) -> None:
+        self.queue = queue
         self.is_undeserving = not any({**queue.deserved, **queue.guarantee}.values())
 
 
@@ -80,7 +84,7 @@ class Queues:
         self._supposed: dict[tuple[Account, str, int, int | None], int] = {}
         self._parents: list[Account] = []
         self._cycle = 0
-        self._checks_allocation = self.plugin is not None and self.plugin.on("enabledAllocatable")
+        self.checks_allocation = self.plugin is not None and self.plugin.on("enabledAllocatable")
         self._orders = self.plugin is not None and self.plugin.on("enableQueueOrder")
         self.heeds_priority = self._orders and scheduler.since(10)
         levels = self.plugin.number("ancestorReclaimLevel", 0) if self.plugin and scheduler.since(15) else 0
@@ -106,6 +110,18 @@ class Queues:
             for field in ("allocated", "requested", "reserved", "elastic"):
                 quantity.add(getattr(parent, field), getattr(child, field))
         self._parents = [account for account in self.accounts.values() if account.children]
+
+    def amend(self, queue: Queue) -> None:
+        """A queue has another guarantee, deserved share or weight from now on."""
+        account = self.accounts[queue.name]
+        more = quantity.add(dict(queue.guarantee), account.queue.guarantee, -1)
+        for total in (self.guaranteed, *(parent.below for parent in account.chain[1:2])):
+            quantity.add(total, more)
+        self._weights += queue.spec.weight - account.queue.spec.weight
+        account.take(queue)
+        for each in self.accounts.values():
+            each.limits.clear()
+        self.refresh()
 
     @property
     def crowded_parents(self) -> list[Account]:
@@ -215,26 +231,26 @@ class Queues:
 
     def allocation(self, account: Account, request: Amounts, unborn: Amounts | None = None) -> Iterator[Shortage]:
         """Where pods that ask for `request` do not pass allocate's check. `unborn` is demand still to be created."""
-        for each in account.chain if self._checks_allocation else ():
+        for each in account.chain if self.checks_allocation else ():
             for resource in {**each.allocated, **request} if self._every_dimension else request:
                 if resource == PODS:
                     continue
                 need, held = request.get(resource, 0), each.allocated.get(resource, 0)
                 limit, gate = self.limit(each, resource), "queue"
-                if self.is_proportion and need + held <= limit and need + held > self._surely(each, resource):
+                if self.is_proportion and need + held <= limit and need + held > self.surely(each, resource):
                     limit, gate = self.deserved(each, resource, more=(unborn or {}).get(resource, 0)), "share"
                 elif self.is_proportion:
                     limit = max(limit, each.queue.guarantee.get(resource, 0))
                 if need + held > limit:
                     yield Shortage(gate=gate, account=each, resource=resource, needed=need, limit=limit, allocated=held)
 
-    def _surely(self, account: Account, resource: str) -> int:
+    def surely(self, account: Account, resource: str) -> int:
         """What a queue that asks for it gets whatever others ask for: its slice of the first round."""
         return self.total.get(resource, 0) * account.queue.spec.weight // self._weights
 
     def is_overused(self, account: Account) -> bool:
         """Whether proportion passes a queue over. Its check of each pod would refuse them all, if that is on."""
-        if self._checks_allocation or not (self.is_proportion and self.plugin and self.plugin.on("enabledOverused")):
+        if self.checks_allocation or not (self.is_proportion and self.plugin and self.plugin.on("enabledOverused")):
             return False
         return all(self.deserved(account, r) <= account.allocated.get(r, 0) for r in self.dimensions(account))
 

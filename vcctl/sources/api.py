@@ -89,6 +89,8 @@ class Api:
     retried, nobody is prompted and time-outs are short.
     """
 
+    has_written = False
+
     def __init__(
         self, connection: Connection, *, timeout: float | None = None, patient: bool = True, verbosity: int = 0
     ) -> None:
@@ -161,6 +163,7 @@ class Api:
         headers = {"Accept": JSON} | ({} if data is None else {"Content-Type": content_type})
         exchange, reply = self._call(method, _target(path, query), headers, data, timeout=timeout)
         self._relay_warnings(exchange.response.headers.getlist("Warning"))
+        self.has_written |= "dryRun" not in (query or {})
         return reply
 
     def stream(self, path: str, query: Query = None, *, idle: float | None) -> "Stream":

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
 
 from vcctl.analysis.eviction.plans import Plan, Spared, Victim
-from vcctl.analysis.words import count
+from vcctl.analysis.words import count, few
 from vcctl.objects import quantity, resources
 from vcctl.objects.holds import Hold
 from vcctl.objects.pods import Pod
@@ -97,14 +97,10 @@ def _plan(plan: Plan, screen: Screen) -> Iterator[Line]:
     for victim in plan.victims:
         yield text.line()
         yield from _victim(victim, screen)
-    if plan.holds:
+    if holds := list(_holds(plan.holds)):
         yield from [text.line()] if plan.victims else []
         yield text.line(("Holds", "bold"))
-        rows = [
-            text.prose(f"{_named(h.label, h.subject.namespace)} will be {h.state}", indent=2, hang=2)
-            for h in plan.holds
-        ]
-        yield from _some(rows, screen)
+        yield from (text.prose(sentence, indent=2, hang=2) for sentence in holds)
     if plan.spared:
         yield from [text.line()] if plan.victims or plan.holds else []
         yield text.line(("Spared", "bold"))
@@ -112,6 +108,15 @@ def _plan(plan: Plan, screen: Screen) -> Iterator[Line]:
     if plan.notes:
         yield from [text.line()] if plan.victims or plan.holds or plan.spared else []
         yield from (text.prose(note) for note in plan.notes)
+
+
+def _holds(holds: Sequence[Hold]) -> Iterator[str]:
+    """A claim changes nothing, and is left out."""
+    if nodes := [hold.label for hold in holds if hold.lever == "reserve"]:
+        yield f"{few(nodes, _SHOWN)} will be reserved"
+    for hold in holds:
+        if hold.lever not in ("claim", "reserve"):
+            yield f"{_named(hold.label, hold.subject.namespace)} will be {hold.state}"
 
 
 def _victim(victim: Victim, screen: Screen) -> Iterator[Line]:

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from vcctl.actions.holds import Released
+from vcctl.actions.lifting import Released
 from vcctl.objects import clock
 from vcctl.objects.snapshot import Snapshot
 from vcctl.views import cells
@@ -47,6 +47,7 @@ def data(each: Released) -> dict[str, object]:
         "namespace": each.found.subject.namespace or None,
         "state": each.found.state,
         **{field: getattr(record, field, None) or None for field in ("lever", "by", "reason", "beneficiary", "since")},
+        "expires": clock.stamp(record.expiry) if record and record.expiry else None,
         "deliberate": record.deliberate if record else None,
         "outcome": each.outcome,
         "detail": each.detail or None,

@@ -18,6 +18,8 @@ _COLOURS = {"red": 196, "green": 28, "yellow": 136, "cyan": 31, "magenta": 133}
 
 
 class Terminal:
+    _shows_progress = False
+
     def __init__(self, format: str = "table", cluster_options: str = "") -> None:
         self.format, self.cluster_options = format, cluster_options
 
@@ -70,6 +72,7 @@ class Terminal:
         self.write([text.line(sentence)], sys.stdout)
 
     def note(self, sentence: str) -> None:
+        self._wipe_progress()
         self.write([text.prose(sentence)], sys.stderr)
 
     def warn(self, sentence: str) -> None:
@@ -88,15 +91,19 @@ class Terminal:
     @contextmanager
     def progress(self, doing: str) -> Iterator[None]:
         """A line on a terminal that says what is taking time, and is wiped afterwards."""
-        shown = sys.stderr.isatty() and os.environ.get("TERM") != "dumb"
+        shown = self._shows_progress = sys.stderr.isatty() and os.environ.get("TERM") != "dumb"
         if shown:
             # Only the cursor's row is wiped, so the line must not wrap.
             print(f"{text.safe(doing)}..."[: self.screen(sys.stderr).width - 1], end="", file=sys.stderr, flush=True)
         try:
             yield
         finally:
-            if shown:
-                print("\r\x1b[K", end="", file=sys.stderr, flush=True)
+            self._wipe_progress()
+
+    def _wipe_progress(self) -> None:
+        if self._shows_progress:
+            self._shows_progress = False
+            print("\r\x1b[K", end="", file=sys.stderr, flush=True)
 
 
 def render(lines: Iterable[Line], screen: Screen) -> Iterator[str]:

@@ -5,7 +5,6 @@ however many replicas run, a remedy is never taken twice within its cool-down.
 """
 
 import secrets
-import threading
 import time
 from collections.abc import Callable
 from contextlib import suppress
@@ -14,10 +13,11 @@ from typing import TypeVar
 
 from msgspec.structs import replace
 
-from vcctl.actions import editing, events, eviction, holds, release, writes
+from vcctl.actions import editing, events, eviction, lifting, release, writes
 from vcctl.actions.author import Author
 from vcctl.actions.eviction import Eviction
 from vcctl.actions.holds import Contested, Run
+from vcctl.actions.interrupt import Interrupt
 from vcctl.actions.preemption import Attempt as Preempting
 from vcctl.actions.recovery import records
 from vcctl.actions.recovery.allowance import Allowance
@@ -53,7 +53,7 @@ _STALE_HOLD_SECONDS = 10.0
 
 
 class Remedies:
-    def __init__(self, cluster: Cluster, allowance: Allowance, stop: threading.Event, timeout: float | None) -> None:
+    def __init__(self, cluster: Cluster, allowance: Allowance, stop: Interrupt, timeout: float | None) -> None:
         """`timeout` is for pods to leave, and for a preempting gang to be placed."""
         self._cluster, self._allowance, self._stop, self._timeout = cluster, allowance, stop, timeout
         self._user = events.whoami(cluster)
@@ -89,7 +89,7 @@ class Remedies:
             detail += f". {error.message}"
         return Entry(finding, action, outcome, detail)
 
-    def lift_leftovers(self) -> tuple[list[holds.Released], bool]:
+    def lift_leftovers(self) -> tuple[list[lifting.Released], bool]:
         """Undo the passing holds of a recover that crashed. Also says whether some remain to be looked at again."""
         snapshot = self._cluster.read(*held.wants(None))
         objects: dict[AnyKind, list[Object]] = {}
@@ -182,22 +182,18 @@ class Remedies:
         assert proposal.plan
         passing = proposal.action == "restart"
         run = Run(self._cluster, author, deliberate=not passing)
-        going = Eviction(self._cluster, proposal.plan, author, run=run)
-        if passing:
-            run.keep_alive()
+        going = Eviction(self._cluster, proposal.plan, author, run=run, stop=self._stop)
         try:
             if going.rehearse():
                 going.take(proposal.plan.victims)
             if doubts := [each for each in going.refusals if each.in_doubt]:
                 raise VcctlError(doubts[0].detail)  # not Incomplete, so that `_act` finds out what became of it
             going.raise_if_incomplete(waited=False)
-            have_gone = self._until(going.poll, _LEAVING_SECONDS if self._timeout is None else self._timeout)
-            if passing and not have_gone and not all(victim.by_eviction for victim in proposal.plan.victims):
-                raise Incomplete("it was resumed before its pods had gone")
+            self._until(going.poll, _LEAVING_SECONDS if self._timeout is None else self._timeout)
         finally:
-            if passing and (stuck := [each for each in run.undo() if each.outcome == "failed"]):
-                found, why = stuck[0].found, stuck[0].detail
-                raise Incomplete(f"{found.label} may still be {found.state}, which `vcctl release` undoes: {why}")
+            going.lift_holds()
+            going.raise_if_held("its pods were told to stop")
+        going.raise_if_incomplete(waited=False)
 
     def _grow(self, proposal: Proposal) -> None:
         """If the new workers are slow to run, a later round restores the minimum."""
@@ -206,7 +202,7 @@ class Remedies:
         assert found
         if job and hold and not self._raise_replicas(job, hold):
             return
-        if (result := holds.release(self._cluster, found)).outcome == "failed":
+        if (result := lifting.lift(self._cluster, found)).outcome == "failed":
             raise VcctlError(result.detail)
 
     def _raise_replicas(self, job: Job, hold: held.Hold) -> bool:

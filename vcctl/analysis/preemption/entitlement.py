@@ -16,10 +16,12 @@ ANY_PRIORITY, ANY_QUEUE = "--any-priority", "--any-queue"
 
 
 class Reach(Struct, frozen=True):
-    """How far beyond its rights the user lets the gang go."""
+    """How far beyond its rights the user lets the gang go, and the bounds that they set."""
 
     any_priority: bool = False
     any_queue: bool = False
+    max_gpu_hours: float = math.inf
+    spare: tuple[str, ...] = ()
 
 
 class Limit(Struct):
@@ -56,7 +58,7 @@ class Entitlement:
         return 0 if self._reach.any_queue else max(self._above[self._own] + self._need, 0)
 
     def against(self, account: Account | None, priority: int) -> tuple[str, str] | None:
-        """Why work of this queue and priority may not be taken or held, and the flag that lifts that."""
+        """Why work of this queue and priority may not be taken, and the flag that lifts that."""
         if account is None and not self._reach.any_queue:
             return "it is in no Volcano queue", ANY_QUEUE
         if account is None or account is self._own:

@@ -1,45 +1,60 @@
-"""A preemption: the victims, the holds that make the room go to the gang, or why there is no such plan."""
+"""A preemption: the victims, the reservation that makes the room go to the gang, or why there is no such plan."""
 
+import math
 import shlex
-from collections import Counter
 from collections.abc import Sequence
 
 from vcctl.analysis.diagnosis import blockers, catalogue, pending, scope
-from vcctl.analysis.eviction import levers, plans, work
-from vcctl.analysis.eviction.plans import Plan, Spared
+from vcctl.analysis.eviction import levers, plans
+from vcctl.analysis.eviction.plans import Plan, Victim
 from vcctl.analysis.eviction.protection import Rules
 from vcctl.analysis.eviction.rehearsal import Rehearsal
+from vcctl.analysis.eviction.work import Work
+from vcctl.analysis.preemption import choices, refusals, reservation, shares
 from vcctl.analysis.preemption.choices import Menu
-from vcctl.analysis.preemption.entitlement import Reach
-from vcctl.analysis.preemption.race import Race, Tactic
+from vcctl.analysis.preemption.entitlement import ANY_PRIORITY, Reach
 from vcctl.analysis.preemption.room import Found, Room
 from vcctl.analysis.words import count
 from vcctl.errors import UsageError, VcctlError
 from vcctl.objects import holds, ownership, resources
 from vcctl.objects.core import PRIORITY_CLASS
+from vcctl.objects.holds import Hold, Lever
 from vcctl.objects.meta import Meta
 from vcctl.objects.ownership import Target
 from vcctl.objects.pods import POD
 from vcctl.objects.snapshot import Snapshot
 from vcctl.objects.volcano import PODGROUP, PodGroup
-from vcctl.scheduler import allocate, controllers, installation, placement
-from vcctl.scheduler.gangs import ALLOCATED, Gang
+from vcctl.scheduler import allocate, controllers, filters, installation, placement
+from vcctl.scheduler.filters import Reserved
+from vcctl.scheduler.gangs import Gang
+from vcctl.scheduler.installation import Scheduler
 from vcctl.scheduler.session import Session
 
 DEFAULT_RULES, DEFAULT_REACH = Rules(preempting=True), Reach()
+UNMODELLED = "unmodelled"
+"""The code in `Rules.lifted` that lets a plan stand on a model that may be wrong."""
+_SEARCHES = 4
 
 
 class Preemption(Plan, kw_only=True):
-    """`holds` begins with the one on the gang's own podgroup. With no holds, there is nothing to carry out."""
+    """`holds` are on the gang's podgroup, its nodes and its queue. With none, there is nothing to carry out."""
 
     target: str
     group: PodGroup
+    snapshot: Snapshot
+    scheduler: Scheduler
     has_pods: bool = True
-    """Whether the gang's pods can be waited for before anything is evicted."""
-    admits_last: bool = False
-    """The scheduler evicts for any gang that is admitted, so this one is admitted only once the victims are leaving."""
+    """Whether the gang's pods can exist before the victims are gone."""
     gap: float | None = None
     """The fraction by which another plan might lose less."""
+
+    def of_lever(self, *levers: Lever) -> list[Hold]:
+        return [hold for hold in self.holds if hold.lever in levers]
+
+    @property
+    def terms(self) -> object:
+        """Which free nodes are reserved, and how much is guaranteed, change all the time and harm nobody."""
+        return Plan(victims=self.victims, objections=self.objections).terms, self.is_empty
 
     @property
     def details(self) -> dict[str, object]:
@@ -75,8 +90,9 @@ def for_target(
         why = f"{target.label} has no podgroup that waits, so eviction cannot help it"
         why = f"{target.label} is scheduled by {others}, and preempt plans only for Volcano" if others else why
         nothing = PodGroup(Meta(namespace=target.namespace))
+        hint = _diagnose(target.label, target.namespace)
         return Preemption(
-            target=target.label, group=nothing, refusal=why, hint=_diagnose(target.label, target.namespace)
+            target=target.label, group=nothing, snapshot=snapshot, scheduler=scheduler, refusal=why, hint=hint
         )
     result = plan(session, gang, target.label, rules, reach, seconds)
     result.warnings = [*result.warnings, *scheduler.warnings]
@@ -86,30 +102,20 @@ def for_target(
 
 
 def find(session: Session, gang: Gang, seconds: float = 1, *, sketch: bool = False) -> Preemption | None:
-    """The plan that `vcctl preempt` with no flags would carry out, if there is one. The session is left as it was.
-
-    A `sketch` is quicker and only for showing: it has the same victims, but every hold rather than the gentlest.
-    """
+    """The plan that `vcctl preempt` with no flags would carry out, if there is one. The session is left as it was."""
     if blockers.is_blind(session.snapshot):
         return None
     label = ownership.label_of(session.snapshot, gang.group)
-    result = plan(session, gang, label, DEFAULT_RULES, DEFAULT_REACH, seconds, explain=False, sketch=sketch)
+    result = plan(session, gang, label, DEFAULT_RULES, DEFAULT_REACH, seconds, explain=False)
     return result if result.holds else None
 
 
 def plan(
-    session: Session,
-    gang: Gang,
-    label: str,
-    rules: Rules,
-    reach: Reach,
-    seconds: float,
-    *,
-    explain: bool = True,
-    sketch: bool = False,
+    session: Session, gang: Gang, label: str, rules: Rules, reach: Reach, seconds: float, *, explain: bool = True
 ) -> Preemption:
     """Without `explain`, no time is spent on saying why there is no plan."""
-    stage, result = Rehearsal(session), Preemption(target=label, group=gang.group)
+    stage = Rehearsal(session)
+    result = Preemption(target=label, group=gang.group, snapshot=session.snapshot, scheduler=session.scheduler)
     with stage.supposing():
         if reason := _needs_nothing(stage, gang):
             result.notes = [f"{label} {reason}, so nothing is evicted."]
@@ -117,10 +123,12 @@ def plan(
             result.refusal = f"{label} {reason}"
             result.hint = "" if holds.on(PODGROUP, gang.group) else _diagnose(label, gang.group.namespace)
         else:
-            _search(result, Room(stage, gang, reach, seconds), rules, explain, sketch)
-    if session.timed_out and explain:
-        raise VcctlError("the scheduler model did not come to rest in time, so no plan could be checked")
-    return Preemption(target=label, group=gang.group) if session.timed_out else result
+            _search(result, Room(stage, gang, reach, seconds), rules, explain)
+    if session.timed_out:
+        if explain:
+            raise VcctlError("the scheduler model did not come to rest in time, so no plan could be checked")
+        result.holds = ()
+    return result
 
 
 def _gang_of(session: Session, target: Target) -> Gang | None:
@@ -157,113 +165,138 @@ def _obstacle(session: Session, gang: Gang, rules: Rules) -> str:
     if not (needed := placement.needed(session, gang)):
         return "has no pod waiting for Volcano, so the room that it needs is not known"
     doubts = [*session.scheduler.doubts, *(session.shape(task).doubt for task in needed), session.neighbours.doubt]
-    doubts += ["The scheduler's configuration in force is not known."] * session.scheduler.is_assumed
-    if any(doubts) and "unchecked" not in rules.lifted:
-        doubt = next(filter(None, doubts)).rstrip(".")
-        return f"might not start whatever is evicted (override with --allow-unchecked). {doubt}"
-    return ""
+    if session.scheduler.is_assumed:
+        doubts.append("The scheduler's configuration in force is not known.")
+    if filters.TAINT in session.filters.off:
+        doubts.append("The scheduler ignores taints, so no node can be reserved.")
+    return _doubted(next(filter(None, doubts), ""), rules)
 
 
-def _search(result: Preemption, room: Room, rules: Rules, explain: bool, sketch: bool) -> None:
-    """First among all that may go; if those would come back and win, among what can be held."""
-    snapshot, candidates = room.session.snapshot, room.candidates()
-    race, spared, made_room = Race(room, rules), list[Spared](), False
-    for holding in (False, True):
-        menu = Menu(snapshot, rules, holding=holding)
-        with room.stage.supposing():
-            for rival in race.holdable:
-                room.stage.hide(rival)
-            found = room.search(menu, candidates)
-        spared += [each for each in menu.spared if each not in spared] if spared else menu.spared
-        if found and (tactic := (race.firmest if sketch else race.gentlest)(found.chosen)):
-            _accept(result, race, room, found, tactic, rules)
-            result.spared = [each for each in spared if each.flag or not _is_among(each, tactic)]
-            return
+def _doubted(doubt: str, rules: Rules) -> str:
+    if not doubt or UNMODELLED in rules.lifted:
+        return ""
+    return f"might not start whatever is evicted (override with --allow-unmodelled). {doubt.rstrip('.')}"
+
+
+def _search(result: Preemption, room: Room, rules: Rules, explain: bool) -> None:
+    """A victim that takes back in the model what it freed is held in the next search, or else spared."""
+    snapshot, candidates, returning = room.session.snapshot, room.candidates(), set[Work]()
+
+    def must_hold(each: Work) -> bool:
+        return each in returning or room.would_come_back(each)
+
+    for _ in range(_SEARCHES):
+        menu = Menu(snapshot, rules, must_hold=must_hold)
+        found = room.search(menu, candidates, room.reach.max_gpu_hours)
+        result.spared = [*room.named_as_spared(), *menu.spared]
         if not found:
-            break
-        made_room = True
-        if all(one.hold or not any(pod.controller for pod in one.pods) for one in race.kept_away(found.chosen)):
-            break  # these could all be held, so a second search would choose them again
-    if explain:
-        result.spared = [*spared, *room.out_of_reach()]
-        result.refusal, result.hint = _why_not(result, room, race.winners if made_room else None)
+            if explain:
+                _explain(result, room, menu)
+            return
+        plain = choices.victims(snapshot, found.chosen)
+        victims = [choices.kept_away(snapshot, one, rules) if must_hold(one.work) else one for one in plain]
+        winners = _reserve(result, room, found, victims, rules)
+        back = {
+            one.work
+            for one in victims
+            if any(g.group.key == own.key for g in winners for own in one.work.groups.values())
+        }
+        if back <= returning:
+            return
+        returning |= back
 
 
-def _is_among(spared: Spared, tactic: Tactic) -> bool:
-    return any(one.work.key == (spared.namespace, spared.target) for one in tactic.victims)
-
-
-def _accept(result: Preemption, race: Race, room: Room, found: Found, tactic: Tactic, rules: Rules) -> None:
-    checked, group = plans.plan(room.session.snapshot, tactic.victims, rules), result.group
-    own = levers.admit(group) if race.has_pods and group.status.phase in ("", "Pending") else levers.claim(group)
-    rivals = {hold.subject.uid or hold.subject.key: hold for hold in map(race.holdable.__getitem__, tactic.rivals)}
-    result.victims, result.objections, result.warnings = checked.victims, checked.objections, checked.warnings
-    result.warnings = [*result.warnings, *_outsiders(room, tactic)]
-    result.holds, result.has_pods = [own, *rivals.values()], race.has_pods
-    result.admits_last = own.lever == "admit" and bool(room.session.config.evicting)
-    result.optimal, result.gap = found.optimal, found.gap
-    if found.optimal:
-        quality = "No plan loses less."
-    else:
-        quality = (
-            f"Another plan might lose up to {found.gap:.1%} less." if found.gap else "Another plan might lose less."
-        )
-    result.notes = [
-        *_limits(room),
-        f"In the scheduler model, {result.target} then starts. {quality} Holds last until it does.",
-    ]
-
-
-def _outsiders(room: Room, tactic: Tactic) -> list[str]:
-    """Another scheduler's waiting pods can take the room, and the model does not play them."""
-    freed = {r for one in tactic.victims for pod in one.going for r in pod.requests if resources.is_gpu(r)}
-    waiting = (pod for pod in room.session.snapshot.all(POD) if not pod.spec.node_name and pod.is_unscheduled)
-    served = room.session.scheduler.names
-    rivals = [pod for pod in waiting if pod.spec.scheduler_name not in served and not freed.isdisjoint(pod.requests)]
-    first = f"{rivals[0].namespace}/{rivals[0].name}" if rivals else ""
-    return [
-        f"Other schedulers have {count(len(rivals), 'pod')} waiting for GPUs ({first}), which may take the room."
-    ] * bool(rivals)
-
-
-def _limits(room: Room) -> list[str]:
-    """The limits of queues, which can ask for far more to go than the gang itself needs."""
-    worst = {(s.account.name, s.resource): s for s in sorted(room.shortages(), key=lambda s: s.gap) if s.account}
-    return [
-        f"Queue {queue} may hold {resources.phrase(resource, each.limit)}{' as its share' * (each.gate == 'share')}, "
-        f"and with this gang it would have {resources.figure(resource, each.limit + each.gap)}."
-        for (queue, resource), each in worst.items()
-    ]
-
-
-def _why_not(result: Preemption, room: Room, winners: Sequence[Gang] | None) -> tuple[str, str]:
-    label, stage, gang, snapshot = result.target, room.stage, room.gang, room.session.snapshot
+def _reserve(result: Preemption, room: Room, found: Found, victims: Sequence[Victim], rules: Rules) -> Sequence[Gang]:
+    """Fill in the plan, or its refusal. Returns who would be served in the gang's place."""
+    session, stage, gang, label = room.session, room.stage, room.gang, result.target
+    ahead = [] if room.reach.any_priority else _ahead(room)
     with stage.supposing():
-        others = [each for each in room.session.gangs.values() if each is not gang]
-        stage.remove([*room.session.loose, *(task for each in others for task in each.having(*ALLOCATED))])
-        for each in others:
-            stage.hide(each)
-        stage.settle(until=gang)
-        if not gang.has_started:
-            why = f"eviction cannot help {label}, which would not start even with all other work gone"
-            result.spared = []
-            return why, _diagnose(label, gang.group.namespace)
-    flags = Counter(each.flag for each in result.spared if each.flag)
-    hint = f"These flags would let more go: {', '.join(flag for flag, _ in flags.most_common())}." if flags else ""
-    if winners:
-        known = [each.group for each in winners if snapshot.get(PODGROUP, each.group.name, each.group.namespace)]
-        first = f"{work.of(snapshot, known[0]).label} ({known[0].namespace})" if known else "newer work"
-        rest = f" and {count(len(winners) - 1, 'other')}" if len(winners) > 1 else ""
-        return f"the freed room would go to {first}{rest}, which cannot be held back, and not to {label}", hint
-    if winners is not None:
-        return f"the scheduler would not give the freed room to {label}", hint or _diagnose(label, gang.group.namespace)
-    if not room.is_exhaustive:
-        return (
-            f"no way to make room for {label} was found, though one may exist",
-            hint or "Try a longer --solver-timeout.",
+        room.vacate(found.chosen)
+        nodes = reservation.nodes_for(session, gang)
+        passed = [each for each in ahead if placement.fits(session, each, queue=True) == placement.NOW]
+    if passed:
+        result.refusal = f"the freed room would go to {refusals.named(room, passed)}, of higher priority than {label}"
+        result.hint = f"With {ANY_PRIORITY}, it is reserved for {label} all the same."
+        return ()
+    outcome = reservation.play(stage, Reserved(gang, nodes), victims)
+    if not outcome.starts:
+        others = refusals.named(room, outcome.winners)
+        result.refusal = (
+            f"the freed quota would go to {others}, and not to {label}"
+            if others
+            else f"the scheduler would not give the freed room to {label}"
         )
-    hint = "\n".join(filter(None, [*_limits(room), hint]))
-    return f"the work that may be evicted does not make enough room for {label}", hint
+        result.hint = _diagnose(label, gang.group.namespace)
+        return outcome.winners
+    result.refusal, result.hint = "", ""
+    if outcome.queues and (doubt := _doubted(shares.doubt(session, gang), rules)):
+        result.refusal = f"{label} {doubt}"
+    elif taken := [f"{h.label} is {why}" for h in outcome.queues if (why := levers.held_by(h.kind, h.subject))]:
+        result.refusal = f"the share of {label} cannot be secured: {taken[0]}"
+    else:
+        own = levers.admit(gang.group) if gang.group.status.phase in ("", "Pending") else levers.claim(gang.group)
+        result.holds = [own, *reservation.taints(session, nodes), *outcome.queues]
+        _accept(result, room, found, victims, rules)
+    return ()
+
+
+def _ahead(room: Room) -> list[Gang]:
+    """Gangs of higher priority in the same queue that do not fit either."""
+    session, gang = room.session, room.gang
+    higher = (
+        g for g in session.astir if g.account is gang.account and g.priority > gang.priority and not g.has_started
+    )
+    return [g for g in higher if placement.unplaced(session, g) and not placement.fits(session, g, queue=True)]
+
+
+def _accept(result: Preemption, room: Room, found: Found, victims: Sequence[Victim], rules: Rules) -> None:
+    checked, taken = plans.plan(room.session.snapshot, victims, rules), {one.work.key for one in victims}
+    result.victims, result.objections, result.lifted = checked.victims, checked.objections, rules.lifted
+    result.spared = [each for each in result.spared if each.flag or (each.namespace, each.target) not in taken]
+    result.warnings = [*checked.warnings, *_outsiders(room, victims)]
+    result.has_pods = reservation.can_have_pods(room.stage, room.gang)
+    result.optimal, result.gap = found.optimal, found.gap
+    if not found.optimal:
+        quality = f"Another plan might lose {f'up to {found.gap:.1%} ' if found.gap else ''}less."
+    else:
+        quality = f"This is the least loss{'' if room.reach.any_priority else ' among the lowest-priority victims'}."
+    result.notes = [
+        *checked.notes,
+        *(f"{refusals.limit(each)}, so the victims free that much of it." for each in refusals.worst(room)),
+        f"In the scheduler model, {result.target} then starts. {quality} Holds end when the job starts.",
+    ]
+
+
+def _outsiders(room: Room, victims: Sequence[Victim]) -> list[str]:
+    """Another scheduler's waiting pods can take the room if they tolerate the taint. The model does not play them."""
+    freed = {r for one in victims for pod in one.going for r in pod.requests if resources.is_gpu(r)}
+    waiting = (pod for pod in room.session.snapshot.all(POD) if not pod.spec.node_name and pod.is_unscheduled)
+    others = (pod for pod in waiting if pod.spec.scheduler_name not in room.session.scheduler.names)
+    rivals = [pod for pod in others if not freed.isdisjoint(pod.requests) and filters.ignores_reservations(pod)]
+    if not rivals:
+        return []
+    pods = f"{count(len(rivals), 'pod')} ({rivals[0].namespace}/{rivals[0].name})"
+    return [f"Other schedulers have {pods} waiting for GPUs with a toleration of every taint, which may take the room."]
+
+
+def _explain(result: Preemption, room: Room, menu: Menu) -> None:
+    label, most = result.target, room.reach.max_gpu_hours
+    if refusals.is_hopeless(room):
+        result.refusal = f"eviction cannot help {label}, which would not start even with all other work gone"
+        result.spared, result.hint = [], _diagnose(label, room.gang.group.namespace)
+        return
+    result.spared = [*result.spared, *room.out_of_reach()]
+    hints = refusals.flags(result.spared)
+    if math.isfinite(most) and (least := room.least_loss(menu)):
+        over = f"{least.loss[0]:,.2f} GPU-hours, which is {least.loss[0] - most:,.2f} more"
+        result.refusal = f"the least loss that starts {label} is {over} than --max-gpu-hours allows"
+    elif not room.is_exhaustive:
+        result.refusal = f"no way to make room for {label} was found, though one may exist"
+        hints = hints or ["Try a longer --solver-timeout."]
+    else:
+        result.refusal = f"the work that may be evicted does not make enough room for {label}"
+        hints = [*refusals.missing(room, menu.choices), *hints]
+    result.hint = "\n".join(hints)
 
 
 def _causes(snapshot: Snapshot, target: Target, version: str) -> list[str]:

@@ -1,4 +1,4 @@
-"""The victims that make room at the least loss, if the room were sure to go to the gang."""
+"""The victims that make room at the least loss. A reservation then sees that the room goes to the gang."""
 
 import itertools
 import math
@@ -8,12 +8,13 @@ from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from vcctl.analysis.eviction import work
 from vcctl.analysis.eviction.plans import Spared
 from vcctl.analysis.eviction.rehearsal import Rehearsal
 from vcctl.analysis.eviction.work import Work
-from vcctl.analysis.preemption import entitlement, solver
+from vcctl.analysis.preemption import entitlement, solver, sparing
 from vcctl.analysis.preemption.choices import Choice, Menu
 from vcctl.analysis.preemption.conflicts import FILTERS, Conflicts
 from vcctl.analysis.preemption.entitlement import Entitlement, Limit, Reach
@@ -48,22 +49,27 @@ class Room:
         self.stage, self.gang, self.session = stage, gang, stage.session
         self.is_exhaustive = True
         """Whether finding nothing proves that there is nothing."""
-        self._seconds = seconds
+        self.reach, self._seconds = reach, seconds
+        self._is_spared = sparing.matcher(self.session.snapshot, reach.spare)
         self._needed = placement.needed(self.session, gang)
-        self._need = gangs.demand(self._needed)
+        self.need = gangs.demand(self._needed)
         self._is_tied = bool(placement.constraints(self.session, gang, self._needed) - _EXPRESSED)
-        self._counts = self.session.shapes(self._needed)
+        self.counts = self.session.shapes(self._needed)
         kinds = {self.session.shape(task): task for task in self._needed}
         lenient = Placement(self.session, gang, lifted=filters.CURABLE)
-        self._open = {shape: lenient.open_to(task, self.session.fleet.everywhere) for shape, task in kinds.items()}
+        self.open = {shape: lenient.open_to(task, self.session.fleet.everywhere) for shape, task in kinds.items()}
         self._conflicts = {
-            shape: Conflicts(stage, task, self._counts[shape], self._open[shape], f"no conflict {number}")
+            shape: Conflicts(stage, task, self.counts[shape], self.open[shape], f"no conflict {number}")
             for number, (shape, task) in enumerate(kinds.items())
         }
-        self._limited = {shortage.resource.removeprefix("requests.") for shortage in self.shortages()}
+        self._ceilings = {} if reach.any_queue else self._share_ceilings()
+        at_first = list(self.shortages())
+        self._limited = {shortage.resource.removeprefix("requests.") for shortage in at_first}
+        self._hard = [shortage for shortage in at_first if shortage.gate in ("queue", "quota")]
+        self.resource = self._scarcest()
         with stage.supposing():
             stage.admit(gang)
-            self.rights = Entitlement(self.session, gang, self._need, self._scarcest(), reach)
+            self.rights = Entitlement(self.session, gang, self.need, self.resource, reach)
 
     @cached_property
     def _deadline(self) -> float:
@@ -71,16 +77,55 @@ class Room:
         return time.monotonic() + self._seconds
 
     def shortages(self) -> Iterator[Shortage]:
-        """The limits of queues, overcommit and namespace quotas that the gang exceeds as things stand."""
+        """The limits of queues, overcommit and namespace quotas that the gang exceeds as things stand.
+
+        What other waiting gangs were promised at enqueue does not count: no running work is evicted for their sake.
+        """
         session, gang = self.session, self.gang
         session.queues.refresh()
         if gang.phase == "Pending":
-            yield from enqueue.Gates(session).shortages(gang)
+            alone = (replace(each, reserved=0) for each in enqueue.Gates(session).shortages(gang))
+            yield from (each for each in alone if each.gap > 0)
         unborn = [task for task in self._needed if task.state == UNBORN]
         usage = quantity.total(controllers.quota_usage(task.pod.spec) for task in unborn)
         yield from session.admission.shortages(gang.group.namespace, usage, scoped=False)
-        if gang.account:
-            yield from session.queues.allocation(gang.account, self._need, gangs.demand(gang.having(UNBORN)))
+        if account := gang.account:
+            yield from (each for each in session.queues.allocation(account, self.need) if each.gate != "share")
+            for resource, ceiling in self._ceilings.items():
+                need, used = self.need[resource], account.allocated.get(resource, 0)
+                if need + used > ceiling:
+                    yield Shortage(
+                        gate="share", account=account, resource=resource, needed=need, limit=ceiling, allocated=used
+                    )
+
+    def _share_ceilings(self) -> Amounts:
+        """Under proportion, its queue may end up with its share, or with what it has now if that is more."""
+        queues, account, unborn = self.session.queues, self.gang.account, gangs.demand(self.gang.having(UNBORN))
+        if not (account and queues.is_proportion and queues.checks_allocation):
+            return {}
+        queues.refresh()
+        return {
+            r: max(queues.deserved(account, r, more=unborn.get(r, 0)), account.allocated.get(r, 0))
+            for r in self.need
+            if r in queues.total and r != PODS
+        }
+
+    def would_come_back(self, each: Work) -> bool:
+        """Whether its new pods could take back what it frees, in spite of the reservation."""
+        if any(map(filters.ignores_reservations, each.placed)) or (not each.queue and self._closers):
+            return True
+        account, rank = self.session.queues.accounts.get(each.queue), self.gang.priority
+        is_behind = account is self.gang.account and all(self._rank(t)[1] < rank for t in self.stage.tasks(each.placed))
+        return any(
+            each.namespace == self.gang.group.namespace
+            if shortage.gate == "quota"
+            else bool(account and shortage.account in account.chain and not is_behind)
+            for shortage in self._hard
+        )
+
+    @cached_property
+    def _closers(self) -> set[tuple[str, str]]:
+        return {key for each in self._conflicts.values() for key in each.closes}
 
     def candidates(self) -> dict[Work, int]:
         """Work that holds something that the gang lacks and has a right to, with its priority."""
@@ -94,7 +139,14 @@ class Room:
             tasks = self.stage.tasks(each.placed)
             if len(tasks) < len(each.placed) or any(self.rights.against(*rank) for rank in set(map(self._rank, tasks))):
                 barred.add(each)
-        return {each: priority for each, priority in allowed.items() if each not in barred and not self.is_own(each)}
+        barred |= {each for each in allowed if self.is_own(each) or self._is_spared(each)}
+        return {each: priority for each, priority in allowed.items() if each not in barred}
+
+    def named_as_spared(self) -> list[Spared]:
+        works = work.by_work(self.session.snapshot, (task.pod for task in self._holders())) if self.reach.spare else ()
+        return [
+            Spared(each.label, each.namespace, f"{sparing.FLAG} names it") for each in works if self._is_spared(each)
+        ]
 
     def is_own(self, each: Work) -> bool:
         """Another podgroup of the gang's own owner is no victim: holding it would stop the gang too."""
@@ -106,22 +158,30 @@ class Room:
         works = work.by_work(self.session.snapshot, (pod for pod, _ in verdicts.values()))
         return [Spared(each.label, each.namespace, *verdicts[pods[0].key][1]) for each, pods in works.items()]
 
-    def search(self, menu: Menu, candidates: dict[Work, int]) -> Found | None:
-        """The least loss at the lowest top priority that makes room at all."""
+    def search(self, menu: Menu, candidates: dict[Work, int], most: float) -> Found | None:
+        """The least loss at the lowest top priority that makes room for at `most` so many GPU-hours.
+
+        With `any_priority`, the loss alone decides.
+        """
         if self._check([]) is None:
             return Found([], True, 0.0)
-        ranked = sorted(candidates, key=lambda each: (candidates[each], each.key))
-        for _, level in itertools.groupby(ranked, key=candidates.__getitem__):
+        levels = dict.fromkeys(candidates, 0) if self.reach.any_priority else candidates
+        ranked = sorted(levels, key=lambda each: (levels[each], each.key))
+        bound = [Limit(lambda choice: choice.option.loss[0], most=most)] if math.isfinite(most) else []
+        for _, level in itertools.groupby(ranked, key=levels.__getitem__):
             offered = len(menu.choices)
             for each in level:
                 menu.add(each)
-            if len(menu.choices) > offered and (
-                results := [x for limits in self._regimes(menu) if (x := self._solve(menu, limits))]
-            ):
-                best = min(results, key=lambda found: found.loss)
-                best.optimal = self.is_exhaustive and all(found.optimal for found in results)
+            if len(menu.choices) > offered and (best := self.least_loss(menu, bound)):
                 return best
         return None
+
+    def least_loss(self, menu: Menu, bound: Sequence[Limit] = ()) -> Found | None:
+        """Among all that the menu offers."""
+        results = [found for limits in self._regimes(menu) if (found := self._solve(menu, [*limits, *bound]))]
+        if best := min(results, key=lambda found: found.loss, default=None):
+            best.optimal = self.is_exhaustive and all(found.optimal for found in results)
+        return best
 
     def vacate(self, chosen: Sequence[Choice]) -> None:
         """In the model, the victims are gone and do not come back."""
@@ -221,12 +281,12 @@ class Room:
     def _holders(self) -> list[Task]:
         session, fleet = self.session, self.session.fleet
         wanted, usable = set(self._limited), fleet.nowhere
-        for shape, nodes in self._open.items():
+        for shape, nodes in self.open.items():
             usable = usable | nodes
             most = {r: want * len(self._needed) for r, want in shape.request.items() if r in fleet.row}
             wanted |= {r for r, amount in most.items() if (fleet.idle[fleet.row[r]][nodes] < amount).any()}
-        anything = self._is_tied or not wanted <= self._need.keys()
-        closers = {key for each in self._conflicts.values() for key in each.closes}
+        anything = self._is_tied or not wanted <= self.need.keys()
+        closers = self._closers
         places = range(fleet.size) if self._limited or self._is_tied or closers else usable.nonzero()[0].tolist()
         return [
             task
@@ -242,17 +302,17 @@ class Room:
         return (task.gang.account, task.gang.priority) if task.gang else (None, task.pod.spec.priority or 0)
 
     def _scarcest(self) -> str:
-        fleet, short = self.session.fleet, self._limited & self._need.keys()
-        for shape, nodes in self._open.items():
+        fleet, short = self.session.fleet, self._limited & self.need.keys()
+        for shape, nodes in self.open.items():
             alone = ((r, fleet.slots({r: want}, fleet.idle, nodes).sum()) for r, want in shape.request.items())
-            short |= {resource for resource, places in alone if places < self._counts[shape]}
-        return min((short - {PODS}) or self._need, key=resources.importance)
+            short |= {resource for resource, places in alone if places < self.counts[shape]}
+        return min((short - {PODS}) or self.need, key=resources.importance)
 
     def _shapes(self) -> list[Shape]:
         shapes = []
-        for shape, count in self._counts.items():
+        for shape, count in self.counts.items():
             conflicts = self._conflicts[shape]
-            nodes = dict.fromkeys(self._names(self._open[shape]), 1 if conflicts.is_solitary else count)
+            nodes = dict.fromkeys(self._names(self.open[shape]), 1 if conflicts.is_solitary else count)
             shapes.append(Shape(shape.request | ({conflicts.resource: 1} if conflicts.closes else {}), count, nodes))
         return shapes
 

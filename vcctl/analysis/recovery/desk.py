@@ -2,7 +2,7 @@
 
 import time
 from collections import Counter
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
 
 from msgspec.structs import replace
@@ -221,14 +221,12 @@ class Desk:
         if not plan:
             self._planless.add(likeness)
             return Proposal("preempt", case, obstacle="no eviction was found that it is entitled to and that starts it")
-        if any(hold.subject.uid in self._spared[1] for hold in plan.holds[1:]):
-            return Proposal("preempt", case, obstacle="the plan would hold back work that is spared")
         if plan.gpu_hours > (limit := case.terms.max_gpu_hours):
             why = f"the plan loses {plan.gpu_hours:.2f} GPU-hours, and the policy allows {limit:g}"
             return Proposal("preempt", case, obstacle=why)
         own = (v.work for v in plan.victims)
         names = words.few(w.label if w.namespace == gang.key[0] else f"work in queue {w.queue}" for w in own)
-        what = f"evict {names}" if names else "hold back waiting work of lower priority"
+        what = f"evict {names}" if names else "reserve nodes for it"
         summary = f"{what}, which loses {plan.gpu_hours:.1f} GPU-hours and starts it"
         return Proposal("preempt", case, summary, plan=plan, serves=frozenset({gang.key}))
 
@@ -238,22 +236,21 @@ class Desk:
 
     def _bench(self, scheduler: int) -> Bench:
         if scheduler not in self._benches:
-            self._benches[scheduler] = Bench(self._spared[0], self._schedulers[scheduler])
+            self._benches[scheduler] = Bench(self._spared, self._schedulers[scheduler])
         return self._benches[scheduler]
 
     @cached_property
-    def _spared(self) -> tuple[Snapshot, Collection[str]]:
-        """The snapshot with the pods of spared work protected, and the UIDs of that work's owners."""
+    def _spared(self) -> Snapshot:
+        """The snapshot with the pods of spared work protected."""
         snapshot, policy = self.snapshot, self.policy
         by_policy = policy.defaults.spare or any(rule.settings.get("spare") for rule in policy.rules)
         everything = (item for items in snapshot.objects.values() for item in items)
         if not by_policy and not any(item.mark(recovery.OPT_OUT) is not None for item in everything):
-            return snapshot, ()
-        works = {*work.by_work(snapshot, snapshot.all(POD)), *(work.of(snapshot, g) for g in snapshot.all(PODGROUP))}
-        spared = [each for each in works if cases.is_spared(policy, each)]
+            return snapshot
+        spared = [each for each in work.by_work(snapshot, snapshot.all(POD)) if cases.is_spared(policy, each)]
         pods = (pod for each in spared for pod in each.placed)
         put = [(POD, replace(p, metadata=replace(p.metadata, annotations=p.annotations | _SHIELD))) for p in pods]
-        return snapshot.edited(put), {each.owner.reference.uid for each in spared if each.owner}
+        return snapshot.edited(put)
 
     @cached_property
     def _leaked(self) -> list[Case]:

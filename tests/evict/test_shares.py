@@ -1,0 +1,79 @@
+"""How a reservation secures the share of the target's queue."""
+
+import pytest
+from hypothesis import assume, given, settings
+from hypothesis import strategies as st
+
+from tests.evict.test_preempt_plan import old, snapshot, waiting
+from tests.support import build
+from vcctl.analysis.eviction.protection import Rules
+from vcctl.analysis.preemption import planner, shares
+from vcctl.objects.volcano import QUEUE
+from vcctl.scheduler.queues import tree_faults
+from vcctl.scheduler.session import Session
+
+TREE = build.scheduler_config(shares="capacity", drop=["overcommit"], capacity={"enableHierarchy": True})
+
+
+def secured(*queues, version="", lifted=(), **cluster):
+    world = snapshot(queues, old("a", gpus=8, queue="mine"), waiting(gpus=8, queue="mine"), **cluster)
+    result = planner.for_target(world, "train", "default", Rules(frozenset(lifted), True), version=version)
+    return result.refusal or [(hold.subject.name, hold.state) for hold in result.of_lever("guarantee")]
+
+
+def test_a_guarantee_is_raised_only_where_the_share_could_fall():
+    assert secured(build.queue("mine")) == [("mine", "guaranteed 8 GPUs")]
+    assert secured(build.queue("mine", weight=2, capability=build.amounts(8)), nodes=2) == []
+    assert secured(build.queue("mine"), config=build.scheduler_config(shares="capacity")) == []
+
+
+def test_a_weight_serves_where_a_guarantee_could_crash_the_scheduler_or_be_refused():
+    mine = {"capability": build.amounts(8)}
+    assert secured(build.queue("mine", **mine), version="1.11", nodes=2) == [("mine", "given weight 2")]
+    assert secured(build.queue("top"), build.queue("mine", parent="top", **mine), nodes=2) == [
+        ("mine", "given weight 3")
+    ]
+
+
+def test_an_old_scheduler_with_guarantees_is_left_alone():
+    queues = build.queue("mine"), build.queue("other", guarantee=build.amounts(cpu=1))
+    assert "can crash" in secured(*queues, version="1.11")
+    assert secured(*queues, version="1.11", lifted=[planner.UNMODELLED]) == [("mine", "given weight 24000")]
+
+
+def test_in_a_tree_a_shared_capability_is_secured_from_the_top_down():
+    queues = build.queue("top", capability=build.amounts(8)), build.queue("mine", parent="top")
+    assert secured(*queues, config=TREE, nodes=2) == [("top", "guaranteed 8 GPUs"), ("mine", "guaranteed 8 GPUs")]
+
+
+@settings(max_examples=60)
+@given(*[st.integers(0, 8)] * 4, st.integers(8, 24), st.integers(1, 8))
+def test_a_secured_tree_is_one_that_the_webhook_accepts(own, own_more, other, other_more, capability, need):
+    def queue(name, guarantee, more, **spec):
+        return build.queue(name, guarantee=build.amounts(guarantee), deserved=build.amounts(guarantee + more), **spec)
+
+    assume(own + own_more + other + other_more <= capability)
+    queues = [
+        queue("top", own + other, own_more + other_more, capability=build.amounts(capability)),
+        queue("middle", own, own_more, parent="top"),
+        queue("mine", own, own_more, parent="middle"),
+        queue("other", other, other_more, parent="top"),
+    ]
+    session = Session(world := snapshot(queues, waiting(gpus=need, queue="mine"), config=TREE, nodes=4))
+    for changed in shares.secured(session, next(iter(session.gangs.values()))):
+        world = world.edited([(QUEUE, changed)])  # each write by itself must be accepted
+        assert not list(tree_faults(world.all(QUEUE), children_must_fit=True))
+        assert changed.guarantee[build.GPU] <= changed.deserved[build.GPU] <= changed.capability.get(build.GPU, 10**9)
+
+
+@pytest.mark.parametrize("config", [None, TREE], ids=["proportion", "tree"])
+def test_planning_leaves_the_queues_as_they_were(config):
+    queues = build.queue("top", capability=build.amounts(8)), build.queue("mine", parent="top" if config else "root")
+    session = Session(snapshot(queues, old("a", gpus=8, queue="mine"), waiting(gpus=8, queue="mine"), config=config))
+
+    def state():
+        return [(a.queue, session.queues.limit(a, build.GPU)) for a in session.queues.accounts.values()]
+
+    before = state()
+    (gang,) = (gang for gang in session.gangs.values() if not gang.has_started)
+    assert planner.find(session, gang).of_lever("guarantee") and state() == before
