@@ -129,5 +129,6 @@ IGNORE = {"rules": [{"action": "Ignore", "onPodConditions": [{"type": "Disruptio
 )
 def test_a_batch_jobs_backoff_limit(offline, saved, spec, code):
     job = build.obj("Job", "etl", apiVersion="batch/v1", spec=spec)
-    result = evict(offline, saved(job, build.pod("etl-x", node="gpu-0", owner=job)), "etl-x", code=code)
+    pods = [build.pod(name, node="gpu-0", owner=job) for name in ("etl-x", "etl-y")]
+    result = evict(offline, saved(job, pods), "etl-x", code=code)
     assert ("exceeds backoffLimit 0" in result.stderr) == bool(code)

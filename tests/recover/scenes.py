@@ -42,7 +42,7 @@ def leak(name="leak", gpus=8, **options):
     return build.podgroup(name, needs=build.amounts(gpus), **options)
 
 
-def broken_pod(pod, reason="ImagePullBackOff"):
+def broken_pod(pod, reason="CreateContainerError"):
     """The status of a pod that its node cannot start."""
     state = {"name": "main", "image": "x", "imageID": "", "ready": False, "restartCount": 0}
     pod["status"] = {"phase": "Pending", "containerStatuses": [state | {"state": {"waiting": {"reason": reason}}}]}

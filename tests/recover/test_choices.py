@@ -183,7 +183,7 @@ def test_shrinking_to_what_fits(create, report, used, marks, words):
         ("CreateContainerError", {}, "replace train-worker-1 on gpu-0"),
         ("InvalidImageName", {}, "would meet InvalidImageName too"),
         ("ContainerCreating", {}, "verdict is unknown"),
-        ("ImagePullBackOff", {"policies": RESTART, "status": {"retryCount": 2}}, "fails it for good"),
+        ("CreateContainerError", {"policies": RESTART, "status": {"retryCount": 2}}, "fails it for good"),
     ],
 )
 def test_restarting_a_pod_that_cannot_start(create, report, reason, options, words):
@@ -193,7 +193,32 @@ def test_restarting_a_pod_that_cannot_start(create, report, reason, options, wor
     assert words in detail(report("allow: restart"), "job/train", "restart")
 
 
-@pytest.mark.parametrize(("relaunches", "outcome"), [("0", "would"), ("2", "skipped")])
+@pytest.mark.parametrize(
+    ("healthy", "outcome"),
+    [
+        ({"node": "gpu-1"}, "would"),
+        ({"node": "gpu-0"}, "skipped"),
+        ({"node": "gpu-1", "container": {"image": "registry.test/train:2"}}, "skipped"),
+        ({"node": "gpu-1", "namespace": "with-its-own-pull-secret"}, "skipped"),
+    ],
+)
+def test_a_failed_pull_is_restarted_only_if_another_node_runs_the_image(create, report, healthy, outcome):
+    base(create, nodes=2)
+    create(build.pod("other", **healthy))
+    running_job(create, "train", 1, queue="team", hours=1)
+    scenes.broken_pod(create.objects[-1], "ImagePullBackOff")
+    assert outcomes(report("allow: restart")) == {("job/train", "restart"): outcome}
+
+
+@pytest.mark.parametrize(("restarted", "words"), [(1.01, "did not help"), (30, "replace hog-worker-0")])
+def test_a_restart_that_did_not_help_is_not_repeated(create, report, restarted, words):
+    base(create)
+    running_job(create, "hog", 1, queue="team", hours=1, annotations=ledger(restarted))
+    scenes.broken_pod(create.objects[-1])
+    assert words in detail(report("allow: restart"), "job/hog", "restart")
+
+
+@pytest.mark.parametrize(("relaunches", "outcome"), [("0", "would"), ("3", "skipped")])
 def test_restarting_a_dlrover_worker(create, report, relaunches, outcome):
     base(create)
     owner = create(build.obj("ElasticJob", "e", apiVersion="elastic.iml.github.io/v1alpha1"))

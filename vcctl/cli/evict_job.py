@@ -23,7 +23,7 @@ def run(
     """Evict a whole Volcano Job.
 
     Its pods are re-created and queue again, so they may take the same room. With --hold they stay away until
-    `vcctl release`.
+    `vcctl release`. A job that an eviction might end is suspended first, and resumed once its pods are gone.
 
     \b
     Examples:

@@ -25,8 +25,9 @@ def run(
 ) -> None:
     """Cordon a node and drain it gang by gang.
 
-    A gang that would fall below its minimum goes whole, from other nodes too. Disruption budgets are waited for until
-    --timeout. DaemonSet and static pods stay. `vcctl release node/NAME` lifts the cordon.
+    A gang that would fall below its minimum goes whole, from other nodes too. A job that an eviction might end is
+    suspended first, and resumed once its pods are gone. Disruption budgets are waited for until --timeout. DaemonSet
+    and static pods stay. `vcctl release node/NAME` lifts the cordon.
 
     \b
     Examples:

@@ -28,7 +28,7 @@ def run(
     """Evict pods.
 
     Shows what each eviction does to its job, asks, and waits for the pods to go. If any of them is protected, none is
-    evicted.
+    evicted. A job that the eviction might end is suspended and resumed instead, if you name all of its pods.
 
     \b
     Examples:
@@ -42,6 +42,8 @@ def run(
     wanted = list(dict.fromkeys(name.removeprefix("pod/").removeprefix("pods/") for name in pods or ()))
 
     def plan() -> "Plan":
+        from msgspec.structs import replace
+
         from vcctl.analysis.eviction import plans
         from vcctl.objects import selectors
         from vcctl.objects.pods import POD
@@ -60,6 +62,7 @@ def run(
             chosen = [snapshot.require(POD, name, space) for name in wanted]
         if not chosen:
             return plans.Plan(notes=[f"No pod in namespace {space!r} matches {labels}."])
-        return plans.plan(snapshot, plans.victims(snapshot, chosen), evicting.rules(ctx))
+        rules = evicting.rules(ctx)
+        return plans.of_pods(snapshot, chosen, replace(rules, offered=rules.offered | {"daemonset"}))
 
     evicting.evict(env, plan, ctx.params)

@@ -6,12 +6,13 @@ from collections.abc import Iterator, Mapping, Sequence
 from msgspec import Struct
 
 from vcctl.errors import NotFound, UsageError
-from vcctl.objects import kinds
+from vcctl.objects import kinds, workloads
 from vcctl.objects.jobs import JOB, Job
 from vcctl.objects.meta import AnyKind, Object, OwnerReference
 from vcctl.objects.pods import POD, Pod
 from vcctl.objects.snapshot import Snapshot
 from vcctl.objects.volcano import PODGROUP, PodGroup
+from vcctl.objects.workloads.base import WorkloadKind
 
 _DEEPEST = 8
 _ALIASES = {"vcjob": "job", "vj": "job", "pg": "podgroup", "po": "pod", "deploy": "deployment", "sts": "statefulset"}
@@ -55,17 +56,35 @@ def chain(snapshot: Snapshot, subject: Object) -> Iterator[Link]:
         yield Link(kind, reference, current)
 
 
-def label_of(snapshot: Snapshot, subject: Pod | PodGroup) -> str:
-    """The name that people know this work by: its Volcano Job, else its topmost owner, else its podgroup or itself."""
-    top = None
+def owner_of(snapshot: Snapshot, subject: Object) -> Link | None:
+    """The job that `subject` belongs to: the nearest owner in the table of workloads, whatever owns that.
+
+    An owner that is only a part of another, as a ReplicaSet is of a Deployment, gives way to it. With none in the table
+    it is the nearest owner that is no pod, else the topmost pod.
+    """
+    job, other, below = None, None, set[AnyKind]()
     for link in chain(snapshot, subject):
-        if link.kind.name in ("Node", "CronJob", "JobFlow"):
-            break
-        top = link
-        if link.kind == JOB:
-            break
-    if top:
-        return label(top.kind, top.reference.name)
+        entry = workloads.of(link.kind)
+        if entry and (job is None or below <= entry.parts):
+            job, below = link, set()
+            if link.kind == JOB:
+                break
+        elif link.kind.name != "Node" and (other is None or other.kind == POD):
+            other = link
+        below.add(link.kind)
+    return job or other
+
+
+def workload_of(snapshot: Snapshot, pod: Pod) -> WorkloadKind | None:
+    """The entry of the table that holds for this pod."""
+    link = owner_of(snapshot, pod)
+    return workloads.of_pod(pod, link.kind if link else None)
+
+
+def label_of(snapshot: Snapshot, subject: Pod | PodGroup) -> str:
+    """The name that people know this work by: its job, else its podgroup or itself."""
+    if link := owner_of(snapshot, subject):
+        return label(link.kind, link.reference.name)
     if isinstance(subject, PodGroup):
         return label(PODGROUP, subject.name)
     group = snapshot.get(PODGROUP, subject.group, subject.namespace)

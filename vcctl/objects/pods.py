@@ -34,6 +34,7 @@ class Container(Part):
     resources: Requirements = field(default_factory=Requirements)
     ports: list[Port] = []
     restart_policy: str = ""
+    image: str = ""
 
     @property
     def is_sidecar(self) -> bool:

@@ -1,14 +1,15 @@
-"""What Volcano's controllers will make of Jobs and of pods without a group: podgroups and pods."""
+"""What Volcano's controllers and other operators will make of jobs and of pods without a group: podgroups and pods."""
 
 from collections.abc import Iterator, Sequence
 
+import msgspec
 from msgspec.structs import replace
 
-from vcctl.objects import clock, keys, pods, quantity
+from vcctl.objects import clock, keys, ownership, pods, quantity, workloads
 from vcctl.objects.core import PRIORITY_CLASS
 from vcctl.objects.jobs import JOB, Job, Task
 from vcctl.objects.meta import Meta, OwnerReference
-from vcctl.objects.ownership import chain
+from vcctl.objects.owners import Owner
 from vcctl.objects.placement import Toleration
 from vcctl.objects.pods import ClaimSource, Pod, PodSpec, Volume
 from vcctl.objects.quantity import CPU, MEMORY, PODS, UNIT, Amounts
@@ -17,15 +18,19 @@ from vcctl.objects.snapshot import Snapshot
 from vcctl.objects.storage import CLAIM
 from vcctl.objects.volcano import NetworkTopology, PodGroup, PodGroupSpec, SubGroupPolicy
 
-PARTITION = "volcano.sh/partition-id"
 MOST_REPLICAS = 50_000
 """The model makes no more pods than this for one Job."""
-_SERVICES = ("ReplicaSet", "ReplicationController", "Deployment", "StatefulSet", "DaemonSet", "Node")
 _ADMITTED = [Toleration(f"node.kubernetes.io/{k}", "Exists", "", "NoExecute") for k in ("not-ready", "unreachable")]
 
 
-def never_ends(pod: Pod) -> bool:
-    return any(owner.kind in _SERVICES for owner in pod.metadata.owner_references)
+def never_ends(snapshot: Snapshot, pod: Pod) -> bool:
+    """Whether it belongs to a service or to its node. An owner that was not read may be a part of a job that ends."""
+    if not (link := ownership.owner_of(snapshot, pod)):
+        return bool(pod.metadata.owner_references)
+    entry = workloads.of(link.kind)
+    if entry is None or entry.ends:
+        return False
+    return bool(link.found) or not any(each.ends and link.kind in each.parts for each in workloads.TABLE)
 
 
 def is_active(job: Job) -> bool:
@@ -80,7 +85,7 @@ def podgroup_spec(snapshot: Snapshot, job: Job) -> PodGroupSpec:
             SubGroupPolicy(
                 task.name,
                 LabelSelector({keys.ROLE: task.name}),
-                [PARTITION],
+                [keys.PARTITION],
                 parts.partition_size,
                 parts.min_partitions,
                 parts.network_topology,
@@ -103,7 +108,7 @@ def implied_group(pod: Pod) -> str:
 
 
 def podgroup_for_pod(snapshot: Snapshot, pod: Pod) -> PodGroup:
-    link = next(chain(snapshot, pod), None)
+    link = next(ownership.chain(snapshot, pod), None)
     wish = link.found.annotations.get("scheduling.volcano.sh/group-min-member", "") if link and link.found else ""
     minimum = int(wish) if wish.isdecimal() and len(wish) < 10 else 1
     owner = pod.controller or OwnerReference("v1", "Pod", pod.name, pod.uid, True)
@@ -143,7 +148,7 @@ def missing_pods(
                 spec = spec or _pod_spec(snapshot, job, task, job.spec.priority_class_name if ranked else "")
                 marks = {keys.JOB: job.name, keys.ROLE: role, keys.QUEUE: job.spec.queue, keys.TASK_INDEX: str(index)}
                 if task.partition_policy and task.partition_policy.partition_size > 0:
-                    marks[PARTITION] = str(index // task.partition_policy.partition_size)
+                    marks[keys.PARTITION] = str(index // task.partition_policy.partition_size)
                 labels = task.template.metadata.labels | marks | {"volcano.sh/job-namespace": job.namespace}
                 notes = task.template.metadata.annotations | marks | {keys.GROUP: group}
                 if keys.PREEMPTABLE in job.annotations:
@@ -151,19 +156,49 @@ def missing_pods(
                 yield Pod(_child_of(job, name, born, labels, notes), spec)
 
 
+def operators_pods(snapshot: Snapshot, group: PodGroup) -> list[Pod]:
+    """The pods that an operator will create once this podgroup is admitted; none unless they can all be foreseen."""
+    link = next(ownership.chain(snapshot, group), None)
+    entry, owner = (workloads.of(link.kind), link.found) if link else (None, None)
+    if not (link and entry and entry.awaits_admission and isinstance(owner, Owner)):
+        return []
+    if owner.is_suspended or owner.is_finished or owner.is_terminating:
+        return []
+    manifest, born, foreseen = msgspec.to_builtins(owner), clock.stamp(snapshot.now), list[Pod]()
+    try:
+        for role in entry.roles(manifest):
+            if not (template := role.template(manifest)) or len(foreseen) + role.replicas > MOST_REPLICAS:
+                return []
+            pods.requests(template.spec)  # to meet a bad quantity here
+            spec = _as_admitted(snapshot, template.spec)
+            notes = template.metadata.annotations | {keys.GROUP: group.name, keys.ROLE: role.name}
+            for index in range(role.replicas):
+                meta = Meta(f"{owner.name}-{role.name}-{index}", owner.namespace, creation_timestamp=born)
+                meta.labels = template.metadata.labels | entry.pod_labels(owner, role.name, index)
+                meta.annotations, meta.owner_references = notes, [link.reference]
+                foreseen.append(Pod(meta, spec))
+    except ValueError:
+        return []
+    return foreseen
+
+
 def _pod_spec(snapshot: Snapshot, job: Job, task: Task, inherited: str) -> PodSpec:
-    spec = task.template.spec
-    rank = spec.priority_class_name or inherited
-    found = snapshot.get(PRIORITY_CLASS, rank)
+    spec = _as_admitted(snapshot, task.template.spec, job.spec.scheduler_name, inherited)
     claims = (v.volume_claim_name for v in job.spec.volumes if v.volume_claim_name)
+    return replace(spec, volumes=spec.volumes + [Volume(claim, None, ClaimSource(claim)) for claim in claims])
+
+
+def _as_admitted(snapshot: Snapshot, spec: PodSpec, scheduler: str = "", priority_class: str = "") -> PodSpec:
+    """A template's spec as the API server stores it. The scheduler and priority class apply if it names none."""
+    rank = spec.priority_class_name or priority_class
+    found = snapshot.get(PRIORITY_CLASS, rank)
     return replace(
         spec,
-        scheduler_name=spec.scheduler_name or job.spec.scheduler_name or "volcano",
+        scheduler_name=spec.scheduler_name or scheduler or "volcano",
         priority_class_name=rank,
         priority=_priority(snapshot, rank),
         preemption_policy=found.preemption_policy if found else spec.preemption_policy,
         tolerations=spec.tolerations + _ADMITTED,
-        volumes=spec.volumes + [Volume(claim, None, ClaimSource(claim)) for claim in claims],
     )
 
 

@@ -22,7 +22,7 @@ def drain(session: Session, wanted: Collection[Gang], passes_through: Callable[[
     started, awaited = set[Gang](), list(wanted)
     growing = {gang: [(t, t.state, t.node) for t in gang.tasks] for gang in wanted if _is_growing(gang)}
     for task in session.loose:
-        if task.state == RELEASING or not controllers.never_ends(task.pod):
+        if task.state == RELEASING or not controllers.never_ends(session.snapshot, task.pod):
             session.discard(task)
     for gang in session.astir:
         for task in gang.having(RELEASING):
@@ -36,7 +36,7 @@ def drain(session: Session, wanted: Collection[Gang], passes_through: Callable[[
             through = gang.phase != "Pending" and not gang.has_started and passes_through(gang)
             if through or (gang.has_started and gang not in growing):
                 started.add(gang)
-            if through or (_has_run(gang) and not _never_ends(gang)):
+            if through or (_has_run(gang) and not _never_ends(session, gang)):
                 session.remove(gang)
         return len(session.gangs) < before
 
@@ -79,8 +79,8 @@ def _is_growing(gang: Gang) -> bool:
     return gang.has_started and gang.states[PENDING] > 0
 
 
-def _never_ends(gang: Gang) -> bool:
-    return any(controllers.never_ends(task.pod) for task in gang.tasks[:1])
+def _never_ends(session: Session, gang: Gang) -> bool:
+    return any(controllers.never_ends(session.snapshot, task.pod) for task in gang.tasks[:1])
 
 
 def _admit_all(session: Session) -> None:
@@ -111,7 +111,7 @@ def _one_by_one(
             sweep([gang])
             continue
         started.add(gang)
-        if _never_ends(gang):
+        if _never_ends(session, gang):
             placement.Placement(session, gang).place(allocate.placeable(session, gang))
             session.rebook(gang)
             gates = enqueue.Gates(session)

@@ -309,18 +309,29 @@ class Session:
             elif gang or pod.holds_room:
                 self._add_task(pod, gang, gangs.state_of(pod))
         for gang in self.gangs.values():
-            job = gang.job
-            if job and not gang.bound == len(gang.tasks) == job.replicas and controllers.is_active(job):
-                existing, ranked = [*(task.pod for task in gang.tasks), *gang.strays], self.scheduler.since(11)
-                for pod in controllers.missing_pods(snapshot, job, gang.group.name, existing, ranked=ranked):
-                    if pod.spec.scheduler_name in served:
-                        self._add_task(pod, gang, UNBORN)
-                    else:
-                        gang.strays.append(pod)
+            for pod in self._unborn(gang):
+                if pod.spec.scheduler_name in served:
+                    self._add_task(pod, gang, UNBORN)
+                else:
+                    gang.strays.append(pod)
         self._open_accounts()
         self.changed = dict(self.astir)
         self.queues.link()
         self.queues.refresh()
+
+    def _unborn(self, gang: Gang) -> Iterable[Pod]:
+        """The pods that its controller has yet to create.
+
+        An operator that has made none for an admitted podgroup may be down or refused, so those are not foreseen.
+        """
+        snapshot, job = self.snapshot, gang.job
+        if job and not gang.bound == len(gang.tasks) == job.replicas and controllers.is_active(job):
+            existing = [*(task.pod for task in gang.tasks), *gang.strays]
+            return controllers.missing_pods(snapshot, job, gang.group.name, existing, ranked=self.scheduler.since(11))
+        has_none = gang.phase == "Pending" and not gang.strays and gang.states[RELEASING] == len(gang.tasks)
+        if has_none and not job and snapshot.sees(POD, gang.key[0]):
+            return controllers.operators_pods(snapshot, gang.group)
+        return ()
 
     def _open_accounts(self) -> None:
         """Most gangs simply run, and those that are alike share one booking, which is entered once for a queue."""

@@ -9,7 +9,7 @@ from vcctl.objects.jobs import JOB
 from vcctl.objects.kueue import WORKLOAD
 from vcctl.objects.meta import AnyKind
 from vcctl.objects.nodes import NODE
-from vcctl.objects.owners import AUTOSCALER
+from vcctl.objects.owners import AUTOSCALER, Owner
 from vcctl.objects.pods import POD
 from vcctl.objects.snapshot import Snapshot, Want
 from vcctl.objects.storage import CLAIM, CSI_NODE, STORAGE_CLASS, VOLUME
@@ -61,7 +61,7 @@ def _owners(snapshot: Snapshot, namespace: str, everywhere: bool = True) -> list
     named = {
         (reference.api_version, reference.kind)
         for kind, items in snapshot.objects.items()
-        if kind in (POD, PODGROUP) or (kind.group, kind.name) not in kinds.known()
+        if kind in (POD, PODGROUP) or (issubclass(kind.struct, Owner) and kind != DEPLOYMENT)
         for item in items
         for reference in item.metadata.owner_references
     }

@@ -28,7 +28,7 @@ def plan(snapshot: Snapshot, name: str, rules: Rules, scheduler: Scheduler | Non
     first = plans.victims(snapshot, (pod for pod in here if not protection.belongs_to_node(pod)))
     broken = (pod for one in first for pod in one.consequence.stranded)
     going = {pod.key: pod for pod in (*(pod for one in first for pod in one.pods), *broken)}
-    victims = plans.victims(snapshot, going.values())
+    victims = [plans.safe(snapshot, one, rules) for one in plans.victims(snapshot, going.values())]
     _annotate(snapshot, node, victims, scheduler)
 
     result = plans.plan(snapshot, victims, rules)
@@ -54,17 +54,18 @@ def _annotate(snapshot: Snapshot, node: Node, victims: Sequence[Victim], schedul
     for one, own in tasks.items():
         gangs = {task.gang for task in own if task.gang}
         lacking = sum(max(before[gang] - len(gang.having(*ALLOCATED)), 0) for gang in gangs)
-        one.at_once = _breaks_a_gang(snapshot, one)
-        if own and not (one.consequence.ends or one.consequence.stops) and any(pod.controller for pod in one.pods):
-            if not (known and gangs):
-                one.note = "whether it fits elsewhere is not known"
-            elif lacking:
-                one.fits, one.note = False, f"no room elsewhere for {count(lacking, 'pod')} at present"
-            else:
-                one.fits, one.note = True, "fits elsewhere"
+        one.at_once = bool(one.hold) or _breaks_a_gang(snapshot, one)
         if elsewhere := [pod for pod in one.going if pod.node != node.name and work.is_placed(pod)]:
             nodes = ", ".join(sorted({pod.node for pod in elsewhere}))
-            one.note = "; ".join(filter(None, [f"takes {count(len(elsewhere), 'member')} on {nodes} too", one.note]))
+            one.add_note(f"takes {count(len(elsewhere), 'member')} on {nodes} too")
+        if own and not (one.consequence.ends or one.consequence.stops) and any(pod.controller for pod in one.pods):
+            if not (known and gangs):
+                one.add_note("whether it fits elsewhere is not known")
+            else:
+                one.fits = not lacking
+                one.add_note(
+                    f"no room elsewhere for {count(lacking, 'pod')} at present" if lacking else "fits elsewhere"
+                )
 
 
 def _breaks_a_gang(snapshot: Snapshot, one: Victim) -> bool:

@@ -4,9 +4,11 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from itertools import pairwise
 
+import msgspec
+
 from vcctl.analysis.eviction import consequences, protection
 from vcctl.analysis.eviction.work import Work
-from vcctl.objects import holds, keys, owners
+from vcctl.objects import holds, keys
 from vcctl.objects.holds import Change, Hold
 from vcctl.objects.jobs import ABORTED, JOB, Job
 from vcctl.objects.meta import AnyKind, Object
@@ -15,6 +17,7 @@ from vcctl.objects.owners import AUTOSCALER, Owner
 from vcctl.objects.pods import Pod
 from vcctl.objects.snapshot import Snapshot
 from vcctl.objects.volcano import PODGROUP, PodGroup
+from vcctl.objects.workloads.base import REPLICAS, WorkloadKind, at
 
 _KEEPERS = {
     "argocd.argoproj.io/tracking-id": "Argo CD",
@@ -23,6 +26,8 @@ _KEEPERS = {
     "helm.toolkit.fluxcd.io/name": "Flux",
     keys.KUEUE_QUEUE: "Kueue",
 }
+_INSTANCE = "app.kubernetes.io/instance"
+"""By which Argo CD 2.x tracks what it manages. Helm charts set it too."""
 
 
 def keep_away(snapshot: Snapshot, work: Work) -> Hold | str:
@@ -31,14 +36,17 @@ def keep_away(snapshot: Snapshot, work: Work) -> Hold | str:
         return obstacle
     if job := work.job:
         return _for_job(snapshot, work, job)
-    assert work.owner and isinstance(work.owner.found, Owner)
-    kind, owner = work.owner.kind, work.owner.found
-    path = owners.SWITCHES[kind]
-    if path == owners.REPLICAS:
-        return Hold(kind, owner, "scale", (Change(path, owner.spec.replicas, 0),))
-    policy = owner.spec.run_policy
-    before = owner.spec.suspend if path == owners.SUSPEND else policy.suspend if policy else None
-    return Hold(kind, owner, "suspend", (Change(path, before, True),))
+    assert work.owner and work.owner.found and work.entry and work.entry.switch
+    owner, path, lever = work.owner.found, work.entry.switch, work.entry.lever
+    change = Change(path, at(msgspec.to_builtins(owner), path), 0 if lever == "scale" else True)
+    return Hold(work.owner.kind, owner, lever, (change,))
+
+
+def warning(hold: Hold) -> str:
+    """Who may revert this hold on a workload; empty if nothing shows that anyone will."""
+    if hold.changes and _INSTANCE in hold.subject.labels:
+        return f"Argo CD may revert the hold, if it is what set the label {_INSTANCE} and it self-heals"
+    return ""
 
 
 def trim(snapshot: Snapshot, work: Work, pods: Sequence[Pod]) -> Hold | str:
@@ -60,20 +68,19 @@ def trim(snapshot: Snapshot, work: Work, pods: Sequence[Pod]) -> Hold | str:
         return Hold(JOB, job, "scale", changes)
     owner = work.owner.found
     assert isinstance(owner, Owner)
-    return Hold(work.owner.kind, owner, "scale", (Change(owners.REPLICAS, owner.spec.replicas, kept.total()),))
+    return Hold(work.owner.kind, owner, "scale", (Change(REPLICAS, owner.spec.replicas, kept.total()),))
 
 
 def trim_order(work: Work) -> list[list[Pod]] | None:
     """Lines of placed pods, each of which scaling down can take only from the front. None if it cannot at all."""
-    kind, placed = work.owner.kind if work.owner else None, work.placed
-    if kind and kind.group == "apps" and kind.name in ("Deployment", "ReplicaSet"):
-        # The pods are evicted first, and scaling down then removes their unready replacements before any other.
+    order, placed = work.entry.scales_down if work.entry else "", work.placed
+    if order == "any":
         settled = len({pod.controller.name for pod in placed if pod.controller}) == 1
         return [[pod] for pod in placed] if settled else None
     if work.job and not any(pod.is_finished for pod in work.pods):
         tasks = [task.name for task in work.job.spec.tasks if not task.partition_policy]
         lines = [[pod for pod in placed if pod.role == task] for task in tasks]
-    elif kind and (kind.group, kind.name) == ("apps", "StatefulSet"):
+    elif order == "highest" and not work.job:
         lines = [placed]
     else:
         return None
@@ -119,7 +126,7 @@ def _obstacle(snapshot: Snapshot, work: Work) -> str:
     if not work.owner:
         return "it has no owner to scale or suspend"
     kind, owner = work.owner.kind, work.owner.found
-    if kind != JOB and kind not in owners.SWITCHES:
+    if not (work.entry and work.entry.is_holdable):
         return f"vcctl knows no way to keep a {kind.name}'s pods away"
     if owner is None:
         return f"its {kind.name} {'is gone' if snapshot.sees(kind, work.namespace) else 'could not be read'}"
@@ -127,20 +134,21 @@ def _obstacle(snapshot: Snapshot, work: Work) -> str:
         return held
     if keeper := next((name for key, name in _KEEPERS.items() if owner.mark(key) is not None), ""):
         return f"{keeper} manages it and would put it straight back"
-    return next(_owner_obstacles(snapshot, kind, owner), "") if isinstance(owner, Owner) else ""
+    return next(_owner_obstacles(snapshot, work.entry, owner), "") if isinstance(owner, Owner) else ""
 
 
-def _owner_obstacles(snapshot: Snapshot, kind: AnyKind, owner: Owner) -> Iterator[str]:
+def _owner_obstacles(snapshot: Snapshot, entry: WorkloadKind, owner: Owner) -> Iterator[str]:
     if owner.is_suspended or owner.is_finished:
         yield "it is already suspended or finished"
-    if kind.name == "RayJob" and (owner.spec.cluster_selector or not owner.spec.shutdown_after_job_finishes):
-        yield "a RayJob can be suspended only with shutdownAfterJobFinishes and no clusterSelector"
-    if (claims := owner.spec.persistent_volume_claim_retention_policy) and claims.when_scaled == "Delete":
-        yield "scaling it down would delete its volume claims"
-    if owners.SWITCHES[kind] == owners.REPLICAS:
+    if obstacle := entry.obstacle(owner):
+        yield obstacle
+    # What starts a batch job only watches it, but what runs a service keeps its spec in step.
+    if owner.controller and not entry.ends:
+        yield f"its {owner.controller.kind} would put it straight back"
+    if entry.lever == "scale":
         if protection.is_hidden(snapshot, AUTOSCALER, owner.namespace):
             yield "autoscalers could not be read, and one would put it straight back"
-        if scaler := snapshot.derived(_scaled).get((owner.namespace, kind.name, owner.name)):
+        if scaler := snapshot.derived(_scaled).get((owner.namespace, entry.kind.name, owner.name)):
             yield f"autoscaler {scaler} would put it straight back"
 
 

@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from vcctl.analysis import words
 from vcctl.analysis.eviction import consequences, levers, protection, work
@@ -42,6 +43,9 @@ class Victim(Struct, eq=False):
     at_once: bool = False
     """Whether its pods must go together or not at all, when a drain waits for budgets."""
 
+    def add_note(self, note: str) -> None:
+        self.note = "; ".join(filter(None, [self.note, note]))
+
     @property
     def going(self) -> list[Pod]:
         return [*self.pods, *self.consequence.also]
@@ -49,7 +53,7 @@ class Victim(Struct, eq=False):
     @property
     def by_eviction(self) -> bool:
         """Whether its pods go through the Eviction API. Under most holds their own controller deletes them."""
-        return not self.hold or self.hold.kind.group == "apps"
+        return not self.hold or bool(self.work.entry and self.work.entry.evicted_under_hold)
 
 
 class Spared(Struct):
@@ -111,7 +115,8 @@ class Plan(Struct, kw_only=True):
                 f"  {_names(each.pods)}: {each.reason}" + (f" (override with {each.flag})" if each.flag else "")
                 for each in self.objections
             ]
-            raise Refused("nothing was evicted, because some of it is protected", hint="\n".join(lines))
+            hint = "\n".join(filter(None, [*lines, self.hint]))
+            raise Refused("nothing was evicted, because some of it is protected", hint=hint)
 
 
 def _names(pods: Sequence[Pod]) -> str:
@@ -130,9 +135,13 @@ def victim(snapshot: Snapshot, of: Work, pods: Sequence[Pod], hold: Hold | None 
 
 
 def priced(snapshot: Snapshot, of: Work, pods: Sequence[Pod], consequence: Consequence, hold: Hold | None) -> Victim:
-    lost = [pod for pod in (*pods, *consequence.also, *consequence.stranded) if not pod.is_terminating]
+    hit = (*pods, *consequence.also, *consequence.stranded, *(of.placed if consequence.ends else ()))
+    lost = {pod.name: pod for pod in hit if not pod.is_terminating}.values()
+    checkpoint = None if consequence.ends else of.checkpoint(snapshot.now)  # a job that has ended resumes from nothing
     gpus = sum(work.gpus(snapshot, pod) for pod in (*pods, *consequence.also) if pod.holds_room)
-    return Victim(of, pods, consequence, gpus, *work.loss(snapshot, lost), hold)
+    return Victim(
+        of, pods, consequence, gpus, *work.loss(snapshot, lost, checkpoint), hold, levers.warning(hold) if hold else ""
+    )
 
 
 def victims(snapshot: Snapshot, pods: Iterable[Pod]) -> list[Victim]:
@@ -140,10 +149,46 @@ def victims(snapshot: Snapshot, pods: Iterable[Pod]) -> list[Victim]:
     return [victim(snapshot, each, own) for each, own in work.by_work(snapshot, pods).items()]
 
 
-def held(snapshot: Snapshot, of: Work) -> Victim | str:
-    """All of the work, kept away until it is released; or why it cannot be."""
+def held(snapshot: Snapshot, of: Work, *, deliberate: bool = False) -> Victim | str:
+    """All of the work under a hold, or why it can have none. A `deliberate` hold stays until it is released."""
     hold = levers.keep_away(snapshot, of)
-    return hold if isinstance(hold, str) else victim(snapshot, of, levers.removed_by(of, hold), hold)
+    if isinstance(hold, str):
+        return hold
+    hold.deliberate = deliberate
+    return victim(snapshot, of, levers.removed_by(of, hold), hold)
+
+
+def safe(snapshot: Snapshot, one: Victim, rules: Rules) -> Victim:
+    """The whole job under a hold, if this eviction would or might end it.
+
+    Where no hold saves it, the victim comes back as it is, and its consequence says why. A plan then objects to it.
+    """
+    if one.hold or not one.consequence.ends:
+        return one
+    kept = held(snapshot, one.work)
+    if isinstance(kept, str):
+        text = f"{one.consequence.text}; it cannot be suspended first: {kept}"
+        return replace(one, consequence=replace(one.consequence, text=text))
+    if kept.consequence.ends or kept.consequence.stops:
+        return one
+    if objections(snapshot, kept, rules) and not objections(snapshot, one, rules):
+        return one  # the user allows its end, and something forbids the hold
+    kept.add_note(f"with no hold, {one.consequence.text}")
+    return kept
+
+
+def gentlest(snapshot: Snapshot, one: Victim, rules: Rules) -> Victim:
+    """Like `safe`. A job that goes whole anyway is also held if that saves a retry, or from staying aborted."""
+    if one.consequence.also and not one.hold:
+        one = victim(snapshot, one.work, [pod for pod in one.going if work.is_placed(pod)])
+    plain = one.consequence
+    if one.hold or plain.ends:
+        return safe(snapshot, one, rules)
+    if (plain.stops or plain.retries) and len(one.pods) == len(one.work.placed):
+        kept = held(snapshot, one.work)
+        if not (isinstance(kept, str) or kept.consequence.ends or kept.consequence.stops):
+            return kept if plain.stops or kept.consequence.retries < plain.retries else one
+    return one
 
 
 def objections(snapshot: Snapshot, one: Victim, rules: Rules) -> list[Objection]:
@@ -158,12 +203,38 @@ def plan(snapshot: Snapshot, chosen: Sequence[Victim], rules: Rules) -> Plan:
     for one in chosen:
         for each in protection.objections(snapshot, one.pods, one.consequence, rules, by_eviction=one.by_eviction):
             causes[each.code, each.reason] += each.pods
-    found = [Objection(code, reason, pods) for (code, reason), pods in causes.items()]
+    found = [Objection(code, reason, pods, rules.flag(code)) for (code, reason), pods in causes.items()]
     found += protection.overspent(snapshot, [pod for one in chosen for pod in one.going])
     unread = {one.consequence.unread for one in chosen if one.consequence.unread} | {POD, PODGROUP, BUDGET}
     hidden = [kind for kind in unread if any(not snapshot.sees(kind, one.work.namespace) for one in chosen)]
     warnings = snapshot.warnings(*hidden) if hidden else []
     return Plan(victims=chosen, objections=found, lifted=rules.lifted, warnings=warnings)
+
+
+def of_pods(snapshot: Snapshot, pods: Iterable[Pod], rules: Rules) -> Plan:
+    """For just these pods. A job that their loss might end is suspended only if they are all that it has on nodes."""
+    chosen, hints = [], []
+    for one in victims(snapshot, pods):
+        kept, named = safe(snapshot, one, rules), {pod.name for pod in one.pods}
+        if kept.hold and any(pod.name not in named for pod in one.work.placed):
+            hints.append(f"To suspend all of {one.work.label} and resume it instead: {_command(one)}")
+            kept = one
+        chosen.append(kept)
+    result = plan(snapshot, chosen, rules)
+    result.hint = "" if "ends-job" in rules.lifted else "\n".join(hints)
+    return result
+
+
+def _command(one: Victim) -> str:
+    """What takes the whole of its job."""
+    own = one.work
+    if own.job:
+        target = ["job", own.job.name]
+    elif own.placed[0].group in own.groups and len({pod.group for pod in own.placed}) == 1:
+        target = ["podgroup", own.placed[0].group]
+    else:
+        target = ["pod", *(pod.name for pod in own.placed)]
+    return shlex.join(["vcctl", "evict", *target, "-n", own.namespace])
 
 
 def whole(snapshot: Snapshot, gang: Job | PodGroup, rules: Rules, *, hold: bool = False) -> Plan:
@@ -174,15 +245,13 @@ def whole(snapshot: Snapshot, gang: Job | PodGroup, rules: Rules, *, hold: bool 
     if not (hold and own.owner):
         if not placed:
             return Plan(notes=[f"{label} has no pod on a node, so there is nothing to evict."])
-        return plan(snapshot, victims(snapshot, placed.values()), rules)
+        return plan(snapshot, [safe(snapshot, one, rules) for one in victims(snapshot, placed.values())], rules)
     if any(pod.name not in placed for pod in own.placed):
         raise Refused(f"{label} cannot be held alone, as {own.label} also runs other pods", hint="Leave out --hold.")
-    one = held(snapshot, own)
+    one = held(snapshot, own, deliberate=True)
     if isinstance(one, str):
-        raise Refused(f"{label} cannot be held: {one}", hint="Without --hold it is evicted, and then queues again.")
-    assert one.hold
-    one.hold.deliberate = True
-    others = [each for each in victims(snapshot, placed.values()) if each.work is not own]
+        raise Refused(f"{label} cannot be held: {one}", hint="Without --hold it is only evicted.")
+    others = [safe(snapshot, each, rules) for each in victims(snapshot, placed.values()) if each.work is not own]
     result = plan(snapshot, [one, *others], rules)
     result.notes = [f"It stays away until: {shlex.join(['vcctl', 'release', own.label, '-n', own.namespace])}"]
     return result

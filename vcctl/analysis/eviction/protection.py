@@ -7,7 +7,7 @@ from msgspec import Struct
 from vcctl.analysis.eviction import budgets
 from vcctl.analysis.eviction.consequences import Consequence
 from vcctl.analysis.words import count
-from vcctl.objects import keys
+from vcctl.objects import keys, ownership
 from vcctl.objects.core import BUDGET
 from vcctl.objects.meta import AnyKind
 from vcctl.objects.pods import Pod
@@ -22,6 +22,7 @@ FLAGS = {
     "critical": "--allow-critical",
     "node-manager": "--allow-node-manager",
     "ends-job": "--allow-job-end",
+    "claims": "--allow-job-end",
     "unchecked": "--allow-unchecked",
     "not-preemptable": "--ignore-preemptable",
 }
@@ -46,6 +47,11 @@ class Rules(Struct, frozen=True):
     """Whether pods go to make way for other work, which `volcano.sh/preemptable: "false"` forbids."""
     node_manager: tuple[str, str] = ("app.kubernetes.io/component", "node-manager")
     """The label of a YARN NodeManager pod."""
+    offered: frozenset[str] = frozenset(FLAGS) - {"daemonset"}
+    """Codes of the objections for which the running command has a flag."""
+
+    def flag(self, code: str) -> str | None:
+        return FLAGS.get(code) if code in self.offered else None
 
 
 class Objection(Struct):
@@ -53,10 +59,8 @@ class Objection(Struct):
     reason: str
     """Says what is wrong with the pods, without naming them."""
     pods: Sequence[Pod]
-
-    @property
-    def flag(self) -> str | None:
-        return FLAGS.get(self.code)
+    flag: str | None = None
+    """What lifts it in the running command."""
 
 
 def objections(
@@ -70,13 +74,18 @@ def objections(
             found.setdefault(cause, []).append(pod)
     if consequence.ends:
         found["ends-job", consequence.text] = list(pods)
+    if consequence.deletes_claims:
+        found["claims", consequence.text] = list(pods)
     if going and consequence.unread and is_hidden(snapshot, consequence.unread, going[0].namespace):
-        found["unchecked", "its Job could not be read, so the eviction might end it"] = list(pods)
+        found["unchecked", f"its {consequence.unread.name} could not be read, so the eviction might end it"] = list(
+            pods
+        )
     running = [pod for pod in going if pod.holds_room and pod.status.phase != "Pending"]
     if running and is_hidden(snapshot, BUDGET, running[0].namespace):
         code = "unchecked" if by_eviction else "budget-unchecked"  # only the Eviction API enforces what we cannot see
         found[code, "the namespace's disruption budgets could not be read"] = running
-    return [Objection(code, reason, hit) for (code, reason), hit in found.items() if code not in rules.lifted]
+    standing = ((code, reason, hit) for (code, reason), hit in found.items() if code not in rules.lifted)
+    return [Objection(code, reason, hit, rules.flag(code)) for code, reason, hit in standing]
 
 
 def overspent(snapshot: Snapshot, pods: Sequence[Pod]) -> list[Objection]:
@@ -109,6 +118,15 @@ def is_hidden(snapshot: Snapshot, kind: AnyKind, namespace: str) -> bool:
     return not snapshot.sees(kind, namespace) and not (gap and gap.why == "not-in-file")
 
 
+def _has_local_data(snapshot: Snapshot, pod: Pod) -> bool:
+    """Whether it has an emptyDir on disk that neither its owner nor its operator counts as scratch."""
+    if not (names := {v.name for v in pod.spec.volumes if v.empty_dir and not v.empty_dir.medium}):
+        return False
+    names -= {name.strip() for name in pod.annotations.get(_SCRATCH_VOLUMES, "").split(",")}
+    entry = ownership.workload_of(snapshot, pod)
+    return any(not name.startswith(entry.scratch if entry else ()) for name in names)
+
+
 def _against(snapshot: Snapshot, pod: Pod, rules: Rules) -> Iterator[tuple[str, str]]:
     annotations, owner = pod.annotations, pod.controller
     if _MIRROR in annotations:
@@ -120,8 +138,7 @@ def _against(snapshot: Snapshot, pod: Pod, rules: Rules) -> Iterator[tuple[str, 
         yield "no-controller", "no controller would re-create it"
     elif owner.kind == "DaemonSet":
         yield "daemonset", "run by a DaemonSet, which puts it straight back"
-    scratch = [name.strip() for name in annotations.get(_SCRATCH_VOLUMES, "").split(",")]
-    if pod.node and any(v.empty_dir and not v.empty_dir.medium and v.name not in scratch for v in pod.spec.volumes):
+    if pod.node and _has_local_data(snapshot, pod):
         yield "emptydir", "the data in a disk-backed emptyDir would be lost"
     for key, value in _KEEP_OFF.items():
         if annotations.get(key, "").lower() == value:

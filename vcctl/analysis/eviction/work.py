@@ -1,13 +1,14 @@
 """Work: the pods and podgroups that people know by one name, such as `job/train` or `deployment/api`."""
 
-from collections import defaultdict
+import re
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
 
 from msgspec import Struct
 
 from vcctl.analysis import gpu_use
-from vcctl.objects import ownership, resources
+from vcctl.objects import clock, keys, ownership, resources, workloads
 from vcctl.objects.jobs import JOB, Job
 from vcctl.objects.meta import OwnerReference
 from vcctl.objects.ownership import Link
@@ -15,6 +16,9 @@ from vcctl.objects.pods import POD, Pod
 from vcctl.objects.quantity import CPU, UNIT
 from vcctl.objects.snapshot import Snapshot
 from vcctl.objects.volcano import PODGROUP, PodGroup
+from vcctl.objects.workloads.base import WorkloadKind
+
+_RFC_3339 = re.compile(r"\d{4}-\d\d-\d\d[T ]\d\d:\d\d:\d\d(\.\d+)?(Z|[+-]\d\d:\d\d)")
 
 
 class Work(Struct, eq=False, dict=True):
@@ -34,6 +38,11 @@ class Work(Struct, eq=False, dict=True):
     def job(self) -> Job | None:
         return self.owner.found if self.owner and isinstance(self.owner.found, Job) else None
 
+    @cached_property
+    def entry(self) -> WorkloadKind | None:
+        """What the table of workloads knows of its kind."""
+        return workloads.of(self.owner.kind) if self.owner else None
+
     @property
     def queue(self) -> str:
         """Empty for work that Volcano does not schedule."""
@@ -42,6 +51,25 @@ class Work(Struct, eq=False, dict=True):
     @cached_property
     def placed(self) -> list[Pod]:
         return [pod for pod in self.pods if is_placed(pod)]
+
+    @cached_property
+    def _successes(self) -> Counter[str]:
+        return Counter(pod.role for pod in self.pods if pod.status.phase == "Succeeded")
+
+    def succeeded(self, role: str) -> int:
+        return self._successes[role]
+
+    def leads(self, pod: Pod) -> bool:
+        """Whether the rest cannot run without this pod: a master, chief, launcher, head or driver."""
+        entry = workloads.of_pod(pod, self.owner.kind if self.owner else None)
+        return (entry or WorkloadKind()).leads(pod)
+
+    def checkpoint(self, now: float) -> float | None:
+        """When it last saved its progress. A time that is unreadable, lacks a zone or lies ahead counts as none."""
+        bearer = self.owner.found if self.owner else next(iter(self.groups.values() or self.pods), None)
+        text = bearer.annotations.get(keys.LAST_CHECKPOINT, "").strip().upper() if bearer else ""
+        moment = clock.moment(text) if _RFC_3339.fullmatch(text) else None
+        return moment if moment and moment <= now else None
 
 
 def is_placed(pod: Pod) -> bool:
@@ -94,9 +122,8 @@ class _Index:
         def named(subject: Pod | PodGroup) -> Work:
             label = ownership.label_of(snapshot, subject)
             if label not in works:
-                links = ownership.chain(snapshot, subject)
-                owner = next((x for x in links if ownership.label(x.kind, x.reference.name) == label), None)
-                works[label] = Work(label, namespace, owner)
+                works[label] = Work(label, namespace, None)
+            works[label].owner = works[label].owner or ownership.owner_of(snapshot, subject)
             return works[label]
 
         for subject in subjects:
@@ -116,11 +143,11 @@ class _Index:
         return works
 
 
-def hours_run(pod: Pod, now: float) -> float:
+def hours_run(pod: Pod, now: float, checkpoint: float | None = None) -> float:
     """How much running an eviction throws away. A pod that has not started, or has finished, loses none."""
     if not pod.holds_room or pod.status.phase == "Pending":
         return 0.0
-    return max(now - (pod.started or pod.created or now), 0.0) / 3600
+    return max(now - max(pod.started or pod.created or now, checkpoint or 0.0), 0.0) / 3600
 
 
 def gpus(snapshot: Snapshot, pod: Pod) -> int:
@@ -129,12 +156,12 @@ def gpus(snapshot: Snapshot, pod: Pod) -> int:
     return round(cards * UNIT) if cards else resources.gpus(pod.requests)
 
 
-def loss(snapshot: Snapshot, pods: Iterable[Pod]) -> tuple[float, float]:
+def loss(snapshot: Snapshot, pods: Iterable[Pod], checkpoint: float | None = None) -> tuple[float, float]:
     """GPU-hours, and the core-hours of the pods that have no GPU."""
     gpu_hours = core_hours = 0.0
     for pod in pods:
         if held := gpus(snapshot, pod):
-            gpu_hours += held * hours_run(pod, snapshot.now)
+            gpu_hours += held * hours_run(pod, snapshot.now, checkpoint)
         else:
-            core_hours += pod.requests.get(CPU, 0) * hours_run(pod, snapshot.now)
+            core_hours += pod.requests.get(CPU, 0) * hours_run(pod, snapshot.now, checkpoint)
     return gpu_hours / UNIT, core_hours / UNIT

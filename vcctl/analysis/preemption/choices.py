@@ -96,25 +96,11 @@ class Menu:
         return [*self._rows, *once, *(Row(spent[key], most=most) for key, most in allowed.items())]
 
     def _offer_whole(self, pods: Sequence[Pod]) -> None:
-        victims = [self._gentlest(one) for one in plans.victims(self._snapshot, pods)]
+        victims = [plans.gentlest(self._snapshot, one, self._rules) for one in plans.victims(self._snapshot, pods)]
         going = frozenset(pod.key for one in victims for pod in one.going)
         if going and going not in self._offered:
             self._offered.add(going)
             self._offer(victims)
-
-    def _gentlest(self, one: Victim) -> Victim:
-        """A hold is used even where the race needs none, if it saves a retry or the job might not come back."""
-        if one.consequence.also:
-            one = plans.victim(self._snapshot, one.work, [pod for pod in one.going if work.is_placed(pod)])
-        plain = one.consequence
-        grave = plain.stops or plain.ends or plain.uncertain
-        if (grave or plain.retries) and len(one.pods) == len(one.work.placed):
-            held = plans.held(self._snapshot, one.work)
-            if not isinstance(held, str):
-                kept = held.consequence
-                if not (kept.ends or kept.stops) and (grave or kept.retries < plain.retries):
-                    return held
-        return one
 
     def _offer_held(self, each: Work) -> None:
         held = plans.held(self._snapshot, each)
@@ -153,10 +139,10 @@ class Menu:
         for line in lines:
             before = None
             for pod in line[:spare]:
-                if pod.role in costly:
+                if pod.role in costly or each.leads(pod):
                     break
                 effect = consequences.for_owner(self._snapshot, each, [pod], None)
-                if effect.also or (each.job and effect.retries):
+                if effect.ends or effect.also or (each.job and effect.retries):
                     costly |= {pod.role} if each.job or effect.retries else set()
                     break
                 number = self._offer([plans.priced(self._snapshot, each, [pod], effect, None)], is_surplus=True)
@@ -165,17 +151,20 @@ class Menu:
                 if before is not None:
                     self._rows.append(Row({number: 1, before: -1}, most=0))
                 numbers[before := number] = pod
-        pods = list(numbers.values())
+        self._rows.append(Row(dict.fromkeys(numbers, 1.0), most=self._survivable(each, [*numbers.values()][:spare])))
+        for role in {pod.role for pod in numbers.values()}:
+            of_role = {number: pod for number, pod in numbers.items() if pod.role == role}
+            most = min(gang.role_occupied[role] - least.get(role, 0), self._survivable(each, [*of_role.values()]))
+            if most < len(of_role):
+                self._rows.append(Row(dict.fromkeys(of_role, 1.0), most=most))
+
+    def _survivable(self, each: Work, pods: Sequence[Pod]) -> int:
+        """How many of these it can lose. Together they may exceed a backoffLimit, or complete a task."""
 
         def ends_it(count: int) -> bool:
-            """Each pod counts against a batch Job's backoffLimit."""
             return consequences.for_owner(self._snapshot, each, pods[:count], None).ends
 
-        most = bisect.bisect(range(1, min(spare, len(pods)) + 1), False, key=ends_it)
-        self._rows.append(Row(dict.fromkeys(numbers, 1.0), most=most))
-        for role in least.keys() & {pod.role for pod in pods}:
-            of_role = (number for number, pod in numbers.items() if pod.role == role)
-            self._rows.append(Row(dict.fromkeys(of_role, 1.0), most=gang.role_occupied[role] - least[role]))
+        return bisect.bisect(range(1, len(pods) + 1), False, key=ends_it)
 
     def _trimmable(self, each: Work, group: PodGroup) -> list[list[Pod]]:
         lines = [line for line in levers.trim_order(each) or () if line and line[0].group == group.name]

@@ -11,7 +11,7 @@ from typing import Any
 
 import msgspec
 
-from vcctl.analysis.privacy import configuration, words
+from vcctl.analysis.privacy import configuration, stripping, words
 from vcctl.analysis.privacy.pseudonyms import UID, Pseudonyms
 from vcctl.objects import colocation, gpu_marks, keys, resources
 from vcctl.objects.meta import AnyKind, Kind
@@ -31,7 +31,7 @@ _ENUMS = {
     *("medium", "restartPolicy", "preemptionPolicy", "whenUnsatisfiable", "nodeAffinityPolicy", "nodeTaintsPolicy"),
     *("volumeBindingMode", "scopes", "jobStatus", "whenScaled", "allocationMode", "failurePolicy"),
     *("unhealthyPodEvictionPolicy", "exporter", "model", "profile", "uuid", "timeout", "window", "version"),
-    "cpuEvictPolicy",
+    *("cpuEvictPolicy", "whenDeleted", "recoveryPolicy", "jobDeploymentStatus", "onJobFailureReasons"),
 }
 _KUBELETS_CONDITIONS = {"Ready", "MemoryPressure", "DiskPressure", "PIDPressure"}
 _JSON_SETTINGS = {
@@ -96,6 +96,7 @@ class _Renamer:
     def __init__(self, name: Callable[[str], str]) -> None:
         self.name = name
         self.key, self.message, self.type = cache(self._key), cache(self._message), cache(self._type)
+        self._images: dict[str, int] = {}
         self._lists: dict[tuple[str, bytes], list[Any]] = {}
 
     def kind(self, kind: AnyKind) -> AnyKind:
@@ -136,9 +137,11 @@ class _Renamer:
         if field in _LABELS and all(map(_is_flat, value.values())):
             return {self.key(key): self._label(key, text) for key, text in value.items()}
         if field == "annotations":
-            return {self.key(k): self._annotation(k, text) for k, text in value.items() if not k.startswith(keys.OURS)}
+            return {self.key(k): self._annotation(k, text) for k, text in value.items() if _is_kept(k)}
         if field in _BY_NAME:
             return {self.name(name): each for name, each in value.items()}
+        if field.lower().endswith("replicaspecs"):  # by role, which pods' names and labels have in lower case
+            return {self.name(role.lower()): self.fields(each) for role, each in value.items()}
         if field == "attributes":
             return {self.key(key) if "/" in key else key: self.fields(each) for key, each in value.items()}
         if field == "data":
@@ -159,6 +162,8 @@ class _Renamer:
                 return ""
             case "hostIP" if text == "0.0.0.0":
                 return text
+            case "image" if stripping.DIGEST.fullmatch(text):  # a public image's digest could be looked up
+                return f"image-{self._images.setdefault(text, len(self._images))}"
             case "image" | "command":
                 program, version = _PROGRAMS.search(text), re.search(r":v?[0-9]+(\.[0-9]+)+", text.rpartition("/")[2])
                 publisher = "volcanosh/" if "volcanosh/" in text else ""  # only its images are known to add no plugins
@@ -237,6 +242,11 @@ class _Renamer:
             return msgspec.json.encode(self.fields(known)).decode()
         except (AttributeError, KeyError, TypeError, ValueError, RecursionError):
             return "{ # what stood here was not valid either\n"
+
+
+def _is_kept(annotation: str) -> bool:
+    """vcctl's own records name users and reasons."""
+    return not annotation.startswith(keys.OURS) or annotation == keys.LAST_CHECKPOINT
 
 
 def _is_flat(value: object) -> bool:

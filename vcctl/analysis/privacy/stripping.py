@@ -1,13 +1,15 @@
 """Dropping from a snapshot what the analysis never reads and a secret could hide in.
 
 Typed objects already lack environment values, commands and every other undeclared field. What is left to do is
-annotations, Deployments' command lines, ConfigMaps and free text.
+annotations, images, Deployments' command lines, ConfigMaps and free text.
 """
 
+import hashlib
 import re
 from functools import cache
 from typing import Any, TypeVar
 
+from msgspec import Struct
 from msgspec.structs import replace
 
 from vcctl.analysis.privacy import redaction
@@ -17,11 +19,15 @@ from vcctl.objects.deployments import DEPLOYMENT, USUAL_SCHEDULER_CONF, Deployme
 from vcctl.objects.jobs import Job
 from vcctl.objects.kueue import Workload
 from vcctl.objects.meta import Meta, Object
-from vcctl.objects.pods import Pod
+from vcctl.objects.owners import Owner
+from vcctl.objects.pods import Container, Pod, PodSpec, PodTemplate
 from vcctl.objects.snapshot import Snapshot
 from vcctl.objects.volcano import PodGroup
 
 S = TypeVar("S", bound=Object)
+
+DIGEST = re.compile("#[0-9a-f]{12}")
+"""What stands for the image of a pod's container."""
 
 _FAMILIES = re.compile(
     r"(([a-z0-9-]+\.)*(volcano\.sh|koordinator\.sh)|scheduling\.[^/]+|hami\.io|4pd\.io|nvidia\.com|kueue\.x-k8s\.io)/.+"
@@ -104,19 +110,48 @@ def _strip(item: S, files: set[str]) -> S:
             for c in status.conditions
         ]
         status = changes["status"] = replace(status, conditions=conditions)
-    if isinstance(item, Pod) and status.message:
-        changes["status"] = replace(status, message=redaction.message(status.message) if status.reason else "")
+    if isinstance(item, Pod):
+        changes["spec"] = _pod_spec(item.spec)
+        if status.message:
+            changes["status"] = replace(status, message=redaction.message(status.message) if status.reason else "")
     elif isinstance(item, Job):
-        tasks = [replace(t, template=replace(t.template, metadata=_meta(t.template.metadata))) for t in item.spec.tasks]
         state = replace(status.state, message=redaction.message(status.state.message))
-        changes |= {"spec": replace(item.spec, tasks=tasks), "status": replace(status, state=state)}
+        changes |= {"spec": _templates(item.spec), "status": replace(status, state=state)}
     elif isinstance(item, Event):
         changes["message"] = redaction.message(item.message)
     elif isinstance(item, Deployment):
         changes["spec"] = replace(item.spec, template=ProgramTemplate(_programs(item)))
+    elif isinstance(item, Owner):
+        changes["spec"] = _templates(item.spec)
     elif isinstance(item, ConfigMap):
         changes["data"] = {key: redaction.settings(text) for key, text in item.data.items() if key in files}
     return replace(item, **changes)
+
+
+def _templates(value: Any) -> Any:
+    """A part of a job's spec, with every pod template in it stripped as a pod is."""
+    if isinstance(value, PodTemplate):
+        return PodTemplate(_meta(value.metadata), _pod_spec(value.spec))
+    if isinstance(value, Struct):
+        return replace(value, **{name: _templates(getattr(value, name)) for name in value.__struct_fields__})
+    if isinstance(value, dict):
+        return {key: _templates(each) for key, each in value.items()}
+    return [_templates(each) for each in value] if isinstance(value, list) else value
+
+
+def _pod_spec(spec: PodSpec) -> PodSpec:
+    def hidden(containers: list[Container]) -> list[Container]:
+        return [replace(each, image=_digest(each.image)) for each in containers]
+
+    return replace(spec, containers=hidden(spec.containers), init_containers=hidden(spec.init_containers))
+
+
+@cache
+def _digest(image: str) -> str:
+    """Only whether two images are the same is ever asked."""
+    if not image or DIGEST.fullmatch(image):
+        return image
+    return "#" + hashlib.sha256(image.encode()).hexdigest()[:12]
 
 
 def _programs(deployment: Deployment) -> Programs:

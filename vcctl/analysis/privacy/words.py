@@ -12,6 +12,7 @@ COMMON = _set("""
     autoscaler karpenter hami vgpu pd device plugin config yaml dcgm exporter monitor metrics nvidia amd intel com gpu
     mig cpu memory pods storage ephemeral hugepages requests limits count deviceclass storageclass k s io Gi Mi
     persistentvolumeclaims app name spark role driver executor head launcher master worker dlrover manager yarn
+    chief mpimaster headgroup local dir ray logs mpi job kubectl flux spack install
     true false True False TRUE FALSE yes no hard soft any all spread binpack
     koordinator slo resource threshold colocation agent configuration cores vfio rdma BE LS LSR LSE HLS
 """)
@@ -23,8 +24,8 @@ MEASURE = re.compile(r"-?([0-9]++(\.[0-9]++)?([KMGTP]i|[mun]?s|[numkMGTh%])?){1,
 PUBLIC_DOMAIN = re.compile(
     r"(?!node-role\.|node-restriction\.|(.*\.)?(storageclass|deviceclass|tree\.hnc)\.)([a-z0-9-]+\.)*"
     r"(kubernetes\.io|k8s\.io|x-k8s\.io|volcano\.sh|hami\.io|hami\.sh|4pd\.io|koordinator\.sh|karpenter\.sh|ray\.io"
-    r"|kubeflow\.org|argoproj\.io|fluxcd\.io|hadoop\.apache\.org|elasticjob\.dlrover|nvidia\.com|amd\.com|intel\.com"
-    r"|huawei\.com|habana\.ai|cambricon\.com|hygon\.com)"
+    r"|kubeflow\.org|argoproj\.io|fluxcd\.io|hadoop\.apache\.org|elasticjob\.dlrover|iml\.github\.io"
+    r"|nvidia\.com|amd\.com|intel\.com|huawei\.com|habana\.ai|cambricon\.com|hygon\.com)"
     # Other hosts of the clouds are named by their customers.
     r"|(cloud\.)?google\.com|aws\.amazon\.com|(k8s|eks|vpc)\.amazonaws\.com"
     r"|(kubernetes|(disk|file|blob)\.csi)\.azure\.com"

@@ -15,29 +15,28 @@ from vcctl.analysis.fixes import changes, whatif
 from vcctl.analysis.recovery.bench import Bench
 from vcctl.analysis.recovery.cases import GROW, Case, Proposal
 from vcctl.analysis.words import count
-from vcctl.objects import holds, owners, recovery
+from vcctl.objects import holds, recovery, workloads
 from vcctl.objects.holds import Change, Found, Hold
 from vcctl.objects.jobs import JOB, Job, Task
 from vcctl.objects.meta import AnyKind, Object
-from vcctl.objects.owners import Owner
 from vcctl.objects.snapshot import Snapshot
 from vcctl.objects.volcano import PODGROUP
+from vcctl.objects.workloads.base import WorkloadKind, at
 from vcctl.scheduler import placement
 from vcctl.scheduler.installation import Scheduler
 
 SHRUNK = f"{recovery.REASON}, shrink"
-_ROLE = "training.kubeflow.org/replica-type"
 
 
 def is_marked(case: Case) -> bool:
-    return bool(case.subject and _stated_floor(case.subject[1]) is not None)
+    return bool(case.subject and _stated_floor(*case.subject) is not None)
 
 
 def shrink(snapshot: Snapshot, scheduler: Scheduler, case: Case) -> Proposal:
     job, group = case.finding.job, case.finding.group
     assert case.subject and group
-    if owners.SWITCHES.get(case.subject[0]) == owners.RUN_POLICY:
-        return _lower_minimum(snapshot, scheduler, case)
+    if (entry := workloads.of(case.subject[0])) and entry.minimum:
+        return _lower_minimum(snapshot, scheduler, case, entry)
     if not job:
         return Proposal("shrink", case, obstacle=f"vcctl knows no way to shrink its kind, {case.subject[0].name}")
     own = work.of(snapshot, job)
@@ -63,21 +62,21 @@ def shrink(snapshot: Snapshot, scheduler: Scheduler, case: Case) -> Proposal:
     return Proposal("shrink", case, summary, plan=plan, serves=frozenset({group.key}))
 
 
-def _lower_minimum(snapshot: Snapshot, scheduler: Scheduler, case: Case) -> Proposal:
-    assert case.subject and case.finding.group and isinstance(case.subject[1], Owner)
+def _lower_minimum(snapshot: Snapshot, scheduler: Scheduler, case: Case, entry: WorkloadKind) -> Proposal:
+    assert case.subject and case.finding.group and entry.minimum
     kind, owner, group = case.subject[0], case.subject[1], case.finding.group
-    own, policy = work.of(snapshot, group), owner.spec.run_policy
+    own = work.of(snapshot, group)
     try:
-        floor = _floor(owner)
+        floor = _floor(kind, owner)
     except ValueError as error:
         return Proposal("shrink", case, obstacle=str(error))
     if isinstance(obstacle := levers.keep_away(snapshot, own), str):
         return Proposal("shrink", case, obstacle=obstacle)
-    if policy and policy.scheduling_policy and policy.scheduling_policy.min_available is not None:
+    if at(msgspec.to_builtins(owner), entry.minimum) is not None:
         return Proposal("shrink", case, obstacle="it sets its own schedulingPolicy.minAvailable")
     if len(own.pods) < group.spec.min_member:
         return Proposal("shrink", case, obstacle="its operator has yet to create its pods, so their fit is not known")
-    leaders = {pod.name for pod in own.pods if pod.labels.get(_ROLE, "").lower() != "worker"}
+    leaders = {pod.name for pod in own.pods if entry.role(pod) != "worker"}
     if (minimum := floor + len(leaders)) >= group.spec.min_member:
         return Proposal("shrink", case, obstacle="it is at its floor already")
     bench = Bench(
@@ -86,7 +85,7 @@ def _lower_minimum(snapshot: Snapshot, scheduler: Scheduler, case: Case) -> Prop
     left = {task.pod.name for task in placement.unplaced(bench.session, bench.session.gangs[group.key])}
     if not bench.is_placed(group.key, whole=False) or left & leaders:
         return Proposal("shrink", case, obstacle=f"it would not start even at its floor of {count(floor, 'worker')}")
-    hold = Hold(kind, owner, "scale", (Change(owners.MINIMUM, None, minimum),))
+    hold = Hold(kind, owner, "scale", (Change(entry.minimum, None, minimum),))
     plan = plans.plan(snapshot, [plans.victim(snapshot, own, [], hold)], Rules())
     workers = count(len(own.pods) - len(leaders) - len(left), "worker")
     summary = f"lower its minimum from {group.spec.min_member} to {count(minimum, 'pod')}, so it starts with {workers}"
@@ -126,13 +125,13 @@ def _raised(job: Job) -> tuple[Change, ...]:
     return tuple(Change(c.path, c.held, c.before) for c in lowered if replicas.get(c.path[2]) == c.held)
 
 
-def _stated_floor(subject: Object) -> str | None:
-    policy = subject.spec.elastic_policy if isinstance(subject, Owner) else None
-    return subject.mark(recovery.FLOOR) or (str(policy.min_replicas) if policy and policy.min_replicas else None)
+def _stated_floor(kind: AnyKind, subject: Object) -> str | None:
+    fewest = entry.fewest_workers(subject) if (entry := workloads.of(kind)) else None
+    return subject.mark(recovery.FLOOR) or (str(fewest) if fewest else None)
 
 
-def _floor(subject: Object) -> int:
-    text = (_stated_floor(subject) or "").strip()
+def _floor(kind: AnyKind, subject: Object) -> int:
+    text = (_stated_floor(kind, subject) or "").strip()
     if not text.isdecimal() or len(text) > 9 or int(text) < 1:
         raise ValueError(f"{recovery.FLOOR} must be a whole number, 1 or more")
     return int(text)
@@ -140,7 +139,7 @@ def _floor(subject: Object) -> int:
 
 def _workers(job: Job) -> tuple[Task, int]:
     """The task that may shrink, and its floor. Raises ValueError."""
-    floor, name = _floor(job), job.mark(recovery.ELASTIC_TASK)
+    floor, name = _floor(JOB, job), job.mark(recovery.ELASTIC_TASK)
     tasks = [task for task in job.spec.tasks if (task.name == name if name else task.replicas > 1)]
     if len(tasks) != 1:
         raise ValueError(f"{recovery.ELASTIC_TASK} must name the task that may shrink")

@@ -1,24 +1,25 @@
 """Restarting a gang that is half placed, or the pods that cannot start on their nodes."""
 
+from collections import defaultdict
+
 from vcctl.analysis import words
 from vcctl.analysis.diagnosis import placed
 from vcctl.analysis.diagnosis.findings import Finding
 from vcctl.analysis.eviction import plans, work
-from vcctl.analysis.eviction.plans import Victim
 from vcctl.analysis.eviction.protection import Rules
 from vcctl.analysis.recovery import waits
 from vcctl.analysis.recovery.bench import Bench
 from vcctl.analysis.recovery.cases import Case, Proposal
-from vcctl.objects import ownership
-from vcctl.objects.pods import Pod
+from vcctl.objects import clock, ownership, recovery
+from vcctl.objects.pods import POD, Pod
 from vcctl.objects.snapshot import Snapshot
 from vcctl.scheduler.gangs import Gang
 
-_COUNTED = ("batch.volcano.sh/v1alpha1", "apps/v1", "batch/v1", "v1")
-"""Owners for which a plan knows what an evicted pod costs."""
-_RELAUNCHES = "elasticjob.dlrover/relaunch-count"
 _OWN_FAULTS = ("InvalidImageName", "CreateContainerConfigError")
 """A new pod would have them too, on any node."""
+_PULL_FAULTS = ("ImagePullBackOff", "ErrImagePull", "ErrImageNeverPull")
+_REPLACED_SECONDS = 3600
+"""A pod that was created this soon after a restart is taken to be the result of it."""
 
 
 def applies(finding: Finding) -> bool:
@@ -31,13 +32,17 @@ def restart(snapshot: Snapshot, bench: Bench, gang: Gang, case: Case) -> Proposa
         pods = [pod for pod in case.finding.pods if placed.not_started([pod], snapshot.now)[1] == "stuck"]
         if fault := next((reason for pod in pods for reason in _reasons(pod) if reason in _OWN_FAULTS), ""):
             return Proposal("restart", case, obstacle=f"a new pod would meet {fault} too")
+        if fault := next(filter(None, (_pull_fault(snapshot, pod) for pod in pods)), ""):
+            return Proposal(
+                "restart", case, obstacle=f"{fault} is not shown to be the node's fault, as the image runs on no other"
+            )
     else:
         pods = [pod for pod in ownership.members(snapshot, gang.group) if work.is_placed(pod)]
     if not pods:
         return Proposal("restart", case, obstacle="it has no pod on a node to restart")
-    victim = _victim(snapshot, pods)
-    if isinstance(victim, str):
-        return Proposal("restart", case, obstacle=victim)
+    if when := _restarted(case, pods):
+        return Proposal("restart", case, obstacle=f"the restart at {when} did not help")
+    victim = plans.safe(snapshot, plans.victim(snapshot, work.of(snapshot, pods[0]), pods), Rules())
     if bench.doubt or not bench.starts_afresh(gang, victim.going, whole=False):
         return Proposal("restart", case, obstacle=bench.doubt or "it would not start if it were placed afresh")
     if on_nodes and not bench.starts_afresh(gang, victim.going, whole=True):
@@ -55,16 +60,36 @@ def restart(snapshot: Snapshot, bench: Bench, gang: Gang, case: Case) -> Proposa
     return Proposal("restart", case, f"{what} ({how})", plan=plan, serves=frozenset({gang.key}))
 
 
-def _victim(snapshot: Snapshot, pods: list[Pod]) -> Victim | str:
-    """An operator may count an evicted pod as a failure. It counts none when it is told to suspend."""
-    own = work.of(snapshot, pods[0])
-    counted = all(not pod.controller or pod.controller.api_version in _COUNTED for pod in pods)
-    if counted or all(pod.labels.get(_RELAUNCHES) == "0" for pod in pods):
-        return plans.victim(snapshot, own, pods)
-    if _RELAUNCHES in pods[0].labels:
-        return "DLRover has relaunched it before, and how many relaunches are left is not known"
-    held = plans.held(snapshot, own)
-    return f"an eviction might use up its retries, and {held}" if isinstance(held, str) else held
+def _restarted(case: Case, pods: list[Pod]) -> str:
+    """When recover made the restart that brought these very pods; empty if it made none."""
+    ledger = recovery.peek(case.subject[1], recovery.Ledger) if case.subject else None
+    for attempt in reversed(ledger.attempts if ledger else []):
+        if attempt.action == "restart" and not attempt.failed and (at := clock.moment(attempt.at)):
+            return attempt.at if all(at <= (pod.created or 0) <= at + _REPLACED_SECONDS for pod in pods) else ""
+    return ""
+
+
+def _pull_fault(snapshot: Snapshot, pod: Pod) -> str:
+    """Why an image of this pod cannot be pulled, unless another node has pulled it for the same namespace."""
+    images = {each.name: each.image for each in pod.spec.init_containers + pod.spec.containers}
+    for status in pod.status.init_container_statuses + pod.status.container_statuses:
+        if status.state.waiting and status.state.waiting.reason in _PULL_FAULTS:
+            nodes = snapshot.derived(_pulled).get((pod.namespace, images.get(status.name, "")), set())
+            if not nodes - {pod.node}:
+                return status.state.waiting.reason
+    return ""
+
+
+def _pulled(snapshot: Snapshot) -> dict[tuple[str, str], set[str]]:
+    """By namespace and image, the nodes where a pod runs it."""
+    nodes = defaultdict[tuple[str, str], set[str]](set)
+    for pod in snapshot.all(POD):
+        statuses = pod.status.init_container_statuses + pod.status.container_statuses
+        started = {status.name for status in statuses if status.state.running or status.state.terminated}
+        for container in pod.spec.init_containers + pod.spec.containers:
+            if pod.holds_room and container.image and container.name in started:
+                nodes[pod.namespace, container.image].add(pod.node)
+    return nodes
 
 
 def _reasons(pod: Pod) -> list[str]:

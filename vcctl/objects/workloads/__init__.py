@@ -1,27 +1,66 @@
-"""What vcctl knows of each kind of workload."""
+"""The table of workload kinds: the only place that knows how an operator treats its pods.
 
-from vcctl.objects import kinds, owners
-from vcctl.objects.jobs import JOB
+`base.WorkloadKind` describes the columns. Each other module holds the entries of one operator, read from its source.
+"""
+
+from vcctl.objects import owners
 from vcctl.objects.meta import AnyKind
+from vcctl.objects.pods import Pod
+from vcctl.objects.workloads import apps, batch, dlrover, jobset, kthena, kubeflow, lws, ray, spark, volcano
+from vcctl.objects.workloads.base import Path, WorkloadKind
 
 MINIMUM = owners.MINIMUM
+
+TABLE: tuple[WorkloadKind, ...] = (
+    volcano.VolcanoJobs(),
+    kubeflow.PyTorchJobs(),
+    kubeflow.TFJobs(),
+    kubeflow.MPIJobs(),
+    kubeflow.XGBoostJobs(),
+    kubeflow.PaddleJobs(),
+    kubeflow.JAXJobs(),
+    jobset.TrainJobs(),
+    jobset.JobSets(),
+    batch.BatchJobs(),
+    ray.RayJobs(),
+    ray.RayClusters(),
+    spark.SparkApplications(),
+    lws.LeaderWorkerSets(),
+    kthena.ModelServings(),
+    dlrover.ElasticJobs(),
+    apps.Deployments(),
+    apps.ReplicaSets(),
+    apps.StatefulSets(),
+    apps.DaemonSets(),
+    apps.ReplicationControllers(),
+)
+_BY_KIND = {entry.kind: entry for entry in TABLE}
+_SPARK_DRIVERS = spark.SparkDrivers()
+
+
+def of(kind: AnyKind) -> WorkloadKind | None:
+    """None for a kind that is not in the table."""
+    return _BY_KIND.get(kind)
+
+
+def of_pod(pod: Pod, owner: AnyKind | None) -> WorkloadKind | None:
+    """The entry for a pod whose job is of kind `owner`. Spark's pods follow its rules whatever started the driver."""
+    entry = _BY_KIND.get(owner) if owner else None
+    return _SPARK_DRIVERS if spark.ROLE in pod.labels and not isinstance(entry, spark.SparkDrivers) else entry
 
 
 def holdable() -> list[AnyKind]:
     """The kinds that can be suspended or scaled."""
-    return [JOB, *(kinds.known().get((kind.group, kind.name), kind) for kind in owners.SWITCHES)]
+    return [entry.kind for entry in TABLE if entry.is_holdable]
 
 
-def may_hold(kind: AnyKind, path: tuple[str, ...]) -> bool:
+def may_hold(kind: AnyKind, path: Path) -> bool:
     """Whether a hold on a workload of this kind ever sets this field."""
-    if kind == JOB:
-        in_task = len(path) == 4 and path[:2] == ("spec", "tasks") and path[3] in ("replicas", "minAvailable")
-        return in_task or path == ("spec", "minAvailable")
-    if path == MINIMUM:
-        return owners.SWITCHES.get(kind) == owners.RUN_POLICY
-    return path == owners.SWITCHES.get(kind)
+    entry = of(kind)
+    return entry is not None and entry.may_hold(path)
 
 
-def resumed(kind: AnyKind, path: tuple[str, ...], before: bool | int | str | None) -> bool | int | str | None:
+def resumed(kind: AnyKind, path: Path, before: bool | int | str | None) -> bool | int | str | None:
     """What a release writes into a field that held `before`. A switch is turned off, and never removed."""
-    return False if before is None and path[-1:] == ("suspend",) and may_hold(kind, path) else before
+    entry = of(kind)
+    return False if before is None and entry and entry.lever == "suspend" and path == entry.switch else before

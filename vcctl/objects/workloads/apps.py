@@ -1,0 +1,75 @@
+"""Kubernetes' own controllers that keep pods running."""
+
+from msgspec import field
+
+from vcctl.objects.deployments import DEPLOYMENT
+from vcctl.objects.manifest import Manifest
+from vcctl.objects.meta import AnyKind, Kind, Part
+from vcctl.objects.owners import Owner, OwnerSpec
+from vcctl.objects.pods import Pod
+from vcctl.objects.workloads.base import REPLICAS, Consequence, Loss, Role, WorkloadKind, number
+
+DELETES_CLAIMS = "scaling it down would delete its volume claims"
+
+
+class ClaimRetention(Part):
+    when_scaled: str = ""
+    when_deleted: str = ""
+
+
+class StatefulSetSpec(OwnerSpec):
+    persistent_volume_claim_retention_policy: ClaimRetention = field(default_factory=ClaimRetention)
+
+
+class StatefulSet(Owner):
+    spec: StatefulSetSpec = field(default_factory=StatefulSetSpec)
+
+
+REPLICA_SET = Kind("apps/v1", "ReplicaSet", Owner)
+STATEFUL_SET = Kind("apps/v1", "StatefulSet", StatefulSet)
+
+
+class _Replicated(WorkloadKind):
+    ends = False
+
+    def roles(self, manifest: Manifest) -> list[Role]:
+        return [Role("", number(manifest, REPLICAS), ("spec", "template"))]
+
+    def leads(self, pod: Pod) -> bool:
+        return False
+
+    def evicted(self, loss: Loss) -> Consequence:
+        return Consequence("is re-created")
+
+
+class ReplicaSets(_Replicated):
+    kind: AnyKind = REPLICA_SET
+    switch = REPLICAS
+    scales_down = "any"  # the pods are evicted first, and their unready replacements are then removed before any other
+    evicted_under_hold = True
+
+
+class Deployments(ReplicaSets):
+    kind = DEPLOYMENT
+    parts = frozenset({REPLICA_SET})
+    replaces_pods = True
+
+
+class StatefulSets(_Replicated):
+    kind = STATEFUL_SET
+    switch = REPLICAS
+    scales_down = "highest"
+    evicted_under_hold = keeps_names = replaces_pods = True
+
+    def obstacle(self, owner: StatefulSet) -> str:
+        return DELETES_CLAIMS if owner.spec.persistent_volume_claim_retention_policy.when_scaled == "Delete" else ""
+
+
+class DaemonSets(_Replicated):
+    kind = Kind("apps/v1", "DaemonSet", Owner)
+    replaces_pods, is_listed = True, False
+
+
+class ReplicationControllers(_Replicated):
+    kind = Kind("v1", "ReplicationController", Owner)
+    is_listed = False

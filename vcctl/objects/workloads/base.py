@@ -1,0 +1,214 @@
+"""The columns of the table of workload kinds."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any, Literal
+
+import msgspec
+from msgspec import Struct
+
+from vcctl.objects.manifest import Manifest
+from vcctl.objects.meta import AnyKind, Object
+from vcctl.objects.pods import Pod, PodTemplate
+from vcctl.objects.snapshot import Snapshot
+
+Path = tuple[str | int, ...]
+"""Keys and list indexes from the top of a manifest."""
+
+REPLICAS, SUSPEND = ("spec", "replicas"), ("spec", "suspend")
+KILLED = (143, 137)
+"""The exit codes of a container that SIGTERM or SIGKILL ended."""
+LEADERS = frozenset({"master", "mpimaster", "chief", "launcher", "head", "headgroup", "driver"})
+"""Roles that the rest of a job cannot run without."""
+
+
+class Role(Struct, frozen=True):
+    """The pods that a job makes from one template."""
+
+    name: str
+    replicas: int
+    path: Path | None
+    """Where the template is. None if the operator builds the pods from other fields."""
+
+    def template(self, manifest: Manifest) -> PodTemplate | None:
+        """Raises ValueError if it is malformed."""
+        found = None if self.path is None else at(manifest, self.path)
+        return msgspec.convert(found, PodTemplate) if found else None
+
+
+class Group(Struct, frozen=True):
+    """The podgroup that an operator makes. Where it makes one for each replica, this is the first."""
+
+    name: str
+    """Ends in `*` where the rest is a hash or a UID."""
+    minimum: int | None
+    """None if another object decides."""
+
+
+class Loss(Struct, kw_only=True):
+    """Some pods of one job are deleted."""
+
+    snapshot: Snapshot
+    owner: Any
+    """The job, of its kind's own type. None if it was not read."""
+    pods: Sequence[Pod]
+    placed: Sequence[Pod]
+    """All of the job's pods that are on nodes."""
+    lever: str = ""
+    """Of the hold that deletes them, if one does."""
+    deliberate: bool = False
+    """Whether that hold stays after the command."""
+    replicas: Mapping[str, int] = {}
+    """By role, the counts that the hold sets."""
+    succeeded: Callable[[str], int] = lambda _: 0
+    """How many pods of a role have succeeded."""
+
+    @property
+    def others(self) -> list[Pod]:
+        names = {pod.name for pod in self.pods}
+        return [pod for pod in self.placed if pod.name not in names]
+
+    @property
+    def after_hold(self) -> str:
+        if self.deliberate:
+            return "starts again when the hold is lifted"
+        return "is resumed only after its pods are gone, and queues again"
+
+    def sharing(self, unit: Callable[[Pod], object]) -> list[Pod]:
+        """The other pods that are in the same unit as one of those deleted."""
+        units = {unit(pod) for pod in self.pods}
+        return [pod for pod in self.others if unit(pod) in units]
+
+
+class Consequence(Struct):
+    text: str
+    retries: int = 0
+    ends: bool = False
+    """The job fails or ends for good, or might."""
+    stops: bool = False
+    """The job stays aborted until someone resumes it."""
+    also: Sequence[Pod] = ()
+    """Further pods that the job's controller deletes."""
+    stranded: Sequence[Pod] = ()
+    """Pods left running in a gang that has fallen below its minimum."""
+    unread: AnyKind | None = None
+    """The kind that would have to be read to know."""
+    deletes_claims: bool = False
+    """Volume claims are deleted along with the pods."""
+
+
+class WorkloadKind:
+    """One entry of the table. The defaults are the safe ones for a batch job."""
+
+    kind: AnyKind
+    parts: frozenset[AnyKind] = frozenset()
+    """The kinds through which it runs its pods. They belong to this job, which would revert a hold on them."""
+    ends = True
+    """Whether it ends by itself."""
+    switch: tuple[str, ...] | None = None
+    """The field that makes it remove its pods and keep them away."""
+    minimum: tuple[str, ...] | None = None
+    """The field that lowers its podgroup's minimum while it keeps all its pods."""
+    scales_down: Literal["any", "highest", ""] = ""
+    """Which of its pods a lower replica count can be made to remove."""
+    evicted_under_hold = False
+    """Whether its pods can still go through the Eviction API when it is held."""
+    keeps_names = False
+    """Whether a pod's replacement has the same name, and so waits until the old pod is gone."""
+    replaces_pods = False
+    """Whether an edit of a template replaces the pods. If not, the job must be resubmitted or suspended and resumed."""
+    awaits_admission = False
+    """Whether it creates no pod while its podgroup is Pending."""
+    scratch: tuple[str, ...] = ()
+    """How the names of the emptyDir volumes begin that the operator adds for its own use."""
+    is_listed = True
+    """Whether a snapshot holds all objects of the kind, and not only if they own pods."""
+
+    @property
+    def lever(self) -> Literal["scale", "suspend"]:
+        return "scale" if self.switch == REPLICAS else "suspend"
+
+    @property
+    def is_holdable(self) -> bool:
+        return self.switch is not None
+
+    def may_hold(self, path: Path) -> bool:
+        return path in (self.switch, self.minimum)
+
+    def roles(self, manifest: Manifest) -> list[Role]:
+        """Empty if the templates are in another object."""
+        return []
+
+    def podgroup(self, manifest: Manifest) -> Group | None:
+        """None if Volcano's podgroup controller makes one for the pods."""
+        return None
+
+    def pod_labels(self, owner: Object, role: str, index: int) -> dict[str, str]:
+        """What the operator adds to a template's labels, where it `awaits_admission`."""
+        return {}
+
+    def role(self, pod: Pod) -> str:
+        return pod.role
+
+    def leads(self, pod: Pod) -> bool:
+        """Whether the job cannot run without this pod, whatever its gang's minimum."""
+        return self.role(pod).lower() in LEADERS
+
+    def fewest_workers(self, owner: Any) -> int | None:
+        """With how few workers its own spec says that it can run."""
+        return None
+
+    def obstacle(self, owner: Any) -> str:
+        """Why this one's switch must not be used; empty if it may."""
+        return ""
+
+    def evicted(self, loss: Loss) -> Consequence:
+        """Of losing unfinished pods. Where that depends on timing or on how they take SIGTERM, the worse case."""
+        raise NotImplementedError
+
+    def held(self, loss: Loss) -> Consequence:
+        """Of the hold that removes the pods."""
+        return Consequence(loss.after_hold)
+
+    def unread(self) -> Consequence:
+        return Consequence(f"its {self.kind.name} could not be read, so the eviction may end it", ends=True)
+
+
+def worst(outcomes: Iterable[Consequence]) -> Consequence:
+    """The gravest, with all the pods that go along in any."""
+    ranked = sorted(outcomes, key=lambda c: (c.ends, c.stops, bool(c.unread), len(c.also), c.retries))
+    if len(ranked) == 1:
+        return ranked[0]
+    also = {pod.name: pod for each in ranked for pod in each.also}
+    return msgspec.structs.replace(ranked[-1], also=list(also.values()))
+
+
+def at(manifest: object, path: Path, default: Any = None) -> Any:
+    for step in path:
+        if isinstance(manifest, list) and isinstance(step, int):
+            manifest = manifest[step] if step < len(manifest) else None
+        else:
+            manifest = manifest.get(step) if isinstance(manifest, dict) else None
+    return default if manifest is None else manifest
+
+
+def number(manifest: Manifest, path: Path, default: int = 1) -> int:
+    """Raises ValueError if the field is no count."""
+    value = at(manifest, path, default)
+    if type(value) is not int or value < 0:
+        raise ValueError(f"{'.'.join(map(str, path))} must be a whole number")
+    return value
+
+
+def entries(manifest: Manifest, path: Path) -> list[Path]:
+    """The path of each item of a list or map."""
+    found = at(manifest, path)
+    steps = range(len(found)) if isinstance(found, list) else found if isinstance(found, dict) else ()
+    return [(*path, step) for step in steps]
+
+
+def name_of(manifest: Manifest) -> str:
+    return str(at(manifest, ("metadata", "name"), ""))
+
+
+def total(roles: Iterable[Role]) -> int:
+    return sum(role.replicas for role in roles)

@@ -1,0 +1,71 @@
+"""LeaderWorkerSet. Mirrors pkg/controllers/pod_controller.go.
+
+One StatefulSet runs the leaders. Each leader pod owns a further StatefulSet for its workers, which goes with it.
+"""
+
+from msgspec import field
+
+from vcctl.objects.manifest import Manifest
+from vcctl.objects.meta import Kind, Part
+from vcctl.objects.owners import Owner, OwnerSpec
+from vcctl.objects.pods import POD, Pod
+from vcctl.objects.workloads.apps import DELETES_CLAIMS, STATEFUL_SET, ClaimRetention
+from vcctl.objects.workloads.base import REPLICAS, Consequence, Group, Loss, Role, WorkloadKind, at, name_of, number
+
+_GROUP, _WORKER = "leaderworkerset.sigs.k8s.io/group-index", "leaderworkerset.sigs.k8s.io/worker-index"
+_TEMPLATE = ("spec", "leaderWorkerTemplate")
+
+
+class GroupTemplate(Part):
+    restart_policy: str = ""
+    persistent_volume_claim_retention_policy: ClaimRetention = field(default_factory=ClaimRetention)
+
+
+class LeaderWorkerSpec(OwnerSpec):
+    leader_worker_template: GroupTemplate = field(default_factory=GroupTemplate)
+
+
+class LeaderWorkerSet(Owner):
+    spec: LeaderWorkerSpec = field(default_factory=LeaderWorkerSpec)
+
+
+class LeaderWorkerSets(WorkloadKind):
+    kind = Kind("leaderworkerset.x-k8s.io/v1", "LeaderWorkerSet", LeaderWorkerSet)
+    parts = frozenset({STATEFUL_SET, POD})
+    ends = False
+    switch = REPLICAS
+    keeps_names = replaces_pods = True
+
+    def roles(self, manifest: Manifest) -> list[Role]:
+        groups, workers = number(manifest, REPLICAS), (*_TEMPLATE, "workerTemplate")
+        leader = (*_TEMPLATE, "leaderTemplate")
+        return [
+            Role("leader", groups, leader if at(manifest, leader) else workers),
+            Role("worker", groups * max(number(manifest, (*_TEMPLATE, "size")) - 1, 0), workers),
+        ]
+
+    def podgroup(self, manifest: Manifest) -> Group:
+        leader_first = at(manifest, ("spec", "startupPolicy")) == "LeaderReady"
+        return Group(f"{name_of(manifest)}-0-*", 1 if leader_first else number(manifest, (*_TEMPLATE, "size")))
+
+    def leads(self, pod: Pod) -> bool:
+
+        if _WORKER in pod.labels:
+            return pod.labels[_WORKER] == "0"
+        return pod.name.endswith(f"-{pod.labels.get(_GROUP)}")
+
+    def obstacle(self, owner: LeaderWorkerSet) -> str:
+        claims = owner.spec.leader_worker_template.persistent_volume_claim_retention_policy
+        return DELETES_CLAIMS if "Delete" in (claims.when_scaled, claims.when_deleted) else ""
+
+    def evicted(self, loss: Loss) -> Consequence:
+        template: GroupTemplate = loss.owner.spec.leader_worker_template if loss.owner else GroupTemplate()
+        alone = template.restart_policy in ("None", "Default")
+        if not (groups := {pod.labels.get(_GROUP) for pod in loss.pods if self.leads(pod) or not alone}):
+            return Consequence("is re-created")
+        text, peers = "its leader and workers are all re-created", loss.others
+        result = Consequence(text, also=[pod for pod in peers if pod.labels.get(_GROUP) in groups])
+        if template.persistent_volume_claim_retention_policy.when_deleted == "Delete":
+            result.text, result.deletes_claims = f"{text}, which deletes the workers' volume claims", True
+        result.unread = None if loss.owner else self.kind
+        return result

@@ -1,0 +1,145 @@
+"""KubeRay's RayCluster and RayJob. Mirrors ray-operator/controllers/ray."""
+
+from msgspec import field
+
+from vcctl.objects.integers import Int32
+from vcctl.objects.manifest import Manifest
+from vcctl.objects.meta import AnyKind, Kind
+from vcctl.objects.owners import Owner, OwnerSpec, OwnerStatus
+from vcctl.objects.pods import Pod
+from vcctl.objects.workloads.base import (
+    SUSPEND,
+    Consequence,
+    Group,
+    Loss,
+    Path,
+    Role,
+    WorkloadKind,
+    at,
+    entries,
+    name_of,
+    number,
+    total,
+)
+from vcctl.objects.workloads.batch import BATCH_JOB
+
+_DEPLOYMENT_PHASES = {
+    "Running": "Running",
+    "Retrying": "Restarting",
+    "Complete": "Completed",
+    "Failed": "Failed",
+    "ValidationFailed": "Failed",
+}
+_JOB_PHASES = {"RUNNING": "Running", "SUCCEEDED": "Completed", "STOPPED": "Completed", "FAILED": "Failed"}
+
+
+class RayClusterStatus(OwnerStatus):
+    state: str = ""
+
+
+class RayCluster(Owner):
+    status: RayClusterStatus = field(default_factory=RayClusterStatus)
+
+    def _reported_phase(self) -> str:
+        return "Running" if self.status.state == "ready" else "Pending"
+
+
+class RayJobSpec(OwnerSpec):
+    backoff_limit: Int32 = 0
+    shutdown_after_job_finishes: bool = False
+    cluster_selector: dict[str, str] = {}
+
+
+class RayJobStatus(OwnerStatus):
+    job_status: str = ""
+    job_deployment_status: str = ""
+    failed: Int32 = 0
+
+
+class RayJob(Owner):
+    spec: RayJobSpec = field(default_factory=RayJobSpec)
+    status: RayJobStatus = field(default_factory=RayJobStatus)
+
+    def _reported_phase(self) -> str:
+        if stage := self.status.job_deployment_status:
+            return _DEPLOYMENT_PHASES.get(stage, "Pending")
+        return _JOB_PHASES.get(self.status.job_status, "Pending")
+
+
+RAY_CLUSTER = Kind("ray.io/v1", "RayCluster", RayCluster)
+
+
+class RayClusters(WorkloadKind):
+    kind: AnyKind = RAY_CLUSTER
+    ends = False
+    switch = SUSPEND
+    scratch = ("ray-logs",)
+    cluster: Path = ("spec",)
+    """Where the cluster's spec is."""
+
+    def roles(self, manifest: Manifest) -> list[Role]:
+        if not at(manifest, self.cluster):
+            return []
+        workers = (
+            Role(str(at(manifest, (*group, "groupName"), "")), _workers(manifest, group), (*group, "template"))
+            for group in entries(manifest, (*self.cluster, "workerGroupSpecs"))
+        )
+        return [Role("headgroup", 1, (*self.cluster, "headGroupSpec", "template")), *workers]
+
+    def podgroup(self, manifest: Manifest) -> Group | None:
+        if not (minimum := total(self.roles(manifest))):
+            return None
+        if at(manifest, (*self.cluster, "enableInTreeAutoscaling")):
+            groups = entries(manifest, (*self.cluster, "workerGroupSpecs"))
+            minimum = 1 + sum(_workers(manifest, group, "minReplicas") for group in groups)
+        return Group(f"ray-{name_of(manifest)}-pg", minimum)
+
+    def leads(self, pod: Pod) -> bool:
+        return pod.labels.get("ray.io/node-type") == "head"
+
+    def evicted(self, loss: Loss) -> Consequence:
+        if any(map(self.leads, loss.pods)):
+            return Consequence("the Ray jobs on it may all end with its Ray head", ends=True)
+        return Consequence("is re-created; Ray retries or fails the tasks that ran on it")
+
+    def held(self, loss: Loss) -> Consequence:
+        return Consequence(f"{loss.after_hold}; Ray jobs that run on it must be submitted again")
+
+
+class RayJobs(RayClusters):
+    kind = Kind("ray.io/v1", "RayJob", RayJob)
+    parts = frozenset({RAY_CLUSTER, BATCH_JOB})
+    ends = True
+    cluster = ("spec", "rayClusterSpec")
+
+    def leads(self, pod: Pod) -> bool:
+        """So does the submitter, which is the pod of a Job."""
+        return super().leads(pod) or bool(pod.controller and pod.controller.kind == BATCH_JOB.name)
+
+    def obstacle(self, owner: RayJob) -> str:
+        if owner.spec.cluster_selector or not owner.spec.shutdown_after_job_finishes:
+            return "a RayJob can be suspended only with shutdownAfterJobFinishes and no clusterSelector"
+        return ""
+
+    def evicted(self, loss: Loss) -> Consequence:
+        job: RayJob | None = loss.owner
+        if not any(pod.node or self.leads(pod) for pod in loss.pods):
+            return Consequence("is re-created")
+        if not job:
+            return self.unread()
+        if any(map(self.leads, loss.pods)):
+            return Consequence("the whole job may end with its Ray head or submitter", ends=True)
+        if job.status.failed < job.spec.backoff_limit:
+            retry = f"retry {job.status.failed + 1} of {job.spec.backoff_limit} allowed"
+            return Consequence(f"is re-created; if its program fails for that, the job restarts, as {retry}", 1)
+        return Consequence("the job fails for good unless its program survives the loss of a worker", ends=True)
+
+    def held(self, loss: Loss) -> Consequence:
+        return Consequence(loss.after_hold)
+
+
+def _workers(manifest: Manifest, group: Path, count: str = "replicas") -> int:
+    if at(manifest, (*group, "suspend")):
+        return 0
+    wanted = max(number(manifest, (*group, count), 0), number(manifest, (*group, "minReplicas"), 0))
+    return min(wanted, number(manifest, (*group, "maxReplicas"), wanted)) * number(manifest, (*group, "numOfHosts"))
