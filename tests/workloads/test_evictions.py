@@ -54,7 +54,7 @@ ENDS = {
     "a rule that might match": (job_set(rule("FailJobSet", onJobFailureMessagePatterns=["x"])), WORKER, "FailJobSet"),
     "a JobSet out of restarts": (job_set({"maxRestarts": 2}, status={"restarts": 2}), WORKER, "maxRestarts 2 is used"),
     "a TrainJob": (scenes.train_job(), WORKER, "fails for good"),
-    "a Ray head": (scenes.ray_cluster(), LEADER, "Ray head"),
+    "a Ray head": (scenes.ray_job(backoffLimit=2), LEADER, "Ray head"),
     "a RayJob's worker": (scenes.ray_job(), WORKER, "unless its program survives"),
     "a SparkApplication's driver": (scenes.spark(), LEADER, "Spark driver"),
     "a task that completes the job": (scenes.volcano_job(COMPLETES), LEADER, "TaskCompleted, and policy CompleteJob"),
@@ -133,7 +133,7 @@ UNHOLDABLE = {
     "a DLRover master": (scenes.elastic_job(), "no way to keep a ElasticJob's pods away"),
     "a bare Spark driver": (scenes.spark_pods(), "ends with its Spark driver"),
     "a RayJob that keeps its cluster": (scenes.ray_job(shutdownAfterJobFinishes=False), "shutdownAfterJobFinishes"),
-    "a RayService's cluster": (scenes.ray_cluster(above=scenes.owner("RayService")), "its RayService would put it"),
+    "a RayCluster, whose jobs end under a hold too": (scenes.ray_cluster(), "may all end with its Ray head"),
     "a job of Kueue's": (training(labels={"kueue.x-k8s.io/queue-name": "q"}), "Kueue manages it"),
 }
 
@@ -179,6 +179,7 @@ def test_the_job_is_the_nearest_owner_in_the_table(plan):
     ("objects", "said"),
     [
         (retained(whenScaled="Delete"), "would delete its volume claims"),
+        (scenes.ray_cluster(above=scenes.owner("RayService")), "its RayService would put it straight back"),
         (retained(whenDeleted="Delete"), "would delete its volume claims"),
         (scenes.replicated("ReplicaSet", scenes.owner("Rollout")), "its Rollout would put it straight back"),
     ],
@@ -225,13 +226,18 @@ def test_a_leader_is_never_surplus_though_it_would_lose_least(plan, kind):
     objects = LED[kind]()
     leader = next(each for each in objects if each["kind"] == "Pod")
     leader["status"]["startTime"] = build.ago(1)
-    for victim in plan([objects, urgent(4)], "preempt", "podgroup/urgent", code=None).json["victims"]:
-        assert leader["metadata"]["name"] not in victim["pods"] or len(victim["pods"]) == 3
+    (victim,) = plan([objects, urgent(4)], "preempt", "podgroup/urgent").json["victims"]
+    assert len(victim["pods"]) == 1 and victim["pods"] != [leader["metadata"]["name"]]
 
 
 def test_workers_whose_loss_ends_the_job_are_no_surplus(plan):
     (victim,) = plan([training(), urgent(4)], "preempt", "podgroup/urgent", "--allow-job-end").json["victims"]
     assert (victim["hold"], len(victim["pods"])) == ("suspend", 3)
+
+
+def test_preempting_a_ray_cluster_says_what_becomes_of_its_jobs(plan):
+    (victim,) = plan([scenes.ray_cluster(), urgent(8)], "preempt", "podgroup/urgent").json["victims"]
+    assert victim["hold"] == "suspend" and "must be submitted again" in victim["consequence"]
 
 
 def test_surplus_pods_never_add_up_to_a_completed_task(plan):

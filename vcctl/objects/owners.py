@@ -59,6 +59,3 @@ class Autoscaler(Object):
 
 
 AUTOSCALER = Kind("autoscaling/v2", "HorizontalPodAutoscaler", Autoscaler)
-
-MINIMUM = ("spec", "runPolicy", "schedulingPolicy", "minAvailable")
-"""From which Kubeflow's operators take their podgroup's minMember. Unset, that is every pod."""

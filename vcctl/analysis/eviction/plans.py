@@ -165,6 +165,8 @@ def safe(snapshot: Snapshot, one: Victim, rules: Rules) -> Victim:
     """
     if one.hold or not one.consequence.ends:
         return one
+    if one.work.entry and not one.work.entry.hold_saves and not rules.preempting:
+        return one  # a preemption is meant to stop a service, and its plan says what that ends
     kept = held(snapshot, one.work)
     if isinstance(kept, str):
         text = f"{one.consequence.text}; it cannot be suspended first: {kept}"

@@ -43,19 +43,14 @@ class Choice(Struct, eq=False, dict=True):
 
 
 class Menu:
-    """Of work that `must_hold` picks, it offers only what can be kept from coming back. `holding` picks all work."""
+    """Of work that `must_hold` picks, it offers only what can be kept from coming back."""
 
     def __init__(
-        self,
-        snapshot: Snapshot,
-        rules: Rules,
-        *,
-        must_hold: Callable[[Work], bool] = lambda _: False,
-        holding: bool = False,
+        self, snapshot: Snapshot, rules: Rules, *, must_hold: Callable[[Work], bool] = lambda _: False
     ) -> None:
         self.choices = list[Choice]()
         self._snapshot, self._rules = snapshot, rules
-        self._must_hold = (lambda _: True) if holding else must_hold
+        self._must_hold = must_hold
         self._rows = list[Row]()
         self._spared: dict[tuple[str, str, str], Spared] = {}
         self._offered = set[object]()

@@ -106,6 +106,8 @@ class WorkloadKind:
     """Whether it ends by itself."""
     switch: tuple[str, ...] | None = None
     """The field that makes it remove its pods and keep them away."""
+    hold_saves = True
+    """Whether a hold saves what an eviction would end."""
     minimum: tuple[str, ...] | None = None
     """The field that lowers its podgroup's minimum while it keeps all its pods."""
     scales_down: Literal["any", "highest", ""] = ""

@@ -9,7 +9,7 @@ from msgspec import field
 from vcctl.objects.integers import Int32
 from vcctl.objects.manifest import Manifest
 from vcctl.objects.meta import Kind, Object, Part
-from vcctl.objects.owners import MINIMUM, Owner, OwnerSpec
+from vcctl.objects.owners import Owner, OwnerSpec
 from vcctl.objects.pods import Pod, PodTemplate
 from vcctl.objects.workloads.base import (
     Consequence,
@@ -23,6 +23,9 @@ from vcctl.objects.workloads.base import (
     total,
 )
 from vcctl.objects.workloads.batch import BATCH_JOB
+
+MINIMUM = ("spec", "runPolicy", "schedulingPolicy", "minAvailable")
+"""From which the operators take their podgroup's minMember. Unset, that is every pod."""
 
 _PREFIX = "training.kubeflow.org/"
 _TYPE, _JOB_ROLE = _PREFIX + "replica-type", _PREFIX + "job-role"

@@ -71,7 +71,7 @@ RAY_CLUSTER = Kind("ray.io/v1", "RayCluster", RayCluster)
 
 class RayClusters(WorkloadKind):
     kind: AnyKind = RAY_CLUSTER
-    ends = False
+    ends = hold_saves = False
     switch = SUSPEND
     scratch = ("ray-logs",)
     cluster: Path = ("spec",)
@@ -98,7 +98,7 @@ class RayClusters(WorkloadKind):
         return pod.labels.get("ray.io/node-type") == "head"
 
     def evicted(self, loss: Loss) -> Consequence:
-        if any(map(self.leads, loss.pods)):
+        if any(self.leads(pod) and pod.status.phase == "Running" for pod in loss.pods):
             return Consequence("the Ray jobs on it may all end with its Ray head", ends=True)
         return Consequence("is re-created; Ray retries or fails the tasks that ran on it")
 
@@ -109,7 +109,7 @@ class RayClusters(WorkloadKind):
 class RayJobs(RayClusters):
     kind = Kind("ray.io/v1", "RayJob", RayJob)
     parts = frozenset({RAY_CLUSTER, BATCH_JOB})
-    ends = True
+    ends = hold_saves = True
     cluster = ("spec", "rayClusterSpec")
 
     def leads(self, pod: Pod) -> bool:
