@@ -326,3 +326,16 @@ def test_a_pod_that_usage_does_not_need_is_not_kept_for_a_trigger_that_it_did_no
     metric = node_metric(80, {"silent": 1, "large": 20, "in": 1})
     file = saved(node(extra={BATCH_MEMORY: "15Gi"}), node_slo(**ALLOCATABLE), pods, metric, build.queue())
     assert going(offline.json("evict", "pressure", "--dry-run", "--from", file)) == ["in", "large"]
+
+
+def test_a_pod_whose_eviction_may_end_its_operators_job_is_spared(offline, saved):
+    workers = {"Worker": {"replicas": 1, "restartPolicy": "Never"}}
+    known = build.obj("PyTorchJob", "t", apiVersion="kubeflow.org/v1", spec={"pytorchReplicaSpecs": workers})
+    unknown = build.obj("Training", "u", apiVersion="example.org/v1", spec={})
+    role = scenes.BE | {"training.kubeflow.org/replica-type": "worker"}
+    pods = [pod("t-worker-0", owner=known, labels=role), pod("u-0", owner=unknown), pod("web")]
+    metric = node_metric(90, {"t-worker-0": 30, "u-0": 30, "web": 20})
+    file = saved(node(), known, unknown, pods, metric, build.queue())
+    plan = offline.json("evict", "pressure", "--memory", "80:70", "--dry-run", "--from", file)
+    assert going(plan) == ["web"]
+    assert [each["flag"] for each in plan["spared"]] == ["--allow-job-end"] * 2
