@@ -6,9 +6,10 @@ from functools import partial
 import pytest
 
 from tests.evict.scenes import held, leaving, running_job, web
-from tests.support import build
+from tests.support import build, crds
 from tests.support.cluster import rule
 from tests.support.programs import eventually
+from tests.workloads import scenes
 
 
 def test_gangs_go_whole_or_by_surplus_and_the_plan_says_who_fits_elsewhere(cluster, kubelet, vcctl):
@@ -108,3 +109,20 @@ def test_the_command_of_our_own_abort_is_not_put_down_to_a_stranger(offline, sav
     file = saved(build.job("train", hours=9), ours, aborted(1), aborted(3), build.node("clock"))
     result = offline.json("diagnose", "evicted", "train", "--from", file, "-n", "default")
     assert [each["by"] for each in result["items"]] == ["alice", "a Volcano Command, whose sender is not recorded"]
+
+
+def test_a_job_that_an_eviction_would_end_is_suspended_until_its_last_pod_is_gone(cluster, vcctl):
+    cluster.add_crd(crds.crd("kubeflow.org/v1", "PyTorchJob"))
+    job = cluster.create(scenes.training_job())
+    pods = [scenes.pod(f"j-worker-{n}", job, task="worker", node=f"gpu-{n}") for n in range(2)]
+    cluster.create(build.volcano(), build.nodes(2), scenes.group(job), pods)
+
+    def is_suspended():
+        return cluster.get("kubeflow.org/v1/PyTorchJob", "j")["spec"].get("runPolicy", {}).get("suspend")
+
+    command = vcctl.start("evict", "node", "gpu-0", "--yes")
+    eventually(is_suspended)
+    for name in ("j-worker-0", "j-worker-1"):  # as its operator would
+        assert is_suspended() and leaving(cluster) == []
+        cluster.kubectl("delete", "pod", name, "--force", "--grace-period=0")
+    assert (command.wait().code, is_suspended()) == (0, False)
