@@ -132,6 +132,15 @@ def test_release_resumes_a_job_only_after_its_last_old_pod(cluster, suspended, v
     assert (command.wait().code, suspended()) == (0, False)
 
 
+def test_a_job_that_was_held_while_it_waited_keeps_its_wait(cluster, vcctl):
+    job = cluster.create(build.job("train", gpus=9, phase="Pending"))
+    cluster.create(build.volcano(), build.nodes(1), build.job_members(job, phase="Pending")[0])
+    vcctl("evict", "job", "train", "--hold", *NOW, code=0)
+    vcctl("release", "job/train", code=0)
+    waited = json.loads(cluster.get("Job", "train")["metadata"]["annotations"]["vcctl.volcano.sh/waited"])
+    assert waited["uid"] == job["metadata"]["uid"] and waited["released"]
+
+
 STORED = {
     "version": 1,
     "kind": "jobs.batch.volcano.sh",

@@ -27,18 +27,25 @@ def test_a_guarantee_is_raised_only_where_the_share_could_fall():
     assert secured(build.queue("mine"), config=build.scheduler_config(shares="capacity")) == []
 
 
-def test_a_weight_serves_where_a_guarantee_could_crash_the_scheduler_or_be_refused():
-    mine = {"capability": build.amounts(8)}
-    assert secured(build.queue("mine", **mine), version="1.11", nodes=2) == [("mine", "given weight 2")]
-    assert secured(build.queue("top"), build.queue("mine", parent="top", **mine), nodes=2) == [
-        ("mine", "given weight 3")
-    ]
+def test_nothing_is_secured_where_no_other_queue_exists():
+    assert not planner.for_target(snapshot(old("a", gpus=8), waiting()), "train", "default").of_lever("guarantee")
+
+
+def test_a_weight_serves_where_a_guarantee_could_crash_the_scheduler_or_count_twice():
+    mine, others = {"capability": build.amounts(8)}, build.queue("top", weight=3)
+    assert secured(others, build.queue("mine", **mine), version="1.11", nodes=2) == [("mine", "given weight 4")]
+    assert secured(others, build.queue("mine", parent="top", **mine), nodes=2) == [("mine", "given weight 4")]
+
+
+def test_a_child_that_needs_the_whole_cluster_is_guaranteed_it():
+    queues = build.queue("top"), build.queue("mine", parent="top")
+    assert secured(*queues) == [("top", "guaranteed 8 GPUs"), ("mine", "guaranteed 8 GPUs")]
 
 
 def test_an_old_scheduler_with_guarantees_is_left_alone():
     queues = build.queue("mine"), build.queue("other", guarantee=build.amounts(cpu=1))
     assert "can crash" in secured(*queues, version="1.11")
-    assert secured(*queues, version="1.11", lifted=[planner.UNMODELLED]) == [("mine", "given weight 24000")]
+    assert secured(*queues, version="1.11", lifted=[planner.UNMODELLED]) == [("mine", "given weight 319998")]
 
 
 def test_in_a_tree_a_shared_capability_is_secured_from_the_top_down():
@@ -60,7 +67,7 @@ def test_a_secured_tree_is_one_that_the_webhook_accepts(own, own_more, other, ot
         queue("other", other, other_more, parent="top"),
     ]
     session = Session(world := snapshot(queues, waiting(gpus=need, queue="mine"), config=TREE, nodes=4))
-    for changed in shares.secured(session, next(iter(session.gangs.values()))):
+    for changed in shares.secured(session, next(iter(session.gangs.values()))).queues:
         world = world.edited([(QUEUE, changed)])  # each write by itself must be accepted
         assert not list(tree_faults(world.all(QUEUE), children_must_fit=True))
         assert changed.guarantee[build.GPU] <= changed.deserved[build.GPU] <= changed.capability.get(build.GPU, 10**9)

@@ -320,7 +320,7 @@ class Eviction:
     def _hold(self, victim: Victim, dry_run: bool) -> None:
         assert victim.hold
         try:
-            self._run.place(victim.hold, victim.going, dry_run=dry_run)
+            self._run.place(victim.hold, victim.going, seen=self.plan.snapshot, dry_run=dry_run)
         except VcctlError as error:
             self._unheld[victim] = outcome = _failed(error)
             if outcome.in_doubt:

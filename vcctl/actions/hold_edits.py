@@ -1,11 +1,13 @@
 """What placing and lifting a hold do to an object's manifest."""
 
+import time
 from collections.abc import Sequence
 from contextlib import suppress
 
 import msgspec
 
 from vcctl.actions.editing import bare, get, put
+from vcctl.analysis.diagnosis import held_waits
 from vcctl.objects import decoding, holds, quantity, workloads
 from vcctl.objects.holds import Change, Found, Record
 from vcctl.objects.jobs import ABORTED, JOB
@@ -44,6 +46,7 @@ def undo(manifest: Manifest, kind: AnyKind, record: Record, *, restore: bool) ->
         manifest["status"]["conditions"] = [c for c in conditions if c.get("reason") != CONDITION_REASON]
     if kind == NODE and record.lever == "reserve":
         put(manifest, ("spec", "taints"), _other_taints(manifest, record) or None)
+    held_waits.resume(manifest, kind, time.time())
     del manifest["metadata"]["annotations"][holds.KEY]
     manifest["metadata"].get("labels", {}).pop(holds.LABEL, None)
     return kept

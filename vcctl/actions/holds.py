@@ -16,12 +16,14 @@ from vcctl.actions import aborting, hold_edits, lifting
 from vcctl.actions.author import Author
 from vcctl.actions.editing import get, read, update
 from vcctl.actions.lifting import Patience, Released
+from vcctl.analysis.diagnosis import held_waits
 from vcctl.errors import Refused, VcctlError
 from vcctl.objects import clock, decoding, holds
 from vcctl.objects.holds import Change, Found, Hold, Record
 from vcctl.objects.jobs import ABORTED, Job
 from vcctl.objects.manifest import Manifest
 from vcctl.objects.pods import POD, Pod
+from vcctl.objects.snapshot import Snapshot
 from vcctl.sources.api import ApiError, Unreachable
 from vcctl.sources.cluster import Cluster
 from vcctl.sources.threads import side_by_side
@@ -50,10 +52,13 @@ class Run:
         self._placed: dict[str, Found] = {}
         self._done, self._renewing = threading.Event(), threading.Lock()
 
-    def place(self, hold: Hold, pods: Sequence[Pod] = (), *, dry_run: bool = False) -> None:
-        """`pods` are those that it removes. A second hold on the same object adds to the first.
+    def place(
+        self, hold: Hold, pods: Sequence[Pod] = (), *, seen: Snapshot | None = None, dry_run: bool = False
+    ) -> None:
+        """`pods` are those that it removes, and `seen` tells how long its job has waited.
 
-        Raises Contested if the object changed since the plan, or another command holds it.
+        A second hold on the same object adds to the first. Raises Contested if the object changed since the plan,
+        or another command holds it.
         """
         record, subject = self._record(hold, pods), hold.subject
         found, is_sent = Found(hold.kind, subject, record), False
@@ -66,6 +71,8 @@ class Run:
             changes = _added(earlier.changes if earlier else (), hold.changes)
             message = self._author.sentence("Preempted", subject.namespace)
             hold_edits.apply(manifest, replace(record, changes=changes), message)
+            if seen:
+                held_waits.pause(manifest, hold.kind, record, seen)
             is_sent = not dry_run
 
         if not (dry_run or record.deliberate):

@@ -83,7 +83,7 @@ class Attempt:
             self.eviction.lift_holds(keep_admission=self.started)
         self.eviction.retract()
         self.eviction.wake_restarted()
-        self.eviction.raise_if_held(failure.message if failure else f"{self._plan.target} has started")
+        self.eviction.raise_if_held(failure.message if failure else f"{self._plan.target} is placed")
         if failure:
             harmed = self.eviction.has_changed_anything
             after = "Every hold is lifted, so the victims queue again." if harmed else "Nothing was evicted."

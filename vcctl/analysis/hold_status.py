@@ -82,7 +82,7 @@ def warnings(snapshot: Snapshot) -> list[str]:
 
 def every(snapshot: Snapshot) -> list[HoldStatus]:
     """Ask through `snapshot.derived`."""
-    found = (hold for hold in holds.found(snapshot) if not _is_spent(hold) and not _is_copy(snapshot, hold))
+    found = (hold for hold in holds.found(snapshot) if not holds.is_spent(hold) and not _is_copy(snapshot, hold))
     return _judged(list(found), snapshot.now)
 
 
@@ -121,10 +121,6 @@ def _judged(found: list[Found], now: float) -> list[HoldStatus]:
         return HoldStatus(hold, "expired" if expiry < now else "active", expiry)
 
     return list(map(judged, found))
-
-
-def _is_spent(hold: Found) -> bool:
-    return hold.record is not None and hold.record.lever == "cordon" and holds.is_spent(hold)
 
 
 def _is_copy(snapshot: Snapshot, hold: Found) -> bool:

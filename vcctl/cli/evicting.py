@@ -79,8 +79,9 @@ def rules(ctx: typer.Context, *, preempting: bool = False) -> "Rules":
     """From whichever of the flags above the command takes, under parameters named as the flags are."""
     from vcctl.analysis.eviction.protection import FLAGS, Rules
 
-    given = (code for code, flag in FLAGS.items() if ctx.params.get(flag[2:].replace("-", "_")))
-    return Rules(frozenset(given), preempting)
+    given = {code: ctx.params.get(flag[2:].replace("-", "_")) for code, flag in FLAGS.items()}
+    offered = frozenset(code for code, value in given.items() if value is not None)
+    return Rules(frozenset(code for code in offered if given[code]), preempting, offered=offered)
 
 
 def neighbourhood(env: Env, namespace: str, *more: "Want") -> "Snapshot":

@@ -151,7 +151,10 @@ def _raised(changes: tuple[Change, ...]) -> str:
 def removes_all_pods(kind: AnyKind, record: Record) -> bool:
     """Whether it has a job's own controller delete the pods. Those of a Deployment or the like are evicted."""
     counts = [change.held for change in record.changes if change.path[-1:] == ("replicas",)]
-    return kind.group != "apps" and (record.lever in ("suspend", "abort") or (bool(counts) and not any(counts)))
+    entry = workloads.of(kind)
+    return not (entry and entry.evicted_under_hold) and (
+        record.lever in ("suspend", "abort") or (bool(counts) and not any(counts))
+    )
 
 
 def taint(run: str) -> Taint:

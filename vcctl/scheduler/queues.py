@@ -237,14 +237,14 @@ class Queues:
                     continue
                 need, held = request.get(resource, 0), each.allocated.get(resource, 0)
                 limit, gate = self.limit(each, resource), "queue"
-                if self.is_proportion and need + held <= limit and need + held > self.surely(each, resource):
+                if self.is_proportion and need + held <= limit and need + held > self._surely(each, resource):
                     limit, gate = self.deserved(each, resource, more=(unborn or {}).get(resource, 0)), "share"
                 elif self.is_proportion:
                     limit = max(limit, each.queue.guarantee.get(resource, 0))
                 if need + held > limit:
                     yield Shortage(gate=gate, account=each, resource=resource, needed=need, limit=limit, allocated=held)
 
-    def surely(self, account: Account, resource: str) -> int:
+    def _surely(self, account: Account, resource: str) -> int:
         """What a queue that asks for it gets whatever others ask for: its slice of the first round."""
         return self.total.get(resource, 0) * account.queue.spec.weight // self._weights
 

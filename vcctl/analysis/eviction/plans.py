@@ -64,6 +64,8 @@ class Spared(Struct):
 
 
 class Plan(Struct, kw_only=True):
+    snapshot: Snapshot | None = None
+    """What it was made from, if it has victims."""
     victims: Sequence[Victim] = ()
     spared: Sequence[Spared] = ()
     objections: Sequence[Objection] = ()
@@ -210,7 +212,7 @@ def plan(snapshot: Snapshot, chosen: Sequence[Victim], rules: Rules) -> Plan:
     unread = {one.consequence.unread for one in chosen if one.consequence.unread} | {POD, PODGROUP, BUDGET}
     hidden = [kind for kind in unread if any(not snapshot.sees(kind, one.work.namespace) for one in chosen)]
     warnings = snapshot.warnings(*hidden) if hidden else []
-    return Plan(victims=chosen, objections=found, lifted=rules.lifted, warnings=warnings)
+    return Plan(snapshot=snapshot, victims=chosen, objections=found, lifted=rules.lifted, warnings=warnings)
 
 
 def of_pods(snapshot: Snapshot, pods: Iterable[Pod], rules: Rules) -> Plan:

@@ -5,7 +5,7 @@ from contextlib import contextmanager
 
 from msgspec.structs import replace
 
-from vcctl.objects import clock
+from vcctl.objects import clock, ownership
 from vcctl.objects.pods import Pod, PodStatus
 from vcctl.scheduler import cycles
 from vcctl.scheduler.gangs import ALLOCATED, GONE, LOST, PENDING, RELEASING, UNBORN, Gang, Task
@@ -13,7 +13,6 @@ from vcctl.scheduler.session import Session
 
 _STUCK_SECONDS = 300
 """A pod this far past its grace period is taken not to be leaving."""
-_SAME_NAME = ("StatefulSet",)
 
 
 class Rehearsal:
@@ -87,8 +86,9 @@ class Rehearsal:
         """The pods begin to leave. If `replaced`, controllers want others; one of the same name has to wait."""
         for task in tasks:
             self.session.move(task, RELEASING, task.node)
-            if (gang := task.gang) and replaced and (owner := task.pod.controller):
-                name = task.pod.name + ("" if gang.job or owner.kind in _SAME_NAME else "x")
+            if (gang := task.gang) and replaced and task.pod.controller:
+                entry = ownership.workload_of(self.session.snapshot, task.pod)
+                name = task.pod.name + ("" if gang.job or (entry and entry.keeps_names) else "x")
                 pod = Pod(replace(task.pod.metadata, name=name), replace(task.pod.spec, node_name=""), PodStatus())
                 gang.adopt(successor := Task(pod, task.request, gang))
                 self.session.move(successor, UNBORN)

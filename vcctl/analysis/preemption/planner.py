@@ -10,7 +10,7 @@ from vcctl.analysis.eviction.plans import Plan, Victim
 from vcctl.analysis.eviction.protection import Rules
 from vcctl.analysis.eviction.rehearsal import Rehearsal
 from vcctl.analysis.eviction.work import Work
-from vcctl.analysis.preemption import choices, refusals, reservation, shares
+from vcctl.analysis.preemption import choices, refusals, reservation
 from vcctl.analysis.preemption.choices import Menu
 from vcctl.analysis.preemption.entitlement import ANY_PRIORITY, Reach
 from vcctl.analysis.preemption.room import Found, Room
@@ -229,7 +229,7 @@ def _reserve(result: Preemption, room: Room, found: Found, victims: Sequence[Vic
         result.hint = _diagnose(label, gang.group.namespace)
         return outcome.winners
     result.refusal, result.hint = "", ""
-    if outcome.queues and (doubt := _doubted(shares.doubt(session, gang), rules)):
+    if doubt := _doubted(outcome.doubt, rules):
         result.refusal = f"{label} {doubt}"
     elif taken := [f"{h.label} is {why}" for h in outcome.queues if (why := levers.held_by(h.kind, h.subject))]:
         result.refusal = f"the share of {label} cannot be secured: {taken[0]}"

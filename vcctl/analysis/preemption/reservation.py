@@ -1,7 +1,7 @@
 """A reservation in the scheduler model: nodes that only one gang may use, its queue's share, and the evictions."""
 
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from msgspec import Struct
 
@@ -10,6 +10,7 @@ from vcctl.analysis.eviction.rehearsal import Rehearsal
 from vcctl.analysis.preemption import shares
 from vcctl.objects.holds import Hold
 from vcctl.objects.nodes import NODE
+from vcctl.objects.volcano import Queue
 from vcctl.scheduler import placement
 from vcctl.scheduler.filters import Reserved
 from vcctl.scheduler.fleet import Mask
@@ -27,6 +28,8 @@ class Outcome(Struct):
     """What secures the share, parents first."""
     winners: Sequence[Gang]
     """The other gangs that were given nodes, or else admitted."""
+    doubt: str
+    """Why the share may not be secure."""
 
 
 def nodes_for(session: Session, gang: Gang) -> Mask:
@@ -53,13 +56,15 @@ def play(stage: Rehearsal, reserved: Reserved, victims: Sequence[Victim]) -> Out
     """The victims begin to leave, and then are gone. The scheduler runs after each step."""
     session, gang, has_pods = stage.session, reserved.gang, can_have_pods(stage, reserved.gang)
     stored = {name: account.queue for name, account in session.queues.accounts.items()}
-    raised = dict[str, Hold]()
+    raised, doubts = dict[str, Hold](), list[str]()
 
     def settle() -> None:
         for turn in range(_RAISES):
-            if not (changed := shares.secured(session, gang)) and turn:
+            secured = shares.secured(session, gang)
+            doubts.append(secured.doubt)
+            if turn and not secured.queues:
                 return
-            for queue in changed:
+            for queue in secured.queues:
                 session.queues.amend(queue)
                 raised[queue.name] = shares.hold(stored[queue.name], queue)
             stage.settle(until=gang)
@@ -85,8 +90,17 @@ def play(stage: Rehearsal, reserved: Reserved, victims: Sequence[Victim]) -> Out
         placed = [each for each, (bound, _) in before.items() if each.bound > bound]
         admitted = [each for each, (_, phase) in before.items() if (phase, each.phase) == ("Pending", "Inqueue")]
         winners = [each for each in placed or admitted if each is not gang]
-    depth = {name: len(session.queues.accounts[name].chain) for name in raised}
-    return Outcome(starts, [raised[name] for name in sorted(raised, key=depth.__getitem__)], winners)
+    return Outcome(
+        starts, sorted(raised.values(), key=lambda hold: _depth(stored, hold.subject.name)), winners, max(doubts)
+    )
+
+
+def _depth(queues: Mapping[str, Queue], name: str) -> int:
+    line = set[str]()
+    while name in queues and name not in line:
+        line.add(name)
+        name = queues[name].spec.parent
+    return len(line)
 
 
 def _terminate(stage: Rehearsal, victim: Victim) -> list[Task]:

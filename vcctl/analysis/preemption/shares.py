@@ -1,7 +1,10 @@
 """Securing a queue's share for a waiting gang, so that work which arrives in other queues cannot lower it."""
 
-from collections.abc import Iterator, Mapping
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from fractions import Fraction
 
+from msgspec import Struct
 from msgspec.structs import replace
 
 from vcctl.objects import holds, quantity
@@ -10,17 +13,27 @@ from vcctl.objects.quantity import Amounts, Quantity
 from vcctl.objects.volcano import QUEUE, ROOT, Guarantee, Queue
 from vcctl.scheduler import gangs, placement
 from vcctl.scheduler.gangs import Gang
-from vcctl.scheduler.queues import Account
+from vcctl.scheduler.queues import Account, Queues
 from vcctl.scheduler.session import Session
 
-_MOST_WEIGHT = 65535
+_SLACK = Fraction(1, 20)
+"""Half of what Volcano lets a share fall short by, in thousandths."""
+_MOST_WEIGHT, _MOST_OLD_WEIGHT = 65535, 2**30
+"""Before v1.12 the CRD sets no limit, and the weights are added up in 32 bits."""
 
 
-def secured(session: Session, gang: Gang) -> list[Queue]:
-    """The queues that must change for the gang to start beside what its queue has now, as changed, parents first."""
+class Secured(Struct):
+    queues: Sequence[Queue] = ()
+    """As they must be changed, parents first."""
+    doubt: str = ""
+    """Why that may not be enough, or not be safe."""
+
+
+def secured(session: Session, gang: Gang) -> Secured:
+    """What lets the gang start beside all that its queue has now, whatever other queues ask for."""
     queues, account = session.queues, gang.account
     if not account or gang.has_started:
-        return []
+        return Secured()
     need = gangs.demand(placement.needed(session, gang))
     wanted = {
         resource: min(account.allocated.get(resource, 0) + amount, queues.limit(account, resource))
@@ -28,23 +41,36 @@ def secured(session: Session, gang: Gang) -> list[Queue]:
         if resource in queues.total and resource != quantity.PODS
     }
     if queues.is_tree:
-        return _in_tree(account, wanted)
-    wanted = {r: n for r, n in wanted.items() if queues.is_proportion and n > queues.surely(account, r)}
-    if not wanted:
-        return []
-    changed = (
-        _guaranteed(account.queue, wanted) if _may_guarantee(session, account) else _weighted(session, account, wanted)
-    )
-    return [changed] if changed != account.queue else []
+        return Secured(_in_tree(queues, account, wanted))
+    rivals = (each for each in queues.accounts.values() if each is not account and (each.name != ROOT or each.gangs))
+    own, others = account.queue.spec.weight, sum(each.queue.spec.weight for each in rivals)
+    wanted = {r: n for r, n in wanted.items() if (n - _SLACK) * (own + others) > queues.total[r] * own}
+    return _under_proportion(session, account, wanted, others) if queues.is_proportion and wanted else Secured()
 
 
-def doubt(session: Session, gang: Gang) -> str:
-    """Why neither a guarantee nor a weight may be raised; empty if one may."""
-    if session.queues.is_proportion and not _survives_guarantees(session) and any(session.queues.guaranteed.values()):
-        return (
-            f"Queue {gang.queue}'s share cannot be secured: before v1.12, that can crash a scheduler with guarantees."
-        )
-    return ""
+def _under_proportion(session: Session, account: Account, wanted: Amounts, others: int) -> Secured:
+    """A guarantee where that is safe, and else the least weight whose part of the cluster covers `wanted`.
+
+    Before v1.12, proportion panics if a guarantee makes the shares add up to more than the cluster has. And the
+    webhook wants a child's guarantee within its parent's, while proportion takes both from the other queues.
+    """
+    queues, scheduler, queue = session.queues, session.scheduler, account.queue
+    if not quantity.excess(wanted, queue.guarantee):
+        return Secured()
+    may_panic = not (scheduler.is_release_known and scheduler.since(12))
+    weight = max(math.ceil((n - _SLACK) * others / (queues.total[r] - n + _SLACK)) for r, n in wanted.items())
+    most = _MOST_WEIGHT if scheduler.since(12) else _MOST_OLD_WEIGHT
+    prefers_guarantee = not may_panic and (queue.spec.parent in ("", ROOT) or weight > most)
+    if prefers_guarantee and (changed := _with_parents(queues, queue, wanted)):
+        return Secured(changed)
+    why = ""
+    if may_panic and any(queues.guaranteed.values()):
+        why = "before v1.12, that can crash a scheduler whose queues have guarantees"
+    elif weight > most:
+        why = "neither its guarantee nor its weight can be raised enough"
+    weighted = replace(queue, spec=replace(queue.spec, weight=min(weight, most)))
+    changed = [weighted] if weighted.spec.weight > queue.spec.weight else []
+    return Secured(changed, why and f"The share of queue {queue.name} cannot be secured: {why}.")
 
 
 def hold(before: Queue, after: Queue) -> Hold:
@@ -64,24 +90,6 @@ def hold(before: Queue, after: Queue) -> Hold:
     return Hold(QUEUE, before, "guarantee", tuple(changes))
 
 
-def _survives_guarantees(session: Session) -> bool:
-    """Before v1.12, proportion panics if a guarantee makes the shares add up to more than the cluster has."""
-    return session.scheduler.is_release_known and session.scheduler.since(12)
-
-
-def _may_guarantee(session: Session, account: Account) -> bool:
-    """The webhook wants a child's guarantee within its parent's, and proportion would count both."""
-    return _survives_guarantees(session) and account.queue.spec.parent in ("", ROOT)
-
-
-def _weighted(session: Session, account: Account, wanted: Amounts) -> Queue:
-    """With the least weight whose part of the cluster covers `wanted`, whatever other queues ask for."""
-    queues, queue = session.queues, account.queue
-    others = sum(each.queue.spec.weight for each in queues.accounts.values()) - queue.spec.weight
-    least = max(-(-amount * others // max(queues.total[r] - amount, 1)) for r, amount in wanted.items())
-    return replace(queue, spec=replace(queue.spec, weight=max(min(least, _MOST_WEIGHT), queue.spec.weight)))
-
-
 def _guaranteed(queue: Queue, guarantee: Amounts, deserved: Amounts | None = None) -> Queue:
     """The webhook wants `deserved` at least as large as the guarantee."""
 
@@ -96,20 +104,23 @@ def _guaranteed(queue: Queue, guarantee: Amounts, deserved: Amounts | None = Non
     return replace(queue, spec=replace(queue.spec, guarantee=Guarantee(floors), deserved=shares))
 
 
-def _in_tree(leaf: Account, wanted: Amounts) -> list[Queue]:
-    """Under capacity a share bars nothing, but other queues can fill a capability that they share with this one.
+def _in_tree(queues: Queues, leaf: Account, wanted: Amounts) -> list[Queue]:
+    """Under capacity a share bars nothing, but other queues can fill a capability that they share with this one."""
+    shared = {r: n for r, n in wanted.items() if any(r in parent.queue.capability for parent in leaf.chain[1:-1])}
+    return _with_parents(queues, leaf.queue, shared) if quantity.excess(shared, leaf.queue.guarantee) else []
 
-    The children's guarantees and shares must add up to no more than their parent's, so those rise too.
+
+def _with_parents(queues: Queues, leaf: Queue, guarantee: Amounts) -> list[Queue]:
+    """The children's guarantees and shares must add up to no more than their parent's, so those rise too.
+
+    Empty if a capability forbids that.
     """
-    line = leaf.chain[:-1]
-    shared = {r: n for r, n in wanted.items() if any(r in parent.queue.capability for parent in line[1:])}
-    if not quantity.excess(shared, leaf.queue.guarantee):
-        return []
-    changed = {leaf: _guaranteed(leaf.queue, shared)}
-    for parent in line[1:]:
-        children = [changed.get(child, child.queue) for child in parent.children]
+    stored = {name: account.queue for name, account in queues.accounts.items()}
+    changed, name = {leaf.name: _guaranteed(leaf, guarantee)}, leaf.spec.parent
+    while name in stored and name not in (ROOT, *changed):
+        children = [changed.get(each.name, each) for each in stored.values() if each.spec.parent == name]
         floors, shares = (quantity.total(getattr(c, field) for c in children) for field in ("guarantee", "deserved"))
-        changed[parent] = _guaranteed(parent.queue, floors, shares)
+        changed[name], name = _guaranteed(stored[name], floors, shares), stored[name].spec.parent
     if any(n > queue.capability.get(r, n) for queue in changed.values() for r, n in queue.deserved.items()):
-        return []  # the webhook would refuse it
-    return [queue for account, queue in reversed(changed.items()) if queue != account.queue]
+        return []
+    return [queue for queue in reversed(changed.values()) if queue != stored[queue.name]]

@@ -190,7 +190,7 @@ class Desk:
         if not self.snapshot.get(PODGROUP, group.name, group.namespace):
             return Proposal(action, case, obstacle="its podgroup has yet to be created")
         own = work.of(self.snapshot, case.finding.job or group)
-        victim = plans.held(self.snapshot, own)
+        victim = plans.held(self.snapshot, own, deliberate=True)
         if isinstance(victim, str):
             return Proposal(action, case, obstacle=victim)
         if any(pod.group != group.name for pod in own.placed):
