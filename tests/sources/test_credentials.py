@@ -20,7 +20,7 @@ from tests.support import pki
 from tests.support.plane import ADMIN_TOKEN, b64
 from tests.support.runner import Vcctl
 from vcctl.sources.api import ApiError
-from vcctl.sources.credentials import LoginError
+from vcctl.sources.login import LoginError
 
 VERSION = "client.authentication.k8s.io/v1"
 

@@ -15,8 +15,9 @@ import urllib3
 import vcctl
 from vcctl.errors import VcctlError
 from vcctl.sources import transport
-from vcctl.sources.credentials import Credential, Credentials, LoginError, impersonation, material
+from vcctl.sources.credentials import Credentials, impersonation
 from vcctl.sources.kubeconfig import Connection
+from vcctl.sources.login import Credential, LoginError, material
 
 JSON = "application/json"
 DEFAULT_SECONDS = 65.0  # the API server gives up after 60, and its answer says more than ours would

@@ -14,8 +14,8 @@ import sys
 
 import msgspec
 
-from vcctl.sources.credentials import Credential, LoginError, bearer, material
 from vcctl.sources.kubeconfig import Connection, Plugin
+from vcctl.sources.login import Credential, LoginError, bearer, material
 
 PERSON_SECONDS = 300  # someone may be signing in with a browser
 SCRIPT_SECONDS = 60

@@ -14,8 +14,8 @@ import urllib3
 
 from vcctl.objects import yamlstream
 from vcctl.sources import transport
-from vcctl.sources.credentials import Credential, LoginError, bearer, material
 from vcctl.sources.kubeconfig import Connection, read_document
+from vcctl.sources.login import Credential, LoginError, bearer, material
 
 MARGIN_SECONDS = 10
 

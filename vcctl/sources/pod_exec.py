@@ -15,8 +15,9 @@ import urllib3
 from vcctl.errors import VcctlError
 from vcctl.objects.pods import POD, Pod
 from vcctl.sources import transport
-from vcctl.sources.credentials import Credentials, impersonation, material
+from vcctl.sources.credentials import Credentials, impersonation
 from vcctl.sources.kubeconfig import Connection
+from vcctl.sources.login import material
 
 MOST_BYTES = 16 << 20
 

@@ -16,7 +16,7 @@ import urllib3
 
 from vcctl.errors import VcctlError
 from vcctl.sources.alarms import Alarms
-from vcctl.sources.credentials import LoginError
+from vcctl.sources.login import LoginError
 
 POOL_SIZE = 64
 CONNECT_SECONDS = 10.0
