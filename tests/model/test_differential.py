@@ -12,6 +12,7 @@ from types import SimpleNamespace
 
 import pytest
 
+from tests.faults.running import call
 from tests.model.chance import Draw
 from tests.model.scenes import SCENES
 from tests.support import build
@@ -20,12 +21,30 @@ from tests.support.programs import eventually
 FIRST, COUNT = int(os.environ.get("MODEL_SEED", "0")), int(os.environ.get("MODEL_CLUSTERS", "3"))
 REPLAYS = int(os.environ.get("MODEL_REPLAYS", "4"))
 PERIOD, QUIET_CYCLES, MOST_CYCLES = 0.2, 5, 40
+MOST_UNKNOWN = 0.05
 KINDS = ["ConfigMap", "Deployment", "Queue", "PriorityClass", "Node", "HyperNode", "ResourceQuota"]
 KINDS += ["Job", "PodGroup", "Pod"]
 
 
+@pytest.fixture(scope="module")
+def verdicts():
+    """`unknown` never disagrees with Volcano, so it has a limit over the whole run. Two more allow for a short run."""
+    said = []
+    yield said
+    assert said.count("unknown") <= 2 + MOST_UNKNOWN * len(said)
+
+
+def test_few_verdicts_are_unknown(saved):
+    """The same limit on more clusters, where Volcano is not at hand. No controller makes podgroups for the Jobs."""
+    said = []
+    for draw in map(Draw, range(100)):
+        answer = call("diagnose pending -A --no-fixes -o json --from", saved(draw.setting, draw.running, draw.waiting))
+        said += [item["verdict"] for item in answer.json["items"] if item["podGroup"]]
+    assert len(said) > 200 and said.count("unknown") <= MOST_UNKNOWN * len(said)
+
+
 @pytest.mark.parametrize("seed", range(FIRST, FIRST + COUNT))
-def test_verdicts_are_what_volcano_does(seed, cluster, volcano, vcctl):
+def test_verdicts_are_what_volcano_does(seed, cluster, volcano, vcctl, verdicts):
     """Volcano breaks ties at random, so a cluster that disagrees is replayed. A wrong rule disagrees every time."""
     for attempt in range(1 + REPLAYS):
         draw = Draw(seed)
@@ -34,6 +53,8 @@ def test_verdicts_are_what_volcano_does(seed, cluster, volcano, vcctl):
         items = vcctl.json("diagnose", "pending", "-A")["items"]
         said = {item["target"].partition("/")[2]: item["verdict"] for item in items}
         said = {name: said[name] for name in draw.names}
+        if not attempt:
+            verdicts += said.values()
         volcano.start_scheduler(f"{PERIOD}s")
         did = outcomes(draw, cluster, volcano, first_only=lambda real, said=said: disagreements(said, real))
         wrong = disagreements(said, did)
