@@ -8,7 +8,8 @@ import pytest
 from tests.recover import scenes
 from tests.recover.scenes import NOWHERE, OURS, RESTART, base, detail, hog, outcomes, running_job, waiting_job
 from tests.support import build
-from vcctl.actions.recovery.rounds import Look
+from vcctl.actions.recovery.options import Options
+from vcctl.actions.recovery.rounds import RecoveryInput
 from vcctl.analysis.recovery import waits
 from vcctl.objects import kinds, ownership
 from vcctl.objects.pods import POD
@@ -309,7 +310,7 @@ def test_an_urgent_gang_is_looked_into_before_an_older_backlog(create, saved):
     waiting_job(create, "older", gpus=8, priorityClassName="mid", hours=5)
     waiting_job(create, "urgent", gpus=8, priorityClassName="high")
     source = files.load([saved(create.objects)])
-    look = Look(source, Policy().overridden(allow=frozenset({"preempt"})), None, version="", live=False)
+    look = RecoveryInput(source, Options(policy=Policy().overridden(allow=frozenset({"preempt"})), namespace=None))
     assert next(look.desk.proposals(look.overdue, look.snapshot.now)).case.finding.target == "job/urgent"
 
 

@@ -19,7 +19,7 @@ from vcctl.objects.snapshot import Snapshot, Want
 from vcctl.sources import kubeconfig
 from vcctl.sources.api import Api
 from vcctl.sources.cluster import Cluster
-from vcctl.sources.watch import Mirror
+from vcctl.sources.watch import Informer
 
 
 def events(process):
@@ -152,14 +152,14 @@ def test_turns_tell_every_change_once(steps):
         assert tracker.turns(now) == []
 
 
-def test_a_mirror_stops_watching_what_is_no_longer_read(cluster, proxy):
+def test_an_informer_stops_watching_what_is_no_longer_read(cluster, proxy):
     connection = kubeconfig.resolve(kubeconfig.Overrides(kubeconfig=proxy.kubeconfig))
-    with Mirror(Cluster(Api(connection))) as mirror:
-        mirror.read(Want(POD))
+    with Informer(Cluster(Api(connection))) as informer:
+        informer.read(Want(POD))
         moment = time.monotonic()
-        mirror.read(Want(NODE))
-        mirror.forget(moment)
+        informer.read(Want(NODE))
+        informer.forget(moment)
         cluster.create(build.pod("unseen"), build.node("seen"))
-        eventually(lambda: mirror.read(Want(NODE)).all(NODE))
-        assert (mirror.changes, list(mirror.snapshot().objects)) == (1, [NODE])
-        assert [pod.name for pod in mirror.read(Want(POD)).all(POD)] == ["unseen"]
+        eventually(lambda: informer.read(Want(NODE)).all(NODE))
+        assert (informer.changes, list(informer.snapshot().objects)) == (1, [NODE])
+        assert [pod.name for pod in informer.read(Want(POD)).all(POD)] == ["unseen"]

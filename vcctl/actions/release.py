@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from functools import partial
 
 from vcctl.actions import lifting
+from vcctl.actions.console import Console
 from vcctl.actions.lifting import Patience, Released
 from vcctl.analysis.words import count
 from vcctl.errors import Incomplete, NotFound, UsageError, VcctlError
@@ -42,16 +43,18 @@ def release(
     return [results.get(id(hold)) or Released(hold, "left", left[id(hold)]) for hold in found]
 
 
-def lift_expired(cluster: Cluster, wants: Sequence[Want] = ()) -> list[Released]:
+def lift_expired(cluster: Cluster, console: Console, wants: Sequence[Want] = ()) -> None:
     """As far as the user may see and lift them. By default only objects with the label of a hold are listed.
 
     A command whose clock is slow seems expired, so each is first watched for a renewal.
     """
     snapshot = cluster.read(*(wants or holds.wants(None, cluster.namespace, labels=holds.LABEL)))
     if not (expired := _expired(snapshot)):
-        return []
+        return
     alive = _left_alone(cluster, snapshot, expired, _CONFIRMING_SECONDS)
-    return lifting.lift_all(cluster, [hold for hold in expired if id(hold) not in alive])
+    for each in lifting.lift_all(cluster, [hold for hold in expired if id(hold) not in alive]):
+        if each.outcome == "released":
+            console.note(f"Lifted an expired hold: {each.found.name} was {each.found.state}.")
 
 
 def has_expired_reservation(cluster: Cluster) -> bool:

@@ -100,11 +100,16 @@ class Env:
         """After any command that has written, lift the expired holds if a node is still reserved for nothing."""
         if "cluster" in vars(self) and self.cluster.api.has_written and not self.has_swept:
             from vcctl.actions import release
-            from vcctl.cli import evicting
 
             with suppress(VcctlError):  # the command itself has succeeded
                 if release.has_expired_reservation(self.cluster):
-                    evicting.lift_expired(self)
+                    self.lift_expired()
+
+    def lift_expired(self) -> None:
+        from vcctl.actions import release
+
+        self.has_swept = True
+        release.lift_expired(self.cluster, self.terminal)
 
     def namespace(self, given: str | None) -> str:
         """The one namespace that a command works in."""

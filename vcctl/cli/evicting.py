@@ -1,11 +1,10 @@
 """What the commands that evict share: the flags that lift protections, and plan, show, confirm, act, check."""
 
 import inspect
-import signal
 import sys
-import threading
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, nullcontext, suppress
+from collections.abc import Callable
+from contextlib import nullcontext
+from functools import partial
 from typing import TYPE_CHECKING, Annotated, Any, TypeVar
 
 import typer
@@ -15,7 +14,6 @@ from vcctl.cli.env import Env
 
 if TYPE_CHECKING:
     from vcctl.actions.eviction import Eviction
-    from vcctl.actions.interrupt import Interrupt
     from vcctl.analysis.eviction.plans import Plan
     from vcctl.analysis.eviction.protection import Rules
     from vcctl.objects.meta import AnyKind
@@ -110,7 +108,7 @@ def agree(
     terminal = env.terminal
     origin = env.source.origin if dry_run else env.cluster.origin
     if not dry_run:
-        lift_expired(env)
+        env.lift_expired()
     plan = make()
     while True:
         shown = (view or eviction.view)(plan)
@@ -135,14 +133,15 @@ def evict(env: Env, make: Callable[[], "Plan"], params: dict[str, Any], *, patie
     plan = agree(env, make, dry_run=params["dry_run"], yes=params["yes"])
     if not plan:
         return None
-    from vcctl.actions import events
+    from vcctl.actions import console, events, signals
     from vcctl.actions.author import Author
     from vcctl.actions.eviction import Eviction
 
     author = Author(events.whoami(env.cluster), params["reason"])
     is_resumed_later = any(victim.hold and not victim.hold.deliberate for victim in plan.victims)
-    with orderly_stop() if is_resumed_later else nullcontext() as stop:
-        eviction = Eviction(env.cluster, plan, author, grace=params["grace_period"], stop=stop, say=teller(env))
+    with signals.orderly_stop() if is_resumed_later else nullcontext() as stop:
+        say = partial(console.try_note, env.terminal)
+        eviction = Eviction(env.cluster, plan, author, grace=params["grace_period"], stop=stop, say=say)
         try:
             with env.terminal.progress("Evicting"):
                 eviction.carry_out(params["timeout"], patient=patient)
@@ -150,24 +149,6 @@ def evict(env: Env, make: Callable[[], "Plan"], params: dict[str, Any], *, patie
             report(env, eviction)
     eviction.raise_if_incomplete(waited=params["timeout"] > 0)
     return plan
-
-
-def teller(env: Env) -> Callable[[str], None]:
-    def say(sentence: str) -> None:
-        with suppress(OSError):  # a terminal that has hung up must not stop the undoing
-            env.terminal.note(sentence)
-
-    return say
-
-
-def lift_expired(env: Env, wants: "Sequence[Want]" = ()) -> None:
-    """What the user may not lift is left to someone who may."""
-    from vcctl.actions import release
-
-    env.has_swept = True
-    for each in release.lift_expired(env.cluster, wants):
-        if each.outcome == "released":
-            env.terminal.note(f"Lifted an expired hold: {each.found.name} was {each.found.state}.")
 
 
 def gang(ctx: typer.Context, kind: "AnyKind", name: str) -> None:
@@ -197,24 +178,3 @@ def report(env: Env, eviction: "Eviction", **more: object) -> None:
     if not env.terminal.is_structured:
         view.warnings = eviction.warnings  # the plan's were shown with it
     env.terminal.show(view)
-
-
-def ending_signals() -> list[signal.Signals]:
-    """Ctrl-C, a kill and a closed terminal, but for those that are ignored, as under nohup."""
-    known = (each for each in signal.Signals if each.name in ("SIGINT", "SIGTERM", "SIGHUP"))
-    return [each for each in known if signal.getsignal(each) != signal.SIG_IGN]
-
-
-@contextmanager
-def orderly_stop() -> Iterator["Interrupt"]:
-    """Ctrl-C, a kill and a closed terminal all ask the run to stop, so that none can cut its undoing short."""
-    from vcctl.actions.interrupt import Interrupt
-
-    stop = Interrupt()
-    # The handler may interrupt a wait on the very lock that setting the event takes.
-    before = {n: signal.signal(n, lambda *_: threading.Thread(target=stop.request).start()) for n in ending_signals()}
-    try:
-        yield stop
-    finally:
-        for number, handler in before.items():
-            signal.signal(number, handler)

@@ -4,7 +4,8 @@ from typing import Annotated, Any
 
 import typer
 
-from vcctl.cli import evicting, options, upstream
+from vcctl.actions import signals
+from vcctl.cli import options, upstream
 from vcctl.cli.env import Env
 from vcctl.errors import UsageError
 
@@ -68,7 +69,7 @@ def run(
     env.terminal.confirm(f"Resubmit job {name} in {source.origin}?", yes=yes)
     saved = resubmit.save(plan, save_to)
     env.terminal.note(f"The old job is saved in {saved}")
-    for ending in evicting.ending_signals():  # like Ctrl-C, they put the old job back
+    for ending in signals.ending():  # like Ctrl-C, they put the old job back
         signal.signal(ending, signal.default_int_handler)
     resubmit.carry_out(env.cluster, plan, saved, force=force, seconds=timeout, tell=env.terminal.note)
     if env.terminal.is_structured:

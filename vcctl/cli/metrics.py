@@ -8,14 +8,15 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from vcctl.cli import following, gpu_options
+from vcctl.actions import signals
+from vcctl.cli import gpu_options
 from vcctl.cli.env import Env
 from vcctl.errors import UsageError
 
 if TYPE_CHECKING:
     from vcctl.cli.metrics_server import Server
     from vcctl.objects.snapshot import Snapshot
-    from vcctl.sources.watch import Mirror
+    from vcctl.sources.watch import Informer
 
 LONGEST_QUIET = 15.0
 """Seconds after which the page is made again with nothing changed, so that waiting times move on."""
@@ -48,7 +49,7 @@ def run(
     env = Env.of(ctx)
     if env.terminal.is_structured:
         raise UsageError(f"metrics are printed only as Prometheus text, not with -o {env.output}")
-    with following.until_terminated() if serve is not None else contextlib.nullcontext():
+    with signals.until_terminated() if serve is not None else contextlib.nullcontext():
         _export(env, serve, volcano_names, None if no_usage else scrape_timeout)
 
 
@@ -81,9 +82,9 @@ def _export(env: Env, serve: str | None, volcano_names: bool, timeout: float | N
     if server is None:
         sys.stdout.write(page(completed(source.read(*wants))).decode())
     elif env.is_live:
-        with watch.Mirror(env.cluster, wants, completed) as mirror:
-            _open(env, server, page(mirror.snapshot()), lambda: mirror.stale)
-            _follow(env, server, mirror, page)
+        with watch.Informer(env.cluster, wants, completed) as informer:
+            _open(env, server, page(informer.snapshot()), lambda: informer.stale)
+            _follow(env, server, informer, page)
     else:
         _open(env, server, page(completed(source.read(*wants))), lambda: None)
         threading.Event().wait()
@@ -95,17 +96,17 @@ def _open(env: Env, server: "Server", text: bytes, is_stale: Callable[[], object
     env.terminal.note(f"Serving {env.source.origin} on {server.url}")
 
 
-def _follow(env: Env, server: "Server", mirror: "Mirror", page: Callable[["Snapshot"], bytes]) -> None:
+def _follow(env: Env, server: "Server", informer: "Informer", page: Callable[["Snapshot"], bytes]) -> None:
     """Rests as long as it works, so that a busy cluster never takes more than half a core."""
     trouble, took = None, 0.0
     gc.disable()  # the model's garbage would age unseen, and a full collection keeps scrapes waiting
-    while not following.Terminated.is_due:
+    while not signals.Terminated.is_due:
         time.sleep(max(took, SHORTEST_REST))
-        mirror.wait(LONGEST_QUIET)
-        started, before, trouble, text = time.monotonic(), trouble, mirror.stale, None
+        informer.wait(LONGEST_QUIET)
+        started, before, trouble, text = time.monotonic(), trouble, informer.stale, None
         try:
-            text = None if trouble else page(mirror.snapshot())
-        except Exception as error:  # one odd object must not end the service; the next change may mend it
+            text = None if trouble else page(informer.snapshot())
+        except Exception as error:  # one odd object must not end the service; the next change may fix it
             trouble = f"internal error ({type(error).__name__}); 'vcctl metrics -v 1' gives a traceback to report"
         server.publish(text)
         gc.collect(1)

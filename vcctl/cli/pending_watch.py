@@ -5,41 +5,22 @@ from collections.abc import Callable
 
 from msgspec.structs import replace
 
-from vcctl.analysis import hold_status
+from vcctl.actions import signals
+from vcctl.actions.recovery import diagnoses
 from vcctl.analysis.diagnosis.findings import Diagnosis, Finding
 from vcctl.analysis.recovery import waits
-from vcctl.cli import following
 from vcctl.cli.env import Env
-from vcctl.objects.pods import POD
-from vcctl.objects.snapshot import Snapshot
-from vcctl.sources.source import Source
 from vcctl.views import live
 from vcctl.views import waits as views
 from vcctl.views.view import View
 
-Examine = Callable[[Source], tuple[Snapshot, Diagnosis]]
-_PUBLISHED_SECONDS = 3.0
-"""How often a tenant's watch looks for a newly published diagnosis, which wakes no mirror."""
 
-
-def diagnoses(env: Env, examine: Examine) -> following.Beats[tuple[Snapshot, Diagnosis]]:
-    def expiry(result: tuple[Snapshot, Diagnosis]) -> float:
-        snapshot, diagnosis = result
-        if not snapshot.sees(POD):
-            return _PUBLISHED_SECONDS
-        # A hold, and a pod that the kubelet has yet to start, read differently as they age, though no object changes.
-        has_expiry = any(hold.status == "active" for hold in snapshot.derived(hold_status.every))
-        return waits.GRACE if has_expiry or any(map(waits.is_starting, diagnosis.items)) else float("inf")
-
-    return following.beats(env, examine, lasts=expiry)
-
-
-def follow(env: Env, examine: Examine, view: Callable[[Diagnosis], View[Finding]], after: float) -> None:
+def follow(env: Env, examine: diagnoses.Examine, view: Callable[[Diagnosis], View[Finding]], after: float) -> None:
     display = live.Display(env.terminal) if live.is_screen(env.terminal) else None
     log, tracker = live.Log(env.terminal), waits.Tracker()
     latest, redraw = Diagnosis([], [], 0), 0.0
-    with following.until_terminated():
-        for result, stale in diagnoses(env, examine):
+    with signals.until_terminated():
+        for result, stale in diagnoses.updates(env.cluster, examine, debug=env.verbosity > 0):
             if result:
                 snapshot, latest = result
                 tracker.update(snapshot, latest.items, lambda _: after)

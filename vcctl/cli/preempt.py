@@ -1,6 +1,7 @@
 """`vcctl preempt`."""
 
 import math
+from functools import partial
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -9,10 +10,8 @@ from vcctl.cli import evicting, names, options, upstream
 from vcctl.cli.env import Env
 
 if TYPE_CHECKING:
+    from vcctl.actions.preemption import Attempt
     from vcctl.analysis.preemption.planner import Preemption
-
-
-_TRIES = 3
 
 
 def _hours(text: str) -> float:
@@ -93,34 +92,19 @@ def run(
             snapshot = survey.survey(env.source, space)
             return planner.for_target(snapshot, target, space, rules, reach, solver_timeout, env.volcano_version)
 
-    for tries_left in reversed(range(_TRIES)):
-        plan = evicting.agree(env, make, dry_run=dry_run, yes=yes)
-        if not plan or _carry_out(env, plan, reason, grace_period, timeout, may_replan=tries_left > 0):
-            return
+    agree = partial(evicting.agree, env, make, dry_run=dry_run, yes=yes)
+    if not (plan := agree()):
+        return
+    from vcctl.actions import replanning
+
+    how = replanning.Options(reason=reason, grace=grace_period, timeout=timeout)
+    placed = replanning.preempt(env.cluster, plan, how, env.terminal, replan=agree, report=partial(_report, env))
+    if placed and not env.terminal.is_structured:
+        env.terminal.say(f"{placed.target} is placed, and every hold is lifted.")
 
 
-def _carry_out(
-    env: Env, plan: "Preemption", reason: str, grace: int | None, timeout: float | None, *, may_replan: bool
-) -> bool:
-    """False if the room was lost before anything was evicted, and a new plan is called for."""
-    from vcctl.actions import events
-    from vcctl.actions.preemption import Attempt, Lost
+def _report(env: Env, attempt: "Attempt") -> None:
     from vcctl.views import holds
 
-    user, say, replans = events.whoami(env.cluster), evicting.teller(env), False
-    with evicting.orderly_stop() as stop:
-        attempt = Attempt(env.cluster, plan, user, reason, grace=grace, stop=stop, say=say)
-        try:
-            attempt.carry_out(timeout)
-        except Lost as error:
-            if not (replans := may_replan and not stop.is_set()):
-                raise
-            say(f"Planning again, as {error.message}. Nothing was evicted.")
-            return False
-        finally:
-            if not replans:
-                released = [holds.data(each) for each in attempt.eviction.released if each.outcome != "gone"]
-                evicting.report(env, attempt.eviction, started=attempt.started, released=released)
-    if not env.terminal.is_structured:
-        env.terminal.say(f"{plan.target} is placed, and every hold is lifted.")
-    return True
+    released = [holds.data(each) for each in attempt.eviction.released if each.outcome != "gone"]
+    evicting.report(env, attempt.eviction, started=attempt.started, released=released)

@@ -66,11 +66,15 @@ def run(
     """
     from msgspec.structs import replace
 
+    from vcctl.actions.recovery import once
+    from vcctl.actions.recovery.options import Options
+    from vcctl.actions.recovery.reports import Reporter
     from vcctl.analysis.diagnosis import catalogue
-    from vcctl.cli import recovering
     from vcctl.objects.policy import ACTIONS, Policy, choice
     from vcctl.sources import policy as policies
     from vcctl.sources import webhook as webhooks
+    from vcctl.views import diagnosis, recovery
+    from vcctl.views.printer import ViewPrinter
 
     env = Env.of(ctx)
     if leader_elect and not watch:
@@ -85,13 +89,25 @@ def run(
         rules = replace(rules, webhook=webhooks.checked(webhook)) if webhook.strip() else rules
     except ValueError as error:
         raise UsageError(f"the webhook cannot be used: {error}") from None
-    rules = rules.overridden(after=after, allow=allowed)
-    setup = recovering.Setup(env, rules, env.scope(namespace, all_namespaces), dry_run, yes, timeout)
-    if setup.acts and namespace == "" and not all_namespaces:
+    asked = Options(
+        policy=rules.overridden(after=after, allow=allowed),
+        namespace=env.scope(namespace, all_namespaces),
+        dry_run=dry_run,
+        yes=yes,
+        timeout=timeout,
+        version=env.volcano_version,
+        lease=lease if leader_elect else None,
+        debug=env.verbosity > 0,
+    )
+    if asked.acts and namespace == "" and not all_namespaces:
         raise UsageError("the namespace is empty", hint="To act in every namespace, use -A.")
+    env.has_swept = asked.acts and (yes or watch)  # recover lifts expired holds itself
+    terminal, reporter = env.terminal, Reporter(asked, diagnosis.item)
     if watch:
-        from vcctl.cli import recover_watch
+        from vcctl.actions.recovery.watch import Watcher
 
-        recover_watch.follow(setup, lease if leader_elect else None)
+        log = recovery.WatchLog(terminal)
+        Watcher(env.cluster, asked, reporter, terminal, log).run()
     else:
-        recovering.once(setup)
+        source = env.cluster if asked.acts else env.source
+        once.run(source, asked, reporter, terminal, ViewPrinter(terminal, recovery.view))

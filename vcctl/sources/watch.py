@@ -1,12 +1,12 @@
 """List and watch: a copy of part of the cluster that keeps itself current, and knows when it is not.
 
-    with Mirror(cluster, wants) as mirror:
+    with Informer(cluster, wants) as informer:
         while True:
-            show(mirror.stale or mirror.snapshot())
-            mirror.wait(60)
+            show(informer.stale or informer.snapshot())
+            informer.wait(60)
 
-A mirror is also a source: `mirror.read(*wants)` answers from memory, and starts to watch whatever is new to it. So the
-code that reads a cluster once can be run again and again to follow it.
+An informer is also a source: `informer.read(*wants)` answers from memory, and starts to watch whatever is new to it.
+So the code that reads a cluster once can be run again and again to follow it.
 
 The server is asked to end each watch after half a minute, and it is then renewed from the last version or bookmark.
 So a healthy connection is never silent for long, whatever the kind, and a dead one is noticed. After any other end
@@ -49,7 +49,7 @@ class Pace(msgspec.Struct, frozen=True, kw_only=True):
     """The longest pause between tries while the server fails."""
 
 
-class Mirror:
+class Informer:
     """Entering reads everything once, and fails as `cluster.read(*wants)` would. Later faults only make it `stale`.
 
     `extras` reads what is not watched, such as the owners of the pods in the snapshot that it is given. It is called
@@ -191,14 +191,14 @@ _EVENT, _HEADER = msgspec.json.Decoder(_Event), msgspec.json.Decoder(_Header)
 
 
 class _Feed:
-    """Keeps one want current, in a thread of its own. What others read is changed only under the mirror's lock."""
+    """Keeps one want current, in a thread of its own. What others read is changed only under the informer's lock."""
 
-    def __init__(self, mirror: Mirror, want: Want) -> None:
+    def __init__(self, informer: Informer, want: Want) -> None:
         self.want, self.asked = want, 0.0
         self._stream: Stream | None = None
         self._stopping = threading.Event()
         self._refused: float | None = None
-        self._mirror, self._pace = mirror, mirror.pace
+        self._informer, self._pace = informer, informer.pace
         self._last = Listed(None)  # its items are only a cache of `_items`
         self._items: dict[tuple[str, str], Object] = {}
         self._edited = False
@@ -209,7 +209,7 @@ class _Feed:
     @property
     def stale(self) -> str | None:
         if self._last.items is not None and self._last.path and time.time() - self._heard > self._pace.silence:
-            return self._problem or f"{self._mirror.cluster.origin} has gone silent about {self.want.kind.plural}"
+            return self._problem or f"{self._informer.cluster.origin} has gone silent about {self.want.kind.plural}"
         return self._problem
 
     def listed(self) -> Listed:
@@ -237,15 +237,15 @@ class _Feed:
                 self.relist()
                 failures = 0
             except Exception as error:  # a thread that died would leave a view that only looks current
-                with self._mirror._lock:
+                with self._informer._lock:
                     if self._problem is None:
-                        self._mirror._changed()
+                        self._informer._changed()
                     self._problem = _sentence(error)
                 failures = 1 if time.monotonic() - started > self._pace.renew else min(failures + 1, 20)
                 stopping.wait(min(0.1 * 2**failures, self._pace.backoff) * random.uniform(0.5, 1))
 
     def relist(self, *, first: bool = False) -> None:
-        fresh = self._mirror.cluster.fetch(self.want)
+        fresh = self._informer.cluster.fetch(self.want)
         if fresh.gap and fresh.gap.why == "failed" and self._watching:
             raise VcctlError(fresh.gap.message)  # old objects marked stale say more than none
         if fresh.gap and fresh.gap.why != "malformed" and self._problem and not self._last.gap:
@@ -254,7 +254,7 @@ class _Feed:
             if time.monotonic() - self._refused < self._pace.renew:
                 raise VcctlError(fresh.gap.message)
         self._refused = None
-        with self._mirror._lock:
+        with self._informer._lock:
             items, changed = {}, (fresh.gap, fresh.items is None) != (self._last.gap, self._last.items is None)
             for item in fresh.items or ():
                 old = self._items.get(item.key)
@@ -262,7 +262,7 @@ class _Feed:
                 items[item.key] = old if old is not None and same and old.uid == item.uid else item
                 changed = changed or not _alike(old, item)
             if not first and (changed or len(items) != len(self._items) or self._problem):
-                self._mirror._changed()
+                self._informer._changed()
             self._last, self._items, self._edited = fresh, items, True
             self._problem, self._heard = None, time.time()
 
@@ -302,12 +302,12 @@ class _Feed:
             escaped = want.name.replace("\\", "\\\\").replace(",", "\\,").replace("=", "\\=")
             # Without a version to start from the server tries a streaming list, which fails on an old etcd.
             only = {"fieldSelector": f"metadata.name={escaped}"}
-            listed = _HEADER.decode(self._mirror.cluster.api.get(path, only))
+            listed = _HEADER.decode(self._informer.cluster.api.get(path, only))
             asked |= only | {"resourceVersion": listed.metadata.resource_version}
         else:
             asked |= query(want) | {"resourceVersion": self._last.resource_version}
-        stream = self._mirror.cluster.api.stream(path, asked, idle=self._pace.silence)
-        with self._mirror._lock:
+        stream = self._informer.cluster.api.stream(path, asked, idle=self._pace.silence)
+        with self._informer._lock:
             self._stream, self._watching, self._heard = stream, True, time.time()
             if self._stopping.is_set():
                 stream.close()
@@ -320,11 +320,11 @@ class _Feed:
             code = msgspec.json.decode(event.object).get("code", 500)
             if code == 410:  # routine for a quiet kind when the server sends no bookmarks, as it need not
                 return False
-            raise ApiError(self._mirror.cluster.api.connection, code, bytes(event.object))
+            raise ApiError(self._informer.cluster.api.connection, code, bytes(event.object))
         meta = _HEADER.decode(event.object).metadata
         key = meta.namespace, meta.name
         batch = decoding.each(self.want.kind, [event.object] if event.type in ("ADDED", "MODIFIED") else [])
-        with self._mirror._lock:
+        with self._informer._lock:
             last, self._heard = self._last, time.time()
             last.resource_version = meta.resource_version
             if event.type == "BOOKMARK":
@@ -336,7 +336,7 @@ class _Feed:
             elif batch.malformed and not (gap and gap.why == "malformed"):
                 last.gap = Gap.of_malformed(batch.malformed)
             if last.gap is not gap or not _alike(old, self._items.get(key)):
-                self._mirror._changed()
+                self._informer._changed()
             # An object that was left out as malformed has been mended or removed; others may remain.
             return not (
                 gap and gap.why == "malformed" and old is None and event.type != "ADDED" and not batch.malformed

@@ -3,9 +3,11 @@
 from collections.abc import Iterator, Sequence
 from itertools import groupby
 
-from vcctl.actions.recovery.records import Entry
-from vcctl.views import cells, diagnosis
+from vcctl.actions.recovery.records import Entry, Report
+from vcctl.analysis.recovery.waits import Turn
+from vcctl.views import cells, diagnosis, waits
 from vcctl.views.live import Log
+from vcctl.views.terminal import Terminal
 from vcctl.views.text import Line, prose
 from vcctl.views.view import Column, Screen, View
 
@@ -13,8 +15,8 @@ _STYLES = {"done": "green", "would": "cyan", "could": "cyan", "skipped": "dim", 
 _PHRASES = {"would": "would {}", "could": "could {}", "skipped": "no {}"}
 
 
-def view(entries: Sequence[Entry], now: float, warnings: Sequence[str], empty: str) -> View[Entry]:
-    rows = sorted(entries, key=_work)
+def view(report: Report) -> View[Entry]:
+    rows, now = sorted(report.entries, key=_work), report.now
     columns: list[Column[Entry]] = [
         Column("Namespace", lambda entry: entry.finding.namespace),
         Column("Target", lambda entry: entry.finding.target),
@@ -43,9 +45,9 @@ def view(entries: Sequence[Entry], now: float, warnings: Sequence[str], empty: s
         columns=columns,
         name=lambda entry: entry.finding.target,
         data=lambda: {"items": [item(entry, now) for entry in rows]},
-        warnings=warnings,
+        warnings=report.warnings,
         screen=screen if rows else None,
-        empty=empty,
+        empty=report.empty,
     )
 
 
@@ -60,10 +62,21 @@ def item(entry: Entry, now: float) -> dict[str, object]:
     }
 
 
-def write(log: Log, entry: Entry, now: float) -> None:
-    finding, style = entry.finding, _STYLES[entry.outcome or "skipped"]
-    spans = (f"{entry.action:<9}", (finding.target, "bold"), f" ({finding.namespace})  ", (f"{entry.outcome}", style))
-    log.write(now, {"event": "action", **item(entry, now)}, *spans, f": {entry.detail}")
+class WatchLog:
+    def __init__(self, terminal: Terminal) -> None:
+        self._log = Log(terminal)
+
+    def state(self, stale: str | None, warnings: Sequence[str]) -> None:
+        self._log.mark(stale)
+        self._log.warn(warnings)
+
+    def turn(self, turn: Turn, now: float) -> None:
+        waits.write(self._log, turn, now)
+
+    def entry(self, entry: Entry, now: float) -> None:
+        finding, style = entry.finding, _STYLES[entry.outcome or "skipped"]
+        spans = f"{entry.action:<9}", (finding.target, "bold"), f" ({finding.namespace})  ", (f"{entry.outcome}", style)
+        self._log.write(now, {"event": "action", **item(entry, now)}, *spans, f": {entry.detail}")
 
 
 def _phrase(entry: Entry) -> str:

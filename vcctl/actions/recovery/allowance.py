@@ -8,7 +8,7 @@ from vcctl.objects.recovery import Ledger
 from vcctl.objects.snapshot import Snapshot, Want
 
 
-class Allowance(HourlyCap):
+class RateLimit(HourlyCap):
     def __init__(self, most: int) -> None:
         super().__init__(most)
         self.spent = f"the cap on actions an hour, {most}, is reached"

@@ -1,6 +1,6 @@
 """Writing recover's annotations and Events, and the account of what it did."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Literal
 
 import msgspec
@@ -26,6 +26,16 @@ class Entry(Struct):
     action: str | None = None
     outcome: Outcome | None = None
     detail: str = ""
+
+
+class Report(Struct):
+    """What one round did, or would do."""
+
+    entries: Sequence[Entry]
+    now: float
+    warnings: Sequence[str]
+    empty: str
+    """What to say if there are no entries."""
 
 
 def current(cluster: Cluster, subject: Subject) -> Object | None:

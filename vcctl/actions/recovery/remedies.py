@@ -15,12 +15,13 @@ from msgspec.structs import replace
 
 from vcctl.actions import editing, events, eviction, lifting, release, writes
 from vcctl.actions.author import Author
+from vcctl.actions.console import Console
 from vcctl.actions.eviction import Eviction
 from vcctl.actions.holds import Contested, Run
 from vcctl.actions.interrupt import Interrupt
 from vcctl.actions.preemption import Attempt as Preempting
 from vcctl.actions.recovery import records
-from vcctl.actions.recovery.allowance import Allowance
+from vcctl.actions.recovery.allowance import RateLimit
 from vcctl.actions.recovery.records import Entry, Outcome
 from vcctl.analysis.preemption.planner import Preemption
 from vcctl.analysis.recovery import cases, elastic
@@ -53,9 +54,9 @@ _STALE_HOLD_SECONDS = 10.0
 
 
 class Remedies:
-    def __init__(self, cluster: Cluster, allowance: Allowance, stop: Interrupt, timeout: float | None) -> None:
+    def __init__(self, cluster: Cluster, limit: RateLimit, stop: Interrupt, timeout: float | None) -> None:
         """`timeout` is for pods to leave, and for a preempting gang to be placed."""
-        self._cluster, self._allowance, self._stop, self._timeout = cluster, allowance, stop, timeout
+        self._cluster, self._limit, self._stop, self._timeout = cluster, limit, stop, timeout
         self._user = events.whoami(cluster)
 
     def carry_out(self, proposal: Proposal) -> Entry:
@@ -73,7 +74,7 @@ class Remedies:
             with suppress(VcctlError):
                 self._patiently(lambda: self._amend(proposal, replace(attempt, failed=True)))
         elif not proposal.finishes:
-            self._allowance.spend(attempt.id)
+            self._limit.spend(attempt.id)
         detail = "; ".join(filter(None, (proposal.summary, trouble)))
         if action == "suspend" and outcome != "failed":
             detail += f". To resume it: vcctl release {finding.target} -n {finding.namespace}"
@@ -89,8 +90,8 @@ class Remedies:
             detail += f". {error.message}"
         return Entry(finding, action, outcome, detail)
 
-    def lift_leftovers(self) -> tuple[list[lifting.Released], bool]:
-        """Undo the passing holds of a recover that crashed. Also says whether some remain to be looked at again."""
+    def lift_leftovers(self, console: Console) -> bool:
+        """Undo the passing holds of a recover that crashed. Says whether some remain to be looked at again."""
         snapshot = self._cluster.read(*held.wants(None))
         objects: dict[AnyKind, list[Object]] = {}
         for found in held.found(snapshot):
@@ -99,7 +100,10 @@ class Remedies:
         ours = Snapshot(objects, now=snapshot.now)
         results = release.release(self._cluster, ours, (), stale_after=_STALE_HOLD_SECONDS, dry_run=False)
         unread = any(gap.why == "failed" for gap in snapshot.gaps.values())
-        return results, unread or any(each.outcome in ("left", "failed") for each in results)
+        for each in results:
+            if each.outcome == "released":
+                console.note(f"Lifted the hold that an interrupted recover left on {each.found.name}.")
+        return unread or any(each.outcome in ("left", "failed") for each in results)
 
     def _claim(self, proposal: Proposal, attempt: Attempt) -> None:
         case = proposal.case

@@ -14,6 +14,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from vcctl.actions.recovery import records
+from vcctl.actions.recovery.options import Options
 from vcctl.actions.recovery.records import Entry
 from vcctl.actions.recovery.webhook import Webhook
 from vcctl.analysis.diagnosis.findings import Finding
@@ -33,7 +34,7 @@ _LONGEST_PAUSE = 300.0
 Describe = Callable[[Finding, float], dict[str, object]]
 
 
-class Errand(Struct):
+class Notification(Struct):
     entry: Entry
     """As a dry run shows it."""
     slot: tuple[str, ...]
@@ -42,9 +43,11 @@ class Errand(Struct):
 
 
 class Reporter:
-    def __init__(self, namespace: str | None, webhook: Webhook | None, describe: Describe) -> None:
-        self._namespace, self._webhook, self._describe = namespace, webhook, describe
-        # By UID. A mirror wakes nobody for these annotations, so a snapshot may not have them yet.
+    def __init__(self, options: Options, describe: Describe) -> None:
+        """`describe` gives a finding as the webhook gets it."""
+        self._namespace, self._describe = options.namespace, describe
+        self._webhook = Webhook(options.policy.webhook) if options.policy.webhook else None
+        # By UID. An informer wakes nobody for these annotations, so a snapshot may not have them yet.
         self._notices: dict[str, tuple[Subject, Notice | None]] = {}
         self._published: dict[str, tuple[Subject, Published | None]] = {}
         self._unsaved: set[str] = set()
@@ -53,10 +56,12 @@ class Reporter:
         self._failures: dict[tuple[str, ...], tuple[float, float]] = {}
         self.warnings: list[str] = []
 
-    def errands(self, desk: Desk, told: Sequence[Finding], waiting: Collection[Finding], now: float) -> list[Errand]:
+    def notifications(
+        self, desk: Desk, told: Sequence[Finding], waiting: Collection[Finding], now: float
+    ) -> list[Notification]:
         """For the findings to be `told`, and for records left on what is no longer among the `waiting`."""
         snapshot, allowed = desk.snapshot, desk.policy.allowed
-        found: list[Errand] = []
+        found: list[Notification] = []
         if allowed.isdisjoint(("notify", "publish")):
             return found
         carried: dict[str, tuple[Case, Subject]] = {}  # of two waits of one owner, the first speaks for it
@@ -70,24 +75,24 @@ class Reporter:
         self._by_wait = {key: self._by_wait[key] for key in map(waits.key_of, waiting) if key in self._by_wait}
         self._failures = {each.slot: self._failures[each.slot] for each in found if each.slot in self._failures}
         # What failed last goes last, so that one post which the webhook always refuses starves no other.
-        return sorted(found, key=lambda errand: self._failures.get(errand.slot, (0.0, 0.0))[0])
+        return sorted(found, key=lambda notification: self._failures.get(notification.slot, (0.0, 0.0))[0])
 
-    def carry_out(self, cluster: Cluster, errand: Errand) -> Entry | None:
+    def carry_out(self, cluster: Cluster, notification: Notification) -> Entry | None:
         """None if there is nothing to report, as when it fails again as it did before."""
-        retry_at, pause = self._failures.get(errand.slot, (0.0, 0.0))
-        is_resting = errand.entry.action == "notify" and self._webhook and self._webhook.is_resting
+        retry_at, pause = self._failures.get(notification.slot, (0.0, 0.0))
+        is_resting = notification.entry.action == "notify" and self._webhook and self._webhook.is_resting
         if time.monotonic() < retry_at or (pause and is_resting):
             return None
         try:
-            detail = errand.run(cluster)
+            detail = notification.run(cluster)
         except VcctlError as error:
             longer = min(pause * 2 or 2.0, _LONGEST_PAUSE if isinstance(error, ApiError) else 15.0)
-            self._failures[errand.slot] = time.monotonic() + longer, longer
-            return None if pause else replace(errand.entry, outcome="failed", detail=error.message)
-        self._failures.pop(errand.slot, None)
-        return replace(errand.entry, outcome="done", detail=detail) if detail else None
+            self._failures[notification.slot] = time.monotonic() + longer, longer
+            return None if pause else replace(notification.entry, outcome="failed", detail=error.message)
+        self._failures.pop(notification.slot, None)
+        return replace(notification.entry, outcome="done", detail=detail) if detail else None
 
-    def _opening(self, snapshot: Snapshot, case: Case, carrier: Subject, now: float) -> Iterator[Errand]:
+    def _opening(self, snapshot: Snapshot, case: Case, carrier: Subject, now: float) -> Iterator[Notification]:
         finding, subject = case.finding, carrier[1]
         if case.allows("notify"):
             last = self._notices[subject.uid][1] if subject.uid in self._notices else recovery.peek(subject, Notice)
@@ -99,7 +104,7 @@ class Reporter:
             ):
                 entry = Entry(finding, "notify", "would", self._channels)
                 slot = "notify", subject.uid, waits.state_of(finding)
-                yield Errand(entry, slot, partial(self._notify, snapshot, case, carrier))
+                yield Notification(entry, slot, partial(self._notify, snapshot, case, carrier))
         if case.allows("publish") and finding.verdict != "unknown" and carrier[0] == PODGROUP:
             stored = (
                 self._published[subject.uid][1] if subject.uid in self._published else recovery.peek(subject, Published)
@@ -107,9 +112,11 @@ class Reporter:
             if not published.is_current(stored, finding, now):
                 entry = Entry(finding, "publish", "would", f"on podgroup {subject.name}")
                 is_news = not stored or stored.state != published.state_of(finding)
-                yield Errand(entry, ("publish", subject.uid), partial(self._publish, snapshot, entry, carrier, is_news))
+                yield Notification(
+                    entry, ("publish", subject.uid), partial(self._publish, snapshot, entry, carrier, is_news)
+                )
 
-    def _closing(self, desk: Desk, live: Collection[str]) -> Iterator[Errand]:
+    def _closing(self, desk: Desk, live: Collection[str]) -> Iterator[Notification]:
         snapshot = desk.snapshot
         for action, form, memory in (("notify", Notice, self._notices), ("publish", Published, self._published)):
             marked = {each[1].uid: each for each in snapshot.derived(_marked) if recovery.peek(each[1], form)}
@@ -128,7 +135,7 @@ class Reporter:
                     case = cases.of_carrier(snapshot, desk.policy, carrier)
                     close = partial(self._close, snapshot, case) if action == "notify" else self._withdraw
                     entry = Entry(case.finding, action, "would", "its wait is over")
-                    yield Errand(entry, (action, uid), partial(close, carrier))
+                    yield Notification(entry, (action, uid), partial(close, carrier))
 
     @property
     def _channels(self) -> str:

@@ -2,7 +2,8 @@
 
 from collections.abc import Callable, Iterable
 
-from vcctl.actions.recovery.allowance import Allowance
+from vcctl.actions.recovery.allowance import RateLimit
+from vcctl.actions.recovery.options import Options
 from vcctl.actions.recovery.records import Entry
 from vcctl.actions.recovery.remedies import Remedies
 from vcctl.analysis.diagnosis import pending
@@ -13,28 +14,21 @@ from vcctl.analysis.recovery.cases import Proposal
 from vcctl.analysis.recovery.desk import Desk
 from vcctl.objects.policy import Policy
 from vcctl.sources import survey
+from vcctl.sources.cluster import Cluster
 from vcctl.sources.source import Source
 
 OUTDATED = "the cluster has changed, and this is no longer called for"
 
 
-class Look:
+class RecoveryInput:
     """One consistent reading of the cluster, with what has waited too long in it."""
 
-    def __init__(
-        self,
-        source: Source,
-        policy: Policy,
-        namespace: str | None,
-        *,
-        version: str,
-        live: bool = True,
-        known: Iterable[Finding] = (),
-    ) -> None:
+    def __init__(self, source: Source, options: Options, known: Iterable[Finding] = ()) -> None:
         """`known` are earlier findings, whose waits may have begun before their objects say."""
+        namespace, version, live = options.namespace, options.version, isinstance(source, Cluster)
         self.snapshot = survey.survey(source, namespace)
         self.diagnosis = pending.diagnose(self.snapshot, Scope(namespace), version=version)
-        self.desk = Desk(self.snapshot, policy, namespace, version=version, live=live)
+        self.desk = Desk(self.snapshot, options.policy, namespace, version=version, live=live)
         began = {waits.key_of(each): each.since for each in known}
         self.waiting = list(filter(waits.is_waiting, self.diagnosis.items))
         for each in self.waiting:
@@ -43,22 +37,30 @@ class Look:
         self.overdue = [each for each in self.waiting if now - (each.since or now) >= self.desk.case(each).terms.after]
 
 
+def preview(proposal: Proposal, policy: Policy) -> Entry:
+    """How a proposal is reported while it is not being carried out."""
+    finding, action = proposal.case.finding, proposal.action
+    if proposal.obstacle:
+        return Entry(finding, action, "skipped", proposal.obstacle)
+    return Entry(finding, action, "would" if policy.allowed else "could", proposal.summary)
+
+
 def take(
     proposal: Proposal,
-    look: Look,
+    seen: RecoveryInput,
     remedies: Remedies,
-    allowance: Allowance,
+    limit: RateLimit,
     may_act: Callable[[Proposal], str],
 ) -> Entry:
-    """Plan it again from `look`, which must be new, and carry out what comes of that.
+    """Plan it again from `seen`, which must be new, and carry out what comes of that.
 
     `may_act` has the last word on the new plan: it returns an objection, or nothing.
     """
-    now, question = look.snapshot.now, (proposal.action, proposal.case.key)
-    fresh = next(look.desk.proposals(look.overdue, now, only=question), None)
+    now, question = seen.snapshot.now, (proposal.action, proposal.case.key)
+    fresh = next(seen.desk.proposals(seen.overdue, now, only=question), None)
     if fresh is None:
         return Entry(proposal.case.finding, proposal.action, "skipped", OUTDATED)
-    allowance.note(look.snapshot)
-    if obstacle := fresh.obstacle or ("" if fresh.finishes else allowance.bar(now)) or may_act(fresh):
+    limit.note(seen.snapshot)
+    if obstacle := fresh.obstacle or ("" if fresh.finishes else limit.bar(now)) or may_act(fresh):
         return Entry(fresh.case.finding, fresh.action, "skipped", obstacle)
     return remedies.carry_out(fresh)

@@ -9,32 +9,34 @@ import threading
 import time
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
+from functools import cached_property
+from typing import Protocol
 
 from msgspec import Struct
 
+from vcctl.actions import release, signals
+from vcctl.actions.console import Console
 from vcctl.actions.interrupt import Interrupt
-from vcctl.actions.recovery import rounds
-from vcctl.actions.recovery.allowance import Allowance
+from vcctl.actions.recovery import diagnoses, rounds
+from vcctl.actions.recovery.allowance import RateLimit
 from vcctl.actions.recovery.lease import Lease
+from vcctl.actions.recovery.options import Options
 from vcctl.actions.recovery.records import Entry
 from vcctl.actions.recovery.remedies import Remedies
+from vcctl.actions.recovery.reports import Reporter
 from vcctl.analysis.diagnosis import pending
 from vcctl.analysis.diagnosis.findings import Diagnosis, Finding
 from vcctl.analysis.diagnosis.scope import Scope
 from vcctl.analysis.recovery import waits
 from vcctl.analysis.recovery.cases import Proposal
 from vcctl.analysis.recovery.desk import UNEXAMINED, Desk, Question
-from vcctl.cli import evicting, following, pending_watch
-from vcctl.cli.recovering import Setup
 from vcctl.errors import VcctlError
 from vcctl.objects import holds
 from vcctl.objects.policy import ACTIONS, REMEDIES
 from vcctl.objects.snapshot import Snapshot
 from vcctl.sources import survey
+from vcctl.sources.cluster import Cluster
 from vcctl.sources.source import Source
-from vcctl.views import live
-from vcctl.views import recovery as views
-from vcctl.views import waits as wait_views
 
 SETTLE = 3.0
 """Seconds that a new cause must last before anyone is told."""
@@ -46,7 +48,7 @@ IGNORED_SECONDS = 120.0
 """If the model has had a gang starting for this long, and none has started, the scheduler is taken to be stalled."""
 _SWEEP_SECONDS = 30.0
 """Between two looks for expired holds."""
-_SHORTEST_REST, _LONGEST_REST = 3.0, 600.0
+_MIN_BACKOFF, _MAX_BACKOFF = 3.0, 600.0
 """Before the same remedy is taken up again. Each try reads the whole cluster, even one that comes to nothing."""
 
 
@@ -60,78 +62,88 @@ class Round(Struct):
     is_stalled: bool
 
 
-def follow(setup: Setup, lease: str | None) -> None:
-    env, log = setup.env, live.Log(setup.env.terminal)
-    if setup.acts:
-        allowed = ", ".join(action for action in ACTIONS if action in setup.policy.allowed)
-        env.terminal.confirm(f"Keep running, and {allowed} on {env.cluster.origin}?", yes=setup.yes)
-    with following.until_terminated(), ExitStack() as stack:
-        leads: Callable[[], bool] = lambda: True  # noqa: E731
-        if lease and setup.acts:  # one that only looks must not keep the Lease from one that acts
-            space, _, name = lease.rpartition("/")
-            elected = Lease(env.cluster, space or env.cluster.namespace, name, env.terminal.note)
-            leads = stack.enter_context(elected).is_held
-        watcher = _Watcher(setup, log, leads)
-        stack.callback(watcher.finish)
-        watcher.run()
+class Log(Protocol):
+    """What a watch tells the user, from any of its threads."""
+
+    def state(self, stale: str | None, warnings: Sequence[str]) -> None:
+        """Why the view is out of date, if it is, and the warnings that hold now."""
+
+    def turn(self, turn: waits.Turn, now: float) -> None: ...
+
+    def entry(self, entry: Entry, now: float) -> None: ...
 
 
-class _Watcher:
-    def __init__(self, setup: Setup, log: live.Log, leads: Callable[[], bool]) -> None:
-        self._setup, self._log, self._leads = setup, log, leads
+class Watcher:
+    def __init__(self, cluster: Cluster, options: Options, reporter: Reporter, console: Console, log: Log) -> None:
+        self._cluster, self._options, self._console, self._log = cluster, options, console, log
+        self._lease: Lease | None = None
         self._stop, self._stale = Interrupt(), True
         self._round: Round | None = None
         self._wakes = threading.Event(), threading.Event()
         self._reporting, self._remedying = threading.Lock(), threading.Lock()
-        self._reporter, self._allowance = setup.reporter(), Allowance(setup.policy.max_actions_per_hour)
-        self._remedies: Remedies | None = None
+        self._reporter, self._limit = reporter, RateLimit(options.policy.max_actions_per_hour)
         self._examined: dict[Question, float] = {}
-        self._resting: dict[Question, tuple[float, float]] = {}
+        self._backoff: dict[Question, tuple[float, float]] = {}
         self._searched: tuple[Desk | None, float, float] = None, 0.0, 0.0
         """The latest view, the CPU time spent on it, and when the search may go on."""
-        self._said: dict[str, dict[object, object]] = {}
-        self._tidy_at = 0.0 if setup.holds_in_passing else float("inf")
+        self._logged: dict[str, dict[object, object]] = {}
+        self._lift_leftovers_at = 0.0 if options.may_leave_holds else float("inf")
         self._swept = 0.0
 
     def run(self) -> None:
-        setup, env, tracker = self._setup, self._setup.env, waits.Tracker(SETTLE)
+        """Until it is told to end."""
+        cluster, options = self._cluster, self._options
+        if options.acts:
+            allowed = ", ".join(action for action in ACTIONS if action in options.policy.allowed)
+            self._console.confirm(f"Keep running, and {allowed} on {cluster.origin}?", yes=options.yes)
+        with signals.until_terminated(), ExitStack() as stack:
+            if options.lease and options.acts:  # one that only looks must not keep the Lease from one that acts
+                space, _, name = options.lease.rpartition("/")
+                self._lease = stack.enter_context(Lease(cluster, space or cluster.namespace, name, self._console.note))
+            stack.callback(self._finish)
+            self._follow()
+
+    def _leads(self) -> bool:
+        return self._lease is None or self._lease.is_held()
+
+    def _follow(self) -> None:
+        cluster, options, tracker = self._cluster, self._options, waits.Tracker(SETTLE)
         for work, wake in zip((self._report, self._remedy), self._wakes, strict=True):
             threading.Thread(target=self._serve, args=(work, wake), daemon=True).start()
         desk, warnings, handed = None, list[str](), 0.0
-        for result, stale in pending_watch.diagnoses(env, self._examine):
+        for result, stale in diagnoses.updates(cluster, self._examine, debug=options.debug):
             if result:
                 snapshot, diagnosis = result
                 if desk is None:
-                    env.terminal.note(f"Watching {env.cluster.origin}{'' if setup.acts else ', and changing nothing'}.")
-                desk = Desk(snapshot, setup.policy, setup.namespace, version=env.volcano_version)
+                    self._console.note(f"Watching {cluster.origin}{'' if options.acts else ', and changing nothing'}.")
+                desk = Desk(snapshot, options.policy, options.namespace, version=options.version)
                 tracker.update(snapshot, diagnosis.items, desk.after)
                 warnings = diagnosis.warnings
             self._stale, now = bool(stale), time.time()
-            if setup.holds_in_passing and not self._leads():
-                self._tidy_at = 0.0  # whoever leads meanwhile may crash
-            self._log.mark(stale)
-            self._log.warn([*warnings, *self._reporter.warnings])
+            if options.may_leave_holds and not self._leads():
+                self._lift_leftovers_at = 0.0  # whoever leads meanwhile may crash
+            self._log.state(stale, [*warnings, *self._reporter.warnings])
             if stale or not desk:
                 continue
             turns = tracker.turns(now)
             for turn in turns:
-                wait_views.write(self._log, turn, now)
+                self._log.turn(turn, now)
             # Cool-downs end and retries fall due with no change in the cluster. A long list is gone over less often.
             if result or turns or now - handed >= len(tracker.waits) / 100:
                 handed, self._round = now, _round(desk, tracker, now)
                 for wake in self._wakes:
                     wake.set()
 
-    def finish(self) -> None:
+    def _finish(self) -> None:
         """Let a write that is under way end, and a preemption give everything back."""
-        following.ignore_signals("SIGINT", "SIGTERM", "SIGHUP")
+        signals.ignore("SIGINT", "SIGTERM", "SIGHUP")
         self._stop.set()
         self._reporting.acquire()
         self._remedying.acquire()
 
     def _examine(self, source: Source) -> tuple[Snapshot, Diagnosis]:
-        snapshot, namespace = survey.survey(source, self._setup.namespace), self._setup.namespace
-        return snapshot, pending.diagnose(snapshot, Scope(namespace), version=self._setup.env.volcano_version)
+        snapshot, namespace = survey.survey(source, self._options.namespace), self._options.namespace
+        return snapshot, pending.diagnose(snapshot, Scope(namespace), version=self._options.version)
 
     def _objection(self, _: object = None) -> str:
         if self._stop.is_set() or not self._leads():
@@ -152,60 +164,62 @@ class _Watcher:
             except Exception as error:  # a thread that died would leave a recover that only seems to run
                 known = isinstance(error, VcctlError)
                 trouble = str(error) if known else f"A round met a fault in vcctl ({type(error).__name__})."
-                if self._setup.env.verbosity and not known:
+                if self._options.debug and not known:
                     import traceback
 
                     traceback.print_exc()
                 if trouble != before:
-                    self._setup.env.terminal.warn(trouble)
+                    self._console.warn(trouble)
             time.sleep(max(time.thread_time() - began, 2.0 if trouble else 0.05))
         return None
 
     def _report(self, view: Round) -> bool:
-        errands = self._reporter.errands(view.desk, view.told, view.waiting, time.time())
-        if not self._setup.acts:
-            self._say_once("reports", [(each.slot, waits.state_of(each.entry.finding), each.entry) for each in errands])
+        notifications = self._reporter.notifications(view.desk, view.told, view.waiting, time.time())
+        if not self._options.acts:
+            self._log_changes(
+                "reports", [(each.slot, waits.state_of(each.entry.finding), each.entry) for each in notifications]
+            )
             return False
         deadline = time.monotonic() + 1
-        for errand in errands:
+        for notification in notifications:
             if self._objection() or (self._round is not view and time.monotonic() > deadline):
                 return True
             with self._reporting:
-                if entry := self._reporter.carry_out(self._setup.env.cluster, errand):
-                    views.write(self._log, entry, time.time())
+                if entry := self._reporter.carry_out(self._cluster, notification):
+                    self._log.entry(entry, time.time())
         return False
 
     def _remedy(self, view: Round) -> bool:
-        setup, now = self._setup, time.time()
-        if setup.acts and now - self._swept >= _SWEEP_SECONDS:
+        options, now = self._options, time.time()
+        if options.acts and now - self._swept >= _SWEEP_SECONDS:
             # The first sweep lists everything, and so also finds holds that have no label.
-            wants = () if self._swept else holds.wants(None, setup.namespace or setup.env.cluster.namespace)
+            wants = () if self._swept else holds.wants(None, options.namespace or self._cluster.namespace)
             self._swept = now
-            evicting.lift_expired(setup.env, wants)
-        if setup.policy.allowed and setup.policy.allowed.isdisjoint(REMEDIES):
+            release.lift_expired(self._cluster, self._console, wants)
+        if options.policy.allowed and options.policy.allowed.isdisjoint(REMEDIES):
             return False
-        if now >= self._tidy_at:
-            self._tidy_at = now + 30
-            if not setup.lift_leftovers(self._hands):
-                self._tidy_at = float("inf")
-        self._resting = {slot: rest for slot, rest in self._resting.items() if now < rest[0] + _LONGEST_REST}
+        if now >= self._lift_leftovers_at:
+            self._lift_leftovers_at = now + 30
+            if not self._remedies.lift_leftovers(self._console):
+                self._lift_leftovers_at = float("inf")
+        self._backoff = {slot: rest for slot, rest in self._backoff.items() if now < rest[0] + _MAX_BACKOFF}
         spent, resume = self._searched[1:] if self._searched[0] is view.desk else (0.0, 0.0)
         seconds = SEARCH_SECONDS if now >= resume else 0.0
         began, seen = time.thread_time(), list[Entry]()
         for proposal in view.desk.proposals(view.overdue, now, seconds=seconds, examined=self._examined):
-            entry = setup.foreseen(proposal)
-            if not proposal.obstacle and setup.acts:
-                if now < self._resting.get((proposal.action, proposal.case.key), (0.0, 0.0))[0]:
+            entry = rounds.preview(proposal, options.policy)
+            if not proposal.obstacle and options.acts:
+                if now < self._backoff.get((proposal.action, proposal.case.key), (0.0, 0.0))[0]:
                     continue
                 stalled = "the scheduler starts nothing that the model says it should" if view.is_stalled else ""
-                if not (bar := stalled or ("" if proposal.finishes else self._allowance.bar(now))):
+                if not (bar := stalled or ("" if proposal.finishes else self._limit.bar(now))):
                     self._take(view, proposal)
                     return True
                 entry = Entry(entry.finding, entry.action, "skipped", bar)
             seen.append(entry)
         # Figures in a detail move with every change, so only its first words decide whether it is news.
         news = [((e.action or "", waits.key_of(e.finding)), (e.outcome, e.detail.split()[:3]), e) for e in seen]
-        self._say_once("remedies", news)
+        self._log_changes("remedies", news)
         self._examined = {slot: self._examined[slot] for slot, _, _ in news if slot in self._examined}
         if not seconds or all(entry.detail != UNEXAMINED for entry in seen):
             return False
@@ -215,34 +229,32 @@ class _Watcher:
         return True
 
     def _take(self, view: Round, proposal: Proposal) -> None:
-        setup = self._setup
-        self._allowance.note(setup.env.cluster.read(Allowance.want(setup.namespace)))
-        look = setup.look(view.overdue)
+        options = self._options
+        self._limit.note(self._cluster.read(RateLimit.want(options.namespace)))
+        fresh = rounds.RecoveryInput(self._cluster, options, view.overdue)
         with self._remedying:
-            entry = rounds.take(proposal, look, self._hands, self._allowance, self._objection)
+            entry = rounds.take(proposal, fresh, self._remedies, self._limit, self._objection)
             if entry.outcome != "skipped":
-                views.write(self._log, entry, time.time())
+                self._log.entry(entry, time.time())
         question = proposal.action, proposal.case.key
-        last = self._resting.get(question, (0.0, 0.0))[1]
-        pause = min(2 * last or _SHORTEST_REST, _LONGEST_REST) if entry.outcome != "done" else _SHORTEST_REST
-        self._resting[question] = time.time() + pause, pause
-        if entry.outcome in ("failed", "incomplete") and setup.holds_in_passing:
-            self._tidy_at = 0.0
+        last = self._backoff.get(question, (0.0, 0.0))[1]
+        pause = min(2 * last or _MIN_BACKOFF, _MAX_BACKOFF) if entry.outcome != "done" else _MIN_BACKOFF
+        self._backoff[question] = time.time() + pause, pause
+        if entry.outcome in ("failed", "incomplete") and options.may_leave_holds:
+            self._lift_leftovers_at = 0.0
 
-    @property
-    def _hands(self) -> Remedies:
-        if not self._remedies:
-            self._remedies = Remedies(self._setup.env.cluster, self._allowance, self._stop, self._setup.timeout)
-        return self._remedies
+    @cached_property
+    def _remedies(self) -> Remedies:
+        return Remedies(self._cluster, self._limit, self._stop, self._options.timeout)
 
-    def _say_once(self, topic: str, news: Sequence[tuple[object, object, Entry]]) -> None:
+    def _log_changes(self, topic: str, news: Sequence[tuple[object, object, Entry]]) -> None:
         """Log each entry whose gist is not what was last said in its slot."""
-        before, after = self._said.get(topic, {}), dict[object, object]()
+        before, after = self._logged.get(topic, {}), dict[object, object]()
         for slot, gist, entry in news:
             after[slot] = before.get(slot) if entry.detail == UNEXAMINED else gist
             if after[slot] != before.get(slot):
-                views.write(self._log, entry, time.time())
-        self._said[topic] = after
+                self._log.entry(entry, time.time())
+        self._logged[topic] = after
 
 
 def _round(desk: Desk, tracker: waits.Tracker, now: float) -> Round:
