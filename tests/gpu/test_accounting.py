@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 from tests.gpu import stacks
 from tests.support import build
 from vcctl.analysis import gpus
+from vcctl.analysis.metrics import queues_and_diagnosis
 from vcctl.views import formats, gpu_cards, gpu_nodes, gpu_pods, metrics, terminal
 from vcctl.views.view import Screen
 
@@ -73,5 +74,6 @@ def test_the_accounts_add_up(capacity, allocatable, labelled, annotations, pods,
         assert len(formats.document(view)["items"]) == len(view.rows)
         for screen in [Screen(False, True, 20), Screen(True, True, 200)] if view.screen else ():
             assert list(terminal.render(view.screen(screen), screen))
-    names = Counter(line.rpartition(b" ")[0] for line in metrics.page(snapshot)[0].splitlines())
+    page, _ = metrics.page(snapshot, *queues_and_diagnosis(snapshot))
+    names = Counter(line.rpartition(b" ")[0] for line in page.splitlines())
     assert max(names.values()) == 1

@@ -22,7 +22,7 @@ SHUT = ("Closing", "Closed")
 _NOTICED_SECONDS = 3
 
 
-class Settings(Struct, kw_only=True):
+class Settings(Struct):
     """A queue's spec as flags give it. None leaves a field as it is, and so does a weight of 0, as in Go vcctl."""
 
     weight: int | None

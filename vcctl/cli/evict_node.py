@@ -12,7 +12,6 @@ if TYPE_CHECKING:
     from vcctl.analysis.eviction.plans import Plan
 
 
-@evicting.overrides(but="allow_daemonset")
 def run(
     ctx: typer.Context,
     name: Annotated[str, typer.Argument(metavar="NAME", autocompletion=names.nodes)],
@@ -21,7 +20,13 @@ def run(
     reason: evicting.Reason = "",
     timeout: options.Timeout = 600,
     grace_period: evicting.Grace = None,
-    **_: bool,
+    force: evicting.Force = False,
+    emptydir: evicting.EmptyDir = False,
+    do_not_disrupt: evicting.DoNotDisrupt = False,
+    critical: evicting.Critical = False,
+    node_manager: evicting.NodeManager = False,
+    job_end: evicting.JobEnd = False,
+    unchecked: evicting.Unchecked = False,
 ) -> None:
     """Cordon a node and drain it gang by gang.
 
@@ -35,6 +40,7 @@ def run(
       vcctl evict node gpu-7 --reason "XID 79" --timeout 30m
     """
     env = Env.of(ctx)
+    overrides = evicting.Overrides(force, emptydir, do_not_disrupt, critical, job_end, unchecked, node_manager)
 
     def plan() -> "Plan":
         from vcctl.analysis.eviction import drain
@@ -43,9 +49,9 @@ def run(
 
         snapshot = survey.survey(env.source)
         scheduler = installation.schedulers(snapshot, env.volcano_version)[0]
-        return drain.plan(snapshot, name.removeprefix("node/"), evicting.rules(ctx), scheduler)
+        return drain.plan(snapshot, name.removeprefix("node/"), overrides.rules(), scheduler)
 
-    if evicting.evict(env, plan, ctx.params, patient=True):
+    if evicting.evict(env, plan, evicting.Options(dry_run, yes, reason, timeout, grace_period), patient=True):
         _check_empty(env, name.removeprefix("node/"))
 
 

@@ -12,7 +12,6 @@ if TYPE_CHECKING:
     from vcctl.analysis.eviction.plans import Plan
 
 
-@evicting.overrides()
 def run(
     ctx: typer.Context,
     pods: Annotated[list[str] | None, typer.Argument(metavar="NAME...", autocompletion=names.pods)] = None,
@@ -23,7 +22,14 @@ def run(
     reason: evicting.Reason = "",
     timeout: options.Timeout = 120,
     grace_period: evicting.Grace = None,
-    **_: bool,
+    force: evicting.Force = False,
+    emptydir: evicting.EmptyDir = False,
+    do_not_disrupt: evicting.DoNotDisrupt = False,
+    daemonset: evicting.DaemonSet = False,
+    critical: evicting.Critical = False,
+    node_manager: evicting.NodeManager = False,
+    job_end: evicting.JobEnd = False,
+    unchecked: evicting.Unchecked = False,
 ) -> None:
     """Evict pods.
 
@@ -39,10 +45,12 @@ def run(
     if bool(pods) == bool(labels):
         raise UsageError("name the pods or give -l, not both" if pods else "name the pods to evict, or give -l")
     env = Env.of(ctx)
+    overrides = evicting.Overrides(
+        force, emptydir, do_not_disrupt, critical, job_end, unchecked, node_manager, daemonset
+    )
     wanted = list(dict.fromkeys(name.removeprefix("pod/").removeprefix("pods/") for name in pods or ()))
 
     def plan() -> "Plan":
-        from msgspec.structs import replace
 
         from vcctl.analysis.eviction import plans
         from vcctl.objects import selectors
@@ -62,7 +70,6 @@ def run(
             chosen = [snapshot.require(POD, name, space) for name in wanted]
         if not chosen:
             return plans.Plan(notes=[f"No pod in namespace {space!r} matches {labels}."])
-        rules = evicting.rules(ctx)
-        return plans.of_pods(snapshot, chosen, replace(rules, offered=rules.offered | {"daemonset"}))
+        return plans.of_pods(snapshot, chosen, overrides.rules())
 
-    evicting.evict(env, plan, ctx.params)
+    evicting.evict(env, plan, evicting.Options(dry_run, yes, reason, timeout, grace_period))

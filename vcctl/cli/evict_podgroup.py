@@ -5,9 +5,9 @@ from typing import Annotated
 import typer
 
 from vcctl.cli import evicting, names, options
+from vcctl.cli.env import Env
 
 
-@evicting.overrides(but="allow_daemonset")
 def run(
     ctx: typer.Context,
     name: Annotated[str, typer.Argument(metavar="NAME", autocompletion=names.podgroups)],
@@ -18,7 +18,13 @@ def run(
     reason: evicting.Reason = "",
     timeout: options.Timeout = 120,
     grace_period: evicting.Grace = None,
-    **_: bool,
+    force: evicting.Force = False,
+    emptydir: evicting.EmptyDir = False,
+    do_not_disrupt: evicting.DoNotDisrupt = False,
+    critical: evicting.Critical = False,
+    node_manager: evicting.NodeManager = False,
+    job_end: evicting.JobEnd = False,
+    unchecked: evicting.Unchecked = False,
 ) -> None:
     """Evict a whole podgroup.
 
@@ -32,4 +38,6 @@ def run(
     """
     from vcctl.objects.volcano import PODGROUP
 
-    evicting.gang(ctx, PODGROUP, name.removeprefix("podgroup/"))
+    overrides = evicting.Overrides(force, emptydir, do_not_disrupt, critical, job_end, unchecked, node_manager)
+    how = evicting.Options(dry_run, yes, reason, timeout, grace_period)
+    evicting.gang(Env.of(ctx), PODGROUP, name.removeprefix("podgroup/"), namespace, overrides, how, hold=hold)

@@ -5,7 +5,7 @@ import sys
 from collections.abc import Callable
 from contextlib import nullcontext
 from functools import partial
-from typing import TYPE_CHECKING, Annotated, Any, TypeVar
+from typing import TYPE_CHECKING, Annotated, Any, NamedTuple, TypeVar
 
 import typer
 
@@ -82,6 +82,46 @@ def rules(ctx: typer.Context, *, preempting: bool = False) -> "Rules":
     return Rules(frozenset(code for code in offered if given[code]), preempting, offered=offered)
 
 
+class Options(NamedTuple):
+    dry_run: bool
+    yes: bool
+    reason: str
+    timeout: float
+    grace: int | None
+
+
+class Overrides(NamedTuple):
+    """The flags that lift protections. None stands for one that the command does not have."""
+
+    force: bool
+    emptydir: bool
+    do_not_disrupt: bool
+    critical: bool
+    job_end: bool
+    unchecked: bool
+    node_manager: bool | None = None
+    daemonset: bool | None = None
+    preemptable: bool | None = None
+
+    def rules(self, *, preempting: bool = False) -> "Rules":
+        from vcctl.analysis.eviction.protection import Rules
+
+        given = {
+            "no-controller": self.force,
+            "emptydir": self.emptydir,
+            "do-not-disrupt": self.do_not_disrupt,
+            "critical": self.critical,
+            "ends-job": self.job_end,
+            "claims": self.job_end,
+            "unchecked": self.unchecked,
+            "node-manager": self.node_manager,
+            "daemonset": self.daemonset,
+            "not-preemptable": self.preemptable,
+        }
+        offered = frozenset(code for code, value in given.items() if value is not None)
+        return Rules(frozenset(code for code in offered if given[code]), preempting, offered=offered)
+
+
 def neighbourhood(env: Env, namespace: str, *more: "Want") -> "Snapshot":
     """What a plan within one namespace needs: its pods, their owners and gangs, and its budgets."""
     from vcctl.objects.core import BUDGET
@@ -128,47 +168,48 @@ def agree(
         terminal.note("The cluster changed while the question waited, so this is a new plan.")
 
 
-def evict(env: Env, make: Callable[[], "Plan"], params: dict[str, Any], *, patient: bool = False) -> "Plan | None":
-    """Run a command with the parameters dry_run, yes, reason, grace_period and timeout. Returns what it carried out."""
-    plan = agree(env, make, dry_run=params["dry_run"], yes=params["yes"])
+def evict(env: Env, make: Callable[[], "Plan"], options: Options, *, patient: bool = False) -> "Plan | None":
+    """Returns the plan that it carried out."""
+    plan = agree(env, make, dry_run=options.dry_run, yes=options.yes)
     if not plan:
         return None
     from vcctl.actions import console, events, signals
     from vcctl.actions.author import Author
     from vcctl.actions.eviction import Eviction
 
-    author = Author(events.whoami(env.cluster), params["reason"])
+    author = Author(events.whoami(env.cluster), options.reason)
     is_resumed_later = any(victim.hold and not victim.hold.deliberate for victim in plan.victims)
     with signals.orderly_stop() if is_resumed_later else nullcontext() as stop:
         say = partial(console.try_note, env.terminal)
-        eviction = Eviction(env.cluster, plan, author, grace=params["grace_period"], stop=stop, say=say)
+        eviction = Eviction(env.cluster, plan, author, grace=options.grace, stop=stop, say=say)
         try:
             with env.terminal.progress("Evicting"):
-                eviction.carry_out(params["timeout"], patient=patient)
+                eviction.carry_out(options.timeout, patient=patient)
         finally:
             report(env, eviction)
-    eviction.raise_if_incomplete(waited=params["timeout"] > 0)
+    eviction.raise_if_incomplete(waited=options.timeout > 0)
     return plan
 
 
-def gang(ctx: typer.Context, kind: "AnyKind", name: str) -> None:
+def gang(
+    env: Env, kind: "AnyKind", name: str, namespace: str | None, overrides: Overrides, options: Options, *, hold: bool
+) -> None:
     """Run `evict job` or `evict podgroup`."""
     from vcctl.analysis.eviction import plans
     from vcctl.objects.owners import AUTOSCALER
     from vcctl.objects.pods import POD
     from vcctl.objects.snapshot import Want
 
-    env, hold = Env.of(ctx), ctx.params["hold"]
-    namespace = upstream.one_namespace(env, ctx.params["namespace"])
+    namespace = upstream.one_namespace(env, namespace)
     wants = [Want(each, namespace, required=True) for each in (kind, POD)]
     if hold:
         wants.append(Want(AUTOSCALER, namespace))
 
     def plan() -> "Plan":
         snapshot = neighbourhood(env, namespace, *wants)
-        return plans.whole(snapshot, snapshot.require(kind, name, namespace), rules(ctx), hold=hold)
+        return plans.whole(snapshot, snapshot.require(kind, name, namespace), overrides.rules(), hold=hold)
 
-    evict(env, plan, ctx.params)
+    evict(env, plan, options)
 
 
 def report(env: Env, eviction: "Eviction", **more: object) -> None:

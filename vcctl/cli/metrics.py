@@ -55,6 +55,7 @@ def run(
 
 def _export(env: Env, serve: str | None, volcano_names: bool, timeout: float | None) -> None:
     from vcctl.analysis import hold_status
+    from vcctl.analysis.metrics import queues_and_diagnosis
     from vcctl.cli import metrics_server
     from vcctl.objects.dra import DEVICE_CLAIM, SLICE
     from vcctl.objects.snapshot import Want
@@ -72,7 +73,8 @@ def _export(env: Env, serve: str | None, volcano_names: bool, timeout: float | N
 
     def page(snapshot: "Snapshot") -> bytes:
         nonlocal warned
-        text, warnings = metrics.page(snapshot, volcano_names=volcano_names, version=env.volcano_version)
+        reports, diagnosis = queues_and_diagnosis(snapshot, env.volcano_version)
+        text, warnings = metrics.page(snapshot, reports, diagnosis, volcano_names=volcano_names)
         for warning in warnings:
             if warning not in warned:
                 env.terminal.warn(warning)

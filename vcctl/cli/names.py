@@ -37,6 +37,7 @@ def _matching(read: Callable[[], Iterable[str]], incomplete: str) -> list[str]:
 
 
 def _typed(ctx: typer.Context, flag: str) -> Any:
+    """What the unfinished command line gives for a flag, whichever command it is."""
     return next((ctx.params.get(str(param.name)) for param in ctx.command.params if flag in param.opts), None)
 
 
@@ -62,6 +63,17 @@ def targets(ctx: typer.Context, incomplete: str) -> list[str]:
         return [f"{noun}/{name}" for name in nouns[noun](ctx, rest)] if noun in nouns else []
     prefixes = [f"{noun}/" for noun in nouns if noun.startswith(incomplete)]
     return prefixes or jobs(ctx, incomplete) or podgroups(ctx, incomplete)
+
+
+def held(ctx: typer.Context, incomplete: str) -> list[str]:
+    from vcctl.objects import holds
+
+    def read() -> list[str]:
+        env = Env.of(ctx)
+        wants = holds.wants(env.namespace(_typed(ctx, "--namespace")))
+        return [hold.label for hold in holds.found(env.source.read(*wants))]
+
+    return _matching(read, incomplete)
 
 
 def contexts(ctx: typer.Context, incomplete: str) -> list[str]:

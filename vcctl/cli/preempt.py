@@ -20,7 +20,6 @@ def _hours(text: str) -> float:
     return hours
 
 
-@evicting.overrides(but="allow_daemonset")
 def run(
     ctx: typer.Context,
     target: Annotated[str, typer.Argument(metavar="TARGET", autocompletion=names.targets)],
@@ -62,7 +61,13 @@ def run(
     allow_unmodelled: Annotated[
         bool, typer.Option("--allow-unmodelled", help="Evict even if the model cannot tell that the job then starts.")
     ] = False,
-    **_: bool,
+    force: evicting.Force = False,
+    emptydir: evicting.EmptyDir = False,
+    do_not_disrupt: evicting.DoNotDisrupt = False,
+    critical: evicting.Critical = False,
+    node_manager: evicting.NodeManager = False,
+    job_end: evicting.JobEnd = False,
+    unchecked: evicting.Unchecked = False,
 ) -> None:
     """Make room for a pending job with the least harm.
 
@@ -82,7 +87,10 @@ def run(
     from vcctl.sources import survey
 
     env = Env.of(ctx)
-    rules = evicting.rules(ctx, preempting=True)
+    overrides = evicting.Overrides(
+        force, emptydir, do_not_disrupt, critical, job_end, unchecked, node_manager, preemptable=ignore_preemptable
+    )
+    rules = overrides.rules(preempting=True)
     rules = replace(rules, lifted=rules.lifted | {planner.UNMODELLED}) if allow_unmodelled else rules
     reach = Reach(any_priority, any_queue, math.inf if max_gpu_hours is None else max_gpu_hours, tuple(spare or ()))
 

@@ -44,7 +44,8 @@ def run(
 
     env = Env.of(ctx)
     name = upstream.one_name("queue", queue, name)
-    spec = {"weight": 1} | queue_options.spec(ctx, removing=False)
+    settings = queues.Settings(weight, parent, capability, deserved, guarantee, priority, reclaimable)
+    spec = {"weight": 1} | settings.spec(removing=False)
     write = writes.creation(QUEUE, queues.manifest(name, spec))
     if parent and not upstream.only_prints(env, dry_run):
         queues.check_parent(env.source, name, parent)

@@ -40,12 +40,13 @@ def run(
       vcctl queue operate research -a close --wait
       vcctl queue operate research -a update --capability nvidia.com/gpu=20 --dry-run
     """
+    from vcctl.actions import queues
     from vcctl.actions.writes import Write
     from vcctl.objects.volcano import QUEUE
 
     env = Env.of(ctx)
     write = Write(action, QUEUE, "", upstream.one_name("queue", queue, name))
-    spec = queue_options.spec(ctx, removing=True)
+    spec = queues.Settings(weight, parent, capability, deserved, guarantee, priority, reclaimable).spec(removing=True)
     if action == "update":
         _update(env, write, spec, dry_run)
     elif spec:

@@ -1,6 +1,6 @@
 """The options by which `queue create` and `queue operate` set a queue's spec."""
 
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
@@ -35,12 +35,3 @@ CommandNamespace = Annotated[
         autocompletion=names.namespaces,
     ),
 ]
-
-
-def spec(ctx: typer.Context, *, removing: bool) -> dict[str, Any]:
-    """From the options above, under parameters named as they are."""
-    import msgspec
-
-    from vcctl.actions.queues import Settings
-
-    return msgspec.convert(ctx.params, Settings).spec(removing=removing)

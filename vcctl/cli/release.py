@@ -8,21 +8,9 @@ from vcctl.cli import names, options
 from vcctl.cli.env import Env
 
 
-def _held(ctx: typer.Context, incomplete: str) -> list[str]:
-    from vcctl.objects import holds
-
-    env = Env.of(ctx)
-    env.patient = False
-    try:
-        found = holds.found(env.source.read(*holds.wants(env.namespace(ctx.params.get("namespace")))))
-    except Exception:
-        return []
-    return [hold.label for hold in found if hold.label.startswith(incomplete)]
-
-
 def run(
     ctx: typer.Context,
-    targets: Annotated[list[str] | None, typer.Argument(metavar="[KIND/NAME]...", autocompletion=_held)] = None,
+    targets: Annotated[list[str] | None, typer.Argument(metavar="[KIND/NAME]...", autocompletion=names.held)] = None,
     namespace: Annotated[
         str | None,
         typer.Option(

@@ -9,20 +9,15 @@ from prometheus_client.core import GaugeMetricFamily, Metric
 from prometheus_client.registry import CollectorRegistry
 
 from vcctl.analysis import census, gpu_use, gpus, hold_status, queue_report, reservations
-from vcctl.analysis.diagnosis import pending
 from vcctl.analysis.diagnosis.findings import Diagnosis, Finding
-from vcctl.analysis.diagnosis.scope import EVERYTHING
 from vcctl.objects import quantity, resources
 from vcctl.objects.readings import READING
 from vcctl.objects.snapshot import Snapshot
 from vcctl.objects.volcano import PHASES, PODGROUP, QUEUE
-from vcctl.scheduler import installation
-from vcctl.scheduler.session import Session
 from vcctl.views import gpu_cards, text
 
 R = TypeVar("R")
 Samples = Iterable[tuple[Sequence[str], float | None]]
-DIAGNOSIS_SECONDS = 20.0
 _QUEUE_AMOUNTS: dict[str, tuple[str, Callable[[queue_report.Report], quantity.Amounts | None]]] = {
     "allocated": ("What the queue's pods hold", lambda report: report.allocated),
     "reserved": ("What its admitted gangs do not hold yet", lambda report: report.reserved),
@@ -33,9 +28,10 @@ _QUEUE_AMOUNTS: dict[str, tuple[str, Callable[[queue_report.Report], quantity.Am
 }
 
 
-def page(snapshot: Snapshot, *, volcano_names: bool = False, version: str = "") -> tuple[bytes, list[str]]:
+def page(
+    snapshot: Snapshot, reports: Sequence[queue_report.Report], diagnosis: Diagnosis, *, volcano_names: bool = False
+) -> tuple[bytes, list[str]]:
     """The text, and warnings about what it lacks."""
-    reports, diagnosis = _modelled(snapshot, version)
     parts = [_status(snapshot), _podgroups(snapshot, volcano_names), _queues(reports)]
     parts += [_pending(snapshot, diagnosis.items), _nodes(snapshot), _cards(snapshot), _containers(snapshot)]
     parts.append(_holds(snapshot))
@@ -46,16 +42,6 @@ def page(snapshot: Snapshot, *, volcano_names: bool = False, version: str = "") 
 def outage() -> bytes:
     """All that is served while the cluster is out of sight."""
     return _text([_up(False)])
-
-
-def _modelled(snapshot: Snapshot, version: str) -> tuple[list[queue_report.Report], Diagnosis]:
-    session = Session(snapshot, installation.schedulers(snapshot, version)[0])
-    examination = pending.Examination(snapshot, EVERYTHING, version=version, seconds=DIAGNOSIS_SECONDS)
-    gangs = [gang for each in (session, *examination.sessions) for gang in each.gangs.values()]
-    result = queue_report.of(session).items, examination.looking_ahead()
-    while gangs:  # gangs and tasks point at each other; left to the collector, they stall scrapes while it runs
-        gangs.pop().tasks.clear()
-    return result
 
 
 def _text(families: Iterable[Metric]) -> bytes:

@@ -1,36 +1,18 @@
 """The whole cluster on one screen."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
-from msgspec import Struct
+from msgspec.structs import asdict
 
 from vcctl.analysis import words
-from vcctl.analysis.audit import Audit
-from vcctl.analysis.diagnosis.findings import Diagnosis
-from vcctl.analysis.gpus import Totals
-from vcctl.analysis.queue_report import Report, Reports
+from vcctl.analysis.queue_report import Report
+from vcctl.analysis.status import Status
 from vcctl.objects import quantity, resources
-from vcctl.objects.deployments import Deployment
-from vcctl.objects.holds import Found
-from vcctl.scheduler.installation import Scheduler
 from vcctl.views import audit, diagnosis, gpu_nodes, queue_shares, text
 from vcctl.views.text import Line, line, prose
 from vcctl.views.view import Column, Screen, View
 
 _FEW_QUEUES, _FEW_CAUSES = 8, 5
-
-
-class Status(Struct, kw_only=True):
-    origin: str
-    schedulers: Sequence[Scheduler]
-    controller: Deployment | None
-    gpus: Totals | None
-    queues: Reports
-    pending: Diagnosis
-    audit: Audit
-    holds: Sequence[Found]
-    sees_deployments: bool
-    sees_all_work: bool
 
 
 def view(status: Status) -> View[tuple[str, str]]:
@@ -45,30 +27,10 @@ def view(status: Status) -> View[tuple[str, str]]:
     )
 
 
-def _readiness(deployment: Deployment | None) -> bool | None:
-    return deployment.status.ready_replicas > 0 if deployment else None
-
-
-def _version(scheduler: Scheduler) -> str | None:
-    """None where it is only assumed."""
-    program = scheduler.deployment and scheduler.deployment.scheduler
-    major, minor, patch = scheduler.release
-    stated = program and f"{major}.{minor}" in program.image
-    return f"v{major}.{minor}" + f".{patch}" * (patch < 99) if stated else None
-
-
 def _data(status: Status) -> dict[str, object]:
     return {
-        "schedulers": [
-            {
-                "names": each.names,
-                "version": _version(each),
-                "ready": _readiness(each.deployment),
-                "actions": None if each.is_assumed else each.config.actions,
-            }
-            for each in status.schedulers
-        ],
-        "controllerReady": _readiness(status.controller),
+        "schedulers": [asdict(each) for each in status.schedulers],
+        "controllerReady": status.controller_ready,
         "gpus": status.gpus and gpu_nodes.totals_data(status.gpus),
         "queues": [queue_shares.item(report, status.queues.now) for report in status.queues.items],
         "pending": [
@@ -86,13 +48,9 @@ def _summary(status: Status) -> list[tuple[str, str]]:
     states = {True: "ready", False: "NOT READY", None: "not found" if status.sees_deployments else "unknown"}
     rows = [("Cluster", status.origin)]
     for each in status.schedulers:
-        facts = [
-            _version(each),
-            states[_readiness(each.deployment)],
-            ", ".join(each.config.actions) * (not each.is_assumed),
-        ]
+        facts = [each.version, states[each.ready], ", ".join(each.actions or ())]
         rows.append(("Scheduler", "  ".join(filter(None, [each.names[0], *facts]))))
-    rows.append(("Controller", states[_readiness(status.controller)]))
+    rows.append(("Controller", states[status.controller_ready]))
     if (gpus := status.gpus) and gpus.cards:
         known = f": {gpus.allocated} allocated, {gpus.free} free, {gpus.usable} usable" * (gpus.free is not None)
         rows.append(("GPUs", f"{gpus.cards} on {words.count(gpus.nodes - gpus.uncounted, 'node')}{known}"))

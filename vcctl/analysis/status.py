@@ -1,0 +1,77 @@
+"""The state of the whole cluster: Volcano's own pods, GPUs, queues, pending work and holds."""
+
+from collections.abc import Sequence
+
+from msgspec import Struct
+
+from vcctl.analysis import audit, gpus, queue_report
+from vcctl.analysis.audit import Audit
+from vcctl.analysis.diagnosis import pending
+from vcctl.analysis.diagnosis.findings import Diagnosis
+from vcctl.analysis.gpus import Totals
+from vcctl.objects import holds
+from vcctl.objects.deployments import DEPLOYMENT, Deployment
+from vcctl.objects.holds import Found
+from vcctl.objects.nodes import NODE
+from vcctl.objects.pods import POD
+from vcctl.objects.snapshot import Snapshot
+from vcctl.objects.volcano import PODGROUP
+from vcctl.scheduler import installation
+from vcctl.scheduler.installation import Scheduler
+from vcctl.scheduler.session import Session
+
+
+class SchedulerStatus(Struct):
+    """None is not known. The fields are the keys in JSON."""
+
+    names: Sequence[str]
+    version: str | None
+    ready: bool | None
+    actions: Sequence[str] | None
+
+
+class Status(Struct, kw_only=True):
+    origin: str
+    schedulers: Sequence[SchedulerStatus]
+    controller_ready: bool | None
+    gpus: Totals | None
+    queues: queue_report.Reports
+    pending: Diagnosis
+    audit: Audit
+    holds: Sequence[Found]
+    sees_deployments: bool
+    sees_all_work: bool
+
+
+def of(snapshot: Snapshot, version: str = "") -> Status:
+    schedulers = installation.schedulers(snapshot, version)
+    sessions = [Session(snapshot, each) for each in schedulers]
+    return Status(
+        origin=snapshot.origin,
+        schedulers=[_scheduler(each) for each in schedulers],
+        controller_ready=_readiness(installation.controller(snapshot)),
+        gpus=gpus.totals(snapshot) if NODE in snapshot.objects else None,
+        queues=queue_report.of(sessions[0]),
+        audit=audit.of(sessions),
+        pending=pending.diagnose(snapshot, version=version),
+        holds=holds.found(snapshot),
+        sees_deployments=snapshot.sees(DEPLOYMENT),
+        sees_all_work=snapshot.sees(PODGROUP) and snapshot.sees(POD),
+    )
+
+
+def _scheduler(scheduler: Scheduler) -> SchedulerStatus:
+    actions = None if scheduler.is_assumed else scheduler.config.actions
+    return SchedulerStatus(scheduler.names, _version(scheduler), _readiness(scheduler.deployment), actions)
+
+
+def _readiness(deployment: Deployment | None) -> bool | None:
+    return deployment.status.ready_replicas > 0 if deployment else None
+
+
+def _version(scheduler: Scheduler) -> str | None:
+    """None where it is only assumed."""
+    program = scheduler.deployment and scheduler.deployment.scheduler
+    major, minor, patch = scheduler.release
+    stated = program and f"{major}.{minor}" in program.image
+    return f"v{major}.{minor}" + f".{patch}" * (patch < 99) if stated else None
