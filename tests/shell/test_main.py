@@ -74,6 +74,9 @@ def test_a_bug_is_one_sentence_unless_asked_and_never_shows_locals(offline):
         ("job list --all_namespaces=TRUE -q other --queue q", "b"),
         ("job list -A --all-namespaces=false", "a"),
         ("job list -A=0", "a"),
+        ("job list -Aq=q", "b"),
+        ("job list -Aqq -A=false", ""),
+        ("job list -A -q --all_namespaces=false", ""),
         ("job list --all-namespaces true", "a b"),
         ("-n ml job list", "b"),
         ("job -A -q q list", "b"),
@@ -103,12 +106,19 @@ def test_forms_that_go_programs_accept(offline, saved, words, wanted):
         ("help nonsense", "no command 'nonsense'"),
         ("job list --all-namespaces=maybe", "true or false"),
         ("job view a b", "extra argument"),
+        ("job run a b -- c", "extra argument(s) (b)"),
         ("job list -o xml", "not one of"),
     ],
 )
 def test_wrong_usage(offline, words, message):
     result = offline(*words.split(), code=2)
     assert (result.stdout, message in result.stderr) == ("", True)
+
+
+def test_words_after_two_dashes_are_left_as_they_are(offline):
+    words = ["--dry-run=false", "--all_namespaces", "--", "-h"]
+    shown = offline("job", "run", "a", "--dry-run", "-o", "json", "--", *words, code=0).json
+    assert shown["spec"]["tasks"][0]["template"]["spec"]["containers"][0]["command"] == words
 
 
 def test_help_keeps_a_commands_own_options_apart(offline):
@@ -124,3 +134,9 @@ def test_help_and_completing_a_command_import_no_heavy_library(offline, words):
     loaded = {line.rpartition("|")[2].strip() for line in imported.splitlines()}
     assert "typer" in loaded
     assert not loaded & {"urllib3", "yaml", "msgspec", "rich", "pydantic"}
+
+
+@pytest.mark.parametrize("words", ["queue tree", "diagnose pending train"])
+def test_a_table_in_a_pipe_imports_no_drawing_library(offline, words):
+    imported = offline(*words.split(), "--demo", env={"PYTHONPROFILEIMPORTTIME": "1"}, code=0).stderr
+    assert not {line.rpartition("|")[2].strip() for line in imported.splitlines()} & {"rich", "tabulate"}

@@ -6,8 +6,6 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import typer
-from typer import _click
-from typer._click import types
 from typer.core import TyperCommand, TyperOption
 
 from vcctl.cli import helptext, names, options, parsing, tree
@@ -73,7 +71,7 @@ def shared_options() -> list[TyperOption]:
             "verbosity",
             "-v",
             "--v",
-            type=types.INT,
+            type=int,
             read=lambda level: max(level, 0),
             metavar="LEVEL",
             help="Above 0, log requests on stderr.",
@@ -85,25 +83,34 @@ def shared_options() -> list[TyperOption]:
 
 
 class Command(TyperCommand):
-    """A command, or a group of them, which only prints its help."""
+    """A command, or a group of them, which only prints its help. `Any` stands for types that typer keeps private."""
 
     path = ""
 
-    def make_parser(self, ctx: _click.Context) -> parsing.Parser:
-        parser = parsing.Parser(ctx)
-        for param in self.get_params(ctx):
-            param.add_to_parser(parser, ctx)
-        return parser
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        words, left = parsing.for_typer(args, ctx)
+        if not (name := self.after_dashes):
+            return super().parse_args(ctx, words + left)
+        extra = super().parse_args(ctx, words)
+        if ctx.params[name] and not ctx.resilient_parsing:
+            ctx.fail(f"Got unexpected extra argument(s) ({' '.join(ctx.params[name])})")
+        ctx.params[name] = tuple(left[1:])
+        return extra
+
+    @property
+    def after_dashes(self) -> str | None:
+        """The name of the argument that takes the words after `--`."""
+        return next((each.name for each in self.params if (each.metavar or "").startswith(parsing.AFTER_DASHES)), None)
 
     @property
     def children(self) -> dict[str, str]:
         return tree.children(self.path)
 
-    def collect_usage_pieces(self, ctx: _click.Context) -> list[str]:
+    def collect_usage_pieces(self, ctx: Any) -> list[str]:
         pieces = [piece.strip("{}") for piece in super().collect_usage_pieces(ctx)]
         return ["COMMAND", *pieces] if self.children else pieces
 
-    def sections(self, ctx: _click.Context) -> list[Section]:
+    def sections(self, ctx: typer.Context) -> list[Section]:
         """What help and the manual list under the description."""
         rows: dict[str, list[tuple[str, str]]] = {"Commands": list(self.children.items())}
         rows |= {"Arguments": [], "Options": [], "Shared options": []}
@@ -114,20 +121,20 @@ class Command(TyperCommand):
         rows["Shared options"].append(("-h, --help", "Show this help."))
         return [(title, listed) for title, listed in rows.items() if listed]
 
-    def get_help(self, ctx: _click.Context) -> str:
+    def get_help(self, ctx: Any) -> str:
         return helptext.loosened(super().get_help(ctx))
 
-    def format_help_text(self, ctx: _click.Context, formatter: _click.HelpFormatter) -> None:
+    def format_help_text(self, ctx: Any, formatter: Any) -> None:
         formatter.write_paragraph()
         with formatter.indentation():
             formatter.write_text(helptext.glued(inspect.cleandoc(self.help or "")))
 
-    def format_options(self, ctx: _click.Context, formatter: _click.HelpFormatter) -> None:
+    def format_options(self, ctx: Any, formatter: Any) -> None:
         for title, rows in self.sections(ctx):
             with formatter.section(title):
                 formatter.write_dl([(term, helptext.glued(meaning)) for term, meaning in rows], col_max=28)
 
-    def invoke(self, ctx: _click.Context) -> Any:
+    def invoke(self, ctx: Any) -> Any:
         if self.children:
             return self._explain(ctx)
         if ctx.args:
@@ -136,7 +143,7 @@ class Command(TyperCommand):
             )
         return super().invoke(ctx)
 
-    def _explain(self, ctx: _click.Context) -> None:
+    def _explain(self, ctx: typer.Context) -> None:
         if not ctx.args:
             print(self.get_help(ctx))
             return

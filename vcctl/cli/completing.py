@@ -9,12 +9,12 @@ import contextlib
 import faulthandler
 import os
 import re
+import shlex
 import sys
 from collections.abc import Sequence
+from typing import Any
 
-from typer import _click
-from typer._click.shell_completion import split_arg_string
-from typer.core import TyperOption
+from typer.core import TyperArgument, TyperOption
 
 from vcctl.cli import app, parsing
 from vcctl.cli.env import Env
@@ -52,7 +52,10 @@ def answer(program: str, args: Sequence[str]) -> int:
 
 def _split(line: str) -> list[str]:
     """The words after the program's name, the last being the one under the cursor. Nothing in them is run."""
-    *words, partial = split_arg_string(line + _CURSOR)
+    for closing in ("", "'", '"'):  # the cursor may be inside quotes
+        with contextlib.suppress(ValueError):
+            *words, partial = shlex.split(line + _CURSOR + closing)
+            break
     while words and re.match(r"\w+=", words.pop(0)):
         pass
     return [*(os.path.expanduser(os.path.expandvars(word)) for word in words), partial.removesuffix(_CURSOR)]
@@ -65,6 +68,8 @@ def _candidates(program: str, words: list[str], flag: str, partial: str) -> Cand
     env = Env()
     env.patient = False
     ctx = command.make_context(title, list(words), obj=env, resilient_parsing=True)
+    if "--" in words and command.after_dashes:
+        return None
     taker = _taker(command, ctx, [*words, flag + _CURSOR])
     if not isinstance(taker, TyperOption):
         if flag:
@@ -75,18 +80,18 @@ def _candidates(program: str, words: list[str], flag: str, partial: str) -> Cand
             return [(name, summary) for name, summary in command.children.items() if name.startswith(partial)]
     if taker is None or asks_help:
         return []
-    metavar = taker.metavar or str(taker.name).upper()
-    if _FILE.search(metavar) or metavar.startswith(parsing.AFTER_DASHES):
+    if _FILE.search(taker.metavar or str(taker.name).upper()):
         return None
     given = ctx.params.get(str(taker.name)) if taker.nargs == -1 else None
     return [(item.value, "") for item in taker.shell_complete(ctx, partial) if item.value not in (given or ())]
 
 
-def _taker(command: app.Command, ctx: _click.Context, words: list[str]) -> _click.Parameter | None:
+def _taker(command: app.Command, ctx: Any, words: list[str]) -> TyperOption | TyperArgument | None:
     """The option or argument that the parser hands the last word to."""
-    values, _, order = command.make_parser(ctx).parse_args(words)
+    before, after = parsing.for_typer(words, ctx)
+    values, _, order = command.make_parser(ctx).parse_args(before + after)
     for param in order:
         value = values.get(str(param.name))
         if _CURSOR in (value if isinstance(value, list | tuple) else [value]):
-            return param
+            return param if isinstance(param, TyperOption | TyperArgument) else None
     return None

@@ -2,15 +2,14 @@
 
 import re
 
-from typer import _click
-from typer._click import types
+import typer
 from typer.core import TyperArgument, TyperOption
 
 _GLUE = {"-": "\N{NON-BREAKING HYPHEN}", " ": "\N{NO-BREAK SPACE}"}
 _WHOLE = re.compile(r"`[^`]+`|Default: \S{1,20}(?!\S)|At least \d|-")
 
 
-def row(param: _click.Parameter, ctx: _click.Context) -> tuple[str, str] | None:
+def row(param: object, ctx: typer.Context) -> tuple[str, str] | None:
     """How it is typed and what it means; None if it is hidden or there is nothing to say."""
     assert isinstance(param, TyperOption | TyperArgument)
     record = param.get_help_record(ctx)
@@ -33,9 +32,10 @@ def loosened(text: str) -> str:
 
 
 def _range(kind: object) -> str:
-    if not isinstance(kind, types.IntRange) or kind.min is None:
+    least, most = getattr(kind, "min", None), getattr(kind, "max", None)
+    if least is None:
         return ""
-    return f"At least {kind.min}." if kind.max is None else f"From {kind.min} to {kind.max}."
+    return f"At least {least}." if most is None else f"From {least} to {most}."
 
 
 def _default(param: TyperOption | TyperArgument) -> str:

@@ -65,7 +65,6 @@ def run(args: Sequence[str], name: str = "vcctl") -> int:
 
 def _execute(program: str, args: Sequence[str], world: "Env") -> int:
     import typer
-    from typer._click.exceptions import ClickException
 
     from vcctl.cli import app
     from vcctl.errors import UsageError
@@ -84,7 +83,7 @@ def _execute(program: str, args: Sequence[str], world: "Env") -> int:
         return stop.exit_code
     except typer.Abort:
         raise KeyboardInterrupt from None
-    except ClickException as error:
+    except typer.TyperException as error:
         raise UsageError(" ".join(error.format_message().split()), hint=f"See '{title} --help'.") from error
 
 

@@ -5,6 +5,8 @@ import sys
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
+import typer
+
 from vcctl.cli import app, completion, tree
 
 _ENVIRONMENT = (
@@ -58,7 +60,7 @@ def _listed(title: str, rows: Iterable[tuple[str, str]]) -> Iterator[str]:
 
 def _page(path: str) -> Iterator[str]:
     command = app.load(path)
-    ctx = command.context_class(command, info_name=_title(path), **command.context_settings)
+    ctx = typer.Context(command, info_name=_title(path), **command.context_settings)
     description, _, examples = inspect.cleandoc(command.help or "").partition("\b\nExamples:\n")
     paragraphs = description.strip().split("\n\n")
     yield f'.TH {_roff(_name(path).upper())} 1 "" vcctl "User Commands"'

@@ -3,10 +3,10 @@
 `-q=x`, `--all-namespaces=false`, `--all_namespaces`, and a command's options before its name.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
-from typer._click.exceptions import BadOptionUsage
-from typer._click.parser import _OptionParser, _ParsingState
+import typer
+from typer.core import TyperOption
 
 from vcctl.cli import tree
 
@@ -34,25 +34,42 @@ def find_command(args: Sequence[str]) -> tuple[str, list[str]]:
     return path, words
 
 
-class Parser(_OptionParser):
-    def _process_opts(self, arg: str, state: _ParsingState) -> None:
-        flag, equals, value = arg.partition("=")
-        flag = flag.replace("_", "-") if flag.startswith("--") else flag
-        option = self._long_opt.get(flag) or self._short_opt.get(flag)
-        if not (option and equals):
-            super()._process_opts(flag + equals + value, state)
-        elif option.takes_value:
-            option.process(value, state)
+def for_typer(args: Sequence[str], ctx: typer.Context) -> tuple[list[str], list[str]]:
+    """The words in the forms that typer reads, and those that are left from `--` on."""
+    params = (param for param in ctx.command.get_params(ctx) if isinstance(param, TyperOption))
+    options = {flag: option for option in params for flag in (*option.opts, *option.secondary_opts)}
+    groups: list[list[str]] = []
+    left = list(args)
+    while left and left[0] != "--" and (ctx.allow_interspersed_args or left[0].startswith("-")):
+        flag, equals, value = _take_flag(left, options)
+        option = options.get(flag)
+        if not option:
+            groups.append([flag + equals + value])
+        elif not option.is_flag:
+            groups.append([flag, value] if equals else [flag, left.pop(0)] if left else [flag])
+        elif not equals or _is_true(flag, value):
+            groups.append([flag])
         else:
-            truth = _KUBECTL.get((flag, value), _TRUTH.get(value.lower()))
-            if truth is None:
-                raise BadOptionUsage(flag, f"Option {flag!r} takes true or false, not {value!r}.")
-            option.process(None, state)
-            if not truth:
-                state.opts[str(option.dest)] = not option.const
+            groups = [group for group in groups if options.get(group[0]) is not option]
+            opposite = option.secondary_opts if flag in option.opts else option.opts
+            groups += [opposite[:1]] if opposite else []
+    return [word for group in groups for word in group], left
 
-    def _process_args_for_args(self, state: _ParsingState) -> None:
-        if self._args and (self._args[-1].obj.metavar or "").startswith(AFTER_DASHES):
-            self._args.pop().process(tuple(state.rargs), state)
-            state.rargs = []
-        super()._process_args_for_args(state)
+
+def _take_flag(words: list[str], options: Mapping[str, TyperOption]) -> tuple[str, str, str]:
+    """Remove the first word, and split it at its `=`. Of joined short options, as in `-Aqx`, only the first goes."""
+    word = words.pop(0)
+    flag, equals, value = word.partition("=")
+    if flag.startswith("--") and flag.replace("_", "-") in options:
+        return flag.replace("_", "-"), equals, value
+    if len(flag) > 2 and (first := options.get(word[:2])) and first.is_flag and word[2] != "-":
+        words.insert(0, f"-{word[2:]}")
+        return word[:2], "", ""
+    return flag, equals, value
+
+
+def _is_true(flag: str, value: str) -> bool:
+    truth = _KUBECTL.get((flag, value), _TRUTH.get(value.lower()))
+    if truth is None:
+        raise typer.TyperException(f"Option {flag!r} takes true or false, not {value!r}.")
+    return truth
