@@ -75,7 +75,8 @@ def test_a_terminal_gets_a_table_that_fits_it(cluster, vcctl):
     process.expect("more than this terminal has room for")
     result = process.signal()
     assert result.code == 130
-    assert max(frame.count("\n") for frame in result.stdout.split("\x1b[J")) == 7
+    frames = result.stdout.partition("error: ")[0].split("\r\x1b[2K")
+    assert max(frame.count("\n") for frame in frames) == 7
 
 
 def test_a_watch_outlives_its_target_and_the_api_server(cluster, vcctl):

@@ -2,17 +2,21 @@
 
 import re
 import shlex
+import signal
 import sys
 
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from rich.cells import cell_len
 from rich.color import Color
 
 from tests.faults import world
 from tests.support import build
 from tests.support.cluster import rule
 from vcctl.cli import app, main, tree
-from vcctl.views import suggestions, terminal, text
-from vcctl.views.view import Screen
+from vcctl.views import formats, suggestions, terminal, text
+from vcctl.views.view import Column, Screen, View
 
 MISTAKES = ["nonsense", "job list -o xml", "diagnose pending trian", "preempt eval --dry-run", "evict job embed"]
 DIAGNOSES = [f"diagnose pending {job}" for job in ("train", "rerun", "eval", "render", "tokenize")]
@@ -96,6 +100,36 @@ def test_a_command_inside_prose_stays_on_one_row(sentence):
     assert any(command in row for row in wrapped)
 
 
+WORDS = st.sampled_from(["a", "queue", "[bold]", "训练任务", "n" * 50, "`vcctl release job/a -n ml`"])
+
+
+@given(st.lists(st.tuples(WORDS, st.sampled_from(["", "bold"])), max_size=30), st.integers(40, 90), st.integers(0, 12))
+def test_wrapping_loses_nothing_and_only_a_word_too_wide_sticks_out(words, width, hang):
+    line = text.prose("Label:".ljust(hang + 1), *((f" {word}", style) for word, style in words), hang=hang)
+    wrapped = rows("\n".join(terminal.render([line], Screen(False, True, width))))
+    assert " ".join(wrapped).split() == " ".join(["Label:", *(word for word, _ in words)]).split()
+    assert all(row.count("`") % 2 == 0 for row in wrapped)
+    assert all(len(row) - len(row.lstrip()) == hang for row in wrapped[1:])
+    assert all(cell_len(row) <= width or row.endswith("n" * 50) for row in wrapped)
+
+
+def test_the_queue_tree_has_branches_on_a_terminal_and_indents_in_a_pipe(shown, offline, saved):
+    parents = {"root": "", "a": "root", "a1": "a", "lost": "gone"}
+    file = saved(build.volcano(), build.nodes(1), (build.queue(name, parent=up) for name, up in parents.items()))
+    drawn = ["root", "├── a", "│   └── a1", "└── default", "lost"]
+    assert [row[:11].rstrip() for row in rows(shown("queue tree --from", file))[1:6]] == drawn
+    piped = offline("queue", "tree", "--from", file, code=0).stdout.splitlines()[1:]
+    assert [row[:11].rstrip() for row in piped] == ["root", "  a", "    a1", "  default", "lost"]
+
+
+@pytest.mark.parametrize("count", [0, 2, 2000])
+def test_markdown_has_the_same_cells_at_any_length(count):
+    columns = [Column("Name", lambda _: "a|b"), Column("Version", lambda _: "1.10")]
+    table = formats.as_markdown(View(rows=range(count), columns=columns, name=str, data=dict))
+    header, rule, *body = table.replace(" ", "").splitlines()
+    assert (header, set(rule), body) == ("|Name|Version|", {"|", "-"}, [r"|a\|b|1.10|"] * count)
+
+
 def test_only_a_narrow_terminal_loses_columns_and_it_says_which(shown, offline):
     every = offline("job", "list", "--demo", code=0).rows[0]
     header, *_, note = rows(shown("job list --demo"))
@@ -161,3 +195,11 @@ def test_a_watch_wraps_its_warnings_where_it_would_cut_them(cluster, vcctl):
     watch.expect("Watching")
     seen = watch.signal().plain
     assert "does not exist" in " ".join(seen.split()) and too_long(seen) == []
+
+
+def test_a_watch_that_is_killed_leaves_the_cursor_visible_on_a_new_row(cluster, vcctl):
+    cluster.create(build.volcano())
+    watch = vcctl.start("queue", "list", "--watch", terminal=(24, 80))
+    watch.expect("Ctrl-C stops.")
+    result = watch.signal(signal.SIGKILL)
+    assert result.stdout.rfind("\x1b[?25h") >= result.stdout.rfind("\x1b[?25l") and result.plain.endswith("stops.\n")

@@ -1,10 +1,11 @@
-"""Running a program in a container, through the Kubernetes client's exec stream.
+"""Running a program in a container, over the API server's exec websocket.
 
-That client would open the connection itself, and then drop `--as`, follow redirects with our token, want the private
-key in a file and wait for ever. So it is handed a websocket on a connection of ours.
+The Kubernetes client's stream is not used. It opens the connection itself, and then drops `--as`, follows redirects
+with our token, wants the private key in a file and waits for ever.
 """
 
 import time
+from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any
 from urllib.parse import urlencode
@@ -20,6 +21,8 @@ from vcctl.sources.kubeconfig import Connection
 from vcctl.sources.login import material
 
 MOST_BYTES = 16 << 20
+_STDOUT, _STDERR, _STATUS = b"\1", b"\2", b"\3"
+"""In the protocol v4.channel.k8s.io, the first byte of each message names its channel."""
 
 
 class NotStarted(VcctlError):
@@ -40,8 +43,7 @@ class Exec:
 
     def run(self, pod: Pod, container: str, argv: Sequence[str], seconds: float) -> bytes:
         """The standard output of a program that succeeds. No shell reads `argv`."""
-        import websocket  # late, as is the client: both are slow to import
-        from kubernetes.stream import ws_client
+        import websocket  # late: it is slow to import
 
         query = [("container", container), ("stdout", "true"), ("stderr", "true"), *(("command", a) for a in argv)]
         try:
@@ -50,26 +52,12 @@ class Exec:
             raise NotStarted(_verdict(error.resp_body).message or f"exec answered {error.status_code}") from None
         except (OSError, urllib3.exceptions.HTTPError, websocket.WebSocketException) as error:
             raise VcctlError(f"exec failed: {transport.describe(error)}") from None
-        ws_client.create_websocket = lambda socket, *_: socket
-        stream = ws_client.WSClient(opened, "", None, capture_all=False, binary=True)
-        deadline, output = time.monotonic() + seconds, bytearray()
-        try:
-            while stream.is_open():
-                if (left := deadline - time.monotonic()) <= 0:
-                    raise VcctlError(f"no answer in {seconds:g}s")
-                output += stream.read_stdout(timeout=left)
-                if len(output) > MOST_BYTES:
-                    raise VcctlError(f"its reply is over {MOST_BYTES >> 20} MiB")
-        except (OSError, websocket.WebSocketException):
-            pass  # a server may hang up without a closing frame; the verdict shows whether all arrived
-        finally:
-            opened.shutdown()
-        output += stream.read_stdout(timeout=0)
-        verdict = _verdict(stream.read_channel(ws_client.ERROR_CHANNEL))
+        channels = _receive(opened, seconds)
+        verdict = _verdict(channels[_STATUS])
         if verdict.status != "Success":
-            said = stream.read_stderr(timeout=0)[:300].decode(errors="replace").strip()
+            said = channels[_STDERR][:300].decode(errors="replace").strip()
             raise VcctlError(said or verdict.message or "the connection was lost")
-        return bytes(output)
+        return bytes(channels[_STDOUT])
 
     def _open(self, target: str, seconds: float) -> Any:
         import websocket
@@ -99,7 +87,30 @@ class Exec:
         )
 
 
-def _verdict(body: bytes | None) -> _Verdict:
+def _receive(opened: Any, seconds: float) -> dict[bytes, bytearray]:
+    """All that arrives on each channel until the server hangs up."""
+    import websocket
+
+    deadline, channels = time.monotonic() + seconds, defaultdict[bytes, bytearray](bytearray)
+    try:
+        while (left := deadline - time.monotonic()) > 0:
+            opened.settimeout(left)
+            kind, message = opened.recv_data(control_frame=True)
+            if kind == websocket.ABNF.OPCODE_CLOSE:
+                return channels
+            if kind in (websocket.ABNF.OPCODE_BINARY, websocket.ABNF.OPCODE_TEXT):
+                channels[message[:1]] += message[1:]
+            if sum(map(len, channels.values())) > MOST_BYTES:
+                raise VcctlError(f"its reply is over {MOST_BYTES >> 20} MiB")
+    except (OSError, websocket.WebSocketException):
+        if time.monotonic() < deadline:
+            return channels  # a server may hang up without a closing frame; the verdict shows whether all arrived
+    finally:
+        opened.shutdown()
+    raise VcctlError(f"no answer in {seconds:g}s")
+
+
+def _verdict(body: bytes | bytearray | None) -> _Verdict:
     try:
         return msgspec.json.decode(body or b"", type=_Verdict)
     except ValueError:

@@ -15,6 +15,8 @@ from vcctl.views.view import Column, View
 
 R = TypeVar("R")
 _GAP = 3
+_MOST_TABULATED = 1000
+"""Rows. A longer Markdown table is left unaligned, as tabulate would be most of the command's time."""
 
 
 def table(
@@ -140,4 +142,8 @@ def as_markdown(view: View[Any]) -> str:
     escapes = str.maketrans({c: f"\\{c}" for c in "\\`*_[]<>|&~"})
     columns = [[cell.translate(escapes) for cell in _cells(view.rows, column)] for column in view.columns]
     header, *body = zip(*columns, strict=True)
-    return "".join(f"| {' | '.join(cells)} |\n" for cells in (header, ["---"] * len(header), *body))
+    if len(body) > _MOST_TABULATED:
+        return "".join(f"| {' | '.join(cells)} |\n" for cells in (header, ["---"] * len(header), *body))
+    from tabulate import tabulate
+
+    return tabulate(body, header, "github", disable_numparse=True) + "\n"

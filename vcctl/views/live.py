@@ -15,9 +15,6 @@ from vcctl.views.terminal import Terminal, render
 from vcctl.views.text import Line
 from vcctl.views.view import View
 
-_UP, _WIPE_LINE, _WIPE_BELOW, _WIPE_ALL = "\x1b[{}F", "\x1b[K", "\x1b[J", "\x1b[H\x1b[2J"
-_NO_WRAP, _WRAP = "\x1b[?7l", "\x1b[?7h"
-
 
 def is_screen(terminal: Terminal) -> bool:
     return sys.stdout.isatty() and not terminal.is_structured and os.environ.get("TERM") != "dumb"
@@ -27,10 +24,14 @@ class Display:
     """A view on a terminal, cut to its size. It leaves the terminal's modes alone, so nothing needs restoring."""
 
     def __init__(self, terminal: Terminal) -> None:
-        self._terminal, self._drawn = terminal, 0
+        from rich.console import Console  # late: a watch in a pipe needs neither
+        from rich.live import Live
+
+        self._terminal = terminal
+        console = Console(force_terminal=True, force_interactive=True, color_system="256")
+        self._live = Live(console=console, auto_refresh=False, redirect_stdout=False, redirect_stderr=False)
         self._view: View[Any] | None = None
         self._shown: object = None
-        self._size = os.terminal_size((0, 0))
         self._changed = ""
 
     def update(self, view: View[Any] | None, stale: str | None) -> None:
@@ -49,12 +50,21 @@ class Display:
         rows = list(islice(render(self._lines(self._view), screen), room + 1))
         if len(rows) > room:
             rows[room - 1 :] = ["... more than this terminal has room for"]
-        rows += foot
-        start = "" if not self._drawn else _UP.format(self._drawn) if size == self._size else _WIPE_ALL
-        body = "".join(f"{_WIPE_LINE}{row}\n" for row in rows)
-        sys.stdout.write(f"{start}{_NO_WRAP}{body}{_WIPE_BELOW}{_WRAP}")
-        sys.stdout.flush()
-        self._drawn, self._size, self._shown = len(rows), size, (stale, size)
+        self._draw([*rows, *foot], (size.columns or screen.width, height + 1))
+        self._shown = stale, size
+
+    def _draw(self, rows: list[str], size: tuple[int, int]) -> None:
+        from rich.text import Text
+
+        console = self._live.console
+        if not self._live.is_started:
+            self._live.start()
+            console.show_cursor()
+        elif size != console.size:
+            console.clear()  # the terminal may have folded the old rows
+        console.size = size
+        frame = Text("\n", no_wrap=True, overflow="crop").join(map(Text.from_ansi, [*rows, ""]))
+        self._live.update(frame, refresh=True)
 
     def _lines(self, view: View[Any]) -> Iterable[Line]:
         screen = self._terminal.screen(sys.stdout)

@@ -34,17 +34,15 @@ def described(reports: Reports) -> View[Report]:
 
 def tree(reports: Reports) -> View[Report]:
     rows = list(_walk(reports.items))
+    ordered = [report for report, _ in rows]
 
     def screen(where: Screen) -> list[Line]:
-        branches = {id(report): branch for report, branch in rows}
+        depths = [depth for _, depth in rows]
+        drawn = _branches(depths) if where.is_terminal else ["  " * depth for depth in depths]
+        branches = dict(zip(map(id, ordered), drawn, strict=True))
+        return table(ordered, where, lambda report: branches[id(report)] + report.count.queue.name)
 
-        def name(report: Report) -> str:
-            branch = branches[id(report)]
-            return (branch if where.is_terminal else " " * len(branch)) + report.count.queue.name
-
-        return table([report for report, _ in rows], where, name)
-
-    return _view(reports, [report for report, _ in rows], screen)
+    return _view(reports, ordered, screen)
 
 
 def table(reports: Sequence[Report], screen: Screen, name: Callable[[Report], str] | None = None) -> list[Line]:
@@ -119,8 +117,8 @@ def _columns(reports: Sequence[Report]) -> list[Column[Report]]:
     ]
 
 
-def _walk(reports: Sequence[Report]) -> Iterator[tuple[Report, str]]:
-    """Depth first, with the branch to draw before each. Queues in a cycle or under a missing parent start anew."""
+def _walk(reports: Sequence[Report]) -> Iterator[tuple[Report, int]]:
+    """Depth first, each with its depth. Queues in a cycle or under a missing parent start anew."""
     left = {report.count.queue.name: report for report in reports}
     children: dict[str, list[str]] = {}
     for name, report in left.items():
@@ -128,13 +126,24 @@ def _walk(reports: Sequence[Report]) -> Iterator[tuple[Report, str]]:
             children.setdefault(report.count.queue.spec.parent or ROOT, []).append(name)
     below = {child for parent in left for child in children.get(parent, ())}
     for top in sorted(left, key=lambda name: (name != ROOT, name in below)):
-        stack = [(top, "", "")]
+        stack = [(top, 0)]
         while stack:
-            name, branch, stem = stack.pop()
+            name, depth = stack.pop()
             if name in left:
-                yield left.pop(name), branch
-                for last, child in enumerate(reversed([each for each in children.get(name, ()) if each in left])):
-                    stack.append((child, stem + ("├─" if last else "└─"), stem + ("│ " if last else "  ")))
+                yield left.pop(name), depth
+                stack += [(child, depth + 1) for child in reversed(children.get(name, ()))]
+
+
+def _branches(depths: Sequence[int]) -> list[str]:
+    """What to draw before each name. It is ASCII on a terminal that has nothing else."""
+    from rich.console import Console
+    from rich.tree import Tree
+
+    path = [Tree("", hide_root=True)]
+    for depth in depths:
+        path[depth + 1 :] = [path[depth].add("")]
+    rows = Console(width=4 * max(depths) + 1).render_lines(path[0], pad=False)
+    return ["".join(segment.text for segment in row) for row in rows]
 
 
 def _description(report: Report, now: float, screen: Screen) -> Iterator[Line]:

@@ -1,12 +1,14 @@
 """The user's terminal, or the pipes that stand in for it. Results go to stdout; everything else to stderr."""
 
 import os
+import re
 import shutil
 import sys
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from functools import cache
-from typing import Any, TextIO
+from itertools import accumulate
+from typing import Any, TextIO, cast
 
 from vcctl.errors import Refused, UsageError
 from vcctl.views import fitting, formats, suggestions, text
@@ -133,23 +135,23 @@ def _escapes(style: str) -> list[str]:
 
 
 def _wrapped(spans: list[tuple[str, str]], width: int, hang: int) -> list[list[tuple[str, str]]]:
-    import textwrap
-
     # A line break in a command would be copied with it, and run half of it.
-    whole = "".join(suggestions.IN_PROSE.sub(lambda command: _glued(command[0]), words) for words, _ in spans)
-    rows, position = [], 0
-    wrapper = textwrap.TextWrapper(max(width, 20), subsequent_indent=" " * hang, break_long_words=False)
-    wrapper.break_on_hyphens = False
-    for number, piece in enumerate(wrapper.wrap(whole)):
-        piece = piece[hang:] if number else piece
-        start = whole.index(piece, position)
-        position, offset, row = start + len(piece), 0, [(" " * hang if number else "", "")]
-        for words, style in spans:
-            if part := words[max(start - offset, 0) : max(position - offset, 0)]:
-                row.append((part, style))
-            offset += len(words)
-        rows.append(row)
-    return rows or [[]]
+    glued = "".join(suggestions.IN_PROSE.sub(lambda command: _glued(command[0]), words) for words, _ in spans)
+    if glued.isascii() and len(glued) <= width:
+        return [spans]
+    from rich.text import Text
+
+    # rich cuts a word that is wider than a row, so it is only asked how many words go on each. It needs no console.
+    rows = Text(glued[hang:]).wrap(cast(Any, None), max(width - hang, 20), overflow="crop")
+    starts = [hang + word.start() for word in re.finditer(r"\S+", glued[hang:])]
+    breaks = [starts[count] for count in accumulate(len(row.plain.split()) for row in rows[:-1])]
+    whole = Text.assemble(*((words, style or "none") for words, style in spans))
+    wrapped: list[list[tuple[str, str]]] = []
+    for row in whole.divide(breaks):
+        row.rstrip()
+        indent = " " * hang if wrapped else ""
+        wrapped.append([(indent, ""), *((row.plain[start:end], str(style)) for start, end, style in row.spans)])
+    return wrapped
 
 
 def _glued(command: str) -> str:

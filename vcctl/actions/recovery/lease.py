@@ -1,7 +1,7 @@
 """Electing one of several replicas with a Lease, as Kubernetes' own controllers do.
 
-The Python client's elector is not used, as it connects by its own rules. Like client-go, this never compares two
-machines' clocks: a Lease is free once it has been seen unchanged for its duration.
+The Python client's elector is not used: it can give two leaders when the Lease is deleted or a clock steps. Like
+client-go, this never compares two machines' clocks: a Lease is free once it has been seen unchanged for its duration.
 """
 
 import secrets
