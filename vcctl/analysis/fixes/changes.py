@@ -73,6 +73,26 @@ def pointer(path: Iterable[object]) -> str:
     return "".join("/" + str(step).replace("~", "~0").replace("/", "~1") for step in path)
 
 
+def under(path: Iterable[object], operations: Iterable[Operation]) -> list[Operation]:
+    """The operations on a part of an object, as operations on the object."""
+    start = pointer(path)
+    return [each | {key: start + each[key] for key in ("path", "from") if key in each} for each in operations]
+
+
+def patched(document: Any, operations: Iterable[Operation]) -> Any:
+    """With a JSON patch applied. As in `vcctl job resubmit`, adding an annotation creates the maps around it."""
+    import jsonpatch
+
+    document = msgspec.json.decode(msgspec.json.encode(document))
+    for each in operations:
+        start, is_annotation, _ = each["path"].partition("/metadata/annotations/")
+        if is_annotation and each["op"] == "add":
+            bearer = jsonpatch.JsonPointer(start).resolve(document)
+            bearer.setdefault("metadata", {}).setdefault("annotations", {})
+        document = jsonpatch.apply_patch(document, [each])
+    return document
+
+
 def identity(change: Change) -> tuple[str, ...]:
     subject = change.get("object", change)
     meta = subject.get("metadata", subject)
@@ -121,17 +141,17 @@ def command(change: Change) -> str:
     # Other products also have a Queue or a PodGroup, so Volcano's kinds are named in full.
     named = [repr(kind) if kind.group.endswith("volcano.sh") else kind.name.lower(), name, *scope]
     if op == "create":
-        return f"printf %s {shlex.quote(_json(subject))} | kubectl create -f -"
+        return f"printf %s {shlex.quote(as_json(subject))} | kubectl create -f -"
     if op == "delete":
         return shlex.join(["kubectl", "delete", *named])
     if op == "patch" and change["patch"] == {"spec": {"unschedulable": None}}:
         return shlex.join(["kubectl", "uncordon", name])
     if op == "patch":
-        return shlex.join(["kubectl", "patch", *named, "--type", "merge", "-p", _json(change["patch"])])
+        return shlex.join(["kubectl", "patch", *named, "--type", "merge", "-p", as_json(change["patch"])])
     if kind == JOB:
-        operations = _json([each for operation in change["jsonPatch"] for each in _key_by_key(operation)])
+        operations = as_json([each for operation in change["jsonPatch"] for each in key_by_key(operation)])
         return shlex.join(["vcctl", "job", "resubmit", name, *scope, "--patch", operations])
-    operations = _json(change["jsonPatch"])
+    operations = as_json(change["jsonPatch"])
     edit = ["kubectl", "patch", "--local", "-f", "-", "--type", "json", "-p", operations, "-o", "json"]
     steps = ["kubectl", "get", *named, "-o", "json"], edit, ["kubectl", "replace", "--force", "-f", "-"]
     return " | ".join(map(shlex.join, steps))
@@ -145,14 +165,14 @@ def _setting_command(namespace: str, name: str, key: str, settings: dict[str, di
     return shlex.join(words)
 
 
-def _key_by_key(operation: Operation) -> list[Operation]:
+def key_by_key(operation: Operation) -> list[Operation]:
     """A snapshot leaves out most annotations, so adding a whole map of them would replace those unseen."""
     if operation["op"] != "add" or not operation["path"].endswith(("/metadata", "/metadata/annotations")):
         return [operation]
     added = operation["value"].items()
     parts = ({**operation, "path": operation["path"] + pointer([key]), "value": value} for key, value in added)
-    return [each for part in parts for each in _key_by_key(part)]
+    return [each for part in parts for each in key_by_key(part)]
 
 
-def _json(value: object) -> str:
+def as_json(value: object) -> str:
     return msgspec.json.encode(value).decode()

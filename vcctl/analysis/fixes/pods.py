@@ -213,9 +213,10 @@ def _large_first(case: Case, cause: Cause) -> Iterator[Step]:
             return []
         if each.metadata.annotations:
             return [put(["metadata", "annotations", keys.TASK_PRIORITY], note[keys.TASK_PRIORITY])]
-        return [
-            put(["metadata", "annotations"], note) if each.metadata.labels else put(["metadata"], {"annotations": note})
-        ]
+        whole = put(["metadata", "annotations"], note)
+        if not case.original.is_live:
+            return changes.key_by_key(whole)
+        return [whole if each.metadata.labels else put(["metadata"], {"annotations": note})]
 
     summary = "Have the larger pods placed first"
     if case.job:

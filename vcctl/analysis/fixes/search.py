@@ -11,7 +11,7 @@ from vcctl.analysis.diagnosis import catalogue, doubts
 from vcctl.analysis.diagnosis.findings import IGNORED, Cause, Change, Diagnosis, Finding, Fix
 from vcctl.analysis.diagnosis.pending import SECONDS, Examination
 from vcctl.analysis.diagnosis.scope import Scope
-from vcctl.analysis.fixes import changes, holds, limits, nodes, pods, setup, whatif
+from vcctl.analysis.fixes import changes, holds, limits, nodes, pods, setup, templates, whatif
 from vcctl.analysis.fixes.steps import Case, Harm, Step
 from vcctl.analysis.preemption import planner
 from vcctl.objects.jobs import JOB
@@ -67,6 +67,7 @@ class _Search:
     """For one gang. A path is a list of steps, and the path whose worst step is gentlest is replayed next."""
 
     def __init__(self, now: Examination, finding: Finding, version: str, unsent: bool) -> None:
+        self.finding = finding
         self.now, self.version, self.unsent, self.scope = now, version, unsent, Scope.around(finding)
         size = len(now.snapshot.all(POD)) + len(now.snapshot.all(PODGROUP)) + 1
         self.tries = max(min(_EFFORT // size, _MOST_TRIES), _FEWEST_TRIES)
@@ -97,13 +98,13 @@ class _Search:
                     and _awaits_reservation(blocked)
                     and not holds.can_release(after.snapshot, blocked)
                 ):
-                    fix = _described(steps, self.now, after, self.unsent)
+                    fix = _described(steps, self.finding, self.now, after, self.unsent)
                     fix.summary += "; it then waits for a reservation to end"
                     found.append((harm, _topics(steps), fix))
                 elif len(steps) < _MOST_STEPS:
                     self._extend(steps, after.session_of(blocked), blocked)
             elif after.findings and (after.is_blind or all(f.verdict == "starting" or f.notes for f in after.findings)):
-                fix = _described(steps, self.now, after, self.unsent)
+                fix = _described(steps, self.finding, self.now, after, self.unsent)
                 fix.verified = fix.verified and not _hangs_on_chance(after, self.version)
                 evicts = any(finding.evicts for finding in after.findings)
                 found.append((max(harm, Harm.DESTROY) if evicts else harm, _topics(steps), fix))
@@ -145,7 +146,7 @@ def _preemption(now: Examination, finding: Finding) -> Iterator[Fix]:
     if not finding.group or now.is_blind or session.scheduler.is_assumed or not finding.no_eviction:
         return
     with session.aside(SECONDS):
-        plan = planner.find(session, session.gangs[finding.group.key], sketch=True)
+        plan = planner.find(session, session.gangs[finding.group.key])
     if plan:
         victims = [victim.work.label for victim in plan.victims]
         yield Fix(
@@ -218,7 +219,7 @@ def _command(snapshot: Snapshot, change: Change) -> str:
     return changes.command(change) + " --force" * bool(job and job.status.running)
 
 
-def _described(steps: Sequence[Step], before: Examination, after: Examination, unsent: bool) -> Fix:
+def _described(steps: Sequence[Step], blocked: Finding, before: Examination, after: Examination, unsent: bool) -> Fix:
     first, *rest = {step.topic or step.summary: step.summary for step in steps}.values()
     by_hand = [command for step in steps for command in step.commands or ()]
     scripted = _changes([step for step in steps if step.commands is None])
@@ -226,12 +227,16 @@ def _described(steps: Sequence[Step], before: Examination, after: Examination, u
         own = ("Job", "PodGroup", "Pod")
         names = {key[1] for key in before.scope.jobs | before.scope.groups | before.scope.pods}
         scripted = [change for change in scripted if not (change.get("kind") in own and change["name"] in names)]
+    commands = [*by_hand, *(_command(before.snapshot, each) for each in scripted)]
+    if not unsent:
+        edits = [step.template_edit for step in steps if step.template_edit]
+        commands += templates.commands(before.snapshot, blocked, edits)
     assumed = any(after.session_of(finding).scheduler.is_assumed for finding in after.findings)
     evicted = {f"{name} (evicted)" for finding in after.findings for name in finding.evicts}
     return Fix(
         summary="; ".join([first, *(summary[0].lower() + summary[1:] for summary in rest)]),
         verified=not assumed and all(finding.verdict == "starting" for finding in after.findings),
-        commands=list(dict.fromkeys([*by_hand, *(_command(before.snapshot, each) for each in scripted)])),
+        commands=list(dict.fromkeys(commands)),
         changes=_changes(steps),
         delays=sorted(evicted | (before.starting - after.starting)),
     )

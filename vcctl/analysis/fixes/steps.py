@@ -1,19 +1,19 @@
 """What a remedy is made of, and what it is given to work with."""
 
-import shlex
 from collections.abc import Callable, Iterator, Sequence
 from enum import IntEnum, auto
 
 from msgspec import Struct
 
 from vcctl.analysis.diagnosis.findings import Cause, Change, Finding
-from vcctl.analysis.fixes import changes
+from vcctl.analysis.fixes import changes, templates
 from vcctl.analysis.fixes.changes import Operation
 from vcctl.objects import ownership
 from vcctl.objects.jobs import JOB
-from vcctl.objects.pods import POD, Pod, PodTemplate
+from vcctl.objects.pods import POD
 from vcctl.objects.snapshot import Snapshot
 from vcctl.objects.volcano import PODGROUP
+from vcctl.objects.workloads.batch import BATCH_JOB
 from vcctl.scheduler import gangs, placement
 from vcctl.scheduler.gangs import UNBORN, Gang, Task
 from vcctl.scheduler.session import Session
@@ -47,6 +47,8 @@ class Step(Struct):
     """A later step on the same topic takes over this one's summary."""
     commands: list[str] | None = None
     """In place of those that follow from the changes; empty for what only a person can do."""
+    template_edit: templates.Edit | None = None
+    """To the templates of a job that is no Volcano Job. The commands for all of a fix's edits are made together."""
 
 
 class Case:
@@ -62,32 +64,29 @@ class Case:
         self.unborn = gangs.demand(self.gang.having(UNBORN) if self.gang else ())
         """What its pods that do not exist yet will ask for."""
 
-    def edit_pods(
-        self, harm: Harm, summary: str, edit: Callable[[PodTemplate | Pod], list[Operation]]
-    ) -> Iterator[Step]:
+    def edit_pods(self, harm: Harm, summary: str, edit: templates.Edit) -> Iterator[Step]:
         """Create the pods anew, with the operations that `edit` gives for a template or a pod."""
         if job := self.job:
             operations = [
-                {
-                    **operation,
-                    **{k: f"/spec/tasks/{i}/template{operation[k]}" for k in ("path", "from") if k in operation},
-                }
+                operation
                 for i, task in enumerate(job.spec.tasks)
-                for operation in edit(task.template)
+                for operation in changes.under(["spec", "tasks", i, "template"], edit(task.template))
             ]
             yield from self.resubmit(harm, summary, operations) if operations else ()
         elif edits := [changes.resubmit(POD, pod, found) for pod in self.finding.pods if (found := edit(pod))]:
-            owners = [
-                link for link in ownership.chain(self.snapshot, self.finding.pods[0]) if link.reference.controller
-            ]
-            commands = None
-            if owners:
-                top = owners[-1]
-                summary += f", in the pod template of {ownership.label(top.kind, top.reference.name)}"
-                commands = [
-                    shlex.join(["kubectl", "edit", repr(top.kind), top.reference.name, "-n", self.finding.namespace])
-                ]
-            yield Step(harm, summary, edits, commands=commands)
+            if not (link := templates.owner(self.snapshot, self.finding)):
+                yield Step(harm, summary, edits)
+                return
+            is_foreseen = not self.snapshot.get(POD, self.finding.pods[0].name, self.finding.namespace)
+            if is_foreseen and link.found and (operations := templates.operations(link, [edit])):
+                edits = [changes.resubmit(link.kind, link.found, operations)]
+            summary += f", in the pod template of {ownership.label(link.kind, link.reference.name)}"
+            if link.kind == BATCH_JOB:
+                summary += ", which starts afresh"
+                harm = max(harm, Harm.DESTROY) if self.gang and self.gang.occupied else harm
+            elif self.gang and self.gang.bound:
+                harm, summary = max(harm, Harm.DESTROY), f"{summary}, which restarts its running pods"
+            yield Step(harm, summary, edits, commands=[], template_edit=edit)
 
     def resubmit(self, harm: Harm, summary: str, operations: Sequence[Operation]) -> Iterator[Step]:
         """Resubmitting ends the Job's own running pods."""

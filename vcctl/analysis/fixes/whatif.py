@@ -55,12 +55,9 @@ class _Edits:
             return self._put(kind, decoding.convert(kind, changes.merge(msgspec.to_builtins(old), change["patch"])))
         self._drop(kind, old)
         if op == "resubmit":
-            import jsonpatch
-
-            manifest = jsonpatch.apply_patch(msgspec.to_builtins(old), change["jsonPatch"])
-            self._create(
-                kind, {**manifest, "status": None, "metadata": {**manifest["metadata"], "uid": f"{old.uid}-2"}}
-            )
+            manifest = changes.patched(msgspec.to_builtins(old), change["jsonPatch"])
+            uid = f"{old.uid}-2" if kind in (JOB, POD) else old.uid  # an operator's job keeps its podgroup
+            self._create(kind, {**manifest, "status": None, "metadata": {**manifest["metadata"], "uid": uid}})
         return None
 
     def _get(self, kind: AnyKind, name: str, namespace: str = "") -> Any:
