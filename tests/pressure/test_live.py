@@ -1,14 +1,19 @@
 """Shedding pods from a real API server, once and with --watch."""
 
+import json
 import signal
 import time
+
+import pytest
 
 from tests.evict.scenes import RESTART, leaving, replica_set, running_job
 from tests.pressure import scenes
 from tests.pressure.scenes import GI, gauge, going
-from tests.support import build
+from tests.support import build, crds
 from tests.support.cluster import rule
 from tests.support.programs import eventually
+from tests.workloads.scenes import training_job
+from vcctl.objects import holds
 
 COMMAND = ("evict", "pressure", "--memory", "80:70")
 PATIENT_WATCH = (*COMMAND, "--watch", "--yes", "--interval", "0.2s")
@@ -180,3 +185,37 @@ def test_a_watch_that_cannot_read_its_count_takes_nothing(cluster, proxy, vcctl)
     proxy.fail(500, "PressureShedding", times=None)
     assert "in the last hour" in vcctl(*WATCH, code=1).stderr
     assert not proxy.writes
+
+
+@pytest.mark.parametrize(
+    ("words", "stop", "code"),
+    [((*COMMAND, "--yes"), None, 0), ((*COMMAND, "--yes", "--timeout", "0"), None, 0), (WATCH, signal.SIGTERM, 130)],
+)
+def test_a_suspended_job_is_resumed_only_after_its_last_pod(cluster, vcctl, words, stop, code):
+    cluster.add_crd(*scenes.KOORDINATOR, crds.crd("kubeflow.org/v1", "PyTorchJob"))
+    job, labels = cluster.create(training_job()), scenes.BE | {"training.kubeflow.org/replica-type": "worker"}
+    pods = [scenes.pod(name, on=on, owner=job, labels=labels) for name, on in (("a", "n1"), ("b", "n2"))]
+    cluster.create(scenes.node(), scenes.node("n2"), pods, scenes.node_metric(90, {"a": 25}))
+
+    def is_suspended():
+        return cluster.get("kubeflow.org/v1/PyTorchJob", "j")["spec"].get("runPolicy", {}).get("suspend")
+
+    command = vcctl.start(*words)
+    eventually(is_suspended)
+    if stop:
+        command.process.send_signal(stop)
+    for name in "ab":  # as its operator would
+        time.sleep(0.5)
+        assert is_suspended() and leaving(cluster) == []
+        cluster.kubectl("delete", "pod", name, "--force", "--grace-period=0")
+    assert (command.wait().code, is_suspended()) == (code, False)
+
+
+def test_a_watch_lifts_an_expired_hold(cluster, vcctl):
+    scenes.hot(cluster, 10, {})
+    record = {"version": 1, "kind": "nodes", "lever": "reserve", "run": "dead", "expires": build.ago(1)}
+    marks = {"annotations": {holds.KEY: json.dumps(record)}, "labels": {holds.LABEL: "true"}}
+    cluster.patch("Node", "n1", {"metadata": marks})
+    command = vcctl.start(*WATCH)
+    command.expect("Lifted an expired hold: node/n1")
+    command.signal()

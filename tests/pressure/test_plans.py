@@ -141,8 +141,9 @@ def test_retries_add_up_and_a_job_is_not_ended(plan):
     members = job("j", 3, on="n1", policies=[{"event": "PodEvicted", "action": "RestartPod"}])
     objects = [node(), members, node_metric(95, {f"j-w-{n}": 6 for n in range(3)})]
     result = plan(objects, "--memory", "80")
-    assert (going(result), result["spared"][0]["flag"]) == (["j-w-0", "j-w-1"], "--allow-job-end")
-    assert len(going(plan(objects, "--memory", "80", "--allow-job-end"))) == 3
+    assert [(len(v["pods"]), v["hold"], v["retries"]) for v in result["victims"]] == [(3, "abort", 1)]
+    assert plan(objects, "--memory", "80", "--allow-job-end")["victims"][0]["hold"] == "abort"
+    assert [(len(v["pods"]), v["hold"]) for v in plan(objects, "--memory", "85")["victims"]] == [(2, None)]
 
 
 def test_a_policy_never_takes_down_work_that_is_not_best_effort(plan):
@@ -328,14 +329,32 @@ def test_a_pod_that_usage_does_not_need_is_not_kept_for_a_trigger_that_it_did_no
     assert going(offline.json("evict", "pressure", "--dry-run", "--from", file)) == ["in", "large"]
 
 
-def test_a_pod_whose_eviction_may_end_its_operators_job_is_spared(offline, saved):
-    workers = {"Worker": {"replicas": 1, "restartPolicy": "Never"}}
+def with_a_fragile_job(saved, web, other=scenes.BE):
+    workers = {"Worker": {"replicas": 2, "restartPolicy": "Never"}}
     known = build.obj("PyTorchJob", "t", apiVersion="kubeflow.org/v1", spec={"pytorchReplicaSpecs": workers})
     unknown = build.obj("Training", "u", apiVersion="example.org/v1", spec={})
-    role = scenes.BE | {"training.kubeflow.org/replica-type": "worker"}
-    pods = [pod("t-worker-0", owner=known, labels=role), pod("u-0", owner=unknown), pod("web")]
-    metric = node_metric(90, {"t-worker-0": 30, "u-0": 30, "web": 20})
-    file = saved(node(), known, unknown, pods, metric, build.queue())
-    plan = offline.json("evict", "pressure", "--memory", "80:70", "--dry-run", "--from", file)
+    role = {"training.kubeflow.org/replica-type": "worker"}
+    own = [pod("t-0", owner=known, labels=scenes.BE | role), pod("t-1", on="n2", owner=known, labels=other | role)]
+    metric = node_metric(90, {"t-0": 30, "u-0": 30, "web": web})
+    file = saved(node(), node("n2"), known, unknown, own, pod("u-0", owner=unknown), pod("web"), metric, build.queue())
+    return "evict", "pressure", "--memory", "80:70", "--dry-run", "--from", file
+
+
+def test_a_job_that_an_eviction_may_end_stays_if_others_free_enough(offline, saved):
+    plan = offline.json(*with_a_fragile_job(saved, 20))
     assert going(plan) == ["web"]
-    assert [each["flag"] for each in plan["spared"]] == ["--allow-job-end"] * 2
+    assert [(each["target"], each["flag"]) for each in plan["spared"]] == [("pod/u-0", "--allow-job-end")]
+
+
+def test_as_a_last_choice_it_is_suspended_whole(offline, saved):
+    words = with_a_fragile_job(saved, 5)
+    (victim,) = offline.json(*words)["victims"]
+    assert (victim["hold"], victim["pods"]) == ("suspend", ["t-0", "t-1"])
+    assert "with no hold" in victim["note"] and "frees 30Gi of memory on n1" in victim["note"]
+    assert going(offline(*words, "--max-evictions", "1", "-o", "json").json) == ["web"]
+
+
+def test_it_is_not_suspended_if_a_part_of_it_is_not_best_effort(offline, saved):
+    plan = offline(*with_a_fragile_job(saved, 5, other={}), "-o", "json").json
+    assert going(plan) == ["web"]
+    assert "pod/t-1 would go with it" in scenes.spared(plan)["pytorchjob/t"]

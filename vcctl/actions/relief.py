@@ -11,6 +11,7 @@ from msgspec.structs import replace
 from vcctl.actions import events, eviction
 from vcctl.actions.author import Author
 from vcctl.actions.eviction import NOT_TRIED, Eviction, Outcome
+from vcctl.actions.interrupt import Interrupt
 from vcctl.actions.relief_cap import ReliefCap
 from vcctl.actions.yarn import Killing
 from vcctl.analysis.pressure.choice import Candidate, Key, key_of, node_of
@@ -36,9 +37,12 @@ class Shedding:
         killing: Killing,
         grace: int | None,
         cap: ReliefCap | None = None,
+        *,
+        stop: Interrupt | None = None,
+        say: Callable[[str], object] = lambda _: None,
     ) -> None:
-        self.killing = killing
-        self.eviction = Eviction(cluster, replace(plan, victims=[]), author, grace=grace)
+        self.killing, self.stop = killing, stop or Interrupt()
+        self.eviction = Eviction(cluster, replace(plan, victims=[]), author, grace=grace, stop=self.stop, say=say)
         self._cluster, self._plan, self._author = cluster, plan, author
         self._cap, self._is_settled = cap, True
         self._frees = dict(plan.frees)
@@ -46,8 +50,8 @@ class Shedding:
     def carry_out(self, accept: Callable[[Relief], bool]) -> None:
         """`accept` is asked before a pod or an ApplicationMaster goes that the plan did not name."""
         step, agreed = self._plan, _grave(self._plan)
-        while not (step.is_empty or step.objections):
-            if not (_grave(step) <= agreed or accept(step)):
+        while not (step.is_empty or step.objections or self.stop.is_set()):
+            if not (_grave(step) <= agreed or accept(step)) or self.stop.is_set():
                 return
             agreed |= _grave(step)
             self._charge(step.size)
@@ -85,7 +89,7 @@ class Shedding:
         """Those, and the placed pods that their jobs' policies delete with them, on whatever node."""
         outcomes = self.eviction.outcomes
         hit = (v for v in self.eviction.plan.victims if any(outcomes[pod.uid].is_leaving for pod in v.pods))
-        return [*self.gone, *(pod for victim in hit for pod in victim.consequence.also)]
+        return [each for each in (*self.gone, *(pod for v in hit for pod in v.consequence.also)) if node_of(each)]
 
     @property
     def result(self) -> Relief:
@@ -117,6 +121,8 @@ class Shedding:
 
     def raise_if_incomplete(self, *, waited: bool) -> None:
         """A failure that others made up for is only reported."""
+        self.eviction.raise_if_held("interrupted" if self.stop.is_set() else "the pods were told to stop")
+        self.stop.check()
         refusals = [outcome for _, outcome in self.tried if not outcome.is_leaving]
         if refusals and not self.gone:
             error = Refused if all(each.state == "blocked" for each in refusals) else VcctlError
@@ -138,6 +144,9 @@ class Shedding:
 
     def _settle_doubts(self, step: Relief) -> None:
         """A request that failed may have worked. Nobody goes in the place of a pod unless that is seen to stay."""
+        for victim in step.victims:
+            if victim.hold and (outcome := self.eviction.outcome(victim)).in_doubt:
+                raise Incomplete(f"stopped, as {victim.work.label} may or may not be held: {outcome.detail}")
         for pod in step.pods:
             if (outcome := self.eviction.outcomes[pod.uid]).state == "failed":
                 try:

@@ -3,6 +3,7 @@
 import signal
 import sys
 import time
+from contextlib import nullcontext
 from typing import TYPE_CHECKING, Any
 
 from msgspec.structs import replace
@@ -27,6 +28,9 @@ from vcctl.views import pressure
 if TYPE_CHECKING:
     from vcctl.actions.relief import Shedding
     from vcctl.actions.relief_cap import ReliefCap
+
+_SWEEP_SECONDS = 30.0
+"""Between a watch's searches for expired holds."""
 
 
 class Command:
@@ -54,9 +58,13 @@ class Command:
         if not dry_run:
             terminal.confirm(f"Shed work on {origin} from now on, without asking again?", yes=self._params["yes"])
         signal.signal(signal.SIGTERM, signal.default_int_handler)
+        next_sweep = time.monotonic()
         while True:
             self._shedding = None
             try:
+                if not dry_run and time.monotonic() >= next_sweep:
+                    next_sweep = time.monotonic() + _SWEEP_SECONDS
+                    evicting.lift_expired(env)
                 history.note_departures(env)
                 forgets = cap.start_round()
                 plan = self._plan(replace(history.applied_to(request), limit=cap.left(time.time())))
@@ -72,7 +80,7 @@ class Command:
                 if acts:
                     self._carry_out(plan, 0, yes=True, cap=cap)
             except VcctlError as error:
-                if told is None:
+                if told is None or (self._shedding and self._shedding.stop.is_set()):
                     raise
                 if told != error.message:
                     terminal.warn(error.message)
@@ -137,17 +145,22 @@ class Command:
 
         author = Author(events.whoami(cluster), params["reason"] or "node pressure")
         killing = Killing(self._way, params["yarn_grace"])
-        self._shedding = shedding = Shedding(cluster, plan, author, killing, params["grace_period"], cap)
-        try:
-            shedding.carry_out(accept)
-            with terminal.progress("Waiting for the pods to go"):
-                shedding.wait(timeout)
-        finally:
-            shedding.record()
-            view = pressure.view(shedding.result, shedding)
-            if not terminal.is_structured:
-                view.warnings = shedding.eviction.warnings  # the plan's were shown with it
-            terminal.show(view)
+        may_hold = any(victim.hold for victim in plan.victims) or plan.planner.may_hold
+        with evicting.orderly_stop() if may_hold else nullcontext() as stop:
+            self._shedding = shedding = Shedding(
+                cluster, plan, author, killing, params["grace_period"], cap, stop=stop, say=evicting.teller(self._env)
+            )
+            try:
+                shedding.carry_out(accept)
+                with terminal.progress("Waiting for the pods to go"):
+                    shedding.wait(timeout)
+            finally:
+                shedding.eviction.lift_holds()
+                shedding.record()
+                view = pressure.view(shedding.result, shedding)
+                if not terminal.is_structured:
+                    view.warnings = shedding.eviction.warnings  # the plan's were shown with it
+                terminal.show(view)
         shedding.raise_if_incomplete(waited=timeout > 0)
 
 

@@ -1,8 +1,13 @@
-"""Choosing victims: take candidates in order until every gauge is covered, then put back whoever was not needed."""
+"""Choosing victims: take candidates in order until every gauge is covered, then put back whoever was not needed.
+
+A job that an eviction might end is the last choice. It goes whole, under a hold.
+"""
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from functools import partial
+
+from msgspec.structs import replace
 
 from vcctl.analysis.eviction import budgets, consequences, plans, protection, work
 from vcctl.analysis.eviction.plans import Spared
@@ -50,11 +55,14 @@ class Choice:
         self._strains = {strain.name: strain for strain in strains}
         self._going = defaultdict[Work, dict[Key, Pod]](dict)
         self._spent = Counter[Key]()
+        self._holds: dict[Work, plans.Victim] = {}
+        """Jobs that go whole, under a hold, for as long as losing their chosen pods might end them."""
+        self._kept: dict[Work, plans.Victim] = {}
         self._loose: dict[Work, bool] = {}
         self._returned: set[Key] = set()
         """Pods that were put back although a gauge missed them. Each is only once, so that the search ends."""
         self._hopeless: set[tuple[Work, str]] = set()
-        """Roles of Volcano Jobs, any further pod of which would meet the objection that the last one met."""
+        """Roles of jobs, any further pod of which would meet the objection that the last one met."""
 
     def settle(self, done: Iterable[Candidate] = (), failed: Collection[Key] = ()) -> None:
         """`done` have been taken already, and count as freed. `failed` would not go, and are passed over."""
@@ -67,8 +75,12 @@ class Choice:
             self.is_capped, self._hopeless = False, set()
             for gauge, queue in queues:
                 self._fill(gauge, queue)
+            self._hopeless = set()
+            for gauge, queue in queues if self._kept else ():
+                self._fill(gauge, queue, may_hold=True)
             chosen = [candidate for key, candidate in self.taken.items() if key not in fixed]
-            if not sum(self._put_back(candidate) for candidate in sorted(chosen, key=_worth)[::-1]):
+            chosen.sort(key=lambda each: (isinstance(each, Pod) and self._work(each) in self._holds, _worth(each)))
+            if not sum(self._put_back(candidate) for candidate in chosen[::-1]):
                 return
 
     def gains(self, candidate: Candidate) -> Iterator[tuple[Gauge, int]]:
@@ -90,18 +102,18 @@ class Choice:
         candidates: list[Candidate] = [*useful, *(pod for pod in pods if strain.frees(gauge, pod) != 0)]
         return sorted(candidates, key=_worth)
 
-    def _fill(self, gauge: Gauge, queue: Sequence[Candidate]) -> None:
+    def _fill(self, gauge: Gauge, queue: Sequence[Candidate], *, may_hold: bool = False) -> None:
         for candidate in queue:
             if self.freed[gauge] >= gauge.needed:
                 return
             if key_of(candidate) in self.taken:
                 continue
             if isinstance(candidate, Pod):
-                self._try(gauge, candidate)
+                self._try(gauge, candidate, may_hold)
             elif self._fits(1):
                 self._put(candidate)
 
-    def _try(self, gauge: Gauge, pod: Pod) -> None:
+    def _try(self, gauge: Gauge, pod: Pod, may_hold: bool) -> None:
         own = self._work(pod)
         if pod.key in self._going[own] or (own, pod.role) in self._hopeless or not self._fits(1):
             return
@@ -111,11 +123,28 @@ class Choice:
             return
         together = [pod] if self._is_loose(own) else [*self.pods[own].values(), pod]
         consequence = consequences.for_owner(self._snapshot, own, together, None)
+        if consequence.ends and (kept := self._under_hold(own, together)):
+            new = [each for each in kept.going if each.key not in self._going[own]]
+            against = self._objection(gauge, kept.pods, new, kept.consequence, by_eviction=kept.by_eviction)
+            if not against and may_hold and self._fits(len(new)):
+                self._holds[own] = kept
+                self._put(pod)
+                for each in new:
+                    self.spared.pop(each.key, None)
+                return
+            if not against:
+                self._hopeless.add((own, pod.role))
+                return
+            if "ends-job" not in self._rules.lifted:
+                why = f"its eviction may end the job, which cannot be suspended instead: {against[0]}"
+                self.spared[pod.key] = Spared(own.label, pod.namespace, why, against[1] or self._rules.flag("ends-job"))
+                self._hopeless.add((own, pod.role))
+                return
         ends = consequence.ends and "ends-job" not in self._rules.lifted
         if ends:  # objection enough, so the many pods that go with it need no looking at
             consequence.also = ()
         new = [each for each in (pod, *consequence.also) if each.key not in self._going[own]]
-        if against := self._objection(gauge, pod, new, consequence):
+        if against := self._objection(gauge, [pod], new, consequence):
             self.spared[pod.key] = spared(*against)
             if own.job and (ends or len(new) == len(own.placed) > 1):
                 self.spared[pod.key].target = own.label
@@ -123,6 +152,12 @@ class Choice:
         elif self._fits(len(new)):
             self.spared.pop(pod.key, None)
             self._put(pod)
+
+    def _under_hold(self, own: Work, pods: Sequence[Pod]) -> plans.Victim | None:
+        """The whole job, if a hold saves it from what losing these pods would do."""
+        if own not in self._kept and own.entry and own.entry.is_holdable:
+            self._kept[own] = plans.safe(self._snapshot, plans.victim(self._snapshot, own, pods), self._rules)
+        return kept if (kept := self._kept.get(own)) and kept.hold else None
 
     def _is_loose(self, own: Work) -> bool:
         """Whether each of its pods goes alone and at no cost, so that a gang of thousands is never weighed whole."""
@@ -139,14 +174,20 @@ class Choice:
         return "" if dict(self.gains(pod))[gauge] else "no fresh sample says what it uses"
 
     def _objection(
-        self, gauge: Gauge, pod: Pod, new: Sequence[Pod], consequence: consequences.Consequence
+        self,
+        gauge: Gauge,
+        pods: Sequence[Pod],
+        new: Sequence[Pod],
+        consequence: consequences.Consequence,
+        *,
+        by_eviction: bool = True,
     ) -> tuple[str, str | None] | None:
-        """To taking this pod on top of those already taken: the reason, and the flag that lifts it."""
+        """To taking these pods on top of those already taken: the reason, and the flag that lifts it."""
         if other := next((each for each in new if not self._may_go(each)), None):
             return f"pod/{other.name} would go with it, and is not best-effort work", None
         if other := next((each for each in new if gauge.objection(each)), None):
             return f"pod/{other.name} would go with it, and {gauge.objection(other)}", None
-        if found := protection.objections(self._snapshot, [pod], consequence, self._rules):
+        if found := protection.objections(self._snapshot, pods, consequence, self._rules, by_eviction=by_eviction):
             worst = min(found, key=lambda each: bool(each.flag))
             return worst.reason, worst.flag
         for charge in budgets.charges(self._snapshot, new):
@@ -165,8 +206,14 @@ class Choice:
         return own
 
     def _going_with(self, own: Work, pods: Sequence[Pod]) -> dict[Key, Pod]:
+        if kept := self._held(own, pods):
+            return {pod.key: pod for pod in (*pods, *kept.going)}
         also = consequences.for_owner(self._snapshot, own, pods, None).also if pods else ()
         return {pod.key: pod for pod in (*pods, *also)}
+
+    def _held(self, own: Work, pods: Sequence[Pod]) -> plans.Victim | None:
+        is_held = pods and own in self._holds and consequences.for_owner(self._snapshot, own, pods, None).ends
+        return self._holds[own] if is_held else None
 
     def _put(self, candidate: Candidate) -> None:
         self.taken[key_of(candidate)] = candidate
@@ -215,7 +262,9 @@ class Choice:
         found = []
         for own, by_key in self.pods.items():
             pods = list(by_key.values())
-            if new := [pod for pod in pods if pod.key not in done]:
+            if kept := self._held(own, pods):
+                found.append(replace(kept, pods=[pod for pod in kept.pods if pod.key not in done]))
+            elif new := [pod for pod in pods if pod.key not in done]:
                 found.append(plans.priced(self._snapshot, own, new, consequences.of(self._snapshot, own, pods), None))
         return found
 

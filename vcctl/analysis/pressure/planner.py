@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 
 from msgspec import Struct
 
-from vcctl.analysis.eviction import plans
+from vcctl.analysis.eviction import consequences, plans, work
 from vcctl.analysis.eviction.plans import Plan, Spared, Victim
 from vcctl.analysis.eviction.protection import Rules
 from vcctl.analysis.pressure.choice import Candidate, Choice, Key, key_of
@@ -133,6 +133,13 @@ class Planner:
         """The NodeManagers whose containers are candidates."""
         return [pod for pod in self._managers() if self.request.is_best_effort(pod)]
 
+    @property
+    def may_hold(self) -> bool:
+        """Whether a plan might suspend a job, were it only in the place of a victim that will not go."""
+        pods = (pod for strain in self.pressed for pod in strain.pods if self.request.may_go(pod))
+        holdable = (own for own in work.by_work(self.snapshot, pods) if own.entry and own.entry.is_holdable)
+        return any(consequences.for_owner(self.snapshot, own, own.placed, None).ends for own in holdable)
+
     def _managers(self) -> Iterator[Pod]:
         for strain in self.pressed:
             if any(gauge.needed and gauge.trigger.kind == "usage" for gauge in strain.gauges):
@@ -252,7 +259,7 @@ def _annotate(victim: Victim, choice: Choice) -> Amounts:
         if gains := {gauge.trigger.resource: amount for gauge, amount in choice.gains(pod) if amount}:
             amounts.update(gains)
             nodes[pod.node] = None
-    victim.note = f"frees {' and '.join(phrase(*each) for each in amounts.items())} on {some(list(nodes))}"
+    victim.add_note(f"frees {' and '.join(phrase(*each) for each in amounts.items())} on {some(list(nodes))}")
     return dict(amounts)
 
 
