@@ -11,9 +11,9 @@ from typing import Any
 
 import msgspec
 
-from vcctl.analysis.privacy import configuration, stripping, words
+from vcctl.analysis.privacy import configuration, records, stripping, words
 from vcctl.analysis.privacy.pseudonyms import UID, Pseudonyms
-from vcctl.objects import colocation, gpu_marks, keys, resources
+from vcctl.objects import colocation, gpu_marks, holds, keys, resources, waited
 from vcctl.objects.meta import AnyKind, Kind
 from vcctl.objects.nodes import NODE, Node
 from vcctl.objects.snapshot import Gap, Snapshot
@@ -176,6 +176,9 @@ class _Renamer:
                 return re.sub(r"""(['"])(.*?)\1""", lambda quoted: quoted[1] + self._trait(quoted[2]) + quoted[1], text)
             case "component" | "reportingComponent" if text == "kubelet":
                 return text
+        return self._nameless(text)
+
+    def _nameless(self, text: str) -> str:
         return text if _NAMELESS.fullmatch(text) else self.name(text)
 
     def _type(self, api_version: str, kind: str) -> tuple[str, str]:
@@ -201,6 +204,10 @@ class _Renamer:
         return text if is_duration or words.HARDWARE_LABEL.fullmatch(key) else self.name(text)
 
     def _annotation(self, key: str, text: str) -> str:
+        if key == holds.KEY:
+            return records.hold(text, self._nameless, self.key)
+        if key == waited.KEY:
+            return records.wait(text, self._nameless)
         if key.endswith(("name", "-spec", "node", "-class")):
             return self.name(text)
         if key == colocation.EVICTION_POLICY and re.fullmatch(r'(\w*Evict|[\s",\[\]])*+', text[:200]):
@@ -245,8 +252,8 @@ class _Renamer:
 
 
 def _is_kept(annotation: str) -> bool:
-    """vcctl's own records name users and reasons."""
-    return not annotation.startswith(keys.OURS) or annotation == keys.LAST_CHECKPOINT
+    """vcctl's other records name users and reasons, and no diagnosis reads them."""
+    return not annotation.startswith(keys.OURS) or annotation in (keys.LAST_CHECKPOINT, holds.KEY, waited.KEY)
 
 
 def _is_flat(value: object) -> bool:
