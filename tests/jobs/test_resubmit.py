@@ -203,8 +203,12 @@ def test_killed_at_any_step_it_is_reported_and_restored(
     if not cluster.get("Job", "a"):
         for words in ("job view a", "job wait a", "job logs a", "job delete a", "diagnose pending job/a"):
             assert RESTORE in vcctl(*words.split(), code=1).stderr
+        assert RESTORE in vcctl("job", "list", code=0).stderr
+        assert "--restore" not in vcctl("job", "list", "-n", "other", code=0).stderr
         assert "--restore" not in vcctl("job", "view", "b", code=1).stderr
         assert vcctl.json(*RESTORE.split()[1:], "--dry-run")["items"][0]["outcome"] == "planned"
+    elif queue != "default":
+        assert "--restore" not in vcctl("job", "list", "-l", "no=such", code=0).stderr
     result = vcctl.json(*RESTORE.split()[1:])
     assert result["items"][0]["outcome"] == ("done" if queue == "default" else "unchanged")
     assert cluster.get("Job", "a")["spec"] == job["spec"] | {"queue": queue}

@@ -3,6 +3,7 @@
 import shlex
 from collections.abc import Callable
 
+from vcctl.analysis import job_progress
 from vcctl.errors import Incomplete, Refused, VcctlError
 from vcctl.objects import holds
 from vcctl.objects.jobs import ABORTED, JOB, Job
@@ -56,11 +57,6 @@ def _retry(job: Job) -> str:
     return f"number {job.status.retry_count + 1} with maxRetry {job.spec.max_retry or 3}"
 
 
-def has_started(job: Job) -> bool:
-    """A Job that is scaled to zero reads Running too."""
-    return job.phase in ("Completing", "Completed") or (job.phase == "Running" and job.replicas > 0)
-
-
 def has_completed(job: Job) -> bool:
     return job.phase == "Completed"
 
@@ -70,7 +66,7 @@ def is_suspended(job: Job) -> bool:
 
 
 def is_resumed(job: Job) -> bool:
-    return job.phase in ("Pending", "Running") or has_started(job)
+    return job.phase in ("Pending", "Running") or job_progress.has_started(job)
 
 
 def await_goal(source: Source, job: Job, reached: Callable[[Job], bool], seconds: float) -> Job:

@@ -9,7 +9,8 @@ import hashlib
 import os
 import shlex
 import time
-from typing import Literal
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Literal
 
 import msgspec
 from msgspec import Struct
@@ -17,7 +18,9 @@ from msgspec import Struct
 from vcctl.errors import VcctlError
 from vcctl.objects import clock
 from vcctl.objects.jobs import Job
-from vcctl.sources.cluster import Cluster
+
+if TYPE_CHECKING:  # `job list` loads this module, and a file needs no HTTP stack
+    from vcctl.sources.cluster import Cluster
 
 
 class Record(Struct):
@@ -39,16 +42,16 @@ def state_folder(name: str) -> str:
     return os.path.join(os.environ.get("XDG_STATE_HOME") or os.path.expanduser("~/.local/state"), "vcctl", name)
 
 
-def _start_of_path(cluster: Cluster, name: str) -> str:
+def _start_of_path(cluster: "Cluster", name: str) -> str:
     digest = hashlib.sha256(f"{cluster.api.connection.server} {name}".encode(errors="replace")).hexdigest()
     return os.path.join(state_folder("resubmits"), f"{digest[:32]}_")
 
 
-def _path(cluster: Cluster, name: str, namespace: str) -> str:
+def _path(cluster: "Cluster", name: str, namespace: str) -> str:
     return f"{_start_of_path(cluster, name)}{namespace}.json"
 
 
-def begin(cluster: Cluster, job: Job, saved: str) -> None:
+def begin(cluster: "Cluster", job: Job, saved: str) -> None:
     """Raises OSError."""
     record = Record(1, job.namespace, job.name, job.uid, os.path.abspath(saved), clock.stamp(time.time()))
     path = _path(cluster, job.name, job.namespace)
@@ -60,12 +63,12 @@ def begin(cluster: Cluster, job: Job, saved: str) -> None:
     os.replace(partial, path)
 
 
-def end(cluster: Cluster, name: str, namespace: str) -> None:
+def end(cluster: "Cluster", name: str, namespace: str) -> None:
     with contextlib.suppress(OSError):
         os.remove(_path(cluster, name, namespace))
 
 
-def find(cluster: Cluster, name: str, namespace: str) -> Record | None:
+def find(cluster: "Cluster", name: str, namespace: str) -> Record | None:
     return _read(_path(cluster, name, namespace))
 
 
@@ -82,15 +85,38 @@ def _read(path: str) -> Record | None:
         ) from error
 
 
-def advice(cluster: Cluster, record: Record) -> str:
-    command = shlex.join(["vcctl", "job", "resubmit", record.name, "-n", record.namespace, "--restore"])
+def _restore_command(record: Record) -> str:
+    return shlex.join(["vcctl", "job", "resubmit", record.name, "-n", record.namespace, "--restore"])
+
+
+def warnings(cluster: "Cluster", namespace: str | None, job_named: Callable[[str, str], Job | None]) -> list[str]:
+    """One for each resubmit on this cluster that has left no job. `job_named` takes a name and a namespace."""
+    found = []
+    for path in sorted(glob.glob(os.path.join(glob.escape(state_folder("resubmits")), "*.json"))):
+        try:
+            record = _read(path)
+        except VcctlError as error:
+            found.append(f"{error.message}. {error.hint}")
+            continue
+        if not record or namespace not in (None, record.namespace):
+            continue
+        is_here = path == _path(cluster, record.name, record.namespace)
+        if is_here and record.is_open(job_named(record.name, record.namespace)):
+            found.append(
+                f"A resubmit of job {record.name!r} began at {record.since} and has not finished. "
+                f"To bring the job back: {_restore_command(record)}"
+            )
+    return found
+
+
+def advice(cluster: "Cluster", record: Record) -> str:
     return (
-        f"To bring the job back:\n  {command}\n"
+        f"To bring the job back:\n  {_restore_command(record)}\n"
         f"Its copy is {record.saved}. If the job is not wanted, delete {_path(cluster, record.name, record.namespace)}"
     )
 
 
-def hints(cluster: Cluster, name: str) -> list[str]:
+def hints(cluster: "Cluster", name: str) -> list[str]:
     """For a name that was not found, in whatever namespace."""
     paths = sorted(glob.glob(f"{glob.escape(_start_of_path(cluster, name))}*.json"))
     try:

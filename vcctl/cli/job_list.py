@@ -68,6 +68,14 @@ def run(
         and (not wanted or is_wanted(job))
     ]
     warnings = read.warnings()
+    if env.is_live:
+        from vcctl.actions import unfinished
+
+        def job_named(name: str, space: str) -> Job | None:
+            listed = env.source.read(Want(JOB, space, name=name)) if labels else read
+            return listed.get(JOB, name, space)
+
+        warnings += unfinished.warnings(env.cluster, want.namespace, job_named)
     if "=" in part:
         warnings.append("--selector matches part of a job's name; for labels use -l.")
     causes: dict[tuple[str, str], str] = {}
