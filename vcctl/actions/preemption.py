@@ -193,10 +193,9 @@ class Attempt:
     def _look(self) -> None:
         """Note whether the target has started, and let its new pods tolerate the taint. Raises if it cannot start."""
         group = self._plan.group
-        now = self._cluster.read(
-            Want(POD, group.namespace, required=True), Want(PODGROUP, group.namespace, name=group.name, required=True)
-        )
-        if [each.uid for each in now.all(PODGROUP)] != [group.uid]:
+        groups = Want(PODGROUP, group.namespace, name="" if self._plan.joined else group.name, required=True)
+        now = self._plan.view(self._cluster.read(Want(POD, group.namespace, required=True), groups))
+        if group.uid not in (each.uid for each in now.all(PODGROUP)):
             raise VcctlError(f"{self._plan.target} has been deleted or restarted meanwhile")
         self.started, self._members = consequences.has_minimum_placed(now, group), ownership.members(now, group)
         if not self.started:

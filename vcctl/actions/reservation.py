@@ -39,7 +39,8 @@ class Reservation:
         """Do all that can be done before the evictions, and have the server check the rest."""
         with _needing_rights():
             # Two runs for one gang meet here, and the second then takes nothing.
-            self._run.place(levers.claim(self._plan.group))
+            for group in self._plan.groups:
+                self._run.place(levers.claim(group))
             self._check_pod_rights()
             side_by_side([partial(self._run.place, hold) for hold in self._plan.of_lever("reserve")])
             if self._plan.has_pods and not self.is_late:

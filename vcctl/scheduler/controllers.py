@@ -77,7 +77,7 @@ def podgroup_spec(snapshot: Snapshot, job: Job) -> PodGroupSpec:
     return PodGroupSpec(
         min_member=minimum,
         min_task_member={task.name: task.minimum for task in job.spec.tasks},
-        min_resources=_quantities(needs),
+        min_resources=quantities(needs),
         queue=job.spec.queue,
         priority_class_name=job.spec.priority_class_name,
         network_topology=job.spec.network_topology,
@@ -115,7 +115,7 @@ def podgroup_for_pod(snapshot: Snapshot, pod: Pod) -> PodGroup:
     meta = Meta(implied_group(pod), pod.namespace, creation_timestamp=clock.stamp(snapshot.now))
     spec = PodGroupSpec(
         min_member=minimum,
-        min_resources=_quantities(quantity.add({}, quota_usage(pod.spec), minimum)),
+        min_resources=quantities(quantity.add({}, quota_usage(pod.spec), minimum)),
         queue=pod.annotations.get(keys.QUEUE_OF_POD, "default"),
         priority_class_name=pod.spec.priority_class_name,
         network_topology=_topology_of(pod),
@@ -207,7 +207,7 @@ def _priority(snapshot: Snapshot, name: str) -> int:
     return found.value if found else 0
 
 
-def _quantities(needs: Amounts) -> dict[str, quantity.Quantity]:
+def quantities(needs: Amounts) -> dict[str, quantity.Quantity]:
     return {resource: quantity.render(resource, amount) for resource, amount in needs.items() if amount}
 
 

@@ -10,13 +10,14 @@ from vcctl.analysis.eviction.plans import Plan, Victim
 from vcctl.analysis.eviction.protection import Rules
 from vcctl.analysis.eviction.rehearsal import Rehearsal
 from vcctl.analysis.eviction.work import Work
-from vcctl.analysis.preemption import choices, refusals, reservation
+from vcctl.analysis.preemption import choices, joining, refusals, reservation
 from vcctl.analysis.preemption.choices import Menu
 from vcctl.analysis.preemption.entitlement import ANY_PRIORITY, Reach
+from vcctl.analysis.preemption.joining import Joined
 from vcctl.analysis.preemption.room import Found, Room
 from vcctl.analysis.words import count
 from vcctl.errors import UsageError, VcctlError
-from vcctl.objects import holds, ownership, resources
+from vcctl.objects import ownership, resources, workloads
 from vcctl.objects.core import PRIORITY_CLASS
 from vcctl.objects.holds import Hold, Lever
 from vcctl.objects.meta import Meta
@@ -47,6 +48,17 @@ class Preemption(Plan, kw_only=True):
     """Whether the gang's pods can exist before the victims are gone."""
     gap: float | None = None
     """The fraction by which another plan might lose less."""
+    joined: Joined | None = None
+    """The podgroups that `group` stands for, if it is not one of the cluster's own."""
+
+    @property
+    def groups(self) -> Sequence[PodGroup]:
+        """As they are in the cluster."""
+        return self.joined.parts if self.joined else [self.group]
+
+    def view(self, snapshot: Snapshot) -> Snapshot:
+        """A later reading of the cluster, with `group` as the plan has it."""
+        return self.joined.view(snapshot) if self.joined else snapshot
 
     def of_lever(self, *levers: Lever) -> list[Hold]:
         return [hold for hold in self.holds if hold.lever in levers]
@@ -83,7 +95,8 @@ def for_target(
     schedulers = installation.schedulers(snapshot, version)
     names = {pod.spec.scheduler_name for pod in target.pods} | {job.spec.scheduler_name for job in target.jobs}
     scheduler = next((each for each in schedulers if names & {*each.names}), schedulers[0])
-    session = Session(snapshot, scheduler, seconds=60 + seconds)
+    joined = joining.of(snapshot, target.groups)
+    session = Session(joined.view(snapshot) if joined else snapshot, scheduler, seconds=60 + seconds)
     gang = _gang_of(session, target)
     if gang is None:
         others = ", ".join(sorted(names - {"", *scheduler.names}))
@@ -94,7 +107,7 @@ def for_target(
         return Preemption(
             target=target.label, group=nothing, snapshot=snapshot, scheduler=scheduler, refusal=why, hint=hint
         )
-    result = plan(session, gang, target.label, rules, reach, seconds)
+    result = plan(session, gang, target.label, rules, reach, seconds, joined=joined)
     result.warnings = [*result.warnings, *scheduler.warnings]
     if result.hint == _diagnose(target.label, target.namespace):
         result.hint = "\n".join([*_causes(snapshot, target, version), result.hint])
@@ -111,17 +124,28 @@ def find(session: Session, gang: Gang, seconds: float = 1, *, sketch: bool = Fal
 
 
 def plan(
-    session: Session, gang: Gang, label: str, rules: Rules, reach: Reach, seconds: float, *, explain: bool = True
+    session: Session,
+    gang: Gang,
+    label: str,
+    rules: Rules,
+    reach: Reach,
+    seconds: float,
+    *,
+    explain: bool = True,
+    joined: Joined | None = None,
 ) -> Preemption:
     """Without `explain`, no time is spent on saying why there is no plan."""
     stage = Rehearsal(session)
-    result = Preemption(target=label, group=gang.group, snapshot=session.snapshot, scheduler=session.scheduler)
+    result = Preemption(
+        target=label, group=gang.group, snapshot=session.snapshot, scheduler=session.scheduler, joined=joined
+    )
     with stage.supposing():
         if reason := _needs_nothing(stage, gang):
             result.notes = [f"{label} {reason}, so nothing is evicted."]
+        elif reason := max(levers.held_by(PODGROUP, group) for group in result.groups):
+            result.refusal = f"{label} is {reason}"
         elif reason := _obstacle(session, gang, rules):
-            result.refusal = f"{label} {reason}"
-            result.hint = "" if holds.on(PODGROUP, gang.group) else _diagnose(label, gang.group.namespace)
+            result.refusal, result.hint = f"{label} {reason}", _diagnose(label, gang.group.namespace)
         else:
             _search(result, Room(stage, gang, reach, seconds), rules, explain)
     if session.timed_out:
@@ -156,8 +180,6 @@ def _needs_nothing(stage: Rehearsal, gang: Gang) -> str:
 
 
 def _obstacle(session: Session, gang: Gang, rules: Rules) -> str:
-    if holds.on(PODGROUP, gang.group):
-        return f"is {levers.held_by(PODGROUP, gang.group)}"
     if session.scheduler.is_down or session.controller_is_down:
         return f"cannot be helped while Volcano's {'scheduler' if session.scheduler.is_down else 'controller'} is down"
     if allocate.is_barred(session, gang):
@@ -165,6 +187,9 @@ def _obstacle(session: Session, gang: Gang, rules: Rules) -> str:
     if not (needed := placement.needed(session, gang)):
         return "has no pod waiting for Volcano, so the room that it needs is not known"
     doubts = [*session.scheduler.doubts, *(session.shape(task).doubt for task in needed), session.neighbours.doubt]
+    link = ownership.owner_of(session.snapshot, needed[0].pod)
+    if link and link.found and (entry := workloads.of(link.kind)):
+        doubts.append(entry.later_pods(link.found, [task.pod for task in needed]))
     if session.scheduler.is_assumed:
         doubts.append("The scheduler's configuration in force is not known.")
     if filters.TAINT in session.filters.off:
@@ -234,8 +259,8 @@ def _reserve(result: Preemption, room: Room, found: Found, victims: Sequence[Vic
     elif taken := [f"{h.label} is {why}" for h in outcome.queues if (why := levers.held_by(h.kind, h.subject))]:
         result.refusal = f"the share of {label} cannot be secured: {taken[0]}"
     else:
-        own = levers.admit(gang.group) if gang.group.status.phase in ("", "Pending") else levers.claim(gang.group)
-        result.holds = [own, *reservation.taints(session, nodes), *outcome.queues]
+        own = (levers.admit(g) if g.status.phase in ("", "Pending") else levers.claim(g) for g in result.groups)
+        result.holds = [*own, *reservation.taints(session, nodes), *outcome.queues]
         _accept(result, room, found, victims, rules)
     return ()
 

@@ -29,6 +29,7 @@ class Review(Struct):
 
 def review(snapshot: Snapshot, plan: Preemption, run: str, *, confined: bool) -> Review:
     """If `confined`, only the reserved nodes count: free resources on others may be taken at any time."""
+    snapshot = plan.view(snapshot)
     taint, planned = holds.taint(run), [hold.subject.name for hold in plan.of_lever("reserve")]
     tainted = [node for name in planned if (node := snapshot.get(NODE, name)) and taint in node.spec.taints]
     # The model keeps others off these nodes by itself, as pods that do not exist yet have no toleration.

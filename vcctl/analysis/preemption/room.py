@@ -115,7 +115,8 @@ class Room:
         if any(map(filters.ignores_reservations, each.placed)) or (not each.queue and self._closers):
             return True
         account, rank = self.session.queues.accounts.get(each.queue), self.gang.priority
-        is_behind = account is self.gang.account and all(self._rank(t)[1] < rank for t in self.stage.tasks(each.placed))
+        own = (task.gang for task in self.stage.tasks(each.placed))
+        is_behind = account is self.gang.account and all(gang and gang.priority < rank for gang in own)
         return any(
             each.namespace == self.gang.group.namespace
             if shortage.gate == "quota"
@@ -299,7 +300,13 @@ class Room:
         ]
 
     def _rank(self, task: Task) -> tuple[Account | None, int]:
-        return (task.gang.account, task.gang.priority) if task.gang else (None, task.pod.spec.priority or 0)
+        """Some operators give a podgroup no priority class, whatever its pods have. Their priority protects it then."""
+        gang, spec = task.gang, task.pod.spec
+        if not gang:
+            return None, spec.priority or 0
+        if gang.group.spec.priority_class_name or not spec.priority_class_name:
+            return gang.account, gang.priority
+        return gang.account, max(gang.priority, spec.priority or 0)
 
     def _scarcest(self) -> str:
         fleet, short = self.session.fleet, self._limited & self.need.keys()

@@ -120,6 +120,8 @@ class WorkloadKind:
     """Whether an edit of a template replaces the pods. If not, the job must be resubmitted or suspended and resumed."""
     awaits_admission = False
     """Whether it creates no pod while its podgroup is Pending."""
+    needs_all_pods = False
+    """Whether it has started only once all its pods run, though it has several podgroups or their minimum is 1."""
     scratch: tuple[str, ...] = ()
     """How the names of the emptyDir volumes begin that the operator adds for its own use."""
     is_listed = True
@@ -158,6 +160,10 @@ class WorkloadKind:
     def fewest_workers(self, owner: Any) -> int | None:
         """With how few workers its own spec says that it can run."""
         return None
+
+    def later_pods(self, owner: Any, waiting: Sequence[Pod]) -> str:
+        """A sentence on pods that it needs, and creates only once these run; empty if there are none."""
+        return ""
 
     def obstacle(self, owner: Any) -> str:
         """Why this one's switch must not be used; empty if it may."""

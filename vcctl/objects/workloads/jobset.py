@@ -71,6 +71,7 @@ JOB_SET = Kind("jobset.x-k8s.io/v1alpha2", "JobSet", JobSet)
 class JobSets(BatchJobs):
     kind: AnyKind = JOB_SET
     parts = frozenset({BATCH_JOB})
+    needs_all_pods = True
 
     def roles(self, manifest: Manifest) -> list[Role]:
         return [

@@ -3,8 +3,11 @@
 One StatefulSet runs the leaders. Each leader pod owns a further StatefulSet for its workers, which goes with it.
 """
 
+from collections.abc import Sequence
+
 from msgspec import field
 
+from vcctl.objects.integers import Int32
 from vcctl.objects.manifest import Manifest
 from vcctl.objects.meta import Kind, Part
 from vcctl.objects.owners import Owner, OwnerSpec
@@ -17,11 +20,13 @@ _TEMPLATE = ("spec", "leaderWorkerTemplate")
 
 
 class GroupTemplate(Part):
+    size: Int32 = 1
     restart_policy: str = ""
     persistent_volume_claim_retention_policy: ClaimRetention = field(default_factory=ClaimRetention)
 
 
 class LeaderWorkerSpec(OwnerSpec):
+    startup_policy: str = ""
     leader_worker_template: GroupTemplate = field(default_factory=GroupTemplate)
 
 
@@ -33,6 +38,7 @@ class LeaderWorkerSets(WorkloadKind):
     kind = Kind("leaderworkerset.x-k8s.io/v1", "LeaderWorkerSet", LeaderWorkerSet)
     parts = frozenset({STATEFUL_SET, POD})
     ends = False
+    needs_all_pods = True
     switch = REPLICAS
     keeps_names = replaces_pods = True
 
@@ -53,6 +59,12 @@ class LeaderWorkerSets(WorkloadKind):
         if _WORKER in pod.labels:
             return pod.labels[_WORKER] == "0"
         return pod.name.endswith(f"-{pod.labels.get(_GROUP)}")
+
+    def later_pods(self, owner: LeaderWorkerSet, waiting: Sequence[Pod]) -> str:
+        has_workers = owner.spec.leader_worker_template.size > 1
+        if has_workers and owner.spec.startup_policy == "LeaderReady" and any(map(self.leads, waiting)):
+            return "Its workers are created only once their leader is ready, so no nodes can be reserved for them."
+        return ""
 
     def obstacle(self, owner: LeaderWorkerSet) -> str:
         claims = owner.spec.leader_worker_template.persistent_volume_claim_retention_policy
