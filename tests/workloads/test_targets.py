@@ -57,6 +57,15 @@ def test_nothing_is_evicted_for_a_part_of_a_job_set(plan):
     assert taken(plan([full(3), waiting_job_set(2, 2)], *TARGET, code=3)) == []
 
 
+@pytest.mark.parametrize(("nodes", "victims"), [(3, set()), (4, {f"job/old{n}" for n in range(4)})])
+def test_diagnosis_offers_only_a_preemption_that_starts_the_whole_set(offline, saved, nodes, victims):
+    spare = build.node("spare", gpus=64, taints=[{"key": "spare", "effect": "NoSchedule"}])
+    file = saved(build.volcano(), RANKS, full(nodes), spare, waiting_job_set(2, 1))
+    items = offline("diagnose", "pending", "jobset/j", "-n", "default", "--from", file, "-o", "json").json["items"]
+    fixes = [fix for item in items for fix in item["fixes"] if "vcctl preempt" in " ".join(fix["commands"])]
+    assert items and {name for fix in fixes for name in fix["delays"]} == victims
+
+
 def test_pods_that_run_already_need_no_room(plan):
     objects = [full(3), build.node("own"), waiting_job_set(1, 1, "Running", first_on="own")]
     assert taken(plan(objects, *TARGET)) == ["old0"]

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from msgspec import Struct
 from msgspec.structs import replace
 
-from vcctl.analysis.eviction import consequences
+from vcctl.analysis.eviction import consequences, work
 from vcctl.objects import keys, ownership, quantity
 from vcctl.objects.pods import POD, Pod
 from vcctl.objects.snapshot import Snapshot
@@ -60,6 +60,14 @@ def of(snapshot: Snapshot, groups: Sequence[PodGroup]) -> Joined | None:
     if len({(part.spec.queue, part.spec.priority_class_name) for part in parts}) != 1:
         return None
     return Joined(parts, minimum) if minimum > parts[0].spec.min_member else None
+
+
+def around(snapshot: Snapshot, group: PodGroup) -> Joined | None:
+    """For the job that this podgroup belongs to."""
+    members = ownership.members(snapshot, group)
+    if not (members and (entry := ownership.workload_of(snapshot, members[0])) and entry.needs_all_pods):
+        return None
+    return of(snapshot, [*work.of(snapshot, group).groups.values()])
 
 
 def _moved(pod: Pod, group: PodGroup) -> Pod:

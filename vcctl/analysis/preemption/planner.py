@@ -2,6 +2,7 @@
 
 import math
 import shlex
+import time
 from collections.abc import Sequence
 
 from vcctl.analysis.diagnosis import blockers, catalogue, pending, scope
@@ -119,7 +120,12 @@ def find(session: Session, gang: Gang, seconds: float = 1, *, sketch: bool = Fal
     if blockers.is_blind(session.snapshot):
         return None
     label = ownership.label_of(session.snapshot, gang.group)
-    result = plan(session, gang, label, DEFAULT_RULES, DEFAULT_REACH, seconds, explain=False)
+    if joined := joining.around(session.snapshot, gang.group):
+        session = Session(joined.view(session.snapshot), session.scheduler, seconds=session.deadline - time.monotonic())
+        if not (whole := session.gangs.get(joined.parts[0].key)):
+            return None
+        gang = whole
+    result = plan(session, gang, label, DEFAULT_RULES, DEFAULT_REACH, seconds, explain=False, joined=joined)
     return result if result.holds else None
 
 
