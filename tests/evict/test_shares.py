@@ -33,8 +33,8 @@ def test_nothing_is_secured_where_no_other_queue_exists():
 
 def test_a_weight_serves_where_a_guarantee_could_crash_the_scheduler_or_count_twice():
     mine, others = {"capability": build.amounts(8)}, build.queue("top", weight=3)
-    assert secured(others, build.queue("mine", **mine), version="1.11", nodes=2) == [("mine", "given weight 4")]
-    assert secured(others, build.queue("mine", parent="top", **mine), nodes=2) == [("mine", "given weight 4")]
+    assert secured(others, build.queue("mine", **mine), version="1.11", nodes=2) == [("mine", "given weight 5")]
+    assert secured(others, build.queue("mine", parent="top", **mine), nodes=2) == [("mine", "given weight 5")]
 
 
 def test_a_child_that_needs_the_whole_cluster_is_guaranteed_it():
@@ -42,10 +42,14 @@ def test_a_child_that_needs_the_whole_cluster_is_guaranteed_it():
     assert secured(*queues) == [("top", "guaranteed 8 GPUs"), ("mine", "guaranteed 8 GPUs")]
 
 
+def test_on_an_old_scheduler_only_all_of_a_resource_is_guaranteed():
+    assert secured(build.queue("mine"), version="1.11") == [("mine", "guaranteed 8 GPUs")]
+
+
 def test_an_old_scheduler_with_guarantees_is_left_alone():
     queues = build.queue("mine"), build.queue("other", guarantee=build.amounts(cpu=1))
     assert "can crash" in secured(*queues, version="1.11")
-    assert secured(*queues, version="1.11", lifted=[planner.UNMODELLED]) == [("mine", "given weight 319998")]
+    assert secured(*queues, version="1.11", lifted=[planner.UNMODELLED]) == []
 
 
 def test_in_a_tree_a_shared_capability_is_secured_from_the_top_down():

@@ -101,7 +101,7 @@ def round_by_round(total, claimants):
         earlier, left = left, max(left - sum(held) + sum(before), 0)
         if left in (0, earlier):
             break
-    return [int(amount + Fraction(1, 10)) for amount in held]
+    return [int(amount) for amount in held]
 
 
 CLAIMANTS = st.builds(shares.Claimant, st.integers(1, 9), st.integers(0, 5000), st.just(0) | st.integers(0, 2000))

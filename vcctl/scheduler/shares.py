@@ -13,7 +13,7 @@ class Claimant(Struct):
 
 
 def divide(total: int, claimants: Sequence[Claimant]) -> list[int]:
-    """What each deserves, rounded down unless it falls short by less than Volcano lets pass, a tenth.
+    """What each deserves, rounded down.
 
     Volcano hands out weighted slices round after round until nothing is left. A guarantee lifts a queue only in the
     first round, so that one is played out, and the rest is the limit that the later rounds approach. For 16 GPUs and
@@ -33,4 +33,4 @@ def divide(total: int, claimants: Sequence[Claimant]) -> list[int]:
             held[i], left, hungry = held[i] + room[i], left - room[i], hungry - weight
         else:
             held[i] += left * weight // hungry
-    return [(amount + weights // 10) // weights for amount in held]
+    return [amount // weights for amount in held]

@@ -115,7 +115,7 @@ def for_target(
     return result
 
 
-def find(session: Session, gang: Gang, seconds: float = 1, *, sketch: bool = False) -> Preemption | None:
+def find(session: Session, gang: Gang, seconds: float = 1) -> Preemption | None:
     """The plan that `vcctl preempt` with no flags would carry out, if there is one. The session is left as it was."""
     if blockers.is_blind(session.snapshot):
         return None

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from vcctl.analysis import words
 from vcctl.analysis.eviction import work
 from vcctl.analysis.eviction.rehearsal import Rehearsal
-from vcctl.analysis.preemption import reservation
+from vcctl.analysis.preemption import reservation, shares
 from vcctl.analysis.preemption.planner import Preemption
 from vcctl.objects import holds, ownership
 from vcctl.objects.holds import Hold
@@ -39,6 +39,8 @@ def review(snapshot: Snapshot, plan: Preemption, run: str, *, confined: bool) ->
         return Review(f"{plan.target} has been deleted")
     if gang.has_started:
         return Review()
+    if plan.of_lever("guarantee") and shares.would_panic(session):
+        return Review("the cluster has shrunk below the queue's guarantee, which this release cannot bear")
     fleet = session.fleet
     nodes = fleet.only(fleet.position[node.name] for node in tainted if node.name in fleet.position)
     outcome = reservation.play(Rehearsal(session), Reserved(gang, nodes, confined), plan.victims)

@@ -157,7 +157,8 @@ class Room:
         """The rest of the work that holds what the gang lacks."""
         verdicts = {t.pod.key: (t.pod, why) for t in self._holders() if (why := self.rights.against(*self._rank(t)))}
         works = work.by_work(self.session.snapshot, (pod for pod, _ in verdicts.values()))
-        return [Spared(each.label, each.namespace, *verdicts[pods[0].key][1]) for each, pods in works.items()]
+        listed = sorted(works.items(), key=lambda item: item[0].key)
+        return [Spared(each.label, each.namespace, *verdicts[pods[0].key][1]) for each, pods in listed]
 
     def search(self, menu: Menu, candidates: dict[Work, int], most: float) -> Found | None:
         """The least loss at the lowest top priority that makes room for at `most` so many GPU-hours.

@@ -1,8 +1,6 @@
 """Securing a queue's share for a waiting gang, so that work which arrives in other queues cannot lower it."""
 
-import math
 from collections.abc import Iterator, Mapping, Sequence
-from fractions import Fraction
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -16,10 +14,7 @@ from vcctl.scheduler.gangs import Gang
 from vcctl.scheduler.queues import Account, Queues
 from vcctl.scheduler.session import Session
 
-_SLACK = Fraction(1, 20)
-"""Half of what Volcano lets a share fall short by, in thousandths."""
-_MOST_WEIGHT, _MOST_OLD_WEIGHT = 65535, 2**30
-"""Before v1.12 the CRD sets no limit, and the weights are added up in 32 bits."""
+_MOST_WEIGHT = 65535
 
 
 class Secured(Struct):
@@ -44,33 +39,51 @@ def secured(session: Session, gang: Gang) -> Secured:
         return Secured(_in_tree(queues, account, wanted))
     rivals = (each for each in queues.accounts.values() if each is not account and (each.name != ROOT or each.gangs))
     own, others = account.queue.spec.weight, sum(each.queue.spec.weight for each in rivals)
-    wanted = {r: n for r, n in wanted.items() if (n - _SLACK) * (own + others) > queues.total[r] * own}
+    wanted = {r: n for r, n in wanted.items() if n * (own + others) > queues.total[r] * own}
     return _under_proportion(session, account, wanted, others) if queues.is_proportion and wanted else Secured()
+
+
+def would_panic(session: Session) -> bool:
+    """Whether an old scheduler's queues are now guaranteed more than the cluster has, as after the loss of a node."""
+    queues = session.queues
+    return queues.is_proportion and _may_panic(session) and bool(quantity.excess(queues.guaranteed, queues.total))
+
+
+def _may_panic(session: Session) -> bool:
+    """Before v1.12, proportion panics if a guarantee makes the shares add up to more than the cluster has."""
+    return not (session.scheduler.is_release_known and session.scheduler.since(12))
 
 
 def _under_proportion(session: Session, account: Account, wanted: Amounts, others: int) -> Secured:
     """A guarantee where that is safe, and else the least weight whose part of the cluster covers `wanted`.
 
-    Before v1.12, proportion panics if a guarantee makes the shares add up to more than the cluster has. And the
-    webhook wants a child's guarantee within its parent's, while proportion takes both from the other queues.
+    A child queue gets a weight too, as proportion would take its guarantee and its parent's from the other queues.
+    No weight gives all of a resource. That takes a guarantee, which then leaves the others none, so nothing panics.
     """
-    queues, scheduler, queue = session.queues, session.scheduler, account.queue
-    if not quantity.excess(wanted, queue.guarantee):
+    queues, queue, may_panic = session.queues, account.queue, _may_panic(session)
+    if not (wanted := {r: n for r, n in wanted.items() if n > queue.guarantee.get(r, 0)}):
         return Secured()
-    may_panic = not (scheduler.is_release_known and scheduler.since(12))
-    weight = max(math.ceil((n - _SLACK) * others / (queues.total[r] - n + _SLACK)) for r, n in wanted.items())
-    most = _MOST_WEIGHT if scheduler.since(12) else _MOST_OLD_WEIGHT
-    prefers_guarantee = not may_panic and (queue.spec.parent in ("", ROOT) or weight > most)
-    if prefers_guarantee and (changed := _with_parents(queues, queue, wanted)):
-        return Secured(changed)
-    why = ""
-    if may_panic and any(queues.guaranteed.values()):
-        why = "before v1.12, that can crash a scheduler whose queues have guarantees"
-    elif weight > most:
-        why = "neither its guarantee nor its weight can be raised enough"
-    weighted = replace(queue, spec=replace(queue.spec, weight=min(weight, most)))
-    changed = [weighted] if weighted.spec.weight > queue.spec.weight else []
-    return Secured(changed, why and f"The share of queue {queue.name} cannot be secured: {why}.")
+    if not may_panic and queue.spec.parent in ("", ROOT):
+        return Secured([_guaranteed(queue, wanted)])
+    whole = {r: n for r, n in wanted.items() if n >= queues.total[r]}
+    weight = max((n * others // (queues.total[r] - n) + 1 for r, n in wanted.items() if r not in whole), default=0)
+    changed = replace(queue, spec=replace(queue.spec, weight=max(min(weight, _MOST_WEIGHT), queue.spec.weight)))
+    # An old scheduler leaves a node that is overfull out of its total.
+    has_guarantees = any(any(each.queue.guarantee.values()) for each in queues.accounts.values() if each is not account)
+    if may_panic and (has_guarantees or (whole and (session.fleet.idle < 0).any())):
+        return Secured(
+            doubt=f"The share of queue {queue.name} cannot be secured: before v1.12, that can crash the scheduler."
+        )
+    line = (
+        [changed]
+        if not whole
+        else [_guaranteed(changed, whole)]
+        if may_panic
+        else _with_parents(queues, changed, whole)
+    )
+    if weight > _MOST_WEIGHT or not line:
+        return Secured(line, f"The share of queue {queue.name} cannot be raised enough to secure it.")
+    return Secured([each for each in line if each != queues.accounts[each.name].queue])
 
 
 def hold(before: Queue, after: Queue) -> Hold:

@@ -12,7 +12,7 @@ from vcctl.analysis.diagnosis import blockers, catalogue, membership
 from vcctl.analysis.diagnosis.findings import Finding
 from vcctl.analysis.eviction import consequences, plans, work
 from vcctl.analysis.eviction.protection import Rules
-from vcctl.analysis.preemption import planner
+from vcctl.analysis.preemption import joining, planner
 from vcctl.analysis.recovery import cases, elastic, restarts, waits
 from vcctl.analysis.recovery.bench import Bench
 from vcctl.analysis.recovery.cases import GROW, Case, Proposal
@@ -216,6 +216,7 @@ class Desk:
         session = bench.session
         shapes = frozenset(Counter(map(session.shape, placement.needed(session, gang))).items())
         plain = not gang.bound and not placement.constraints(session, gang, gang.tasks)
+        plain = plain and not joining.around(session.snapshot, gang.group)
         likeness = (gang.queue, gang.priority, gang.phase, shapes) if plain else gang
         plan = None if likeness in self._planless else planner.find(session, gang, seconds)
         if not plan:
@@ -228,7 +229,7 @@ class Desk:
         names = words.few(w.label if w.namespace == gang.key[0] else f"work in queue {w.queue}" for w in own)
         what = f"evict {names}" if names else "reserve nodes for it"
         summary = f"{what}, which loses {plan.gpu_hours:.1f} GPU-hours and starts it"
-        return Proposal("preempt", case, summary, plan=plan, serves=frozenset({gang.key}))
+        return Proposal("preempt", case, summary, plan=plan, serves=frozenset(group.key for group in plan.groups))
 
     def _scheduler(self, finding: Finding) -> int:
         names = {pod.spec.scheduler_name for pod in finding.pods[:1]}
