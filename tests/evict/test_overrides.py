@@ -10,7 +10,9 @@ class Made(Exception):
     """Ends the command, and carries its rules."""
 
 
-@pytest.mark.parametrize("path", ["evict pod", "evict job", "evict podgroup", "evict node", "preempt"])
+@pytest.mark.parametrize(
+    "path", ["evict pod", "evict job", "evict podgroup", "evict node", "evict pressure", "preempt"]
+)
 def test_a_flag_lifts_its_own_objections_and_no_other(monkeypatch, path):
     def stop(*flags, real=evicting.Overrides, **more):
         raise Made(real(*flags, **more).rules())

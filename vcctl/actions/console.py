@@ -1,9 +1,7 @@
 """How a running action talks to the user. The terminal implements it."""
 
 from contextlib import AbstractContextManager, suppress
-from typing import Protocol, TypeVar
-
-R = TypeVar("R", contravariant=True)
+from typing import Protocol
 
 
 class Console(Protocol):
@@ -15,15 +13,6 @@ class Console(Protocol):
         """Return only if the user agrees."""
 
     def progress(self, doing: str) -> AbstractContextManager[None]: ...
-
-
-class Printer(Protocol[R]):
-    """Prints an action's plans and results in the format that the user chose."""
-
-    def show(self, result: R, /) -> None: ...
-
-    def preview(self, plan: R, /) -> None:
-        """Ahead of a question: for a person, and not on stdout."""
 
 
 def try_note(console: Console, sentence: str) -> None:

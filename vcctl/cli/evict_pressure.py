@@ -1,13 +1,16 @@
 """`vcctl evict pressure`."""
 
 import re
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from vcctl.cli import evicting, names, options
 from vcctl.cli.env import Env
 from vcctl.errors import UsageError
+
+if TYPE_CHECKING:
+    from vcctl.actions.pressure.run import Runner
 
 WATCH_CAP = 20
 
@@ -20,7 +23,6 @@ def _duration(flag: str, help: str) -> Any:
     return typer.Option(flag, metavar="DURATION", parser=options.seconds, help=help)
 
 
-@evicting.overrides(but="allow_node_manager")
 def run(
     ctx: typer.Context,
     node: Annotated[str | None, typer.Argument(metavar="[NODE]", autocompletion=names.nodes)] = None,
@@ -76,7 +78,13 @@ def run(
     reason: evicting.Reason = "",
     timeout: options.Timeout = 120,
     grace_period: evicting.Grace = None,
-    **_: bool,
+    force: evicting.Force = False,
+    emptydir: evicting.EmptyDir = False,
+    do_not_disrupt: evicting.DoNotDisrupt = False,
+    daemonset: evicting.DaemonSet = False,
+    critical: evicting.Critical = False,
+    job_end: evicting.JobEnd = False,
+    unchecked: evicting.Unchecked = False,
 ) -> None:
     """Shed best-effort work from nodes short of CPU or memory.
 
@@ -91,11 +99,12 @@ def run(
     """
     from msgspec.structs import replace
 
+    from vcctl.actions.pressure.reading import Reader
     from vcctl.analysis.pressure import marks
     from vcctl.analysis.pressure.planner import Request
-    from vcctl.cli import relieving
     from vcctl.objects import selectors
     from vcctl.sources.yarn import RM_PORT, Access
+    from vcctl.views import pressure
 
     try:
         given = [marks.parse(name, text) for name, text in (("memory", memory), ("cpu", cpu)) if text is not None]
@@ -111,18 +120,31 @@ def run(
         raise UsageError(f"{yarn_rm!r} is not NAMESPACE/SERVICE[:PORT], such as hadoop-yarn/resource-manager:8088")
     if watch and interval <= 0:
         raise UsageError("--interval must be longer than nothing")
+    overrides = evicting.Overrides(force, emptydir, do_not_disrupt, critical, job_end, unchecked, daemonset=daemonset)
     request = Request(
         node=(node or "").removeprefix("node/").removeprefix("nodes/"),
         marks=given,
         selector=selector,
-        rules=replace(evicting.rules(ctx), node_manager=(yarn_label_key, yarn_label_value)),
+        rules=replace(overrides.rules(), node_manager=(yarn_label_key, yarn_label_value)),
         masters=yarn_masters,
         max_age=max_age,
         limit=max_evictions or (WATCH_CAP if watch else None),
     )
     named = (service[1], service[2], int(service[3] or RM_PORT)) if service else None
-    command = relieving.Command(Env.of(ctx), Access(yarn_via, yarn_port, yarn_socket, named), ctx.params)
+    env = Env.of(ctx)
+    source = env.source if dry_run and not watch else env.cluster
+    reader = Reader(source, Access(yarn_via, yarn_port, yarn_socket, named))
+
+    def runner() -> "Runner":
+        from vcctl.actions.pressure.run import Options, Runner  # late: a dry run needs none of it
+
+        how = Options(yes=yes, reason=reason, grace=grace_period, yarn_grace=yarn_grace, timeout=timeout)
+        return Runner(env.cluster, reader, how, env.terminal, pressure.TerminalOutput(env.terminal))
+
     if watch:
-        command.watch(request)
-    else:
-        command.once(request)
+        from vcctl.actions.pressure.watch import follow
+
+        env.has_swept = True  # the watch lifts expired holds itself
+        follow(runner(), request, interval=interval, samples=samples, cooldown=cooldown, dry_run=dry_run)
+    elif plan := evicting.agree(env, lambda: reader.plan(request), dry_run=dry_run, yes=yes, view=pressure.view):
+        runner().carry_out(plan)

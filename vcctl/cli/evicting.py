@@ -1,6 +1,5 @@
 """What the commands that evict share: the flags that lift protections, and plan, show, confirm, act, check."""
 
-import inspect
 import sys
 from collections.abc import Callable
 from contextlib import nullcontext
@@ -20,7 +19,6 @@ if TYPE_CHECKING:
     from vcctl.objects.snapshot import Snapshot, Want
     from vcctl.views.view import View
 
-C = TypeVar("C", bound=Callable[..., None])
 P = TypeVar("P", bound="Plan")
 
 
@@ -43,43 +41,6 @@ Grace = Annotated[
     int | None, typer.Option("--grace-period", metavar="SECONDS", min=1, help="Replaces each pod's own grace period.")
 ]
 Keep = Annotated[bool, _switch("--hold", "Keep it away until `vcctl release`.")]
-
-
-_OVERRIDES = {
-    "force": Force,
-    "delete_emptydir_data": EmptyDir,
-    "ignore_do_not_disrupt": DoNotDisrupt,
-    "allow_daemonset": DaemonSet,
-    "allow_critical": Critical,
-    "allow_node_manager": NodeManager,
-    "allow_job_end": JobEnd,
-    "allow_unchecked": Unchecked,
-}
-
-
-def overrides(*, but: str = "") -> Callable[[C], C]:
-    """Declare to typer, in place of a command's `**` parameter, the flags that lift protections."""
-
-    def declare(run: C) -> C:
-        own = [each for each in inspect.signature(run).parameters.values() if each.kind != each.VAR_KEYWORD]
-        flags = [
-            inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=False, annotation=flag)
-            for name, flag in _OVERRIDES.items()
-            if name != but
-        ]
-        vars(run)["__signature__"] = inspect.Signature([*own, *flags])
-        return run
-
-    return declare
-
-
-def rules(ctx: typer.Context, *, preempting: bool = False) -> "Rules":
-    """From whichever of the flags above the command takes, under parameters named as the flags are."""
-    from vcctl.analysis.eviction.protection import FLAGS, Rules
-
-    given = {code: ctx.params.get(flag[2:].replace("-", "_")) for code, flag in FLAGS.items()}
-    offered = frozenset(code for code, value in given.items() if value is not None)
-    return Rules(frozenset(code for code in offered if given[code]), preempting, offered=offered)
 
 
 class Options(NamedTuple):

@@ -74,7 +74,6 @@ def run(
     from vcctl.sources import policy as policies
     from vcctl.sources import webhook as webhooks
     from vcctl.views import diagnosis, recovery
-    from vcctl.views.printer import ViewPrinter
 
     env = Env.of(ctx)
     if leader_elect and not watch:
@@ -110,4 +109,4 @@ def run(
         Watcher(env.cluster, asked, reporter, terminal, log).run()
     else:
         source = env.cluster if asked.acts else env.source
-        once.run(source, asked, reporter, terminal, ViewPrinter(terminal, recovery.view))
+        once.run(source, asked, reporter, terminal, recovery.TerminalOutput(terminal))

@@ -1,5 +1,7 @@
 """A plan that relieves pressure: how each node stands, then the containers and pods that go."""
 
+import sys
+import time
 from collections.abc import Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING
 
@@ -12,6 +14,7 @@ from vcctl.objects import clock, quantity, resources
 from vcctl.objects.quantity import CPU, MEMORY
 from vcctl.objects.yarn import YarnContainer
 from vcctl.views import eviction, text
+from vcctl.views.terminal import Terminal
 from vcctl.views.text import Line
 from vcctl.views.view import Column, Screen, View
 
@@ -28,6 +31,28 @@ class Row(Struct):
     node: str
     consequence: str
     outcome: str
+
+
+class TerminalOutput:
+    def __init__(self, terminal: Terminal) -> None:
+        self._terminal = terminal
+
+    def round(self, plan: Relief, *, acts: bool) -> None:
+        if not (acts and self._terminal.is_structured):  # a program gets one document for each round
+            self._terminal.note(time.strftime("At %H:%M:%S"))
+            self._terminal.show(view(plan))
+            sys.stdout.flush()
+
+    def further(self, plan: Relief) -> None:
+        self._terminal.note("Part of the plan would not go, so this is what comes next.")
+        self._terminal.draw(view(plan), sys.stderr)
+
+    def report(self, shedding: "Shedding") -> None:
+        shown = view(shedding.result, shedding)
+        if not self._terminal.is_structured:
+            shown.warnings = shedding.eviction.warnings  # the plan's were shown with it
+        self._terminal.show(shown)
+        sys.stdout.flush()
 
 
 def view(plan: Relief, done: "Shedding | None" = None) -> View[Row]:

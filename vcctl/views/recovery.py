@@ -1,5 +1,6 @@
 """What recover did or could do, as a report and as lines of a log."""
 
+import sys
 from collections.abc import Iterator, Sequence
 from itertools import groupby
 
@@ -60,6 +61,17 @@ def item(entry: Entry, now: float) -> dict[str, object]:
         "outcome": entry.outcome,
         "detail": entry.detail or None,
     }
+
+
+class TerminalOutput:
+    def __init__(self, terminal: Terminal) -> None:
+        self._terminal = terminal
+
+    def show(self, report: Report) -> None:
+        self._terminal.show(view(report))
+
+    def preview(self, plan: Report) -> None:
+        self._terminal.draw(view(plan), sys.stderr)
 
 
 class WatchLog:

@@ -1,9 +1,10 @@
 """One round of `vcctl recover`: plan, show, confirm, act."""
 
 from collections.abc import Sequence
+from typing import Protocol
 
 from vcctl.actions import release, signals
-from vcctl.actions.console import Console, Printer
+from vcctl.actions.console import Console
 from vcctl.actions.interrupt import Interrupt
 from vcctl.actions.recovery import rounds
 from vcctl.actions.recovery.allowance import RateLimit
@@ -25,7 +26,14 @@ SEARCH_SECONDS = 10.0
 """For each kind of remedy. The longest waits are looked into first."""
 
 
-def run(source: Source, options: Options, reporter: Reporter, console: Console, printer: Printer[Report]) -> None:
+class Output(Protocol):
+    def show(self, report: Report) -> None: ...
+
+    def preview(self, plan: Report) -> None:
+        """Ahead of a question: for a person, and not on stdout."""
+
+
+def run(source: Source, options: Options, reporter: Reporter, console: Console, output: Output) -> None:
     """Only a live cluster is acted on."""
     cluster = source if options.acts and isinstance(source, Cluster) else None
     limit = RateLimit(options.policy.max_actions_per_hour)
@@ -50,19 +58,19 @@ def run(source: Source, options: Options, reporter: Reporter, console: Console, 
     planned = [*(each.entry for each in notifications), *(rounds.preview(each, options.policy) for each in ready)]
     plan = _report(options, seen, [*planned, *skipped])
     if not cluster or not (ready or notifications):
-        printer.show(plan)
+        output.show(plan)
         if not options.policy.allowed and seen.overdue:
             console.note("Nothing is allowed, so nothing was done; see --allow and --policy.")
         return
     if not options.yes:
-        printer.preview(plan)
+        output.preview(plan)
         console.confirm(f"Go ahead on {source.origin}?", yes=False)
     done: list[Entry] = []
     try:
         with console.progress("Acting"):
             _carry_out(cluster, options, reporter, notifications, ready, limit, done)
     finally:
-        printer.show(_report(options, seen, [*done, *skipped], reporter.warnings))
+        output.show(_report(options, seen, [*done, *skipped], reporter.warnings))
     if failed := [each for each in done if each.outcome in ("failed", "incomplete")]:
         error = Incomplete if any(each.outcome in ("done", "incomplete") for each in done) else VcctlError
         first = f"{failed[0].action} of {failed[0].finding.target}"

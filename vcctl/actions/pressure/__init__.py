@@ -1,0 +1,1 @@
+"""`evict pressure`: reading what a plan needs, carrying it out, and repeating that."""
