@@ -38,6 +38,7 @@ CASES = [
     Case("queue create new --dry-run", EVERYTHING),
     Case("queue delete team-1 --dry-run", "download PodGroup Job"),
     Case("queue operate team-1 -a close --dry-run", EVERYTHING),
+    Case("scheduler set overcommit-factor=1.5 --dry-run", START),
     Case("podgroup list -A", "kubectl get podgroups -A -o wide"),
     Case("podgroup describe running", NAMESPACE),
     Case("podgroup stats -A", "download PodGroup"),

@@ -76,6 +76,7 @@ WRITES = {
     "queue delete research": plain,
     "queue operate research -a close": plain,
     "queue operate research -a update -w 3": plain,
+    "scheduler set overcommit-factor=1.5": plain,
     "job run -f job.json --no-check": plain,
     "job suspend waiting": plain,
     "job resume paused": plain,
@@ -125,6 +126,11 @@ def state(cluster):
         else:
             spec = json.dumps(item.get("spec"), sort_keys=True)
             found[kind, meta["name"].split("-")[0], spec, hold_of(meta)] += 1
+    found.update(
+        ("ConfigMap", each["metadata"]["name"], json.dumps(each["data"]))
+        for each in cluster.items("ConfigMap")
+        if "volcano" in each["metadata"]["name"]
+    )
     return found
 
 
@@ -141,6 +147,7 @@ def test_a_fault_at_every_write(line, cluster, proxy, complaints, monkeypatch):
         shutil.rmtree(".local", ignore_errors=True)  # a job's saved copy is named after the second and the process
         for kind in (*KINDS, *["NodeMetric"] * (WRITES[line] is hot)):
             cluster.empty(kind)
+        cluster.patch("ConfigMap", "volcano-scheduler-configmap", {"data": shipped}, "volcano-system")
         WRITES[line](cluster)
         return state(cluster)
 
@@ -149,6 +156,7 @@ def test_a_fault_at_every_write(line, cluster, proxy, complaints, monkeypatch):
     monkeypatch.setattr(remedies, "_OUTAGE_SECONDS", 0)
     cluster.add_crd(*pressure.KOORDINATOR * (WRITES[line] is hot))
     cluster.create(build.installation(), RANKS)
+    shipped = cluster.get("ConfigMap", "volcano-scheduler-configmap", "volcano-system")["data"]
     before = rebuilt()
     whole = call(line, "--kubeconfig", proxy.kubeconfig)
     after, writes = state(cluster), [request.target for request in proxy.writes]

@@ -28,6 +28,7 @@ PLANNING = [
         *("jobtemplate create -f template.json", "jobtemplate delete step"),
         *("evict pod sweep-a-worker-0", "evict pod segment-worker-0", "evict job detect", "evict job embed --hold"),
         *("evict podgroup loose", "evict node h100-3", "evict node a100-2", "evict pressure --max-age 99999h"),
+        "scheduler set overcommit-factor=1.5",
         *("preempt finetune", "release -A --stale-after 0s", "recover -A --after 0s --allow suspend,clean,preempt"),
     )
 ]

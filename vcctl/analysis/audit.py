@@ -13,6 +13,7 @@ from vcctl.analysis.fixes import changes
 from vcctl.errors import nearest
 from vcctl.objects import clock, holds, ownership, quantity, resources
 from vcctl.objects.deployments import DEPLOYMENT
+from vcctl.objects.jobs import JOB
 from vcctl.objects.nodes import NODE
 from vcctl.objects.pods import POD
 from vcctl.objects.snapshot import Snapshot
@@ -46,7 +47,7 @@ def take(snapshot: Snapshot, *, version: str = "") -> Audit:
 
 def of(sessions: Sequence[Session]) -> Audit:
     snapshot = sessions[0].snapshot
-    problems, warnings = list[Problem](), snapshot.warnings(*blockers.WHOLE, DEPLOYMENT)
+    problems, warnings = list[Problem](), snapshot.warnings(*blockers.WHOLE, DEPLOYMENT, JOB)
     if installation.controller_is_down(snapshot):
         message = "Volcano's controller has no ready replica, so Jobs get no pods and queues do not open or close."
         problems.append(Problem("error", "controller-down", message, "Restore its Deployment."))
@@ -82,7 +83,7 @@ def _holds(snapshot: Snapshot) -> Iterator[Problem]:
             yield Problem("warning", hold_status.CODE, message, hold.outlook)
     for run in expired.values():
         names = words.few(f"{hold.name} is {hold.found.state}" for hold in run)
-        message = f"Holds placed{run[0].origin()} expired at {clock.stamp(run[0].expiry or 0)}: {names}."
+        message = f"Holds{run[0].origin()} expired at {clock.stamp(run[0].expiry or 0)}: {names}."
         yield Problem("error", "hold-expired", message, "Their command has stopped. Lift them.", ["vcctl release"])
 
 
