@@ -25,7 +25,7 @@ from vcctl.objects.placement import REQUIRED
 from vcctl.objects.pods import POD
 from vcctl.objects.snapshot import Snapshot
 from vcctl.objects.volcano import HYPERNODE, PODGROUP, QUEUE
-from vcctl.scheduler.session import Session
+from vcctl.scheduler.simulation import Simulation
 
 SHAPES = ("busy", "tree", "distinct", "giant", "affinity", "evicting", "bundles", "topology", "rush")
 GPU, HOST, ZONE = "nvidia.com/gpu", "kubernetes.io/hostname", "topology.kubernetes.io/zone"
@@ -116,7 +116,7 @@ def main(nodes: str, *shapes: str) -> None:
     print("shape      session  causes  verdicts  peak MB  verdicts found")
     for shape in shapes or SHAPES:
         snapshot, times = cluster(shape, int(nodes)), [time.process_time()]
-        Session(snapshot)
+        Simulation(snapshot)
         times.append(time.process_time())
         examination = pending.Examination(snapshot, scope.EVERYTHING, seconds=3600)
         times.append(time.process_time())

@@ -17,8 +17,7 @@ from vcctl.objects.core import BUDGET
 from vcctl.objects.owners import AUTOSCALER
 from vcctl.objects.pods import POD
 from vcctl.objects.snapshot import Snapshot
-from vcctl.scheduler import cycles
-from vcctl.scheduler.session import Session
+from vcctl.scheduler.simulation import Simulation
 
 CAPACITY = build.scheduler_config(shares="capacity", drop=["overcommit"])
 PORT = {"container": {"ports": [{"containerPort": 80, "hostPort": 80}]}}
@@ -354,22 +353,29 @@ def test_a_plan_makes_room_breaks_no_gang_and_loses_least(gangs, size, gpus):
             for g in v.work.groups.values()
             if len(v.pods) == len(v.work.pods)
         ]
-        after = Session(world.edited(drop=[*((POD, pod) for pod in result.pods), *emptied]))
-        cycles.settle(after)
+        after = Simulation(world.edited(drop=[*((POD, pod) for pod in result.pods), *emptied]))
+        after.settle()
         assert after.gangs["default", "train"].has_started
 
 
 def test_planning_leaves_the_session_as_it_was():
     def state():
-        tasks = [(task.pod.name, task.state, task.node) for gang in session.gangs.values() for task in gang.tasks]
-        books = [+Counter(b) for a in session.queues.accounts.values() for b in (a.allocated, a.requested, a.reserved)]
-        return tasks, books, [(g.phase, g.account) for g in session.gangs.values()], session.fleet.future.tolist()
+        tasks = [(task.pod.name, task.state, task.node) for gang in simulation.gangs.values() for task in gang.tasks]
+        books = [
+            +Counter(b) for a in simulation.queues.queue_states.values() for b in (a.allocated, a.requested, a.reserved)
+        ]
+        return (
+            tasks,
+            books,
+            [(g.phase, g.queue_state) for g in simulation.gangs.values()],
+            simulation.node_table.future.tolist(),
+        )
 
     objects = FIRST, old("a", 2, queue="first"), waiting("x", queue="first"), waiting(queue="mine", gpus=8)
-    session = Session(snapshot(objects, config=CAPACITY))
+    simulation = Simulation(snapshot(objects, config=CAPACITY))
     before = state()
-    (gang,) = (gang for gang in session.gangs.values() if gang.queue == "mine")
-    assert len(planner.find(session, gang).holds) == 2
+    (gang,) = (gang for gang in simulation.gangs.values() if gang.queue == "mine")
+    assert len(planner.find(simulation, gang).holds) == 2
     assert state() == before
 
 

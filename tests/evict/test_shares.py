@@ -9,8 +9,9 @@ from tests.support import build
 from vcctl.analysis.eviction.protection import Rules
 from vcctl.analysis.preemption import planner, shares
 from vcctl.objects.volcano import QUEUE
-from vcctl.scheduler.queues import tree_faults
-from vcctl.scheduler.session import Session
+from vcctl.scheduler import installation
+from vcctl.scheduler.plugins.capacity import tree_faults
+from vcctl.scheduler.simulation import Simulation
 
 TREE = build.scheduler_config(shares="capacity", drop=["overcommit"], capacity={"enableHierarchy": True})
 
@@ -70,21 +71,23 @@ def test_a_secured_tree_is_one_that_the_webhook_accepts(own, own_more, other, ot
         queue("mine", own, own_more, parent="middle"),
         queue("other", other, other_more, parent="top"),
     ]
-    session = Session(world := snapshot(queues, waiting(gpus=need, queue="mine"), config=TREE, nodes=4))
-    for changed in shares.secured(session, next(iter(session.gangs.values()))).queues:
+    simulation = Simulation(world := snapshot(queues, waiting(gpus=need, queue="mine"), config=TREE, nodes=4))
+    for changed in shares.secured(simulation, next(iter(simulation.gangs.values()))).queues:
         world = world.edited([(QUEUE, changed)])  # each write by itself must be accepted
-        assert not list(tree_faults(world.all(QUEUE), children_must_fit=True))
+        assert not list(tree_faults(world.all(QUEUE), installation.schedulers(world, "1.12")[0]))
         assert changed.guarantee[build.GPU] <= changed.deserved[build.GPU] <= changed.capability.get(build.GPU, 10**9)
 
 
 @pytest.mark.parametrize("config", [None, TREE], ids=["proportion", "tree"])
 def test_planning_leaves_the_queues_as_they_were(config):
     queues = build.queue("top", capability=build.amounts(8)), build.queue("mine", parent="top" if config else "root")
-    session = Session(snapshot(queues, old("a", gpus=8, queue="mine"), waiting(gpus=8, queue="mine"), config=config))
+    simulation = Simulation(
+        snapshot(queues, old("a", gpus=8, queue="mine"), waiting(gpus=8, queue="mine"), config=config)
+    )
 
     def state():
-        return [(a.queue, session.queues.limit(a, build.GPU)) for a in session.queues.accounts.values()]
+        return [(a.queue, simulation.queues.limit(a, build.GPU)) for a in simulation.queues.queue_states.values()]
 
     before = state()
-    (gang,) = (gang for gang in session.gangs.values() if not gang.has_started)
-    assert planner.find(session, gang).of_lever("guarantee") and state() == before
+    (gang,) = (gang for gang in simulation.gangs.values() if not gang.has_started)
+    assert planner.find(simulation, gang).of_lever("guarantee") and state() == before

@@ -9,7 +9,7 @@ from tests.gpu.stacks import claim, claiming, hami_node, hami_pod, request, temp
 from tests.support import build
 from vcctl.objects import device_settings
 from vcctl.objects.pods import POD
-from vcctl.scheduler.devices import Devices
+from vcctl.scheduler.api.devices.state import Devices
 
 VGPU = {"deviceshare.VGPUEnable": True}
 DRA_KINDS = ("Pod", "ResourceClaim", "ResourceClaimTemplate", "DeviceClass", "ResourceSlice")

@@ -13,7 +13,7 @@ from vcctl.objects import gpu_marks
 from vcctl.objects.dra import Attribute, Capacity, Traits
 from vcctl.objects.gpu_marks import Grant, Registered
 from vcctl.objects.readings import Use
-from vcctl.scheduler import devices_claims
+from vcctl.scheduler.api.devices import claims
 from vcctl.sources import exporter_text
 
 amounts = st.integers(0, 2**31 - 1)
@@ -106,9 +106,9 @@ SELECTOR = (
 @given(st.integers(0, len(SELECTOR)), st.integers(0, 8), st.sampled_from([*PIECES, "", "'", "&&", "<", "(", "false"]))
 def test_a_damaged_device_selector_is_judged_or_called_undecidable(at, cut, put):
     traits = Traits({"index": Attribute(number=1)}, {"memory": Capacity("80Gi")})
-    assert all(test("d", traits) for test in devices_claims.compiled(SELECTOR))
-    with contextlib.suppress(devices_claims.Undecidable):
-        tests = devices_claims.compiled(SELECTOR[:at] + put + SELECTOR[at + cut :])
+    assert all(test("d", traits) for test in claims.compiled(SELECTOR))
+    with contextlib.suppress(claims.Undecidable):
+        tests = claims.compiled(SELECTOR[:at] + put + SELECTOR[at + cut :])
         assert tests and all(isinstance(test("d", traits), bool) for test in tests)
 
 

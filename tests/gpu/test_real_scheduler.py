@@ -14,8 +14,8 @@ from tests.gpu.stacks import claiming, request, template, typed, vgpu
 from tests.support import build
 from tests.support.programs import eventually
 from vcctl.objects import gpu_marks
-from vcctl.scheduler import devices_fit, devices_ledger
-from vcctl.scheduler.devices import Devices
+from vcctl.scheduler.api.devices import fit, ledger
+from vcctl.scheduler.api.devices.state import Devices
 
 ROUNDS = int(os.environ.get("VCCTL_VGPU_ROUNDS", "12"))
 PERCENT = "volcano.sh/vgpu-memory-percentage"
@@ -64,16 +64,16 @@ def test_vgpu_pods_get_the_cards_that_the_model_says(cluster, volcano, start, po
         devices = Devices(snapshot, {"deviceshare.VGPUEnable": True, "deviceshare.SchedulePolicy": policy})
         if (demand := devices.demand(typed(pod))) is None:
             continue
-        rig = snapshot.derived(devices_ledger.rigs)["n"]
-        held = devices_fit.as_volcano_counts(rig.shares)
-        expected = devices_fit.place(demand.cards, rig, held, devices_ledger.loads(held))
+        shared_node = snapshot.derived(ledger.shared_nodes)["n"]
+        held = fit.as_volcano_counts(shared_node.shares)
+        expected = fit.place(demand.cards, shared_node, held, ledger.loads(held))
         cluster.create(pod)
         volcano.settle(3)
         real = typed(cluster.get("Pod", f"p{number}"))
         assert bool(real.node) == (devices.refusal(demand, "n") is None), (pod, expected)
         outcomes.add(bool(real.node))
         if real.node:
-            given = devices_ledger.shares(real, rig.sharing, rig.block)
+            given = ledger.shares(real, shared_node.sharing, shared_node.block)
             assert [(s.card, s.memory, s.cores) for s in given] == [(s.card, s.memory, s.cores) for s in expected]
             bound.append(real.name)
         if not real.node or len(bound) > 3:

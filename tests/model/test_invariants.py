@@ -10,15 +10,18 @@ from tests.model.chance import Draw
 from tests.model.scenes import snapshot_of
 from vcctl.analysis.diagnosis import pending
 from vcctl.objects import quantity
-from vcctl.scheduler import cycles, gangs, neighbours, placement, shares
-from vcctl.scheduler.session import Session
+from vcctl.scheduler import cycles
+from vcctl.scheduler.actions import placement
+from vcctl.scheduler.api import filters, gangs
+from vcctl.scheduler.framework.session import Session
+from vcctl.scheduler.plugins import proportion
 
 SEEDS, TIES = st.integers(0, 10**6), st.integers(0, 3)
 
 
 def state(session):
     tasks = [task for gang in session.gangs.values() for task in gang.tasks]
-    return sorted((task.pod.key, task.state, task.node) for task in tasks), session.fleet.future.tolist()
+    return sorted((task.pod.key, task.state, task.node) for task in tasks), session.node_table.future.tolist()
 
 
 def nonzero(amounts):
@@ -31,9 +34,9 @@ def test_what_cycles_remember_changes_nothing(seed, ties):
     snapshot = snapshot_of(Draw(seed).everything())
     usual, forgetful = Session(snapshot, ties=ties), Session(snapshot, ties=ties)
     for _ in range(6):
-        forgetful.astir = dict.fromkeys(forgetful.gangs.values())
-        forgetful.changed |= forgetful.astir
-        forgetful.crowded_out.gangs.clear()
+        forgetful.active_gangs = dict.fromkeys(forgetful.gangs.values())
+        forgetful.changed |= forgetful.active_gangs
+        forgetful.no_fit_cache.gangs.clear()
         forgetful.exposed.clear()
         assert cycles.cycle(usual) == cycles.cycle(forgetful)
         assert state(usual) == state(forgetful)
@@ -45,20 +48,22 @@ def test_cycles_come_to_rest_within_every_limit(seed, ties):
     session = Session(snapshot_of(Draw(seed).everything()), ties=ties)
     cycles.settle(session)
     assert not session.timed_out
-    for node, residents in zip(session.fleet.nodes, session.residents, strict=True):
+    for node, residents in zip(session.node_table.nodes, session.residents, strict=True):
         placed = [task for task in residents if not task.pod.node]
         over = quantity.excess(gangs.demand(residents), node.allocatable)
         assert not over.keys() & gangs.demand(placed).keys()
-        ports = [port for task in residents for port in neighbours.host_ports(task.pod)]
+        ports = [port for task in residents for port in filters.host_ports(task.pod)]
         assert len(ports) == len(set(ports))
         assert all(task.pod.spec.node_selector.items() <= node.labels.items() for task in placed)
-    for account in session.queues.accounts.values():
-        held = [t for g in session.gangs.values() if account in g.account.chain for t in g.having(*gangs.ALLOCATED)]
-        assert nonzero(account.allocated) == gangs.demand(held)
+    for queue_state in session.queues.queue_states.values():
+        held = [
+            t for g in session.gangs.values() if queue_state in g.queue_state.chain for t in g.having(*gangs.ALLOCATED)
+        ]
+        assert nonzero(queue_state.allocated) == gangs.demand(held)
         gained = gangs.demand(task for task in held if not task.pod.node)
-        for resource in gained.keys() & account.queue.capability.keys():
-            limit = account.queue.capability[resource], account.queue.guarantee.get(resource, 0)
-            assert account.allocated[resource] <= max(limit)
+        for resource in gained.keys() & queue_state.queue.capability.keys():
+            limit = queue_state.queue.capability[resource], queue_state.queue.guarantee.get(resource, 0)
+            assert queue_state.allocated[resource] <= max(limit)
     victims = {task.gang for task, _, _ in session.evicted}
     for gang in session.gangs.values():
         assert not gang.states[gangs.PIPELINED]
@@ -104,10 +109,10 @@ def round_by_round(total, claimants):
     return [int(amount) for amount in held]
 
 
-CLAIMANTS = st.builds(shares.Claimant, st.integers(1, 9), st.integers(0, 5000), st.just(0) | st.integers(0, 2000))
+CLAIMANTS = st.builds(proportion.Claimant, st.integers(1, 9), st.integers(0, 5000), st.just(0) | st.integers(0, 2000))
 
 
 @settings(max_examples=300)
 @given(st.integers(0, 10000), st.lists(CLAIMANTS, max_size=6))
 def test_shares_are_those_of_the_plain_loop(total, claimants):
-    assert shares.divide(total, claimants) == round_by_round(total, claimants)
+    assert proportion.divide(total, claimants) == round_by_round(total, claimants)

@@ -25,8 +25,9 @@ from tests.model.scenes import (
 from tests.support import build
 from tests.support.build import amounts, gang, job, node, nodes, queue
 from vcctl.analysis.diagnosis import pending
-from vcctl.scheduler import cycles, drain, gangs
-from vcctl.scheduler.session import Session
+from vcctl.scheduler import cycles, lookahead
+from vcctl.scheduler.api import gangs
+from vcctl.scheduler.framework.session import Session
 
 
 def findings(snapshot):
@@ -58,7 +59,7 @@ def test_scene(title):
 
 @pytest.mark.parametrize("title", SCENES)
 def test_the_look_ahead_for_many_gangs_agrees(title, monkeypatch):
-    monkeypatch.setattr(drain, "_FEW", -1)
+    monkeypatch.setattr(lookahead, "_FEW", -1)
     scene = SCENES[title]
     assert verdicts(snapshot_of(build.volcano(scene.config), scene.objects), scene.verdicts) == scene.verdicts
 
@@ -203,7 +204,7 @@ def test_a_queue_reserves_for_a_gang_that_a_later_gate_refuses():
     work = [job("large", gpus=8), job("small")]
     session = settled(build.volcano(config(add=["resourcequota"])), nodes(1), quota(4), work)
     assert named(session, "small").phase == "Pending"
-    assert not any(session.queues.accounts["default"].reserved.values())
+    assert not any(session.queues.queue_states["default"].reserved.values())
 
 
 def test_a_pod_with_no_group_takes_its_topology_from_annotations():

@@ -17,11 +17,9 @@ from vcctl.objects.jobs import JOB
 from vcctl.objects.nodes import NODE
 from vcctl.objects.pods import POD
 from vcctl.objects.snapshot import Snapshot
-from vcctl.objects.volcano import HYPERNODE, PODGROUP, QUEUE, ROOT
-from vcctl.scheduler import config, installation, votes
-from vcctl.scheduler.hypernodes import Network
-from vcctl.scheduler.queues import tree_faults
-from vcctl.scheduler.session import Session
+from vcctl.objects.volcano import PODGROUP, QUEUE, ROOT
+from vcctl.scheduler import config, installation
+from vcctl.scheduler.simulation import Simulation
 
 _SHARES = {"proportion", "capacity"}
 _LONG_HOLD = 24 * 3600
@@ -42,23 +40,23 @@ class Audit(Struct):
 
 
 def take(snapshot: Snapshot, *, version: str = "") -> Audit:
-    return of([Session(snapshot, scheduler) for scheduler in installation.schedulers(snapshot, version)])
+    return of([Simulation(snapshot, scheduler) for scheduler in installation.schedulers(snapshot, version)])
 
 
-def of(sessions: Sequence[Session]) -> Audit:
-    snapshot = sessions[0].snapshot
+def of(simulations: Sequence[Simulation]) -> Audit:
+    snapshot = simulations[0].snapshot
     problems, warnings = list[Problem](), snapshot.warnings(*blockers.WHOLE, DEPLOYMENT, JOB)
     if installation.controller_is_down(snapshot):
         message = "Volcano's controller has no ready replica, so Jobs get no pods and queues do not open or close."
         problems.append(Problem("error", "controller-down", message, "Restore its Deployment."))
-    for session in sessions:
-        scheduler = session.scheduler
-        problems += _installation(session)
+    for simulation in simulations:
+        scheduler = simulation.scheduler
+        problems += _installation(simulation)
         if scheduler.is_assumed and not scheduler.invalid:
             warnings.append("The scheduler's configuration could not be read, so it was not checked.")
         elif not scheduler.invalid:
-            problems += [*_settings(session), *_tiers(session), *_tree(session)]
-        problems += [*_guarantees(session), *_podgroups(session)]
+            problems += [*_settings(simulation), *_tiers(simulation), *_tree(simulation)]
+        problems += [*_guarantees(simulation), *_podgroups(simulation)]
     problems += [*_holds(snapshot), *_reservations(snapshot)]
     warnings += hold_status.warnings(snapshot)
     unique = {(problem.code, problem.message): problem for problem in problems}
@@ -103,8 +101,8 @@ def _reservations(snapshot: Snapshot) -> Iterator[Problem]:
                 yield Problem("warning", "guarantee-raised", reservation.sentence([]), remedy)
 
 
-def _installation(session: Session) -> Iterator[Problem]:
-    scheduler = session.scheduler
+def _installation(simulation: Simulation) -> Iterator[Problem]:
+    scheduler = simulation.scheduler
     if scheduler.is_down:
         message = f"Scheduler {scheduler.names[0]} has no ready replica, so nothing is placed."
         yield Problem("error", "scheduler-down", message, "Restore its Deployment.")
@@ -112,14 +110,12 @@ def _installation(session: Session) -> Iterator[Problem]:
         message = f"Volcano ignores its configuration, because {scheduler.invalid}."
         remedy = "Correct the ConfigMap. Until then the last valid one runs, or after a restart the built-in one."
         yield Problem("error", "scheduler-config-invalid", message, remedy)
-    if session.config.plugin("network-topology-aware") and (
-        broken := Network(session.snapshot.all(HYPERNODE), session.fleet).broken
-    ):
+    if simulation.config.plugin("network-topology-aware") and (broken := simulation.network_fault()):
         yield Problem("error", "hypernode-tree-broken", f"{broken}, so no gang with a topology starts.", "Repair it.")
 
 
-def _settings(session: Session) -> Iterator[Problem]:
-    settings, names = session.config, [plugin.name for plugin in session.config.plugins]
+def _settings(simulation: Simulation) -> Iterator[Problem]:
+    settings, names = simulation.config, [plugin.name for plugin in simulation.config.plugins]
     if "allocate" not in settings.actions:
         yield Problem(
             "error", "scheduler-config-invalid", "The actions lack allocate, so nothing is placed.", "Add it."
@@ -127,7 +123,7 @@ def _settings(session: Session) -> Iterator[Problem]:
     for plugin, key, meant in sorted(settings.misspelt_switches()):
         remedy = f"Write {meant}." if meant else "Move it under arguments, or remove it."
         yield Problem("warning", "switch-misspelt", f"Volcano ignores {key} on the {plugin} plugin.", remedy)
-    known = config.MODELLED | config.ONLY_SCORING | config.FILTERING
+    known = installation.MODELLED | config.ONLY_SCORING | config.FILTERING
     for name in sorted(set(names) - known):
         near = nearest(name, known)
         message = f"Volcano has no plugin named {name}; unless this build adds one, it is skipped."
@@ -135,7 +131,7 @@ def _settings(session: Session) -> Iterator[Problem]:
     if _SHARES.issubset(names):
         message = "Both proportion and capacity are on, and a queue must satisfy the two; vcctl follows the first."
         yield Problem("warning", "share-plugins-conflict", message, "Keep one of them.")
-    if not session.all_or_nothing:
+    if not simulation.all_or_nothing:
         message = "Without the gang plugin pods bind one by one, and half-started jobs hold room."
         yield Problem("warning", "gang-plugin-off", message, "Add gang to the first tier.")
     evicting = settings.evicting
@@ -144,10 +140,10 @@ def _settings(session: Session) -> Iterator[Problem]:
         yield Problem("warning", "eviction-actions-conflict", message, "Use either the gang actions or the others.")
 
 
-def _tiers(session: Session) -> Iterator[Problem]:
+def _tiers(simulation: Simulation) -> Iterator[Problem]:
     """The first tier that names any victim decides alone, and one that names none is no veto."""
-    for action in session.config.evicting:
-        tiers = [{plugin.name for plugin in tier} for tier in votes.voters(session, action) if tier]
+    for action in simulation.config.evicting:
+        tiers = [{plugin.name for plugin in tier} for tier in simulation.voters(action) if tier]
         ungoverned = next((tier for tier in tiers if "gang" not in tier), None)
         if ungoverned and not action.startswith("gang"):
             pickers = words.few(sorted(ungoverned))
@@ -162,8 +158,8 @@ def _tiers(session: Session) -> Iterator[Problem]:
             yield Problem("warning", "reclaim-ignores-shares", message, remedy)
 
 
-def _tree(session: Session) -> Iterator[Problem]:
-    queues, snapshot = session.queues, session.snapshot
+def _tree(simulation: Simulation) -> Iterator[Problem]:
+    queues, snapshot = simulation.queues, simulation.snapshot
     if not snapshot.sees(QUEUE):
         return
     if not queues.is_tree:
@@ -174,38 +170,40 @@ def _tree(session: Session) -> Iterator[Problem]:
             )
             yield Problem("warning", "queue-hierarchy-ignored", message, "Use capacity with enableHierarchy: true.")
         return
-    for name, fault in tree_faults(snapshot.all(QUEUE), children_must_fit=not session.scheduler.since(14)):
+    for name, fault in simulation.queue_tree_faults():
         yield Problem(
             "error", "queue-hierarchy-broken", f"No queue is served, because {fault}.", f"Repair queue {name}."
         )
     members = defaultdict(list)
-    for gang in session.gangs.values():
-        members[gang.account].append(gang.key)
+    for gang in simulation.gangs.values():
+        members[gang.queue_state].append(gang.key)
     for parent in queues.crowded_parents:
         held = words.few(sorted(map("/".join, members[parent])))
         message = f"No queue is served, because the parent queue {parent.name} holds podgroup {held}."
         yield Problem("error", "queue-hierarchy-broken", message, "Move that work to a leaf queue, or delete it.")
 
 
-def _guarantees(session: Session) -> Iterator[Problem]:
-    queues = session.queues
-    if not queues.plugin or not session.snapshot.sees(NODE) or queues.malformed:
+def _guarantees(simulation: Simulation) -> Iterator[Problem]:
+    queues = simulation.queues
+    if not queues.plugin or not simulation.snapshot.sees(NODE) or queues.malformed:
         return
-    top = queues.accounts[ROOT].children if queues.is_tree else list(queues.accounts.values())
-    promised = quantity.total(account.queue.guarantee for account in top)
-    for resource in sorted(quantity.excess(promised, queues.total), key=resources.importance):
+    top = queues.queue_states[ROOT].children if queues.is_tree else list(queues.queue_states.values())
+    pipelined = quantity.total(queue_state.queue.guarantee for queue_state in top)
+    for resource in sorted(quantity.excess(pipelined, queues.total), key=resources.importance):
         total = resources.figure(resource, queues.total.get(resource, 0))
-        message = f"Guarantees add up to {resources.phrase(resource, promised[resource])}, and the cluster has {total}."
+        message = (
+            f"Guarantees add up to {resources.phrase(resource, pipelined[resource])}, and the cluster has {total}."
+        )
         message += "" if queues.is_tree else " A queue with no guarantee gets none."
-        guaranteed = words.few(account.name for account in top if account.queue.guarantee.get(resource))
+        guaranteed = words.few(queue_state.name for queue_state in top if queue_state.queue.guarantee.get(resource))
         yield Problem("error", "guarantees-exceed-cluster", message, f"Lower those of {guaranteed}.")
 
 
-def _podgroups(session: Session) -> Iterator[Problem]:
-    snapshot, everyone = session.snapshot, sorted(session.gangs.values(), key=lambda gang: gang.key)
+def _podgroups(simulation: Simulation) -> Iterator[Problem]:
+    snapshot, everyone = simulation.snapshot, sorted(simulation.gangs.values(), key=lambda gang: gang.key)
     visible = (gang for gang in everyone if snapshot.sees(POD, gang.key[0]))
-    if leaked := [gang for gang in visible if membership.is_leaked(session, gang)]:
-        reserved = quantity.total(session.bookings[gang].reserved for gang in leaked)
+    if leaked := [gang for gang in visible if membership.is_leaked(simulation, gang)]:
+        reserved = quantity.total(simulation.charges[gang].reserved for gang in leaked)
         resource = min(reserved, key=resources.importance)
         message = (
             f"Podgroups with no live pod and no live owner reserve {resources.phrase(resource, reserved[resource])}: "
@@ -215,7 +213,7 @@ def _podgroups(session: Session) -> Iterator[Problem]:
         yield Problem(
             "error", "podgroup-leaked", message, "Delete them, or run `vcctl recover -A --allow clean`.", commands
         )
-    if snapshot.sees(QUEUE) and (lost := [gang for gang in everyone if not gang.account]):
+    if snapshot.sees(QUEUE) and (lost := [gang for gang in everyone if not gang.queue_state]):
         names = words.few(f"{ownership.label_of(snapshot, gang.group)} ({gang.key[0]})" for gang in lost)
         message = f"The scheduler does not see {names}: there is no queue {words.few(gang.queue for gang in lost)}."
         yield Problem("error", "queue-missing", message, "Create the queue, or move the work.")

@@ -19,7 +19,7 @@ from vcctl.objects.quantity import UNIT
 from vcctl.objects.readings import FATAL_XIDS, READING, CardReading
 from vcctl.objects.resources import is_gpu
 from vcctl.objects.snapshot import Snapshot
-from vcctl.scheduler.devices_ledger import HAMI, MIB, MOST_CARDS, Card, Rig, Share
+from vcctl.scheduler.api.devices.ledger import HAMI, MIB, MOST_CARDS, Card, Share, SharedGpuNode
 
 NONE, TIME_SLICING, MPS, MIG, DRA = "none", "time-slicing", "mps", "mig", "dra"
 _NEURON, _NEURON_CORE = "aws.amazon.com/neuron", "aws.amazon.com/neuroncore"
@@ -81,31 +81,31 @@ def readings(snapshot: Snapshot) -> Mapping[str, list[CardReading]]:
     return {node: sorted(cards.values(), key=lambda c: (c.index or 0, c.uuid)) for node, cards in merged.items()}
 
 
-def shared(rig: Rig, read: Sequence[CardReading]) -> Fitting:
+def shared(shared_node: SharedGpuNode, read: Sequence[CardReading]) -> Fitting:
     """Under HAMi, Volcano vGPU or gpu-share, which keep a record of who is on which card."""
     # A MIG instance's temperature and faults are its card's. Its memory and use are not.
     unmeasured = dict.fromkeys(("memory_bytes", "memory_used_bytes", "utilization_percent"))
     instances = [msgspec.structs.replace(each, **unmeasured) for each in read if each.instance]
     whole = [each for each in read if not each.instance]
     by_id = {key: each for each in instances + whole for key in (str(each.index), each.uuid)}
-    seats = {card.id: Seat(card, [], by_id.get(card.id)) for card in rig.cards or ()}
+    seats = {card.id: Seat(card, [], by_id.get(card.id)) for card in shared_node.cards or ()}
     strays = set()
-    for share in rig.shares:
+    for share in shared_node.shares:
         if share.card in seats:
             seats[share.card].shares.append(share)
-        elif rig.cards is not None:
+        elif shared_node.cards is not None:
             strays.add(f"pod {share.pod.namespace}/{share.pod.name} holds a card that the node no longer lists")
     for seat in seats.values():
-        seat.certain = not rig.problems
+        seat.certain = not shared_node.problems
         if seat.reading and not seat.card.uuid:
             seat.card = msgspec.structs.replace(seat.card, uuid=seat.reading.uuid, model=seat.reading.model)
     return Fitting(
-        sharing=rig.sharing,
+        sharing=shared_node.sharing,
         seats=list(seats.values()),
-        cards=None if rig.cards is None else len(seats),
-        resources=(rig.resource,),
-        counted=rig.cards is not None and not rig.problems,
-        problems=[*rig.problems, *sorted(strays)],
+        cards=None if shared_node.cards is None else len(seats),
+        resources=(shared_node.resource,),
+        counted=shared_node.cards is not None and not shared_node.problems,
+        problems=[*shared_node.problems, *sorted(strays)],
     )
 
 

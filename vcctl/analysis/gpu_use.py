@@ -14,8 +14,8 @@ from vcctl.objects.pods import POD, Pod
 from vcctl.objects.readings import Use
 from vcctl.objects.resources import is_gpu
 from vcctl.objects.snapshot import Snapshot
-from vcctl.scheduler import devices_ledger as ledger
-from vcctl.scheduler.devices_ledger import MIB, Card, Share
+from vcctl.scheduler.api.devices import ledger
+from vcctl.scheduler.api.devices.ledger import MIB, Card, Share
 
 IDLE_SECONDS = 60.0
 QUIET_PERCENT = 1.0
@@ -127,7 +127,7 @@ def holders(snapshot: Snapshot) -> list[Holder]:
 def physical(snapshot: Snapshot) -> dict[tuple[str, str], float]:
     """By pod, the physical cards that it holds, where a ledger or claims know better than its request."""
     held: dict[tuple[str, str], float] = defaultdict(float)
-    fittings = [gpu_stacks.shared(rig, ()) for rig in snapshot.derived(ledger.rigs).values()]
+    fittings = [gpu_stacks.shared(shared_node, ()) for shared_node in snapshot.derived(ledger.shared_nodes).values()]
     for fitting in (*fittings, *gpu_stacks.claimed(snapshot).values()):
         for seat in fitting.seats:
             for share in seat.shares:

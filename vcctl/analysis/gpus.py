@@ -18,8 +18,8 @@ from vcctl.objects.quantity import CPU, MEMORY, PODS, UNIT
 from vcctl.objects.readings import READING
 from vcctl.objects.snapshot import Snapshot
 from vcctl.objects.volcano import PODGROUP
-from vcctl.scheduler import devices_ledger as ledger
-from vcctl.scheduler.devices_ledger import VGPU, Load
+from vcctl.scheduler.api.devices import ledger
+from vcctl.scheduler.api.devices.ledger import VGPU, Load
 
 POD_SIZES = (1, 2, 4, 8)
 BESIDE = {CPU: (UNIT, "no CPU left"), MEMORY: (UNIT << 30, "no memory left"), PODS: (UNIT, "no room for a pod")}
@@ -71,16 +71,16 @@ class Totals(Struct, kw_only=True):
 
 def accounts(snapshot: Snapshot) -> list[NodeAccount]:
     """The nodes that have GPUs. Ask through `snapshot.derived`."""
-    rigs, read, claimed = (
-        snapshot.derived(ledger.rigs),
+    shared_nodes, read, claimed = (
+        snapshot.derived(ledger.shared_nodes),
         snapshot.derived(gpu_stacks.readings),
         gpu_stacks.claimed(snapshot),
     )
     result = []
     for node in snapshot.all(NODE):
         name, pods = node.name, ownership.on_node(snapshot, node.name)
-        if name in rigs:
-            fitting: Fitting | None = gpu_stacks.shared(rigs[name], read.get(name, ()))
+        if name in shared_nodes:
+            fitting: Fitting | None = gpu_stacks.shared(shared_nodes[name], read.get(name, ()))
         else:
             fitting = gpu_stacks.counted(node, pods, read.get(name, ()))
             if name in claimed and not (fitting and any(node.allocatable.get(r) for r in fitting.resources)):

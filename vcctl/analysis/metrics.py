@@ -6,16 +6,15 @@ from vcctl.analysis.diagnosis.findings import Diagnosis
 from vcctl.analysis.diagnosis.scope import EVERYTHING
 from vcctl.objects.snapshot import Snapshot
 from vcctl.scheduler import installation
-from vcctl.scheduler.session import Session
+from vcctl.scheduler.simulation import Simulation
 
 DIAGNOSIS_SECONDS = 20.0
 
 
 def queues_and_diagnosis(snapshot: Snapshot, version: str = "") -> tuple[list[queue_report.Report], Diagnosis]:
-    session = Session(snapshot, installation.schedulers(snapshot, version)[0])
+    simulation = Simulation(snapshot, installation.schedulers(snapshot, version)[0])
     examination = pending.Examination(snapshot, EVERYTHING, version=version, seconds=DIAGNOSIS_SECONDS)
-    gangs = [gang for each in (session, *examination.sessions) for gang in each.gangs.values()]
-    result = queue_report.of(session).items, examination.looking_ahead()
-    while gangs:  # gangs and tasks point at each other; left to the collector, they stall scrapes while it runs
-        gangs.pop().tasks.clear()
+    result = queue_report.of(simulation).items, examination.looking_ahead()
+    for each in (simulation, *examination.simulations):
+        each.close()  # left to the collector, it would stall scrapes
     return result

@@ -12,9 +12,9 @@ from vcctl.analysis.fixes import changes, whatif
 from vcctl.objects import ownership
 from vcctl.objects.snapshot import Snapshot
 from vcctl.objects.volcano import QUEUE
-from vcctl.scheduler import votes
-from vcctl.scheduler.gangs import RUNNING, Gang
-from vcctl.scheduler.session import Session
+from vcctl.scheduler.api import gangs
+from vcctl.scheduler.api.gangs import RUNNING, Gang
+from vcctl.scheduler.simulation import Simulation
 
 Kind = Literal["starts", "stalls", "reclaimable", "unknown"]
 _PROSPECTS = {"stuck": 0, "waiting": 1, "starting": 2}
@@ -47,7 +47,7 @@ def with_state(snapshot: Snapshot, name: str, state: Literal["Open", "Closed"]) 
 
 
 def without(snapshot: Snapshot, name: str) -> Snapshot:
-    return snapshot.edited(drop=[(QUEUE, snapshot.require(QUEUE, name))])
+    return whatif.applied(snapshot, [changes.delete(QUEUE, snapshot.require(QUEUE, name))])
 
 
 def effects(before: Snapshot, after: Snapshot, *, version: str = "") -> Effects:
@@ -87,18 +87,18 @@ def _compared(old: Finding | None, new: Finding) -> Effect | None:
 def _exposed(examination: pending.Examination) -> dict[Key, tuple[Gang, bool]]:
     """The running gangs that reclaim may take pods from, and whether the model's scheduler does."""
     found: dict[Key, tuple[Gang, bool]] = {}
-    for session in examination.sessions:
-        found |= {gang.key: (gang, False) for gang in _at_risk(session)}
-        taken = (task.gang for task, _, action in session.evicted if task.gang and action.endswith("reclaim"))
+    for simulation in examination.simulations:
+        found |= {gang.key: (gang, False) for gang in _at_risk(simulation)}
+        taken = (task.gang for task, _, action in simulation.evicted if task.gang and action.endswith("reclaim"))
         found |= {gang.key: (gang, True) for gang in taken}
     return found
 
 
-def _at_risk(session: Session) -> Iterator[Gang]:
+def _at_risk(simulation: Simulation) -> Iterator[Gang]:
     """The claimant is taken to want what the victim holds."""
-    for action in {"reclaim", "gangreclaim"}.intersection(session.config.actions):
-        for gang in session.gangs.values():
-            running = [task for task in gang.having(RUNNING) if task.pod.node and votes.is_preemptable(task.pod)]
-            may_give = running and votes.may_give(session, gang.queue, action)
-            if may_give and votes.victims(session, running[0], running, action):
+    for action in {"reclaim", "gangreclaim"}.intersection(simulation.config.actions):
+        for gang in simulation.gangs.values():
+            running = [task for task in gang.having(RUNNING) if task.pod.node and gangs.is_preemptable(task.pod)]
+            may_give = running and gang.queue_state and gang.queue_state.queue.spec.reclaimable
+            if may_give and simulation.victims(running[0], running, action):
                 yield gang

@@ -18,7 +18,7 @@ from vcctl.objects.snapshot import Snapshot
 from vcctl.objects.volcano import PODGROUP
 from vcctl.scheduler import installation
 from vcctl.scheduler.installation import Scheduler
-from vcctl.scheduler.session import Session
+from vcctl.scheduler.simulation import Simulation
 
 
 class SchedulerStatus(Struct):
@@ -45,14 +45,14 @@ class Status(Struct, kw_only=True):
 
 def of(snapshot: Snapshot, version: str = "") -> Status:
     schedulers = installation.schedulers(snapshot, version)
-    sessions = [Session(snapshot, each) for each in schedulers]
+    simulations = [Simulation(snapshot, each) for each in schedulers]
     return Status(
         origin=snapshot.origin,
         schedulers=[_scheduler(each) for each in schedulers],
         controller_ready=_readiness(installation.controller(snapshot)),
         gpus=gpus.totals(snapshot) if NODE in snapshot.objects else None,
-        queues=queue_report.of(sessions[0]),
-        audit=audit.of(sessions),
+        queues=queue_report.of(simulations[0]),
+        audit=audit.of(simulations),
         pending=pending.diagnose(snapshot, version=version),
         holds=holds.found(snapshot),
         sees_deployments=snapshot.sees(DEPLOYMENT),

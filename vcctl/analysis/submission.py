@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from msgspec.structs import replace
 
 from vcctl.analysis.diagnosis.scope import Scope
-from vcctl.analysis.fixes import changes, whatif
 from vcctl.objects import clock, ownership
 from vcctl.objects.core import PRIORITY_CLASS
 from vcctl.objects.jobs import JOB, Job, JobStatus
@@ -13,6 +12,7 @@ from vcctl.objects.meta import AnyKind, Meta, Object
 from vcctl.objects.pods import POD, Pod
 from vcctl.objects.snapshot import Snapshot
 from vcctl.objects.volcano import PODGROUP, PodGroup
+from vcctl.scheduler.controllers.what_if import WhatIf
 
 KINDS: tuple[AnyKind, ...] = (JOB, PODGROUP, POD)
 
@@ -23,7 +23,10 @@ def submitted(snapshot: Snapshot, objects: Sequence[tuple[AnyKind, Object]]) -> 
     notes = [
         f"{ownership.label(kind, old.name)} exists already; the answer is for replacing it." for kind, old in existing
     ]
-    snapshot = whatif.applied(snapshot, (changes.delete(kind, old) for kind, old in existing))
+    what_if = WhatIf(snapshot)
+    for kind, old in existing:
+        what_if.delete(kind, old)
+    snapshot = what_if.result()
     jobs, groups, pods = (frozenset(item.key for kind, item in objects if kind == each) for each in KINDS)
     snapshot = snapshot.edited(put=[(kind, _admitted(snapshot, item)) for kind, item in objects])
     return snapshot, Scope(label="the file", jobs=jobs, groups=groups, pods=pods), notes

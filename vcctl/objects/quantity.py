@@ -52,6 +52,11 @@ def render(resource: str, amount: int) -> str:
     return str(value)
 
 
+def rendered(held: Mapping[str, int]) -> dict[str, Quantity]:
+    """Without the zeros."""
+    return {resource: render(resource, amount) for resource, amount in held.items() if amount}
+
+
 def number(amount: int) -> int | float:
     """In base units, for JSON."""
     return amount / UNIT if amount % UNIT else amount // UNIT

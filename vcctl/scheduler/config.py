@@ -1,4 +1,4 @@
-"""The scheduler's configuration file: its actions, and its tiers of plugins."""
+"""The scheduler's configuration file: its actions, and its tiers of plugins. Mirrors pkg/scheduler/conf."""
 
 from collections.abc import Iterator
 from functools import cached_property
@@ -9,17 +9,11 @@ from msgspec import Struct
 
 from vcctl.errors import nearest
 from vcctl.objects import yamlstream
-
-Release = tuple[int, int, int]
-LATEST: Release = (1, 15, 1)
-OLDEST: Release = (1, 9, 0)
+from vcctl.scheduler import releases
+from vcctl.scheduler.releases import LATEST, Release
 
 EVICTING = ("preempt", "reclaim", "gangpreempt", "gangreclaim")
 _ACTIONS = ("enqueue", "allocate", "backfill", "shuffle", *EVICTING)
-MODELLED = {
-    *("priority", "gang", "conformance", "overcommit", "drf", "predicates", "proportion", "capacity", "nodeorder"),
-    *("binpack", "resourcequota", "sla", "nodegroup", "network-topology-aware", "deviceshare", "pdb", "cdp"),
-}
 ONLY_SCORING = {"task-topology", "rescheduling", "resource-strategy-fit"}
 FILTERING = {"tdm", "usage", "numa-aware", "extender"}
 SWITCHES = {
@@ -114,7 +108,9 @@ class _File(Struct):
 
 
 def known_actions(release: Release) -> tuple[str, ...]:
-    return tuple(action for action in _ACTIONS if release >= (1, 15, 0) or not action.startswith("gang"))
+    return tuple(
+        action for action in _ACTIONS if releases.has(release, "gang-eviction-actions") or not action.startswith("gang")
+    )
 
 
 def load(text: str) -> dict[str, Any]:
@@ -134,7 +130,7 @@ def parse(text: str, release: Release = LATEST) -> Config:
         raise InvalidConfig(f"it does not parse ({error})") from error
     actions = [action.strip() for action in (file.actions or "").split(",")]
     unknown = [action for action in actions if action not in known_actions(release)]
-    if unknown and release[:2] not in ((1, 12), (1, 13)):
+    if unknown and not releases.has(release, "skips-unknown-actions"):
         raise InvalidConfig(f"it names the unknown action {unknown[0]!r}")
     for tier in tiers:
         if any(p.name == "drf" and p.on("enableHierarchy") for p in tier) and any(p.name == "proportion" for p in tier):
@@ -163,6 +159,6 @@ def shipped(release: Release = LATEST) -> Config:
     for plugin in config.plugins:
         if plugin.name in ("gang", "drf"):
             plugin.settings["enablePreemptable"] = False
-        if plugin.name == "proportion" and release[:2] == (1, 10):
+        if plugin.name == "proportion" and releases.has(release, "ships-capacity"):
             plugin.name = "capacity"
     return config

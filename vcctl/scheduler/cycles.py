@@ -1,24 +1,16 @@
-"""Running the scheduler's cycles until nothing moves, with the controllers doing their part in between."""
+"""Running the scheduler's cycles until nothing moves, with the controllers doing their part in between.
+
+Mirrors runOnce in pkg/scheduler/scheduler.go.
+"""
 
 from collections import Counter
 from collections.abc import Callable, Iterable
 
-from msgspec.structs import replace
-
-from vcctl.objects.pods import PodStatus
-from vcctl.scheduler import allocate, controllers, enqueue, order, victims
-from vcctl.scheduler.gangs import (
-    ALLOCATED,
-    BOUND,
-    PENDING,
-    PIPELINED,
-    RELEASING,
-    SUCCEEDED,
-    UNBORN,
-    Gang,
-    Task,
-)
-from vcctl.scheduler.session import Session
+from vcctl.scheduler.actions import allocate, enqueue, evicting
+from vcctl.scheduler.api.gangs import BOUND, PENDING, PIPELINED, RELEASING, UNBORN, Gang, Task
+from vcctl.scheduler.controllers import job_controller
+from vcctl.scheduler.framework import order
+from vcctl.scheduler.framework.session import Session
 
 _MOST_CYCLES = 60
 _REPEATS = 3
@@ -26,13 +18,13 @@ _ACTIONS: dict[str, Callable[[Session], None]] = {
     "enqueue": enqueue.run,
     "allocate": allocate.run,
     "backfill": allocate.backfill,
-    **victims.ACTIONS,
+    **evicting.ACTIONS,
 }
 
 
 def settle(session: Session, until: Callable[[], bool] = lambda: False) -> None:
     """Run cycles until one changes nothing. Pods that were terminating already stay; the scheduler's victims leave."""
-    _create_side_by_side(session, session.astir)
+    _create_side_by_side(session, session.active_gangs)
     evictions, looked_at = Counter[tuple[tuple[str, str], Gang]](), len(session.evicted)
     for _ in range(0 if session.scheduler.is_down else _MOST_CYCLES):
         if not cycle(session) or until() or session.is_late:
@@ -64,31 +56,33 @@ def cycle(session: Session) -> bool:
     stale, session.changed = session.changed, {}
     earlier = len(session.evicted)
     session.queues.refresh()
-    session.neighbours.look()
+    session.inter_pod.look()
     for action in session.config.actions:
         if action in _ACTIONS:
             _ACTIONS[action](session)
-    for task in session.promised:
+    for task in session.pipelined:
         if task.state in (BOUND, PIPELINED):
             session.move(task, PENDING)
-    session.promised.clear()
+    session.pipelined.clear()
     for task, _, _ in session.evicted[earlier:]:
-        _replace_victim(session, task)
+        session.discard(task)
+        session.replace(task)
     moved, touched = bool(session.changed), []
     gang_plugin = session.config.plugin("gang") is not None
     for gang in stale | session.changed:
         for task in gang.having(BOUND):
             if not task.pod.node:
                 session.start(task, gang)
-        phase = gang.closing_phase(gang_plugin=gang_plugin) if gang.account else gang.phase
+        phase = gang.closing_phase(gang_plugin=gang_plugin) if gang.queue_state else gang.phase
         if phase != gang.phase or gang in session.changed:
-            gang.phase, moved = phase, True
-            session.rebook(gang)
+            moved = True
+            session.set_phase(gang, phase)
+            session.recharge(gang)
             touched.append(gang)
     _create_side_by_side(session, touched)
     session.changed = {}
     session.queues.refresh()
-    session.neighbours.look()
+    session.inter_pod.look()
     return moved
 
 
@@ -123,39 +117,10 @@ def create_pods(session: Session, gang: Gang) -> None:
     """Once a podgroup is past `Pending`, its controller creates the pods that it can."""
     if not gang.states[UNBORN] or gang.phase == "Pending" or (gang.job and session.controller_is_down):
         return
-    leaving, blocked = {task.pod.name for task in gang.having(RELEASING)}, awaiting_others(gang)
+    leaving, blocked = {task.pod.name for task in gang.having(RELEASING)}, job_controller.awaiting_others(gang)
     for task in gang.having(UNBORN):
         if task.role in blocked or task.pod.name in leaving or session.admission.exceeds_quota(task.pod):
             continue
         if not (gang.job and session.admission.refusal(gang.job, task.pod)):
-            session.admission.count(task.pod, 1)
-            session.move(task, PENDING)
-    session.rebook(gang)
-
-
-def awaiting_others(gang: Gang) -> set[str]:
-    """The roles of a Job whose pods are not created until other roles run."""
-    tasks = gang.job.spec.tasks if gang.job else []
-    if not any(task.depends_on for task in tasks):
-        return set()
-    running = Counter(task.role for task in gang.having(*ALLOCATED, SUCCEEDED))
-    met = {task.name for task in tasks if running[task.name] >= task.minimum}
-    return {
-        task.name
-        for task in tasks
-        if (wait := task.depends_on)
-        and wait.name
-        and not (any if wait.iteration == "any" else all)(n in met for n in wait.name)
-    }
-
-
-def _replace_victim(session: Session, task: Task) -> None:
-    """The pod goes, and its controller, if it has one, wants another."""
-    session.discard(task)
-    if task.gang:
-        session.changed[task.gang] = None
-        if task.pod.controller and (not task.gang.job or controllers.is_active(task.gang.job)):
-            fresh = replace(task.pod, spec=replace(task.pod.spec, node_name=""), status=PodStatus())
-            task.gang.adopt(successor := Task(fresh, task.request, task.gang))
-            successor.is_best_effort = task.is_best_effort
-            session.move(successor, UNBORN)
+            session.create(task)
+    session.recharge(gang)

@@ -10,9 +10,11 @@ from vcctl.objects.core import CONFIG_MAP, ConfigMap
 from vcctl.objects.deployments import DEPLOYMENT, USUAL_SCHEDULER_CONF, Deployment, Program
 from vcctl.objects.nodes import NODE
 from vcctl.objects.snapshot import Snapshot
-from vcctl.scheduler import config
-from vcctl.scheduler.config import Config, Release
+from vcctl.scheduler import config, plugins, releases
+from vcctl.scheduler.config import Config
+from vcctl.scheduler.releases import Release
 
+MODELLED = frozenset(plugins.TABLE)
 _VERSION = re.compile(r"v?(\d{1,3})\.(\d{1,3})(?:\.(\d{1,3}))?")
 
 
@@ -20,7 +22,7 @@ class Scheduler(Struct, kw_only=True):
     deployment: Deployment | None = None
     names: tuple[str, ...] = ("volcano",)
     """The values of `schedulerName` that it serves."""
-    release: Release = config.LATEST
+    release: Release = releases.LATEST
     is_release_known: bool = False
     config: Config
     config_map: ConfigMap | None = None
@@ -43,8 +45,9 @@ class Scheduler(Struct, kw_only=True):
     def is_down(self) -> bool:
         return self.deployment is not None and not self.deployment.status.ready_replicas
 
-    def since(self, minor: int, patch: int = 0) -> bool:
-        return self.release >= (1, minor, patch)
+    def has(self, rule: str) -> bool:
+        """Whether its release has a rule of `releases`."""
+        return releases.has(self.release, rule)
 
     def sees(self, labels: Mapping[str, str]) -> bool:
         return not self.node_labels or any(labels.get(key) == value for key, value in self.node_labels)
@@ -91,9 +94,9 @@ def _describe(snapshot: Snapshot, deployment: Deployment | None, given: Release 
     result = Scheduler(
         deployment=deployment,
         names=tuple(program.flag("scheduler-name")) or ("volcano",),
-        release=release or config.LATEST,
+        release=release or releases.LATEST,
         is_release_known=release is not None,
-        config=config.shipped(release or config.LATEST),
+        config=config.shipped(release or releases.LATEST),
         default_queue=["default", *program.flag("default-queue")][-1],
         node_labels=tuple((key.strip(), value.strip()) for key, _, value in selectors if value),
         uses_priority_classes=program.flag("priority-class")[-1:] != ["false"],
@@ -101,7 +104,7 @@ def _describe(snapshot: Snapshot, deployment: Deployment | None, given: Release 
     )
     if deployment and not release:
         result.warnings.append("The scheduler's image names no release, so v1.15 is assumed; see --volcano-version.")
-    elif not config.OLDEST[:2] <= result.release[:2] <= config.LATEST[:2]:
+    elif not releases.OLDEST[:2] <= result.release[:2] <= releases.LATEST[:2]:
         result.warnings.append(
             "Volcano v{}.{} is outside the modelled releases, v1.9 to v1.15.".format(*result.release)
         )
@@ -146,9 +149,9 @@ def _unmodelled(scheduler: Scheduler, program: Program) -> Iterator[str]:
             scheduler.warnings.append("Hierarchical drf is not modelled; it may change which queue is served first.")
         elif plugin.name in config.ONLY_SCORING and not reserves:
             scheduler.warnings.append(f"The {plugin.name} plugin is not modelled; it may choose other nodes.")
-        elif plugin.name in config.FILTERING or reserves or (plugin.name not in config.MODELLED and not stock):
+        elif plugin.name in config.FILTERING or reserves or (plugin.name not in MODELLED and not stock):
             yield f"The {plugin.name} plugin is not modelled, and it may turn nodes down."
-        elif plugin.name not in config.MODELLED:
+        elif plugin.name not in MODELLED:
             scheduler.warnings.append(f"Volcano has no plugin named {plugin.name!r}, and skips it.")
     if scheduler.config.action_arguments.get("preempt", {}).get("enableTopologyAwarePreemption"):
         scheduler.warnings.append("Topology-aware preemption is not modelled; it may choose other victims.")

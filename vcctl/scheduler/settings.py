@@ -9,7 +9,7 @@ from contextlib import suppress
 from typing import Any
 
 from vcctl.objects import yamledit, yamlstream
-from vcctl.scheduler import config
+from vcctl.scheduler import config, releases
 from vcctl.scheduler.config import InvalidConfig
 
 ACTIONS, OVERCOMMIT_FACTOR, ERROR_CACHE = "actions", "overcommit-factor", "predicateErrorCacheEnable"
@@ -19,7 +19,7 @@ NAMES = (ACTIONS, OVERCOMMIT_FACTOR, ERROR_CACHE)
 def value(name: str, written: str) -> object:
     """What a setting's value, as it is written on a command line, stands for. Raises ValueError."""
     if name == ACTIONS:
-        actions, known = [word.strip() for word in written.split(",")], config.known_actions(config.LATEST)
+        actions, known = [word.strip() for word in written.split(",")], config.known_actions(releases.LATEST)
         if wrong := [action for action in actions if action not in known]:
             raise ValueError(f"Volcano has no action named {wrong[0]!r}; it has {', '.join(known)}")
         return ", ".join(actions)

@@ -14,9 +14,8 @@ from vcctl.objects.nodes import NODE
 from vcctl.objects.pods import POD
 from vcctl.objects.snapshot import Snapshot
 from vcctl.objects.volcano import PODGROUP, QUEUE
-from vcctl.scheduler import placement
-from vcctl.scheduler.gangs import Gang, Task
-from vcctl.scheduler.session import Session
+from vcctl.scheduler.api.gangs import Gang, Task
+from vcctl.scheduler.simulation import Simulation
 
 WHOLE = (NODE, POD, PODGROUP, QUEUE)
 """The kinds that the model must see all of."""
@@ -38,33 +37,33 @@ def missing_queue(snapshot: Snapshot, name: str) -> Cause:
 class Blockers:
     """Valid while nothing in the session moves."""
 
-    def __init__(self, session: Session) -> None:
-        self.session, self.holders = session, Holders(session)
-        self.limits = Limits(session, self.holders, blind=is_blind(session.snapshot))
+    def __init__(self, simulation: Simulation) -> None:
+        self.simulation, self.holders = simulation, Holders(simulation)
+        self.limits = Limits(simulation, self.holders, blind=is_blind(simulation.snapshot))
         self._on_nodes: dict[object, list[Cause]] = {}
 
     def of(self, gang: Gang) -> list[Cause]:
-        session, needed = self.session, placement.needed(self.session, gang)
+        simulation, needed = self.simulation, self.simulation.needed(gang)
         early = [*self._scheduler(gang), *self.limits.causes(gang, needed)]
-        if session.snapshot.sees(POD, gang.group.namespace):
-            early += membership.causes(session, gang, needed)
+        if simulation.snapshot.sees(POD, gang.group.namespace):
+            early += membership.causes(simulation, gang, needed)
         early.sort(key=lambda cause: RANK[cause.code])
         late = [cause for cause in early if cause.code == "backfill-disabled"]
         return merged([*self._state(gang), *(c for c in early if c not in late)], [*self.on_nodes(gang, needed), *late])
 
     def on_nodes(self, gang: Gang, needed: Sequence[Task]) -> list[Cause]:
         """None once the time is up, as a search that gives up makes any gang seem too large."""
-        if not needed or not self.session.snapshot.sees(NODE) or self.session.timed_out:
+        if not needed or not self.simulation.snapshot.sees(NODE) or self.simulation.timed_out:
             return []
-        fit = Fit(self.session, self.holders, gang, needed)
+        fit = Fit(self.simulation, self.holders, gang, needed)
         likeness = fit.likeness
         if likeness is None or likeness not in self._on_nodes:
             self._on_nodes[likeness] = list(fit.causes())
-        return [] if self.session.timed_out else self._on_nodes[likeness]
+        return [] if self.simulation.timed_out else self._on_nodes[likeness]
 
     def _scheduler(self, gang: Gang) -> Iterator[Cause]:
-        scheduler, snapshot = self.session.scheduler, self.session.snapshot
-        if not gang.account and snapshot.sees(QUEUE):
+        scheduler, snapshot = self.simulation.scheduler, self.simulation.snapshot
+        if not gang.queue_state and snapshot.sees(QUEUE):
             yield missing_queue(snapshot, gang.queue)
         if scheduler.is_down:
             yield Cause("scheduler-down", "Volcano's scheduler has no ready replica.")
@@ -76,11 +75,11 @@ class Blockers:
 
     def _state(self, gang: Gang) -> Iterator[Cause]:
         if gang.has_started:
-            waiting = words.count(len(placement.unplaced(self.session, gang)), "pod")
+            waiting = words.count(len(self.simulation.unplaced(gang)), "pod")
             yield Cause(
                 "surplus-pods-pending", f"It runs with {gang.bound}, and waits for {waiting} above its minimum."
             )
-        elif gang.allocated.get("pods") and self.session.all_or_nothing:
+        elif gang.allocated.get("pods") and self.simulation.all_or_nothing:
             yield Cause(
                 "gang-broken",
                 f"It holds room for {gang.bound} of the {gang.minimum} pods that it needs.",

@@ -9,9 +9,9 @@ from vcctl.objects.jobs import JOB
 from vcctl.objects.pods import POD
 from vcctl.objects.snapshot import Snapshot
 from vcctl.objects.volcano import HYPERNODE
-from vcctl.scheduler import installation, placement
-from vcctl.scheduler.gangs import Gang
-from vcctl.scheduler.session import Session
+from vcctl.scheduler import installation
+from vcctl.scheduler.api.gangs import Gang
+from vcctl.scheduler.simulation import Simulation
 
 TIMED_OUT = "The search reached its time limit, so some verdicts are unknown."
 
@@ -22,23 +22,23 @@ def kueue(snapshot: Snapshot, gang: Gang) -> Cause | None:
     return unscheduled.kueue_cause(workload) if workload else None
 
 
-def temper(session: Session, gang: Gang, finding: Finding, *, contested: bool, evicted: bool) -> None:
+def temper(simulation: Simulation, gang: Gang, finding: Finding, *, contested: bool, evicted: bool) -> None:
     """`contested` says that gangs compete for room, so that order matters; `evicted`, that the model took its pods."""
-    snapshot, codes = session.snapshot, {cause.code for cause in finding.causes}
+    snapshot, codes = simulation.snapshot, {cause.code for cause in finding.causes}
     blind = snapshot.derived(blockers.is_blind)
     if held := kueue(snapshot, gang):
         finding.causes.insert(0, held)
         finding.verdict = "waiting"
-    elif (blind or session.timed_out) and not codes.isdisjoint(catalogue.SELF_EVIDENT):
+    elif (blind or simulation.timed_out) and not codes.isdisjoint(catalogue.SELF_EVIDENT):
         finding.verdict = "stuck"
     elif blind:
         finding.notes = ["The cluster could not be read whole, so the scheduler's decision cannot be replayed."]
     elif finding.verdict == "stuck":
-        finding.notes = list(_against_stuck(session, finding, codes))
+        finding.notes = list(_against_stuck(simulation, finding, codes))
     else:
-        finding.notes = list(dict.fromkeys(_against_starting(session, gang, finding, contested)))
-    if finding.verdict != "waiting" and gang in session.unsure:
-        finding.notes = [*finding.notes, session.unsure[gang]]
+        finding.notes = list(dict.fromkeys(_against_starting(simulation, gang, finding, contested)))
+    if finding.verdict != "waiting" and gang in simulation.unsure:
+        finding.notes = [*finding.notes, simulation.unsure[gang]]
         if evicted:  # its causes would describe what the evictions leave of it, not the cluster as it is
             finding.causes = []
     if finding.notes:
@@ -51,9 +51,9 @@ def temper(session: Session, gang: Gang, finding: Finding, *, contested: bool, e
         finding.notes.append(f"A Job that is held at enqueue has no pods, so {autoscaler} does not see its demand.")
 
 
-def _against_stuck(session: Session, finding: Finding, codes: set[str]) -> Iterator[str]:
-    snapshot, jobs_hidden = session.snapshot, not session.snapshot.sees(JOB, finding.namespace)
-    if session.timed_out:
+def _against_stuck(simulation: Simulation, finding: Finding, codes: set[str]) -> Iterator[str]:
+    snapshot, jobs_hidden = simulation.snapshot, not simulation.snapshot.sees(JOB, finding.namespace)
+    if simulation.timed_out:
         yield TIMED_OUT
     elif not codes:
         yield "The model finds no lasting cause for a gang that it does not start."
@@ -63,15 +63,15 @@ def _against_stuck(session: Session, finding: Finding, codes: set[str]) -> Itera
         yield "Jobs could not be read, so the pods that they will create are not known."
 
 
-def _against_starting(session: Session, gang: Gang, finding: Finding, contested: bool) -> Iterator[str]:
-    snapshot = session.snapshot
-    yield from session.scheduler.doubts
-    yield from filter(None, (session.neighbours.doubt, *(task.shape.doubt for task in gang.tasks if task.shape)))
-    if membership.awaits_its_pods(session, gang):
+def _against_starting(simulation: Simulation, gang: Gang, finding: Finding, contested: bool) -> Iterator[str]:
+    snapshot = simulation.snapshot
+    yield from simulation.scheduler.doubts
+    yield from filter(None, (simulation.inter_pod.doubt, *(task.shape.doubt for task in gang.tasks if task.shape)))
+    if membership.awaits_its_pods(simulation, gang):
         yield "An operator creates pods only once its podgroup is admitted, so their fit cannot be checked yet."
-    if placement.has_topology(gang):
+    if gang.has_topology:
         yield from snapshot.warnings(HYPERNODE)
-    if session.config.plugin("resourcequota") and not snapshot.sees(QUOTA, finding.namespace):
+    if simulation.config.plugin("resourcequota") and not snapshot.sees(QUOTA, finding.namespace):
         yield from snapshot.warnings(QUOTA)
     if finding.verdict == "starting" and contested:
         yield from snapshot.warnings(PRIORITY_CLASS)

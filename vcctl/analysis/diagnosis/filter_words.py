@@ -13,10 +13,10 @@ from vcctl.objects.nodes import NODE
 from vcctl.objects.placement import Taint
 from vcctl.objects.pods import Pod
 from vcctl.objects.selectors import LabelSelector, Requirement
-from vcctl.scheduler import filters, neighbours, volumes
-from vcctl.scheduler.fleet import Fleet, Mask, exactly
-from vcctl.scheduler.gangs import Gang, Task
-from vcctl.scheduler.session import Session
+from vcctl.scheduler.api import filters
+from vcctl.scheduler.api.gangs import Gang, Task
+from vcctl.scheduler.api.node_table import Mask, NodeTable, exactly
+from vcctl.scheduler.simulation import Simulation
 
 LABELS = {
     filters.SELECTOR: "node selector",
@@ -41,30 +41,30 @@ def requirements(pod: Pod) -> list[Requirement]:
     ]
 
 
-def misspelling(session: Session, need: Requirement) -> tuple[str, str] | None:
+def misspelling(simulation: Simulation, need: Requirement) -> tuple[str, str] | None:
     """The label that a requirement which no node meets was most likely meant to name."""
-    fleet = session.fleet
-    if need.operator != "In" or not need.values or fleet.meeting([need]).any():
+    node_table = simulation.node_table
+    if need.operator != "In" or not need.values or node_table.meeting([need]).any():
         return None
     key: str | None = need.key
-    if not fleet.domains(need.key)[1]:
-        key = nearest(need.key, {label for node in fleet.nodes[:500] for label in node.labels})
-    values = {value.lower(): value for value in islice(fleet.domains(key)[1], 500)} if key else {}
+    if not node_table.domains(need.key)[1]:
+        key = nearest(need.key, {label for node in node_table.nodes[:500] for label in node.labels})
+    values = {value.lower(): value for value in islice(node_table.domains(key)[1], 500)} if key else {}
     near = nearest(need.values[0].lower(), values)
     return (key, values[near]) if key and near else None
 
 
-def shut_out(session: Session, name: str, task: Task) -> Mask:
+def shut_out(simulation: Simulation, name: str, task: Task) -> Mask:
     """The nodes that are large enough for the pod and that this filter closes to it, alone if there are any such."""
-    fleet, shape = session.fleet, session.shape(task)
-    closed = fleet.fitting(shape.request, fleet.allocatable, ~shape.passes.get(name, fleet.everywhere))
+    node_table, shape = simulation.node_table, simulation.shape(task)
+    closed = node_table.fitting(shape.request, node_table.allocatable, ~shape.passes.get(name, node_table.everywhere))
     alone = closed & shape.eligible([name])
     return alone if alone.any() else closed
 
 
-def taints_in_the_way(session: Session, task: Task) -> list[tuple[Taint, Mask]]:
-    closed = shut_out(session, filters.TAINT, task)
-    taints = session.filters.untolerated(task.pod, "NoSchedule", "NoExecute")
+def taints_in_the_way(simulation: Simulation, task: Task) -> list[tuple[Taint, Mask]]:
+    closed = shut_out(simulation, filters.TAINT, task)
+    taints = filters.untolerated(simulation.node_table, task.pod, "NoSchedule", "NoExecute")
     return [
         (taint, nodes & closed)
         for taint, nodes in taints
@@ -72,103 +72,103 @@ def taints_in_the_way(session: Session, task: Task) -> list[tuple[Taint, Mask]]:
     ]
 
 
-def affected(session: Session, name: str, needed: Sequence[Task]) -> Task:
-    return next((task for task in needed if name in session.shape(task).passes), needed[0])
+def affected(simulation: Simulation, name: str, needed: Sequence[Task]) -> Task:
+    return next((task for task in needed if name in simulation.shape(task).passes), needed[0])
 
 
-def static(session: Session, name: str, needed: Sequence[Task], lifted: Collection[str]) -> Cause:
-    fleet, task = session.fleet, affected(session, name, needed)
-    passing = session.shape(task).passes.get(name, fleet.everywhere)
-    nodes = "" if name == filters.SELECTOR else _listed(fleet, shut_out(session, name, task))
+def static(simulation: Simulation, name: str, needed: Sequence[Task], lifted: Collection[str]) -> Cause:
+    node_table, task = simulation.node_table, affected(simulation, name, needed)
+    passing = simulation.shape(task).passes.get(name, node_table.everywhere)
+    nodes = "" if name == filters.SELECTOR else _listed(node_table, shut_out(simulation, name, task))
     match name:
         case filters.SELECTOR:
             needs = requirements(task.pod)
-            unmet = next((need for need in needs if not fleet.meeting([need]).any()), None)
-            message = f"Only {np.count_nonzero(passing)} of {fleet.size} nodes match {_selector(needs)}."
+            unmet = next((need for need in needs if not node_table.meeting([need]).any()), None)
+            message = f"Only {np.count_nonzero(passing)} of {node_table.size} nodes match {_selector(needs)}."
             if not passing.any():
-                near = unmet and misspelling(session, unmet)
+                near = unmet and misspelling(simulation, unmet)
                 message = f"No node matches {_selector([unmet] if unmet else needs)}."
                 message += f" Some have {near[0]}={near[1]}." if near else ""
         case filters.CORDON:
             message = f"It would fit with cordoned nodes: {nodes}."
-            cordoned = fleet.named(shut_out(session, name, task))
-            if hold := next(iter(hold_status.on(NODE, cordoned, session.snapshot.now).values()), None):
+            cordoned = node_table.named(shut_out(simulation, name, task))
+            if hold := next(iter(hold_status.on(NODE, cordoned, simulation.snapshot.now).values()), None):
                 detail = f"{hold.name} was {hold.summary}. {hold.outlook}"
                 return Cause(name, message, detail=detail, public=(message, ""))
         case filters.NOT_READY:
             message = f"It would fit with nodes that are not ready: {nodes}."
         case filters.TAINT:
-            taints = words.few(str(taint) for taint, _ in taints_in_the_way(session, task))
+            taints = words.few(str(taint) for taint, _ in taints_in_the_way(simulation, task))
             message = f"It does not tolerate {taints} on {nodes}."
         case filters.NODE_GROUP:
-            likes, _ = session.filters.node_groups(session.shape(task).queue)
+            likes, _ = simulation.node_groups(simulation.shape(task).queue)
             allowed = words.few(likes.required + likes.preferred)
             bound = f"node group {allowed}" if allowed else "no node group"
             message = f"Its queue is bound to {bound}, which leaves out {nodes}."
         case _:
-            claims = words.few(volumes.claims(task.pod))
-            reachable = _listed(fleet, passing) or "nodes that are gone"
+            claims = words.few(filters.claims(task.pod))
+            reachable = _listed(node_table, passing) or "nodes that are gone"
             message = f"The volume of claim {claims} can be reached only from {reachable}."
     return Cause(name, message)
 
 
-def dynamic(session: Session, gang: Gang, name: str, needed: Sequence[Task], lifted: Collection[str]) -> Cause:
-    fleet = session.fleet
-    task = next((t for t in needed if name in session.neighbours.constraints(t.pod)), needed[0])
+def dynamic(simulation: Simulation, gang: Gang, name: str, needed: Sequence[Task], lifted: Collection[str]) -> Cause:
+    node_table = simulation.node_table
+    task = next((t for t in needed if name in simulation.inter_pod.constraints(t.pod)), needed[0])
     if name == filters.CARDS:
-        return _cards(session, needed, lifted)
-    pod, shape, members = task.pod, session.shape(task), words.count(len(needed), "pod")
-    roomy = fleet.fitting(shape.wants(filters.DYNAMIC), fleet.future, shape.eligible(lifted))
-    left = roomy & session.neighbours.passing(name, pod, shape, lifted) if name in LABELS else roomy
+        return _cards(simulation, needed, lifted)
+    pod, shape, members = task.pod, simulation.shape(task), words.count(len(needed), "pod")
+    roomy = node_table.fitting(shape.wants(filters.DYNAMIC), node_table.future, shape.eligible(lifted))
+    left = roomy & simulation.inter_pod.passing(name, pod, shape, lifted) if name in LABELS else roomy
     open_nodes = words.count(int(left.sum()), "node")
     match name:
         case filters.POD_SLOTS:
-            message = f"The nodes with room have too few pod slots left: {_listed(fleet, roomy)}."
+            message = f"The nodes with room have too few pod slots left: {_listed(node_table, roomy)}."
         case filters.ATTACH:
-            message = f"The nodes with room cannot attach its volumes: {_listed(fleet, roomy)}."
+            message = f"The nodes with room cannot attach its volumes: {_listed(node_table, roomy)}."
         case filters.PORTS:
-            ports = words.few(str(number) for _, number, _ in neighbours.host_ports(pod))
+            ports = words.few(str(number) for _, number, _ in filters.host_ports(pod))
             message = f"Each of its {members} needs host port {ports}, which is free on {open_nodes} with room."
         case filters.AFFINITY:
-            term = neighbours.attractions(pod)[0]
+            term = filters.attractions(pod)[0]
             message = f"It must share its {term.topology_key} with a pod that has {_labels(term.label_selector)}"
-            alive = session.neighbours.passing(name, pod, shape).any()
+            alive = simulation.inter_pod.passing(name, pod, shape).any()
             message += ", and there is too little room there." if alive else ", and none runs."
         case filters.ANTI_AFFINITY:
-            terms = neighbours.repulsions(pod)
+            terms = filters.repulsions(pod)
             message = f"Other pods' anti-affinity leaves {open_nodes} with room for its {members}."
             if terms:
                 key = terms[0].topology_key
-                places = len(set(fleet.domains(key)[0][left].tolist()))
+                places = len(set(node_table.domains(key)[0][left].tolist()))
                 message = (
                     f"No pod with {_labels(terms[0].label_selector)} may share a {key} with its own, "
                     f"which leaves {words.count(places, 'place')} with room for its {members}."
                 )
         case filters.SPREAD:
-            rule = neighbours.spreads(pod)[0]
-            barren = words.few(fleet.domains_without(rule.topology_key, roomy))
+            rule = filters.spreads(pod)[0]
+            barren = words.few(node_table.domains_without(rule.topology_key, roomy))
             message = f"Its pods cannot be spread over {rule.topology_key} with a skew of at most {rule.max_skew}"
             message += f": {barren} has no room for one." if barren else "."
         case _:
             wishes = [gang.group.spec.network_topology, *(policy.network_topology for policy in gang.policies)]
-            tier = min(tier for wish in wishes if (tier := session.network.highest_tier(wish)) is not None)
+            tier = min(tier for wish in wishes if (tier := simulation.network.highest_tier(wish)) is not None)
             message = f"It fits the cluster, but not within one HyperNode of tier {tier:g} or lower."
     return Cause(name, message)
 
 
-def _cards(session: Session, needed: Sequence[Task], lifted: Collection[str]) -> Cause:
-    task = next(task for task in needed if session.shape(task).cards)
-    fleet, shape = session.fleet, session.shape(task)
-    roomy = fleet.fitting(shape.request, fleet.future, shape.eligible(lifted))
-    roomy = roomy if roomy.any() else fleet.fitting(shape.request, fleet.allocatable, shape.eligible(lifted))
+def _cards(simulation: Simulation, needed: Sequence[Task], lifted: Collection[str]) -> Cause:
+    task = next(task for task in needed if simulation.shape(task).cards)
+    node_table, shape = simulation.node_table, simulation.shape(task)
+    roomy = node_table.fitting(shape.request, node_table.future, shape.eligible(lifted))
+    roomy = roomy if roomy.any() else node_table.fitting(shape.request, node_table.allocatable, shape.eligible(lifted))
     refusals = {
         node.name: refusal
-        for node in fleet.named(roomy)[:200]
-        if shape.cards and (refusal := session.devices.refusal(shape.cards, node.name))
+        for node in node_table.named(roomy)[:200]
+        if shape.cards and (refusal := simulation.devices.refusal(shape.cards, node.name))
     }
     if not refusals:
-        alike = sum(session.shape(each) is shape for each in needed)
-        count, refusal = session.devices.tally(task.pod, (node.name for node in fleet.named(roomy)), alike)
+        alike = sum(simulation.shape(each) is shape for each in needed)
+        count, refusal = simulation.devices.tally(task.pod, (node.name for node in node_table.named(roomy)), alike)
         if refusal:
             return Cause(refusal[0], f"The cards take {count} of its {alike} pods. For the next: {refusal[1]}.")
         code = "dra-claim-unsatisfied" if shape.cards and shape.cards.claims else filters.CARDS
@@ -178,9 +178,9 @@ def _cards(session: Session, needed: Sequence[Task], lifted: Collection[str]) ->
     return Cause(code, f"On {nodes}: {reason}.")
 
 
-def _listed(fleet: Fleet, nodes: Mask) -> str:
+def _listed(node_table: NodeTable, nodes: Mask) -> str:
     found = nodes.nonzero()[0]
-    return words.few((fleet.nodes[i].name for i in found[:3]), total=len(found))
+    return words.few((node_table.nodes[i].name for i in found[:3]), total=len(found))
 
 
 def _selector(needs: Sequence[Requirement]) -> str:

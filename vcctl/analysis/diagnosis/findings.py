@@ -9,7 +9,7 @@ from vcctl.objects.jobs import Job
 from vcctl.objects.pods import Pod
 from vcctl.objects.quantity import Amounts
 from vcctl.objects.volcano import PodGroup
-from vcctl.scheduler.queues import Shortage
+from vcctl.scheduler.api.queues import Shortage
 
 Verdict = Literal["starting", "waiting", "stuck", "unknown"]
 Change = dict[str, Any]

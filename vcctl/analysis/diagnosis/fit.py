@@ -13,22 +13,27 @@ from vcctl.analysis.diagnosis.holders import Holders
 from vcctl.objects import quantity, resources
 from vcctl.objects.quantity import MEMORY, PODS
 from vcctl.objects.resources import figure, phrase
-from vcctl.scheduler import filters, gangs, packing, placement
-from vcctl.scheduler.filters import ATTACH, DYNAMIC, POD_SLOTS, STATIC, TOPOLOGY
-from vcctl.scheduler.fleet import Ints, Mask
-from vcctl.scheduler.gangs import ALLOCATED, NOWHERE, RELEASING, Gang, Task
-from vcctl.scheduler.placement import FAULTS, SOON, Placement
-from vcctl.scheduler.session import Session
+from vcctl.scheduler.api import filters, gangs, packing
+from vcctl.scheduler.api.filters import ATTACH, DYNAMIC, FAULTS, POD_SLOTS, SOON, STATIC, TOPOLOGY
+from vcctl.scheduler.api.gangs import ALLOCATED, NOWHERE, RELEASING, Gang, Task
+from vcctl.scheduler.api.node_table import Ints, Mask
+from vcctl.scheduler.simulation import Simulation
 
 
 class Fit:
     """Questions about one gang's needed pods, on the nodes as they are."""
 
-    def __init__(self, session: Session, holders: Holders, gang: Gang, needed: Sequence[Task]) -> None:
-        self.session, self.holders, self.gang, self.needed, self.fleet = session, holders, gang, needed, session.fleet
-        self.shapes = session.shapes(needed)
+    def __init__(self, simulation: Simulation, holders: Holders, gang: Gang, needed: Sequence[Task]) -> None:
+        self.simulation, self.holders, self.gang, self.needed, self.node_table = (
+            simulation,
+            holders,
+            gang,
+            needed,
+            simulation.node_table,
+        )
+        self.shapes = simulation.shapes(needed)
         self._asks = {shape: shape.wants((POD_SLOTS, ATTACH)) for shape in self.shapes}
-        self.applying = placement.constraints(session, gang, needed)
+        self.applying = simulation.constraints(gang, needed)
 
     @property
     def likeness(self) -> object:
@@ -38,8 +43,8 @@ class Fit:
         return tuple(self.shapes.items()) if len(self.shapes) == 1 else tuple((t.shape, t.role) for t in self.needed)
 
     def causes(self, lifted: frozenset[str] = frozenset({FAULTS})) -> Iterator[Cause]:
-        if not self.fleet.size:
-            scope = " within its --node-selector" if self.session.scheduler.node_labels else ""
+        if not self.node_table.size:
+            scope = " within its --node-selector" if self.simulation.scheduler.node_labels else ""
             yield Cause("no-nodes-in-scope", f"The scheduler sees no node{scope}.")
             return
         outcome = self._fits(lifted)
@@ -48,43 +53,45 @@ class Fit:
         if outcome:
             return
         static = [name for name in STATIC if name not in lifted and any(name in shape.passes for shape in self.shapes)]
-        if all(shape.passes.get(filters.SELECTOR, self.fleet.everywhere).any() for shape in self.shapes):
+        if all(shape.passes.get(filters.SELECTOR, self.node_table.everywhere).any() for shape in self.shapes):
             static.sort(key=filters.SELECTOR.__eq__)  # a selector that matches nodes is most likely meant
-        if self._packs(lifted, self.fleet.future):
+        if self._packs(lifted, self.node_table.future):
             yield from self._obstructions(lifted)
         elif self._packs(lifted, self._empty):
             yield self._crowded(lifted)
             yield from self._cards_too(lifted)
         else:
             blamed = _culprits(static, lambda more: self._packs(lifted | more, self._empty))
-            yield from (filter_words.static(self.session, name, self.needed, lifted) for name in blamed)
+            yield from (filter_words.static(self.simulation, name, self.needed, lifted) for name in blamed)
             yield from self._too_large(lifted, explained=bool(blamed))
             if blamed:
                 yield from self.causes(lifted | set(blamed))
             return
         for name in static:
             if self._fits(lifted | {name}):
-                yield filter_words.static(self.session, name, self.needed, lifted)
+                yield filter_words.static(self.simulation, name, self.needed, lifted)
 
     def funnel(self) -> Iterator[Stage]:
         """For each kind of pod, the nodes that are left after each constraint in turn."""
-        fleet, neighbours = self.fleet, self.session.neighbours
-        for task in list({self.session.shape(task): task for task in reversed(self.needed)}.values())[::-1][:4]:
-            shape, name = self.session.shape(task), task.role or task.pod.name
-            now = empty = fleet.everywhere
+        node_table, inter_pod = self.node_table, self.simulation.inter_pod
+        for task in list({self.simulation.shape(task): task for task in reversed(self.needed)}.values())[::-1][:4]:
+            shape, name = self.simulation.shape(task), task.role or task.pod.name
+            now = empty = node_table.everywhere
             steps: list[tuple[str, Mask, Mask]] = [("all nodes", now, empty)]
             steps += ((filter_words.LABELS[each], mask, mask) for each, mask in shape.passes.items() if each)
             for resource in sorted(shape.request, key=resources.importance):
                 one = {resource: shape.request[resource]}
                 label = "a pod slot" if resource == PODS else phrase(resource, one[resource])
-                steps.append((label, fleet.fitting(one, fleet.future, now), fleet.fitting(one, self._empty, now)))
-            for each in self.session.constraints(task):
-                steps.append((filter_words.LABELS[each], neighbours.passing(each, task.pod, shape), empty))
+                steps.append(
+                    (label, node_table.fitting(one, node_table.future, now), node_table.fitting(one, self._empty, now))
+                )
+            for each in self.simulation.inter_pod_constraints(task):
+                steps.append((filter_words.LABELS[each], inter_pod.passing(each, task.pod, shape), empty))
             for label, open_now, open_empty in steps:
                 now, empty = now & open_now, empty & open_empty
                 yield Stage(name, label, int(now.sum()), int(empty.sum()))
             if shape.cards:
-                left = sum(1 for _ in Placement(self.session, self.gang).best_first(task, now.nonzero()[0]))
+                left = self.simulation.with_cards_for(self.gang, task, now)
                 yield Stage(name, filter_words.LABELS[filters.CARDS], left, int(empty.sum()))
 
     @property
@@ -92,20 +99,22 @@ class Fit:
         """The room if all other pods were gone."""
         own = [task for task in self.gang.having(*ALLOCATED) if task.node != NOWHERE]
         if not own:
-            return self.fleet.allocatable
-        return self.fleet.allocatable - self.fleet.spread([task.node for task in own], [task.request for task in own])
+            return self.node_table.allocatable
+        return self.node_table.allocatable - self.node_table.spread(
+            [task.node for task in own], [task.request for task in own]
+        )
 
     def _fits(self, lifted: Collection[str]) -> int:
-        return placement.fits(self.session, self.gang, lifted)
+        return self.simulation.fits(self.gang, lifted)
 
-    def _lots(self, lifted: Collection[str]) -> list[packing.Lot]:
-        return [packing.Lot(count, self._asks[shape], shape.eligible(lifted)) for shape, count in self.shapes.items()]
+    def _pod_sets(self, lifted: Collection[str]) -> list[packing.PodSet]:
+        return [
+            packing.PodSet(count, self._asks[shape], shape.eligible(lifted)) for shape, count in self.shapes.items()
+        ]
 
     def _packs(self, lifted: Collection[str], room: Ints) -> bool:
         """Counting requested resources only."""
-        answer = None if self.session.is_late else packing.exists(self.fleet, self._lots(lifted), room)
-        self.session.timed_out |= answer is None
-        return bool(answer)
+        return self.simulation.packs(self._pod_sets(lifted), room)
 
     def _eligible(self, lifted: Collection[str]) -> Mask:
         return reduce(or_, (shape.eligible(lifted) for shape in self.shapes))
@@ -119,7 +128,7 @@ class Fit:
             yield Cause("greedy-placement-failed", message)
             return
         for name in _culprits(suspects, lambda more: bool(self._fits(lifted | more))):
-            cause = filter_words.dynamic(self.session, self.gang, name, self.needed, lifted)
+            cause = filter_words.dynamic(self.simulation, self.gang, name, self.needed, lifted)
             if name in (POD_SLOTS, TOPOLOGY, filters.CARDS):
                 wanted = gangs.demand(self.needed)
                 memory = [r for r in wanted if name == filters.CARDS and "mem" in r and r != MEMORY]
@@ -131,41 +140,41 @@ class Fit:
         """On shared GPUs a node's totals say less than its cards do."""
         for shape, count in self.shapes.items():
             if shape.cards and any("mem" in resource and resource != MEMORY for resource in shape.request):
-                nodes = self.fleet.named(
-                    self.fleet.fitting(shape.request, self.fleet.allocatable, shape.eligible(lifted))
+                nodes = self.node_table.named(
+                    self.node_table.fitting(shape.request, self.node_table.allocatable, shape.eligible(lifted))
                 )
-                if self.session.devices.tally(shape.pod, (node.name for node in nodes), count)[0] < count:
-                    yield filter_words.dynamic(self.session, self.gang, filters.CARDS, self.needed, lifted)
+                if self.simulation.devices.tally(shape.pod, (node.name for node in nodes), count)[0] < count:
+                    yield filter_words.dynamic(self.simulation, self.gang, filters.CARDS, self.needed, lifted)
                     return
 
-    def _tightest(self, lifted: Collection[str], room: Ints) -> tuple[packing.Lot, str]:
+    def _tightest(self, lifted: Collection[str], room: Ints) -> tuple[packing.PodSet, str]:
         """The kind of pod and the resource that the room serves worst."""
         counts = [
-            (self.fleet.takes({resource: lot.request[resource]}, room, lot.nodes, lot.count), lot, resource)
-            for lot in self._lots(lifted)
+            (self.node_table.takes({resource: lot.request[resource]}, room, lot.nodes, lot.count), lot, resource)
+            for lot in self._pod_sets(lifted)
             for resource in sorted(lot.request, key=resources.importance)
         ]
         _, lot, resource = min(counts, key=lambda each: (each[0] > 0, each[0] >= each[1].count))
         return lot, resource
 
     def _crowded(self, lifted: Collection[str]) -> Cause:
-        fleet, anywhere = self.fleet, self._eligible(lifted)
+        node_table, anywhere = self.node_table, self._eligible(lifted)
         asks = [(anywhere, gangs.demand(self.needed))]
-        asks += ((lot.nodes, quantity.add({}, lot.request, lot.count)) for lot in self._lots(lifted))
+        asks += ((lot.nodes, quantity.add({}, lot.request, lot.count)) for lot in self._pod_sets(lifted))
         for nodes, wanted in asks:
             for resource in sorted(wanted.keys() - {PODS}, key=resources.importance):
-                if (free := fleet.summed(fleet.future, resource, nodes)) < (need := wanted[resource]):
-                    total = fleet.summed(fleet.allocatable, resource, nodes)
+                if (free := node_table.summed(node_table.future, resource, nodes)) < (need := wanted[resource]):
+                    total = node_table.summed(node_table.allocatable, resource, nodes)
                     holders = [h for h in self.holders.on_nodes(nodes, resource) if h.key != self.gang.key]
                     message = f"It needs {phrase(resource, need - free)} more than is free in {_where(nodes)}."
                     figures = (figure(resource, amount) for amount in (total, total - free, free, need))
                     detail = "{} = {} held + {} free; the job needs {}".format(*figures)
                     return Cause("insufficient-free-resources", message, resource, need, free, holders, detail)
         nodes, wanted = asks[0]
-        lot, resource = self._tightest(lifted, fleet.future)
-        free, size = fleet.summed(fleet.future, resource, nodes), lot.request[resource]
-        slots = int(fleet.slots(lot.request, fleet.future, lot.nodes).sum())
-        largest = fleet.largest(fleet.future, resource, lot.nodes)
+        lot, resource = self._tightest(lifted, node_table.future)
+        free, size = node_table.summed(node_table.future, resource, nodes), lot.request[resource]
+        slots = int(node_table.slots(lot.request, node_table.future, lot.nodes).sum())
+        largest = node_table.largest(node_table.future, resource, lot.nodes)
         message = f"Enough is free in {_where(nodes)} ({phrase(resource, free)}), but in the wrong pieces."
         detail = f"room for {slots} of its {words.count(lot.count, 'pod')} of {phrase(resource, size)}"
         detail += (
@@ -178,43 +187,46 @@ class Fit:
 
     def _too_large(self, lifted: Collection[str], *, explained: bool) -> Iterator[Cause]:
         """When a filter is to blame, the nodes that it leaves are worth a word only if they are of some use."""
-        fleet, room = self.fleet, self._empty
+        node_table, room = self.node_table, self._empty
         if all(task.is_best_effort for task in self.needed):
             yield from () if explained else self._all_filters(lifted)
             return
-        lot, resource = self._tightest(lifted, fleet.allocatable)
+        lot, resource = self._tightest(lifted, node_table.allocatable)
         size, nodes = lot.request[resource], _eligible_nodes(lot.nodes)
-        largest = fleet.largest(fleet.allocatable, resource, lot.nodes)
-        if not fleet.total.get(resource) or (explained and not largest):
+        largest = node_table.largest(node_table.allocatable, resource, lot.nodes)
+        if not node_table.total.get(resource) or (explained and not largest):
             return
         if not lot.nodes.any():
             yield from self._all_filters(lifted)
             yield from self._too_large(STATIC, explained=False)
-        elif not fleet.fitting(lot.request, fleet.allocatable, lot.nodes).any():
+        elif not node_table.fitting(lot.request, node_table.allocatable, lot.nodes).any():
             message = f"One pod asks for {phrase(resource, size)}; its {nodes} have up to {figure(resource, largest)}."
             if largest >= size:
                 message = f"None of its {nodes} has all that one pod asks for."
             yield Cause("pod-larger-than-any-node", message, resource, size, largest)
         else:
-            slots, wanted = int(fleet.slots(lot.request, room, lot.nodes).sum()), gangs.demand(self.needed)[resource]
+            slots, wanted = (
+                int(node_table.slots(lot.request, room, lot.nodes).sum()),
+                gangs.demand(self.needed)[resource],
+            )
             message = (
                 f"Even when empty, its {nodes} would hold {slots} of its {lot.count} pods of {phrase(resource, size)}."
             )
             if slots >= lot.count:
                 message = f"Even when empty, its {nodes} would not hold all of its {len(self.needed)} pods."
-            total = fleet.summed(room, resource, self._eligible(lifted))
+            total = node_table.summed(room, resource, self._eligible(lifted))
             yield Cause("gang-larger-than-eligible-nodes", message, resource, wanted, total)
 
     def _all_filters(self, lifted: Collection[str]) -> Iterator[Cause]:
         for name in STATIC:
             if name not in lifted and any(name in shape.passes for shape in self.shapes):
-                yield filter_words.static(self.session, name, self.needed, lifted)
+                yield filter_words.static(self.simulation, name, self.needed, lifted)
 
     def _terminating(self, lifted: Collection[str]) -> Cause:
         resource = min(gangs.demand(self.needed), key=resources.importance)
-        fleet = self.fleet
-        nodes = (self._eligible(lifted) & (fleet.future != fleet.idle).any(axis=0)).nonzero()[0]
-        leaving = [task for node in nodes for task in self.session.residents[node] if task.state == RELEASING]
+        node_table = self.node_table
+        nodes = (self._eligible(lifted) & (node_table.future != node_table.idle).any(axis=0)).nonzero()[0]
+        leaving = [task for node in nodes for task in self.simulation.residents[node] if task.state == RELEASING]
         leaving.sort(key=lambda task: (-task.request.get(resource, 0), task.pod.key))
         holders = [self.holders.holder(task, task.request.get(resource, 0)) for task in leaving[:10]]
         names = words.few(f"{task.pod.namespace}/{task.pod.name}" for task in leaving)

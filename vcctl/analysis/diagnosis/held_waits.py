@@ -11,8 +11,7 @@ from vcctl.objects.manifest import Manifest
 from vcctl.objects.meta import AnyKind, Object
 from vcctl.objects.snapshot import Snapshot
 from vcctl.objects.waited import Waited
-from vcctl.scheduler import gangs
-from vcctl.scheduler.gangs import Gang, Task
+from vcctl.scheduler.api import gangs
 
 
 def pause(manifest: Manifest, kind: AnyKind, record: Record, snapshot: Snapshot) -> None:
@@ -46,11 +45,8 @@ def _waiting_since(snapshot: Snapshot, subject: Object) -> float | None:
     """None if any of its gangs has started."""
     times = []
     for group in held.groups_of(snapshot, subject):
-        gang = Gang(group, group.spec.queue, 0, job=ownership.job_of(snapshot, group), sub_groups=True)
-        for pod in ownership.members(snapshot, group):
-            gang.adopt(task := Task(pod, pod.requests, gang))
-            task.state = gangs.state_of(pod)
-            gang.count(task, 1)
+        members = ((pod, gangs.state_of(pod)) for pod in ownership.members(snapshot, group))
+        gang = gangs.counted(group, members, ownership.job_of(snapshot, group))
         if gang.has_started:
             return None
         times.append(waits.of_gang(gang, snapshot))

@@ -8,10 +8,10 @@ import numpy as np
 
 from vcctl.analysis.diagnosis.findings import Holder
 from vcctl.objects import ownership
-from vcctl.scheduler.fleet import Floats, Ints, Mask
-from vcctl.scheduler.gangs import ALLOCATED, RELEASING, Gang, Task
-from vcctl.scheduler.queues import Account
-from vcctl.scheduler.session import Session
+from vcctl.scheduler.api.gangs import ALLOCATED, RELEASING, Gang, Task
+from vcctl.scheduler.api.node_table import Floats, Ints, Mask
+from vcctl.scheduler.api.queues import QueueState
+from vcctl.scheduler.simulation import Simulation
 
 MOST = 10
 Unit = Gang | Task
@@ -20,27 +20,28 @@ Unit = Gang | Task
 class Holders:
     """Valid while nothing in the session moves."""
 
-    def __init__(self, session: Session) -> None:
-        self.session = session
+    def __init__(self, simulation: Simulation) -> None:
+        self.simulation = simulation
         self._answers: dict[object, list[Holder]] = {}
         self._tables: dict[str, tuple[list[Unit], Ints, Ints, Floats]] = {}
         self._names: dict[Unit, tuple[str, tuple[str, str], int | None]] = {}
 
-    def in_queue(self, account: Account, resource: str) -> list[Holder]:
+    def in_queue(self, queue_state: QueueState, resource: str) -> list[Holder]:
         return self._kept(
-            ("held", account, resource), lambda: ((g, g.allocated.get(resource, 0)) for g in self._under[account])
+            ("held", queue_state, resource),
+            lambda: ((g, g.allocated.get(resource, 0)) for g in self._under[queue_state]),
         )
 
-    def reserving(self, account: Account | None, resource: str) -> list[Holder]:
+    def reserving(self, queue_state: QueueState | None, resource: str) -> list[Holder]:
         """Admitted gangs that do not run: in a queue, or in the cluster as the overcommit plugin counts them."""
-        bookings = self.session.bookings
+        charges = self.simulation.charges
 
         def amounts() -> Iterable[tuple[Unit, int]]:
-            if account:
-                return ((g, bookings[g].reserved.get(resource, 0)) for g in self._under[account] if g in bookings)
-            return ((gang, booking.admitted.get(resource, 0)) for gang, booking in bookings.items())
+            if queue_state:
+                return ((g, charges[g].reserved.get(resource, 0)) for g in self._under[queue_state] if g in charges)
+            return ((gang, charge.admitted.get(resource, 0)) for gang, charge in charges.items())
 
-        return self._kept(("reserved", account, resource), amounts)
+        return self._kept(("reserved", queue_state, resource), amounts)
 
     def on_nodes(self, nodes: Mask, resource: str) -> list[Holder]:
         def amounts() -> Iterable[tuple[Unit, int]]:
@@ -54,7 +55,7 @@ class Holders:
 
     def holder(self, unit: Unit, amount: int) -> Holder:
         if unit not in self._names:
-            snapshot = self.session.snapshot
+            snapshot = self.simulation.snapshot
             subject = unit.group if isinstance(unit, Gang) else unit.pod
             running = unit.having(*ALLOCATED) if isinstance(unit, Gang) else [unit]
             starts = [(task.pod.started or task.pod.created) if task.pod.node else snapshot.now for task in running]
@@ -71,16 +72,18 @@ class Holders:
         return self._answers[question]
 
     @cached_property
-    def _under(self) -> dict[Account, list[Gang]]:
-        index: dict[Account, list[Gang]] = {account: [] for account in self.session.queues.accounts.values()}
-        for gang in self.session.gangs.values():
-            for account in gang.account.chain if gang.account else ():
-                index[account].append(gang)
+    def _under(self) -> dict[QueueState, list[Gang]]:
+        index: dict[QueueState, list[Gang]] = {
+            queue_state: [] for queue_state in self.simulation.queues.queue_states.values()
+        }
+        for gang in self.simulation.gangs.values():
+            for queue_state in gang.queue_state.chain if gang.queue_state else ():
+                index[queue_state].append(gang)
         return index
 
     def _table(self, resource: str) -> tuple[list[Unit], Ints, Ints, Floats]:
         if resource not in self._tables:
-            everyone = (task for residents in self.session.residents for task in residents)
+            everyone = (task for residents in self.simulation.residents for task in residents)
             tasks = [task for task in everyone if resource in task.request and task.state != RELEASING]
             units = sorted({task.gang or task for task in tasks}, key=_key)
             number = {unit: i for i, unit in enumerate(units)}

@@ -13,24 +13,23 @@ from vcctl.objects import ownership, quantity, resources
 from vcctl.objects.quantity import Amounts
 from vcctl.objects.resources import figure, phrase
 from vcctl.objects.volcano import QUEUE, ROOT
-from vcctl.scheduler import allocate, gangs
-from vcctl.scheduler.enqueue import Gates
-from vcctl.scheduler.gangs import UNBORN, Gang, Task
-from vcctl.scheduler.queues import UNLIMITED, Account, Shortage
-from vcctl.scheduler.session import Session
+from vcctl.scheduler.api import gangs
+from vcctl.scheduler.api.gangs import UNBORN, Gang, Task
+from vcctl.scheduler.api.queues import UNLIMITED, QueueState, Shortage
+from vcctl.scheduler.simulation import Simulation
 
 
 class Limits:
-    def __init__(self, session: Session, holders: Holders, *, blind: bool) -> None:
+    def __init__(self, simulation: Simulation, holders: Holders, *, blind: bool) -> None:
         """When `blind`, nodes or pods are hidden, so only a queue's own capability and quotas can be judged."""
-        self.session, self.holders, self.blind = session, holders, blind
-        self.gates, self.queues = Gates(session), session.queues
-        self._largest: dict[tuple[str, str, bool], list[tuple[int, Account]]] = {}
+        self.simulation, self.holders, self.blind = simulation, holders, blind
+        self.gates, self.queues = simulation.gates(), simulation.queues
+        self._largest: dict[tuple[str, str, bool], list[tuple[int, QueueState]]] = {}
 
     def causes(self, gang: Gang, needed: Sequence[Task]) -> Iterator[Cause]:
-        account, held_at_enqueue = gang.account, gang.phase == "Pending"
-        if account and (allocate.is_barred(self.session, gang) or (held_at_enqueue and self.gates.is_shut_out(gang))):
-            yield from self._shut(gang, account)
+        queue_state, held_at_enqueue = gang.queue_state, gang.phase == "Pending"
+        if queue_state and (self.simulation.is_barred(gang) or (held_at_enqueue and self.gates.is_shut_out(gang))):
+            yield from self._shut(gang, queue_state)
         wanted = gangs.demand(needed)
         absent = [] if self.blind else self._not_offered({**(gang.needs or {} if held_at_enqueue else {}), **wanted})
         yield from absent
@@ -41,13 +40,13 @@ class Limits:
             message = f"Its minResources says {phrase(resource, stated)}, but its pods need {figure(resource, true)}."
             yield Cause("min-resources-overstated", message, resource, stated, true)
         unborn = gangs.demand(gang.having(UNBORN))
-        later = list(self.queues.allocation(account, wanted, unborn)) if account else []
+        later = list(self.queues.allocation(queue_state, wanted, unborn)) if queue_state else []
         found: dict[tuple[str, str], list[Shortage]] = {}
         stopped = {s.resource for s in at_enqueue if s.gate == "queue" and s.needed + s.allocated > s.limit}
         for shortage in at_enqueue + [s for s in later if s.resource not in stopped]:
             if all(shortage.resource != cause.resource for cause in absent):
                 for code, each in self._classified(gang, shortage, any(shortage is s for s in at_enqueue)):
-                    found.setdefault((code, each.account.name if each.account else each.quota), []).append(each)
+                    found.setdefault((code, each.queue_state.name if each.queue_state else each.quota), []).append(each)
         for (code, subject), shortages in found.items():
             shortages.sort(key=lambda s: resources.importance(s.resource.removeprefix("requests.")))
             yield replace(self._described(gang, code, shortages[0]), subject=subject, shortages=shortages)
@@ -61,26 +60,26 @@ class Limits:
         by_quota = any(shortage.gate == "quota" for shortage in self.gates.shortages(gang))
         return None if by_quota or next(self.gates.shortages(gang, real), None) else real
 
-    def _shut(self, gang: Gang, account: Account) -> Iterator[Cause]:
-        if account.children:
-            children = words.few(child.name for child in account.children)
-            message = f"Queue {account.name} has children ({children}), so it takes no work."
-            yield Cause("queue-not-leaf", message, subject=account.name)
+    def _shut(self, gang: Gang, queue_state: QueueState) -> Iterator[Cause]:
+        if queue_state.children:
+            children = words.few(child.name for child in queue_state.children)
+            message = f"Queue {queue_state.name} has children ({children}), so it takes no work."
+            yield Cause("queue-not-leaf", message, subject=queue_state.name)
         if malformed := self.queues.malformed:
             yield Cause("queue-hierarchy-broken", f"No queue is served, because {malformed[1]}.", subject=malformed[0])
         for parent in self.queues.crowded_parents:
-            misplaced = [g for g in self.session.gangs.values() if g.account is parent and g is not gang]
+            misplaced = [g for g in self.simulation.gangs.values() if g.queue_state is parent and g is not gang]
             if holders := [self.holders.holder(each, 0) for each in sorted(misplaced, key=lambda g: g.key)]:
                 names = words.few(f"{h.target} ({h.namespace})" for h in holders)
                 message = f"No queue is served, because the parent queue {parent.name} holds {names}."
                 yield Cause("queue-hierarchy-broken", message, holders=holders, subject=parent.name)
-        if not account.queue.is_open:
-            state = account.queue.status.state or "not open yet"
-            yield Cause("queue-closed", f"Queue {account.name} is {state}.", subject=account.name)
+        if not queue_state.queue.is_open:
+            state = queue_state.queue.status.state or "not open yet"
+            yield Cause("queue-closed", f"Queue {queue_state.name} is {state}.", subject=queue_state.name)
 
     def _not_offered(self, wanted: Amounts) -> list[Cause]:
-        total, causes = self.session.fleet.total, []
-        for resource in sorted(wanted) if self.session.fleet.size else ():
+        total, causes = self.simulation.node_table.total, []
+        for resource in sorted(wanted) if self.simulation.node_table.size else ():
             if not total.get(resource) and not resource.startswith("deviceclass/"):
                 near = nearest(resource, (name for name, amount in total.items() if amount))
                 message = f"No node offers {resource}." + (f" Nodes have {near}." if near else "")
@@ -89,32 +88,34 @@ class Limits:
 
     def _classified(self, gang: Gang, shortage: Shortage, at_enqueue: bool) -> Iterator[tuple[str, Shortage]]:
         """The codes that a shortage stands for: which limit binds, and what fills it."""
-        account, resource, need = shortage.account, shortage.resource, shortage.needed
+        queue_state, resource, need = shortage.queue_state, shortage.resource, shortage.needed
         with_held = need + shortage.allocated
         if shortage.gate == "quota":
             yield "namespace-quota", shortage
             return
-        capability = account.queue.capability.get(resource, UNLIMITED) if account else UNLIMITED
-        if account and (self.blind or (shortage.gate == "queue" and capability <= self.queues.pool(account, resource))):
+        capability = queue_state.queue.capability.get(resource, UNLIMITED) if queue_state else UNLIMITED
+        if queue_state and (
+            self.blind or (shortage.gate == "queue" and capability <= self.queues.pool(queue_state, resource))
+        ):
             if (shortage := replace(shortage, limit=capability)).gap <= 0:
                 return
             own = "exceeds-queue-capability" if need > capability else "queue-capability-full"
             own = "queue-dra-quota" if resource.startswith("deviceclass/") else own
-            full = own if account is gang.account else "ancestor-queue-full"
+            full = own if queue_state is gang.queue_state else "ancestor-queue-full"
             yield ("queue-held-by-inqueue" if with_held <= capability else full), shortage
-        elif self.blind or not self.session.fleet.size:
+        elif self.blind or not self.simulation.node_table.size:
             return
-        elif not account:
+        elif not queue_state:
             yield ("cluster-too-small" if need > shortage.limit else "cluster-overcommitted"), shortage
         elif shortage.gate == "share":
             yield "queue-share-exceeded", shortage
         elif with_held <= shortage.limit:
             yield "queue-held-by-inqueue", shortage
-        elif with_held <= (whole := self.queues.above(account, resource)[0]):
+        elif with_held <= (whole := self.queues.above(queue_state, resource)[0]):
             yield "guarantee-reserved-by-others", shortage
-        elif self.queues.is_tree and account.name != ROOT:
+        elif self.queues.is_tree and queue_state.name != ROOT:
             return  # an ancestor's own shortage says more
-        elif self.queues.is_tree and account.queue.capability:
+        elif self.queues.is_tree and queue_state.queue.capability:
             yield "ancestor-queue-full", shortage
         elif need > whole:
             yield "cluster-too-small", shortage
@@ -123,19 +124,21 @@ class Limits:
         elif at_enqueue:
             yield "cluster-full-at-enqueue", shortage
         elif self.queues.is_proportion:
-            yield "queue-share-exceeded", replace(shortage, limit=self.queues.deserved(account, resource))
+            yield "queue-share-exceeded", replace(shortage, limit=self.queues.deserved(queue_state, resource))
 
     def _described(self, gang: Gang, code: str, shortage: Shortage) -> Cause:
-        account, resource = shortage.account, shortage.resource
+        queue_state, resource = shortage.queue_state, shortage.resource
         name, short, need = (
-            account.name if account else "",
+            queue_state.name if queue_state else "",
             phrase(resource, shortage.gap),
             phrase(resource, shortage.needed),
         )
-        total = self.session.fleet.total.get(resource, 0)
-        everywhere = self.session.fleet.everywhere
-        running = self.holders.in_queue(account, resource) if account else self.holders.on_nodes(everywhere, resource)
-        reserving = self.holders.reserving(account, resource) if shortage.reserved else []
+        total = self.simulation.node_table.total.get(resource, 0)
+        everywhere = self.simulation.node_table.everywhere
+        running = (
+            self.holders.in_queue(queue_state, resource) if queue_state else self.holders.on_nodes(everywhere, resource)
+        )
+        reserving = self.holders.reserving(queue_state, resource) if shortage.reserved else []
         running, reserving = ([h for h in each if h.key != gang.key] for each in (running, reserving))
         limit, holders = "capability", running
         match code:
@@ -149,7 +152,7 @@ class Limits:
                 return quota_cause(code, shortage, gang.group.namespace)
             case "cluster-overcommitted":
                 message = f"The cluster admits nothing more for now: it is {short} short."
-                limit = f"{figure(resource, total)} x {float(self.gates.factor):g} ="
+                limit = f"{figure(resource, total)} x {float(self.gates.overcommit.factor):g} ="
                 holders = sorted(reserving + running, key=lambda holder: -holder.amount)
             case "queue-held-by-inqueue":
                 message = (
@@ -158,11 +161,11 @@ class Limits:
                 limit, holders = "limit", reserving
             case "guarantee-reserved-by-others":
                 message = f"Other queues' guarantees leave queue {name} {short} short."
-                holders = self._rivals(account, resource, guaranteed=True)
+                holders = self._rivals(queue_state, resource, guaranteed=True)
                 limit = f"after the guarantees of {_named(resource, holders)}:"
             case "queue-share-exceeded":
                 message = f"Queue {name} would be {short} above its share."
-                rivals = self._rivals(account, resource, guaranteed=False)
+                rivals = self._rivals(queue_state, resource, guaranteed=False)
                 limit, holders = f"beside {_named(resource, rivals)}: share" if rivals else "share", running + rivals
             case "cluster-full-at-enqueue":
                 message, limit = f"Queue {name} fills the cluster, and is {short} short.", "cluster"
@@ -175,16 +178,16 @@ class Limits:
         detail += f"; the job needs {shown(shortage.needed)}"
         return Cause(code, message, resource, shortage.needed, shortage.available, holders, detail)
 
-    def _rivals(self, account: Account | None, resource: str, *, guaranteed: bool) -> list[Holder]:
+    def _rivals(self, queue_state: QueueState | None, resource: str, *, guaranteed: bool) -> list[Holder]:
         """The other queues that share a pool with this one, by their guarantee or by their share."""
-        parent = account.chain[1] if account and len(account.chain) > 1 else None
+        parent = queue_state.chain[1] if queue_state and len(queue_state.chain) > 1 else None
         if (key := (parent.name if parent else "", resource, guaranteed)) not in self._largest:
             amounts = (
                 (each.queue.guarantee.get(resource, 0) if guaranteed else self.queues.deserved(each, resource), each)
-                for each in (parent.children if parent else self.queues.accounts.values())
+                for each in (parent.children if parent else self.queues.queue_states.values())
             )
             self._largest[key] = sorted((pair for pair in amounts if pair[0]), key=lambda pair: -pair[0])[:11]
-        largest = [(amount, each.name) for amount, each in self._largest[key] if each is not account][:10]
+        largest = [(amount, each.name) for amount, each in self._largest[key] if each is not queue_state][:10]
         return [Holder(ownership.label(QUEUE, name), "", amount, key=("", name)) for amount, name in largest]
 
 

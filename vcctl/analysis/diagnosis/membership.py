@@ -14,9 +14,9 @@ from vcctl.objects.quantity import UNIT
 from vcctl.objects.snapshot import Snapshot
 from vcctl.objects.storage import CLAIM
 from vcctl.objects.volcano import PodGroup
-from vcctl.scheduler import controllers, cycles, placement
-from vcctl.scheduler.gangs import FAILED, UNBORN, Gang, Task
-from vcctl.scheduler.session import Session
+from vcctl.scheduler.api.gangs import FAILED, UNBORN, Gang, Task
+from vcctl.scheduler.controllers import admission, job_controller
+from vcctl.scheduler.simulation import Simulation
 
 
 def has_live_owner(snapshot: Snapshot, group: PodGroup) -> bool:
@@ -33,38 +33,44 @@ def has_live_owner(snapshot: Snapshot, group: PodGroup) -> bool:
     return bool(links)
 
 
-def awaits_its_pods(session: Session, gang: Gang) -> bool:
+def awaits_its_pods(simulation: Simulation, gang: Gang) -> bool:
     """Operators such as Kubeflow's create a gang's pods only once it is admitted, so their shape is not known yet."""
     unadmitted = gang.group.status.phase in ("", "Pending")
-    return unadmitted and not (gang.job or gang.tasks or gang.strays) and has_live_owner(session.snapshot, gang.group)
+    return (
+        unadmitted
+        and not (gang.job or gang.tasks or gang.other_scheduler_pods)
+        and has_live_owner(simulation.snapshot, gang.group)
+    )
 
 
-def is_leaked(session: Session, gang: Gang) -> bool:
+def is_leaked(simulation: Simulation, gang: Gang) -> bool:
     """It reserves room, has no live pod, and nothing is left to create one."""
-    reserves = any(session.bookings[gang].reserved.values()) if gang in session.bookings else False
-    live = gang.strays or any(not task.pod.is_finished for task in gang.tasks)
-    return reserves and not live and not has_live_owner(session.snapshot, gang.group)
+    reserves = any(simulation.charges[gang].reserved.values()) if gang in simulation.charges else False
+    live = gang.other_scheduler_pods or any(not task.pod.is_finished for task in gang.tasks)
+    return reserves and not live and not has_live_owner(simulation.snapshot, gang.group)
 
 
-def causes(session: Session, gang: Gang, needed: Sequence[Task]) -> Iterator[Cause]:
-    if gang.strays:
-        names = words.few(pod.spec.scheduler_name or "default-scheduler" for pod in gang.strays)
-        served = session.scheduler.names[0]
-        message = f"{words.count(len(gang.strays), 'member')} of the gang name scheduler {names}, not {served}."
+def causes(simulation: Simulation, gang: Gang, needed: Sequence[Task]) -> Iterator[Cause]:
+    if gang.other_scheduler_pods:
+        names = words.few(pod.spec.scheduler_name or "default-scheduler" for pod in gang.other_scheduler_pods)
+        served = simulation.scheduler.names[0]
+        message = (
+            f"{words.count(len(gang.other_scheduler_pods), 'member')} of the gang name scheduler {names}, not {served}."
+        )
         yield Cause("scheduler-name-mismatch", message, subject=served)
-    elif session.config.plugin("gang") and not awaits_its_pods(session, gang):
+    elif simulation.config.plugin("gang") and not awaits_its_pods(simulation, gang):
         yield from _too_few(gang)
-    yield from _not_created(session, gang, [task for task in needed if task.state == UNBORN])
-    if placement.has_topology(gang) and session.network.broken:
-        yield Cause("hypernode-tree-broken", f"{session.network.broken}.")
-    if gated := [task for task in needed if session.is_gated(task)]:
+    yield from _not_created(simulation, gang, [task for task in needed if task.state == UNBORN])
+    if gang.has_topology and simulation.network.broken:
+        yield Cause("hypernode-tree-broken", f"{simulation.network.broken}.")
+    if gated := [task for task in needed if simulation.is_gated(task)]:
         gates = words.few(gate.name for task in gated for gate in task.pod.spec.scheduling_gates)
         yield Cause(
             "scheduling-gated", f"Scheduling gate {gates} holds {words.count(len(gated), 'pod')} that it needs."
         )
-    for code, what in dict.fromkeys(fault for task in needed for fault in session.shape(task).faults):
-        yield claim_cause(session.snapshot, code, what, gang.group.namespace)
-    if "backfill" not in session.config.actions and any(task.is_best_effort for task in needed):
+    for code, what in dict.fromkeys(fault for task in needed for fault in simulation.shape(task).faults):
+        yield claim_cause(simulation.snapshot, code, what, gang.group.namespace)
+    if "backfill" not in simulation.config.actions and any(task.is_best_effort for task in needed):
         yield Cause("backfill-disabled", "Its pods request nothing, and the backfill action is not configured.")
 
 
@@ -96,21 +102,21 @@ def _too_few(gang: Gang) -> Iterator[Cause]:
         yield Cause("subgroup-too-few", message, subject=policy, needed=minimum * UNIT, available=have * UNIT)
 
 
-def _not_created(session: Session, gang: Gang, unborn: Sequence[Task]) -> Iterator[Cause]:
+def _not_created(simulation: Simulation, gang: Gang, unborn: Sequence[Task]) -> Iterator[Cause]:
     if not gang.job or not unborn:
         return
-    if session.controller_is_down:
+    if simulation.controller_is_down:
         yield Cause("controller-down", "Volcano's controller has no ready replica, so its pods are not created.")
-    if gang.group.namespace in session.admission.quotas:
-        usage = quantity.total(controllers.quota_usage(task.pod.spec) for task in unborn)
-        if shortages := list(session.admission.shortages(gang.group.namespace, usage, scoped=False)):
+    if gang.group.namespace in simulation.admission.quotas:
+        usage = quantity.total(admission.quota_usage(task.pod.spec) for task in unborn)
+        if shortages := list(simulation.admission.shortages(gang.group.namespace, usage, scoped=False)):
             cause = quota_cause("pod-creation-refused", shortages[0], gang.group.namespace)
             yield replace(cause, message=f"Not all of its pods can be created. {cause.message}", shortages=shortages)
-    for refusal in dict.fromkeys(session.admission.refusal(gang.job, task.pod) for task in unborn):
+    for refusal in dict.fromkeys(simulation.admission.refusal(gang.job, task.pod) for task in unborn):
         if refusal:
             yield Cause("pod-creation-refused", f"The API server refuses its pods: {refusal}")
-    later = cycles.awaiting_others(gang)
-    if later and session.all_or_nothing and not gang.has_started:
+    later = job_controller.awaiting_others(gang)
+    if later and simulation.all_or_nothing and not gang.has_started:
         first = [task for task in gang.valid_tasks + gang.having(UNBORN) if task.role not in later]
         if len(first) < gang.minimum or any(gang.role_minimums.get(role) for role in later):
             message = (

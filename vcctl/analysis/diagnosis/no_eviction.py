@@ -7,26 +7,26 @@ from itertools import islice
 from vcctl.analysis import words
 from vcctl.analysis.diagnosis.findings import Cause
 from vcctl.objects.quantity import PODS
-from vcctl.scheduler import gangs, victims, votes
-from vcctl.scheduler.gangs import ALLOCATED, Gang, Task
-from vcctl.scheduler.session import Session
+from vcctl.scheduler.api import gangs
+from vcctl.scheduler.api.gangs import ALLOCATED, Gang, Task
+from vcctl.scheduler.simulation import Simulation
 
 _SAMPLE = 200
 
 
 class NoEviction:
-    def __init__(self, session: Session) -> None:
-        self.session = session
-        self.actions = session.config.evicting
+    def __init__(self, simulation: Simulation) -> None:
+        self.simulation = simulation
+        self.actions = simulation.config.evicting
         self._answers: dict[object, Cause] = {}
 
     def causes(self, gang: Gang, needed: Sequence[Task]) -> Iterator[Cause]:
         if not self.actions:
-            ignored = " Its ConfigMap is ignored." if self.session.scheduler.invalid else ""
+            ignored = " Its ConfigMap is ignored." if self.simulation.scheduler.invalid else ""
             yield Cause("preemption-disabled", f"The scheduler runs no preempt or reclaim action.{ignored}")
         seen = set()
         for action in self.actions:
-            if obstacle := victims.obstacle(self.session, gang, action):
+            if obstacle := self.simulation.eviction_obstacle(gang, action):
                 cause = Cause("preemptor-ineligible", f"It may not evict: {obstacle}.")
             elif action.endswith("reclaim") and (reason := self._not_entitled(gang, needed)):
                 cause = Cause("reclaim-not-entitled", reason)
@@ -40,30 +40,32 @@ class NoEviction:
                 yield cause
 
     def _not_entitled(self, gang: Gang, needed: Sequence[Task]) -> str:
-        queues, wanted = self.session.queues, gangs.demand(needed)
-        if not victims.is_entitled(self.session, gang, wanted):
-            deserving = gang.account and (queues.is_proportion or queues.dimensions(gang.account))
+        queues, wanted = self.simulation.queues, gangs.demand(needed)
+        if not self.simulation.may_reclaim(gang, wanted):
+            deserving = gang.queue_state and (queues.is_proportion or queues.dimensions(gang.queue_state))
             return f"Queue {gang.queue} " + (
                 "would be above its share." if deserving else "has no deserved share to reclaim."
             )
         lenders = (
-            a for a in queues.accounts.values() if a is not gang.account and a.gangs and a.queue.spec.reclaimable
+            a
+            for a in queues.queue_states.values()
+            if a is not gang.queue_state and a.gangs and a.queue.spec.reclaimable
         )
         if not any(a.allocated.get(r, 0) > queues.deserved(a, r) for a in lenders for r in wanted if r != PODS):
             return "No other reclaimable queue is above its share."
         return ""
 
     def _too_few(self, gang: Gang, needed: Sequence[Task], action: str) -> str:
-        session, own = self.session, action.endswith("preempt")
+        simulation, own = self.simulation, action.endswith("preempt")
         pool = (t for queue, tasks in self._running.items() if (queue == gang.queue) == own for t in tasks)
-        candidates = (task for task in pool if victims.is_candidate(gang, task, action))
-        if own and session.config.plugin("priority", "enablePreemptable"):
+        candidates = self.simulation.candidates(gang, pool, action)
+        if own and simulation.config.plugin("priority", "enablePreemptable"):
             candidates = (task for task in candidates if task.gang and task.gang.priority < gang.priority)
         offered = list(islice(candidates, _SAMPLE))
         if not offered or not needed:
             return f"No preemptable work of {'lower priority runs in its queue' if own else 'other queues runs'}."
-        voters = (plugin.name for tier in votes.voters(session, action) for plugin in tier)
-        if shields := [name for name in voters if not votes.allowed_by(session, name, needed[0], offered, action)]:
+        voters = (plugin.name for tier in simulation.voters(action) for plugin in tier)
+        if shields := [name for name in voters if not simulation.victims(needed[0], offered, action, name)]:
             hint = " gang spares every pod that a running gang needs for its minimum." if "gang" in shields else ""
             return f"The {words.few(shields)} plugin lets {action} take none of the pods in reach.{hint}"
         return f"What {action} may take would not make room for its whole minimum."
@@ -71,6 +73,6 @@ class NoEviction:
     @cached_property
     def _running(self) -> dict[str, list[Task]]:
         running: dict[str, list[Task]] = {}
-        for gang in self.session.gangs.values():
+        for gang in self.simulation.gangs.values():
             running.setdefault(gang.queue, []).extend(gang.having(*ALLOCATED))
         return running

@@ -11,20 +11,20 @@ from vcctl.analysis.diagnosis import catalogue
 from vcctl.analysis.diagnosis.findings import IGNORED, Cause, Finding
 from vcctl.analysis.reservations import CODE, Reservation
 from vcctl.objects import holds
-from vcctl.scheduler import filters, placement
-from vcctl.scheduler.gangs import Gang
-from vcctl.scheduler.session import Session
+from vcctl.scheduler.api import filters
+from vcctl.scheduler.api.gangs import Gang
+from vcctl.scheduler.simulation import Simulation
 
 _ON_NODES = range(catalogue.RANK[filters.SELECTOR], catalogue.RANK["outranked"] + 1)
 _BY_SHARES = {"guarantee-reserved-by-others", "queue-share-exceeded", "ancestor-queue-full", "cluster-full-at-enqueue"}
 
 
-def explain(session: Session, gang: Gang, finding: Finding, twin: Finding) -> None:
+def explain(simulation: Simulation, gang: Gang, finding: Finding, twin: Finding) -> None:
     """Name the reservations among the finding's causes, in place of the taints and shares that they consist of."""
     codes, lasting = _codes(finding), _codes(twin)
     lacks_nodes = any(catalogue.RANK[code] in _ON_NODES for code in codes)
-    closed, causes = _closed_nodes(session, gang) if lacks_nodes else {}, []
-    for reservation in session.snapshot.derived(reservations.every):
+    closed, causes = _closed_nodes(simulation, gang) if lacks_nodes else {}, []
+    for reservation in simulation.snapshot.derived(reservations.every):
         nodes = closed.get(reservation.run, [])
         takes_share = reservation.guarantees and (codes - lasting) & _BY_SHARES and not _is_for(reservation, gang)
         if nodes or takes_share:
@@ -55,20 +55,20 @@ def _is_for(reservation: Reservation, gang: Gang) -> bool:
     return reservation.group is not None and reservation.group.key == gang.key
 
 
-def _closed_nodes(session: Session, gang: Gang) -> dict[str, list[str]]:
+def _closed_nodes(simulation: Simulation, gang: Gang) -> dict[str, list[str]]:
     """By run, the nodes that would suit one of the gang's pods but for that reservation."""
-    fleet, found = session.fleet, dict[str, set[str]]()
-    for shape in session.shapes(placement.needed(session, gang)):
+    node_table, found = simulation.node_table, dict[str, set[str]]()
+    for shape in simulation.shapes(simulation.needed(gang)):
         if filters.TAINT not in shape.passes:
             continue
-        taints = list(session.filters.untolerated(shape.pod, "NoSchedule", "NoExecute"))
-        suitable = fleet.fitting(shape.request, fleet.allocatable, shape.eligible([filters.TAINT]))
+        taints = list(filters.untolerated(simulation.node_table, shape.pod, "NoSchedule", "NoExecute"))
+        suitable = node_table.fitting(shape.request, node_table.allocatable, shape.eligible([filters.TAINT]))
         for taint, nodes in taints:
             if taint.key != holds.RESERVED:
                 suitable = suitable & ~nodes
         for taint, nodes in taints:
             if taint.key == holds.RESERVED:
-                found.setdefault(taint.value, set()).update(node.name for node in fleet.named(suitable & nodes))
+                found.setdefault(taint.value, set()).update(node.name for node in node_table.named(suitable & nodes))
     return {run: sorted(names) for run, names in found.items()}
 
 

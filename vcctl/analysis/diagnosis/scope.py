@@ -6,7 +6,7 @@ from msgspec import Struct
 
 from vcctl.analysis.diagnosis.findings import Finding
 from vcctl.objects.ownership import Target
-from vcctl.scheduler.gangs import Gang
+from vcctl.scheduler.api.gangs import Gang
 
 Key = tuple[str, str]
 

@@ -13,39 +13,39 @@ from vcctl.objects.meta import Object
 from vcctl.objects.pods import Pod
 from vcctl.objects.snapshot import Snapshot
 from vcctl.objects.volcano import PODGROUP, QUEUE
-from vcctl.scheduler import controllers
-from vcctl.scheduler.session import Session
+from vcctl.scheduler.controllers import job_controller
+from vcctl.scheduler.simulation import Simulation
 
 _CONTROLLER_DOWN = "Volcano's controller has no ready replica, so no podgroup is created for it."
 
 
-def of_job(session: Session, job: Job) -> Finding | None:
+def of_job(simulation: Simulation, job: Job) -> Finding | None:
     """None for a Job that has ended in the ordinary way."""
-    snapshot, causes = session.snapshot, list[Cause]()
+    snapshot, causes = simulation.snapshot, list[Cause]()
     if job.phase in ("", "Pending", "Terminated"):
-        missing = controllers.missing_claims(snapshot, job)
+        missing = job_controller.missing_claims(snapshot, job)
         causes += (membership.claim_cause(snapshot, "job-pvc-missing", name, job.namespace) for name in missing)
-        if failure := session.admission.setup_failure(job):
+        if failure := simulation.admission.setup_failure(job):
             causes.append(Cause("job-setup-failed", f"The controller could not set it up: {failure}"))
     if job.is_finished and not causes:
         return None
-    if not controllers.is_active(job):
+    if not job_controller.is_active(job):
         state = "being deleted" if job.is_terminating else job.phase
         causes.append(Cause("job-not-active", f"The Job is {state}, so it has no podgroup."))
-    elif session.controller_is_down:
+    elif simulation.controller_is_down:
         causes.insert(0, Cause("controller-down", _CONTROLLER_DOWN))
     if snapshot.sees(QUEUE) and not snapshot.get(QUEUE, job.spec.queue):
         causes.append(blockers.missing_queue(snapshot, job.spec.queue))
-    pods = list(controllers.missing_pods(snapshot, job, "", ()))
+    pods = list(job_controller.missing_pods(snapshot, job, "", ()))
     sure = causes and job.phase != "Restarting"
     finding = _finding(ownership.label(JOB, job.name), job, "stuck" if sure else "unknown", causes, pods)
     finding.job, finding.queue, finding.since = job, job.spec.queue, waits.of_job(job)
     return finding
 
 
-def of_pods(session: Session, pods: Sequence[Pod], served: Collection[str]) -> Finding:
+def of_pods(simulation: Simulation, pods: Sequence[Pod], served: Collection[str]) -> Finding:
     """Pods of one owner, or that name one podgroup, which no gang has taken in."""
-    snapshot, pod = session.snapshot, pods[0]
+    snapshot, pod = simulation.snapshot, pods[0]
     name, verdict = pod.spec.scheduler_name or "default-scheduler", "stuck"
     message, near = waits.message(pods), None if name in served else nearest(name, served)
     if workload := held_by_kueue(snapshot, pod):
@@ -54,7 +54,7 @@ def of_pods(session: Session, pods: Sequence[Pod], served: Collection[str]) -> F
         elsewhere = words.few(group.namespace for group in snapshot.all(PODGROUP) if group.name == pod.group)
         hint = f" One of that name is in namespace {elsewhere}." if elsewhere else ""
         cause = Cause("podgroup-missing", f"Podgroup {pod.group} does not exist here.{hint}", subject=pod.group)
-    elif name in served and session.controller_is_down:
+    elif name in served and simulation.controller_is_down:
         cause = Cause("controller-down", _CONTROLLER_DOWN)
     elif near and not message and len(name) <= len(near) + 2:
         cause = Cause("scheduler-name-mismatch", f"It names scheduler {name}, not {near}.", subject=near)

@@ -10,7 +10,7 @@ from vcctl.objects.pods import Pod
 from vcctl.objects.quantity import Amounts
 from vcctl.objects.snapshot import Snapshot
 from vcctl.objects.volcano import PodGroup
-from vcctl.scheduler.gangs import PENDING, Gang
+from vcctl.scheduler.api.gangs import PENDING, Gang
 
 _RAN = ("Running", "Aborted")
 _COMING_BACK = 120.0

@@ -17,7 +17,8 @@ from vcctl.objects.snapshot import Snapshot
 from vcctl.objects.volcano import PODGROUP, PodGroup
 from vcctl.objects.workloads.base import Consequence as Consequence
 from vcctl.objects.workloads.base import Loss, WorkloadKind, worst
-from vcctl.scheduler.gangs import RUNNING, Gang, Task
+from vcctl.scheduler.api import gangs
+from vcctl.scheduler.api.gangs import RUNNING, Gang
 
 
 def of(snapshot: Snapshot, work: Work, pods: Sequence[Pod], hold: Hold | None = None) -> Consequence:
@@ -54,12 +55,7 @@ def occupying(snapshot: Snapshot, group: PodGroup) -> list[Pod]:
 
 def as_gang(group: PodGroup, pods: Sequence[Pod]) -> Gang:
     """The podgroup as the scheduler would count it with these pods running."""
-    gang = Gang(group, group.spec.queue, 0, job=None, sub_groups=True)
-    for pod in pods:
-        gang.adopt(task := Task(pod, pod.requests, gang))
-        task.state = RUNNING
-        gang.count(task, 1)
-    return gang
+    return gangs.counted(group, ((pod, RUNNING) for pod in pods))
 
 
 def meets_minimum(group: PodGroup, pods: Sequence[Pod]) -> bool:

@@ -8,16 +8,16 @@ from msgspec.structs import replace
 from vcctl.analysis.eviction import consequences, levers, plans, protection, work
 from vcctl.analysis.eviction.plans import Plan, Spared, Victim
 from vcctl.analysis.eviction.protection import Rules
-from vcctl.analysis.eviction.rehearsal import Rehearsal
 from vcctl.analysis.words import count
 from vcctl.objects import ownership
 from vcctl.objects.nodes import NODE, Node
 from vcctl.objects.pods import POD
 from vcctl.objects.snapshot import Snapshot
 from vcctl.objects.volcano import PODGROUP, QUEUE
-from vcctl.scheduler.gangs import ALLOCATED
+from vcctl.scheduler.api.gangs import ALLOCATED
+from vcctl.scheduler.controllers import what_if
 from vcctl.scheduler.installation import Scheduler
-from vcctl.scheduler.session import Session
+from vcctl.scheduler.simulation import Simulation
 
 
 def plan(snapshot: Snapshot, name: str, rules: Rules, scheduler: Scheduler | None = None) -> Plan:
@@ -43,14 +43,14 @@ def plan(snapshot: Snapshot, name: str, rules: Rules, scheduler: Scheduler | Non
 
 def _annotate(snapshot: Snapshot, node: Node, victims: Sequence[Victim], scheduler: Scheduler | None) -> None:
     """Say which members on other nodes go too, and whether the model finds each gang room again."""
-    session = Session(snapshot.edited([(NODE, replace(node, spec=replace(node.spec, unschedulable=True)))]), scheduler)
-    stage = Rehearsal(session)
-    tasks = {one: stage.tasks(one.going) for one in victims}
+    cordoned = replace(node, spec=replace(node.spec, unschedulable=True))
+    simulation = Simulation(what_if.updated(snapshot, NODE, cordoned), scheduler)
+    tasks = {one: simulation.tasks(one.going) for one in victims}
     before = {task.gang: len(task.gang.having(*ALLOCATED)) for own in tasks.values() for task in own if task.gang}
     for one, own in tasks.items():
-        stage.terminate(own, replaced=not (one.consequence.ends or one.consequence.stops))
-    stage.rest()
-    known = snapshot.sees(QUEUE) and not (session.timed_out or session.scheduler.doubts)
+        simulation.terminate(own, replaced=not (one.consequence.ends or one.consequence.stops))
+    simulation.rest()
+    known = snapshot.sees(QUEUE) and not (simulation.timed_out or simulation.scheduler.doubts)
     for one, own in tasks.items():
         gangs = {task.gang for task in own if task.gang}
         lacking = sum(max(before[gang] - len(gang.having(*ALLOCATED)), 0) for gang in gangs)

@@ -13,6 +13,7 @@ from vcctl.objects.meta import AnyKind
 from vcctl.objects.pods import Pod
 from vcctl.objects.snapshot import Snapshot
 from vcctl.objects.volcano import PODGROUP
+from vcctl.scheduler.api import gangs
 
 FLAGS = {
     "no-controller": "--force",
@@ -106,10 +107,8 @@ def belongs_to_node(pod: Pod) -> bool:
 
 
 def _is_preemptable(snapshot: Snapshot, pod: Pod) -> bool:
-    from vcctl.scheduler import votes  # late: it brings numpy, which a plain eviction does without
-
     group = snapshot.get(PODGROUP, pod.group, pod.namespace)
-    return votes.is_preemptable(pod) and not (group and group.mark(keys.PREEMPTABLE) == "false")
+    return gangs.is_preemptable(pod) and not (group and group.mark(keys.PREEMPTABLE) == "false")
 
 
 def is_hidden(snapshot: Snapshot, kind: AnyKind, namespace: str) -> bool:

@@ -12,12 +12,12 @@ from vcctl.analysis.fixes.steps import Case, Harm, Step
 from vcctl.analysis.privacy import redaction, words
 from vcctl.errors import nearest
 from vcctl.objects.core import CONFIG_MAP
-from vcctl.scheduler import config, settings
+from vcctl.scheduler import config, installation, settings
 
 
 def correct_actions(case: Case, cause: Cause) -> Iterator[Step]:
     """Correct misspelt actions and add the one that is missing."""
-    known = config.known_actions(case.session.scheduler.release)
+    known = config.known_actions(case.simulation.scheduler.release)
     try:
         stated = settings.current(_text(case), settings.ACTIONS).split(",")
     except config.InvalidConfig:
@@ -34,18 +34,18 @@ def correct_actions(case: Case, cause: Cause) -> Iterator[Step]:
 
 def retry_nodes(case: Case, cause: Cause) -> Iterator[Step]:
     """By default, a node that refused one pod is not tried again for the others of that role."""
-    cached = case.session.config.action_arguments.get("allocate", {}).get(settings.ERROR_CACHE) is not False
-    if cached and len(case.needed) > 1 and not case.session.scheduler.invalid:
+    cached = case.simulation.config.action_arguments.get("allocate", {}).get(settings.ERROR_CACHE) is not False
+    if cached and len(case.needed) > 1 and not case.simulation.scheduler.invalid:
         summary = f"Set {settings.ERROR_CACHE} to false for the allocate action"
         yield from _set(case, Harm.RAISE_LIMIT, summary, settings.ERROR_CACHE, "false")
 
 
 def raise_factor(case: Case, cause: Cause) -> Iterator[Step]:
-    if case.session.scheduler.invalid:
+    if case.simulation.scheduler.invalid:
         return
     percent = 100
     for each in cause.shortages:
-        want, total = each.limit + each.gap, case.fleet.total[each.resource]
+        want, total = each.limit + each.gap, case.node_table.total[each.resource]
         least = math.ceil(want * 100 / total) if total else 0
         percent = max(percent, least + (total * (least / 100) < want))
     factor = settings.written(percent / 100)
@@ -53,12 +53,12 @@ def raise_factor(case: Case, cause: Cause) -> Iterator[Step]:
 
 
 def _text(case: Case) -> str:
-    scheduler = case.session.scheduler
+    scheduler = case.simulation.scheduler
     return scheduler.config_map.data[scheduler.config_key] if scheduler.config_map else ""
 
 
 def _set(case: Case, harm: Harm, summary: str, name: str, new: str) -> Iterator[Step]:
-    config_map, key = case.session.scheduler.config_map, case.session.scheduler.config_key
+    config_map, key = case.simulation.scheduler.config_map, case.simulation.scheduler.config_key
     if config_map is None:
         return
     original = case.original.require(CONFIG_MAP, config_map.name, config_map.namespace).data[key]
@@ -75,7 +75,7 @@ def _is_only_volcanos_words(text: str) -> bool:
     """Whether it surely holds no secret. A comment could hold anything, and the actions are shown in any case."""
     actions = settings.current(text, settings.ACTIONS).split(",")
     known = {*words.SETTINGS, *config.SWITCHES, *settings.NAMES, *actions, "true", "false", ""}
-    plugin = tuple(f"{name}." for name in (*config.MODELLED, "predicate"))
+    plugin = tuple(f"{name}." for name in (*installation.MODELLED, "predicate"))
     try:
         tokens = list(yaml.scan(text, yaml.CBaseLoader))
     except yaml.YAMLError:

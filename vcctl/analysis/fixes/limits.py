@@ -18,8 +18,8 @@ from vcctl.objects.pods import POD
 from vcctl.objects.quantity import UNIT, Amounts
 from vcctl.objects.resources import figure, phrase
 from vcctl.objects.volcano import PODGROUP, QUEUE
-from vcctl.scheduler import gangs, packing, placement
-from vcctl.scheduler.gangs import PENDING, UNBORN, Gang
+from vcctl.scheduler.api import gangs, packing
+from vcctl.scheduler.api.gangs import PENDING, UNBORN, Gang
 
 _HEAVIEST, _HIGHEST = 65535, 2**31 - 1
 _MIB = 2**20 * UNIT
@@ -45,21 +45,21 @@ def _so_far(case: Case, kind: AnyKind, subject: Object, stated: Callable[[Any], 
 
 def _raise_capability(case: Case, cause: Cause) -> Iterator[Step]:
     """The webhook refuses a child above its ancestors, so those are raised with it, and first."""
-    account = case.session.queues.accounts[cause.subject]
+    queue_state = case.simulation.queues.queue_states[cause.subject]
     raised: Amounts = {}
     for each in cause.shortages:
-        if each.limit == account.queue.capability.get(each.resource, 0):
+        if each.limit == queue_state.queue.capability.get(each.resource, 0):
             raised[each.resource] = max(raised.get(each.resource, 0), _rounded(each.resource, each.limit + each.gap))
     edits = [
         changes.patch(QUEUE, above.queue, {"spec": {"capability": _stated(low)}})
-        for above in reversed(account.chain[1:])
+        for above in reversed(queue_state.chain[1:])
         if (low := {r: amount for r, amount in raised.items() if above.queue.capability.get(r, amount) < amount})
     ]
     if raised:
-        whole = _so_far(case, QUEUE, account.queue, lambda queue: queue.capability) | raised
-        summary = f"Raise queue {account.name}{' and its ancestors' * bool(edits)} to {_phrases(whole)}"
-        edits.append(changes.patch(QUEUE, account.queue, {"spec": {"capability": _stated(raised)}}))
-        yield Step(Harm.RAISE_LIMIT, summary, edits, f"capability {account.name}")
+        whole = _so_far(case, QUEUE, queue_state.queue, lambda queue: queue.capability) | raised
+        summary = f"Raise queue {queue_state.name}{' and its ancestors' * bool(edits)} to {_phrases(whole)}"
+        edits.append(changes.patch(QUEUE, queue_state.queue, {"spec": {"capability": _stated(raised)}}))
+        yield Step(Harm.RAISE_LIMIT, summary, edits, f"capability {queue_state.name}")
 
 
 def _raise_quota(case: Case, cause: Cause) -> Iterator[Step]:
@@ -86,9 +86,11 @@ def _lower_guarantee(case: Case, cause: Cause) -> Iterator[Step]:
 
 
 def _raise_weight(case: Case, cause: Cause) -> Iterator[Step]:
-    queues = case.session.queues
-    account, unborn = queues.accounts[cause.subject], case.unborn
-    others = sum(each.queue.spec.weight for each in queues.accounts.values() if each.gangs and each is not account)
+    queues = case.simulation.queues
+    queue_state, unborn = queues.queue_states[cause.subject], case.unborn
+    others = sum(
+        each.queue.spec.weight for each in queues.queue_states.values() if each.gangs and each is not queue_state
+    )
 
     def suffices(weight: int) -> bool:
         for each in cause.shortages:
@@ -97,26 +99,29 @@ def _raise_weight(case: Case, cause: Cause) -> Iterator[Step]:
             short = total * weight == want * (weight + others) and total * (weight / (weight + others)) < want
             if (
                 short
-                or queues.deserved(account, each.resource, more=unborn.get(each.resource, 0), weight=weight) < want
+                or queues.deserved(queue_state, each.resource, more=unborn.get(each.resource, 0), weight=weight) < want
             ):
                 return False
         return True
 
-    weight = bisect.bisect_left(range(_HEAVIEST + 1), True, account.queue.spec.weight + 1, key=suffices)
+    weight = bisect.bisect_left(range(_HEAVIEST + 1), True, queue_state.queue.spec.weight + 1, key=suffices)
     if weight <= _HEAVIEST:
-        edit = changes.patch(QUEUE, account.queue, {"spec": {"weight": weight}})
+        edit = changes.patch(QUEUE, queue_state.queue, {"spec": {"weight": weight}})
         yield Step(
-            Harm.RAISE_LIMIT, f"Raise the weight of queue {account.name} to {weight}", [edit], f"weight {account.name}"
+            Harm.RAISE_LIMIT,
+            f"Raise the weight of queue {queue_state.name} to {weight}",
+            [edit],
+            f"weight {queue_state.name}",
         )
 
 
 def _can_never_fit(case: Case, gang: Gang) -> bool:
-    shapes = case.session.shapes(placement.needed(case.session, gang))
-    lots = [packing.Lot(count, shape.request, shape.eligible()) for shape, count in shapes.items()]
+    shapes = case.simulation.shapes(case.simulation.needed(gang))
+    pod_sets = [packing.PodSet(count, shape.request, shape.eligible()) for shape, count in shapes.items()]
     return (
         not gang.is_valid
         or any(shape.faults for shape in shapes)
-        or packing.exists(case.fleet, lots, case.fleet.allocatable) is False
+        or packing.exists(case.node_table, pod_sets, case.node_table.allocatable) is False
     )
 
 
@@ -131,27 +136,27 @@ def _withdrawn(gang: Gang) -> list[Change]:
 
 def _clear_the_way(case: Case, cause: Cause) -> Iterator[Step]:
     """Remove the fewest gangs that claim room without running: leaked podgroups, else ones that can never run."""
-    session, shortage = case.session, cause.shortages[0]
+    simulation, shortage = case.simulation, cause.shortages[0]
     resource, by_share = shortage.resource, cause.code == "queue-share-exceeded"
 
     def claim(gang: Gang) -> int:
-        if gang is case.gang or any(gang.allocated.values()) or not gang.account or gang not in session.bookings:
+        if gang is case.gang or any(gang.allocated.values()) or not gang.queue_state or gang not in simulation.charges:
             return 0
-        booking = session.bookings[gang]
+        charge = simulation.charges[gang]
         if by_share:
-            return booking.requested.get(resource, 0) * (gang.account is not shortage.account)
-        if shortage.account:
-            return booking.reserved.get(resource, 0) * (shortage.account in gang.account.chain)
-        return booking.admitted.get(resource, 0)
+            return charge.requested.get(resource, 0) * (gang.queue_state is not shortage.queue_state)
+        if shortage.queue_state:
+            return charge.reserved.get(resource, 0) * (shortage.queue_state in gang.queue_state.chain)
+        return charge.admitted.get(resource, 0)
 
     def is_enough(gone: Sequence[Gang]) -> bool:
         """A share grows only once another queue asks for less than its own, and then others get part of that."""
-        if not (by_share and shortage.account):
+        if not (by_share and shortage.queue_state):
             return sum(map(claim, gone)) >= shortage.gap
-        more = Counter({shortage.account: case.unborn.get(resource, 0)})
+        more = Counter({shortage.queue_state: case.unborn.get(resource, 0)})
         for gang in gone:
-            more.subtract({gang.account: claim(gang)} if gang.account else {})
-        return session.queues.divided(resource, more)[shortage.account] >= shortage.needed + shortage.allocated
+            more.subtract({gang.queue_state: claim(gang)} if gang.queue_state else {})
+        return simulation.queues.divided(resource, more)[shortage.queue_state] >= shortage.needed + shortage.allocated
 
     def fewest(suits: Callable[[Gang], bool]) -> list[Gang]:
         chosen = list[Gang]()
@@ -161,8 +166,8 @@ def _clear_the_way(case: Case, cause: Cause) -> Iterator[Step]:
                 return chosen
         return []
 
-    claimants = sorted(filter(claim, session.astir), key=lambda gang: (-claim(gang), gang.key))[:500]
-    if leaked := fewest(lambda gang: membership.is_leaked(session, gang)):
+    claimants = sorted(filter(claim, simulation.active_gangs), key=lambda gang: (-claim(gang), gang.key))[:500]
+    if leaked := fewest(lambda gang: membership.is_leaked(simulation, gang)):
         names = words.few(f"{gang.key[0]}/{gang.key[1]}" for gang in leaked)
         summary = f"Delete the leaked podgroup{'s' * (len(leaked) > 1)} {names}"
         yield Step(Harm.REPAIR, summary, [changes.delete(PODGROUP, gang.group) for gang in leaked])
@@ -189,14 +194,14 @@ def _raise_priority(case: Case, cause: Cause) -> Iterator[Step]:
     """To the lowest class that passes a rival in its own queue. Where the scheduler evicts, any higher one may help."""
     if not (gang := case.gang):
         return
-    rivals = [(-each.priority, each.seniority) for each in case.rivals if each.account is gang.account]
+    rivals = [(-each.priority, each.seniority) for each in case.rivals if each.queue_state is gang.queue_state]
     rivals = [rival for rival in rivals if rival < (-gang.priority, gang.seniority)]
     classes = [
         each
         for each in case.snapshot.all(PRIORITY_CLASS)
         if each.value > gang.priority
         and not each.name.startswith("system-")
-        and (case.session.config.evicting or any((-each.value, gang.seniority) < rival for rival in rivals))
+        and (case.simulation.config.evicting or any((-each.value, gang.seniority) < rival for rival in rivals))
     ]
     if classes:
         name = min(classes, key=lambda each: (each.value, each.name)).name
@@ -207,8 +212,12 @@ def _raise_priority(case: Case, cause: Cause) -> Iterator[Step]:
 
 def _serve_first(case: Case, cause: Cause) -> Iterator[Step]:
     """No priority class helps against other queues, which take their turns by queue priority and then by share."""
-    own = case.gang.account if case.gang and case.session.queues.heeds_priority else None
-    others = [rival.account.queue.spec.priority for rival in case.rivals if rival.account and rival.account is not own]
+    own = case.gang.queue_state if case.gang and case.simulation.queues.orders_by_priority else None
+    others = [
+        rival.queue_state.queue.spec.priority
+        for rival in case.rivals
+        if rival.queue_state and rival.queue_state is not own
+    ]
     if own and others and own.queue.spec.priority <= max(others) < _HIGHEST:
         edit = changes.patch(QUEUE, own.queue, {"spec": {"priority": max(others) + 1}})
         summary = f"Serve queue {own.name} before others, with priority {max(others) + 1}"

@@ -17,9 +17,9 @@ from vcctl.objects.placement import REQUIRED
 from vcctl.objects.pods import POD
 from vcctl.objects.quantity import PODS
 from vcctl.objects.volcano import QUEUE
-from vcctl.scheduler import filters, neighbours
-from vcctl.scheduler.fleet import Mask
-from vcctl.scheduler.gangs import RELEASING, Task
+from vcctl.scheduler.api import filters
+from vcctl.scheduler.api.gangs import RELEASING, Task
+from vcctl.scheduler.api.node_table import Mask
 
 _MOST_NODES = 500
 _ONE_A_NODE = (filters.PORTS, filters.ANTI_AFFINITY)
@@ -27,20 +27,22 @@ _ONE_A_NODE = (filters.PORTS, filters.ANTI_AFFINITY)
 
 def _homeless(case: Case, task: Task, nodes: Mask | None = None) -> int:
     """At least how many pods like this one find no room; never less than one."""
-    shape, fleet = case.session.shape(task), case.fleet
-    slots = fleet.slots(shape.request, fleet.future, shape.eligible() if nodes is None else nodes)
+    shape, node_table = case.simulation.shape(task), case.node_table
+    slots = node_table.slots(shape.request, node_table.future, shape.eligible() if nodes is None else nodes)
     return max(case.shapes[shape] - int(slots.sum() if nodes is None else len(slots)), 1)
 
 
 def _fewest(case: Case, name: str) -> list[Node]:
     """The fewest of the nodes that a filter shuts out that would make up for the room that is missing."""
-    task, fleet = filter_words.affected(case.session, name, case.needed), case.fleet
-    request, closed = case.session.shape(task).request, filter_words.shut_out(case.session, name, task)
+    task, node_table = filter_words.affected(case.simulation, name, case.needed), case.node_table
+    request, closed = case.simulation.shape(task).request, filter_words.shut_out(case.simulation, name, task)
     if name == filters.CORDON:  # not those that vcctl has cordoned on purpose
-        closed = closed & np.array([holds.KEY not in node.annotations for node in fleet.nodes], bool)
-    roomy = fleet.named(fleet.fitting(request, fleet.future, closed))
+        closed = closed & np.array([holds.KEY not in node.annotations for node in node_table.nodes], bool)
+    roomy = node_table.named(node_table.fitting(request, node_table.future, closed))
     chosen, missing = [], _homeless(case, task)
-    for slots, node in sorted(zip(fleet.slots(request, fleet.future, closed), roomy, strict=True), key=lambda p: -p[0]):
+    for slots, node in sorted(
+        zip(node_table.slots(request, node_table.future, closed), roomy, strict=True), key=lambda p: -p[0]
+    ):
         if missing > 0:
             chosen.append(node)
             missing -= slots
@@ -74,7 +76,7 @@ def _repair(case: Case, cause: Cause) -> Iterator[Step]:
 def _join_group(case: Case, cause: Cause) -> Iterator[Step]:
     if not case.gang or not (nodes := _fewest(case, filters.NODE_GROUP)):
         return
-    queue, (likes, _) = case.snapshot.require(QUEUE, case.gang.queue), case.session.filters.node_groups(case.gang.queue)
+    queue, (likes, _) = case.snapshot.require(QUEUE, case.gang.queue), case.simulation.node_groups(case.gang.queue)
     if group := nodes[0].labels.get(filters.GROUP_LABEL):
         body = {"spec": {"affinity": {"nodeGroupAffinity": {REQUIRED: [*likes.required, group]}}}}
         yield Step(
@@ -87,7 +89,7 @@ def _join_group(case: Case, cause: Cause) -> Iterator[Step]:
 
 
 def _bring_in_scope(case: Case, cause: Cause) -> Iterator[Step]:
-    scheduler = case.session.scheduler
+    scheduler = case.simulation.scheduler
     unseen = [node for node in case.snapshot.all(NODE) if not scheduler.sees(node.labels)]
     if unseen and (node := max(unseen, key=lambda node: (resources.gpus(node.allocatable), node.name))):
         key, value = scheduler.node_labels[0]
@@ -97,7 +99,9 @@ def _bring_in_scope(case: Case, cause: Cause) -> Iterator[Step]:
 
 def _let_go(case: Case, cause: Cause) -> Iterator[Step]:
     """Only a pod that a finalizer holds. Any other goes by itself, and forcing it could leave its GPUs in use."""
-    leaving = {task.pod.key: task.pod for tasks in case.session.residents for task in tasks if task.state == RELEASING}
+    leaving = {
+        task.pod.key: task.pod for tasks in case.simulation.residents for task in tasks if task.state == RELEASING
+    }
     pod = next((leaving[h.key] for h in cause.holders if h.key in leaving and leaving[h.key].metadata.finalizers), None)
     if pod:
         summary = f"Clear finalizer {words.few(pod.metadata.finalizers)} of pod {pod.name}, once its work is done"
@@ -106,15 +110,17 @@ def _let_go(case: Case, cause: Cause) -> Iterator[Step]:
 
 def _add(case: Case, cause: Cause) -> Iterator[Step]:
     """Copies of a node that suits the pod. The count is a lower bound, which the next round tops up."""
-    if not case.needed or not case.fleet.size or (cause.code == "resource-not-offered" and cause.subject):
+    if not case.needed or not case.node_table.size or (cause.code == "resource-not-offered" and cause.subject):
         return
-    session, fleet, resource = case.session, case.fleet, cause.resource or ""
-    tied = (task for task in case.needed if cause.code in session.neighbours.constraints(task.pod))
-    kinds = {session.shape(task): task for task in case.needed}.values()
+    simulation, node_table, resource = case.simulation, case.node_table, cause.resource or ""
+    tied = (task for task in case.needed if cause.code in simulation.inter_pod.constraints(task.pod))
+    kinds = {simulation.shape(task): task for task in case.needed}.values()
     task = next(tied, None) or max(kinds, key=lambda task: (task.request.get(resource, 0), _homeless(case, task)))
-    shape = session.shape(task)
+    shape = simulation.shape(task)
     allowed = shape.eligible([filters.CORDON, filters.NOT_READY])
-    suitable = fleet.named(fleet.fitting(shape.request, fleet.allocatable, allowed)) or fleet.named(allowed)
+    suitable = node_table.named(node_table.fitting(shape.request, node_table.allocatable, allowed)) or node_table.named(
+        allowed
+    )
     if not suitable or (shape.cards and shape.cards.claims):
         return
     known = {node.name for node in case.original.all(NODE)}
@@ -126,10 +132,10 @@ def _add(case: Case, cause: Cause) -> Iterator[Step]:
         count = max(-(-each.gap // offer[each.resource]) if offer.get(each.resource) else 1 for each in cause.shortages)
         count = 1 + (count - 1) * 5 // 6 if cause.shortages[0].gate == "overcommit" else count
     elif cause.code in _ONE_A_NODE:
-        count = _homeless(case, task, shape.eligible() & session.neighbours.passing(cause.code, task.pod, shape))
+        count = _homeless(case, task, shape.eligible() & simulation.inter_pod.passing(cause.code, task.pod, shape))
     elif cause.code == filters.SPREAD:
-        key = neighbours.spreads(task.pod)[0].topology_key
-        barren = fleet.domains_without(key, fleet.fitting(shape.request, fleet.future, shape.eligible()))
+        key = filters.spreads(task.pod)[0].topology_key
+        barren = node_table.domains_without(key, node_table.fitting(shape.request, node_table.future, shape.eligible()))
         labels |= {key: barren[0]} if barren and key != keys.HOSTNAME else {}
     added = len(case.snapshot.all(NODE)) - len(known)
     if added + count > _MOST_NODES:

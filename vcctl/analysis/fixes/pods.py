@@ -19,17 +19,17 @@ from vcctl.objects.pods import POD, Pod, PodTemplate
 from vcctl.objects.quantity import CPU, MEMORY, UNIT
 from vcctl.objects.resources import phrase
 from vcctl.objects.selectors import Requirement
-from vcctl.scheduler import filters, order
-from vcctl.scheduler.gangs import UNBORN
+from vcctl.scheduler.api import filters
+from vcctl.scheduler.api.gangs import UNBORN
 
 Podlike = PodTemplate | Pod
 _NODE_AFFINITY = "spec", "affinity", "nodeAffinity", REQUIRED
 
 
 def _selector(case: Case, cause: Cause) -> Iterator[Step]:
-    pod = filter_words.affected(case.session, filters.SELECTOR, case.needed).pod
+    pod = filter_words.affected(case.simulation, filters.SELECTOR, case.needed).pod
     needs = filter_words.requirements(pod)
-    wrong = min(needs, key=lambda need: int(case.fleet.meeting([need]).sum()), default=None)
+    wrong = min(needs, key=lambda need: int(case.node_table.meeting([need]).sum()), default=None)
     if wrong is None:
         return
 
@@ -48,7 +48,7 @@ def _selector(case: Case, cause: Cause) -> Iterator[Step]:
             return operations + [{"op": "replace", "path": path, "value": right} for path in paths]
         return operations + [remove(_NODE_AFFINITY)] * bool(places or any(wrong in t.match_fields for t in terms))
 
-    if near := filter_words.misspelling(case.session, wrong):
+    if near := filter_words.misspelling(case.simulation, wrong):
         yield from case.edit_pods(Harm.OWN_MISTAKE, f"Select {near[0]}={near[1]}", lambda each: edit(each, near))
     else:
         yield from case.edit_pods(
@@ -58,7 +58,7 @@ def _selector(case: Case, cause: Cause) -> Iterator[Step]:
 
 def _tolerate(case: Case, cause: Cause) -> Iterator[Step]:
     found = filter_words.taints_in_the_way(
-        case.session, filter_words.affected(case.session, filters.TAINT, case.needed)
+        case.simulation, filter_words.affected(case.simulation, filters.TAINT, case.needed)
     )
     found = [(taint, nodes) for taint, nodes in found if taint.key != holds.RESERVED]
     for taint, _ in sorted(found, key=lambda pair: -int(pair[1].sum()))[:1]:
@@ -98,13 +98,17 @@ def _rename_resource(case: Case, cause: Cause) -> Iterator[Step]:
 
 def _smaller_pod(case: Case, cause: Cause) -> Iterator[Step]:
     """Down to what is free on enough nodes. Trimming a little cpu or memory is no loss worth new hardware."""
-    resource, size, fleet = cause.resource or "", cause.needed or 0, case.fleet
+    resource, size, node_table = cause.resource or "", cause.needed or 0, case.node_table
     large = [task for task in case.needed if task.request.get(resource, 0) >= size]
     if not large:
         return
-    shape = case.session.shape(large[0])
+    shape = case.simulation.shape(large[0])
     rest = {name: amount for name, amount in shape.request.items() if name != resource}
-    free = sorted(fleet.future[fleet.row[resource]][fleet.fitting(rest, fleet.future, shape.eligible())].tolist())
+    free = sorted(
+        node_table.future[node_table.row[resource]][
+            node_table.fitting(rest, node_table.future, shape.eligible())
+        ].tolist()
+    )
     grain = 2**20 * UNIT if quantity.is_bytes(resource) else 1 if resource == CPU else UNIT
     fitting = min(free[-len(large) :], default=0) // grain * grain
     if not 0 < fitting < size:
@@ -130,9 +134,9 @@ def _smaller_pod(case: Case, cause: Cause) -> Iterator[Step]:
 
 
 def _smaller_share(case: Case, cause: Cause) -> Iterator[Step]:
-    task = next((task for task in case.needed if case.session.shape(task).cards), None)
-    nodes = [node.name for node in case.fleet.named(case.session.shape(task).eligible())] if task else []
-    for less in case.session.devices.smaller(task.pod, nodes, len(case.needed)) if task else ():
+    task = next((task for task in case.needed if case.simulation.shape(task).cards), None)
+    nodes = [node.name for node in case.node_table.named(case.simulation.shape(task).eligible())] if task else []
+    for less in case.simulation.devices.smaller(task.pod, nodes, len(case.needed)) if task else ():
         ((resource, amount),) = less.items()
 
         def edit(
@@ -189,7 +193,7 @@ def _soften_spread(case: Case, cause: Cause) -> Iterator[Step]:
 
 
 def _higher_tier(case: Case, cause: Cause) -> Iterator[Step]:
-    network = case.session.network
+    network = case.simulation.network
     now = network.highest_tier(case.gang.group.spec.network_topology) if case.gang else None
     if now is not None:
         tier = min((each for each in network.tiers if each > now), default=None)
@@ -200,7 +204,9 @@ def _higher_tier(case: Case, cause: Cause) -> Iterator[Step]:
 
 def _large_first(case: Case, cause: Cause) -> Iterator[Step]:
     def size(request: quantity.Amounts) -> float:
-        return order.dominant_share(case.session, {r: amount for r, amount in request.items() if r != quantity.PODS})
+        return case.simulation.node_table.dominant_share(
+            {r: amount for r, amount in request.items() if r != quantity.PODS}
+        )
 
     sizes, base = sorted({size(task.request) for task in case.needed}), max(task.priority for task in case.needed)
 
@@ -226,7 +232,7 @@ def _large_first(case: Case, cause: Cause) -> Iterator[Step]:
 
 
 def _ungate(case: Case, cause: Cause) -> Iterator[Step]:
-    gated = [task for task in case.needed if case.session.is_gated(task)]
+    gated = [task for task in case.needed if case.simulation.is_gated(task)]
     summary = f"Remove scheduling gate {words.few(g.name for task in gated for g in task.pod.spec.scheduling_gates)}"
     if any(task.state == UNBORN for task in gated):
         yield from case.edit_pods(

@@ -19,8 +19,8 @@ from vcctl.objects.nodes import NODE
 from vcctl.objects.pods import POD
 from vcctl.objects.snapshot import Snapshot
 from vcctl.objects.volcano import PODGROUP
-from vcctl.scheduler.gangs import Gang
-from vcctl.scheduler.session import Session
+from vcctl.scheduler.api.gangs import Gang
+from vcctl.scheduler.simulation import Simulation
 
 _ENOUGH = 3
 _MOST_STEPS = 10
@@ -56,7 +56,7 @@ def _attach(now: Examination, finding: Finding, version: str, unsent: bool) -> b
     if finding.causes[0].code == hold_status.CODE:
         finding.fixes = holds.for_held(snapshot, finding)
         return True
-    if finding.group and doubts.kueue(snapshot, now.session_of(finding).gangs[finding.group.key]):
+    if finding.group and doubts.kueue(snapshot, now.simulation_of(finding).gangs[finding.group.key]):
         return True
     search = _Search(now, finding, version, unsent)
     finding.fixes = [*search.fixes(), *(() if unsent else _preemption(now, finding))]
@@ -77,8 +77,8 @@ class _Search:
         self._has_other_cause = not _awaits_reservation(finding)
         self._frontier: list[tuple[Harm, int, int, list[Step]]] = []
         self._seen = set[bytes]()
-        self._anyway = {(gang.key, gang.phase) for gang in _advanced(now.session_of(finding))}
-        self._extend([], now.session_of(finding), finding)
+        self._anyway = {(gang.key, gang.phase) for gang in _advanced(now.simulation_of(finding))}
+        self._extend([], now.simulation_of(finding), finding)
 
     @property
     def is_exhaustive(self) -> bool:
@@ -102,7 +102,7 @@ class _Search:
                     fix.summary += "; it then waits for a reservation to end"
                     found.append((harm, _topics(steps), fix))
                 elif len(steps) < _MOST_STEPS:
-                    self._extend(steps, after.session_of(blocked), blocked)
+                    self._extend(steps, after.simulation_of(blocked), blocked)
             elif after.findings and (after.is_blind or all(f.verdict == "starting" or f.notes for f in after.findings)):
                 fix = _described(steps, self.finding, self.now, after, self.unsent)
                 fix.verified = fix.verified and not _hangs_on_chance(after, self.version)
@@ -110,12 +110,12 @@ class _Search:
                 found.append((max(harm, Harm.DESTROY) if evicts else harm, _topics(steps), fix))
         return [fix for _, _, fix in sorted(found, key=lambda each: each[0])]
 
-    def _extend(self, steps: list[Step], session: Session, blocked: Finding) -> None:
+    def _extend(self, steps: list[Step], simulation: Simulation, blocked: Finding) -> None:
         """When rivals take what the steps gave, the gang can be let go first, or if tries abound be given more."""
         own = blocked.group.key if blocked.group else None
-        advanced = [gang for gang in _advanced(session) if gang.key != own]
+        advanced = [gang for gang in _advanced(simulation) if gang.key != own]
         gainers = [gang for gang in advanced if (gang.key, gang.phase) not in self._anyway]
-        case = Case(self.now.snapshot, session, blocked, gainers if gainers and self._is_sparing else advanced)
+        case = Case(self.now.snapshot, simulation, blocked, gainers if gainers and self._is_sparing else advanced)
         done, onward = _topics(steps), list(_next_steps(case, blocked.causes, leap=self._is_sparing))
         if gainers and any(_topics(more) & done for more in onward):
             codes = {cause.code for cause in blocked.causes}
@@ -134,19 +134,21 @@ class _Search:
                 heapq.heappush(self._frontier, (max(step.harm for step in path), length, len(self._seen), path))
 
 
-def _advanced(session: Session) -> list[Gang]:
+def _advanced(simulation: Simulation) -> list[Gang]:
     """The gangs that the model has admitted or started."""
     return [
-        gang for gang in session.astir if gang.phase in ("Inqueue", "Running") and gang.phase != gang.group.status.phase
+        gang
+        for gang in simulation.active_gangs
+        if gang.phase in ("Inqueue", "Running") and gang.phase != gang.group.status.phase
     ]
 
 
 def _preemption(now: Examination, finding: Finding) -> Iterator[Fix]:
-    session = now.session_of(finding)
-    if not finding.group or now.is_blind or session.scheduler.is_assumed or not finding.no_eviction:
+    simulation = now.simulation_of(finding)
+    if not finding.group or now.is_blind or simulation.scheduler.is_assumed or not finding.no_eviction:
         return
-    with session.aside(SECONDS):
-        plan = planner.find(session, session.gangs[finding.group.key])
+    with simulation.supposing(SECONDS):
+        plan = planner.find(simulation, simulation.gangs[finding.group.key])
     if plan:
         victims = [victim.work.label for victim in plan.victims]
         yield Fix(
@@ -231,7 +233,7 @@ def _described(steps: Sequence[Step], blocked: Finding, before: Examination, aft
     if not unsent:
         edits = [step.template_edit for step in steps if step.template_edit]
         commands += templates.commands(before.snapshot, blocked, edits)
-    assumed = any(after.session_of(finding).scheduler.is_assumed for finding in after.findings)
+    assumed = any(after.simulation_of(finding).scheduler.is_assumed for finding in after.findings)
     evicted = {f"{name} (evicted)" for finding in after.findings for name in finding.evicts}
     return Fix(
         summary="; ".join([first, *(summary[0].lower() + summary[1:] for summary in rest)]),

@@ -7,7 +7,7 @@ import msgspec
 
 from vcctl.analysis import words
 from vcctl.analysis.diagnosis.findings import Cause
-from vcctl.analysis.fixes import changes, configuration, whatif
+from vcctl.analysis.fixes import changes, configuration
 from vcctl.analysis.fixes.changes import Operation, put
 from vcctl.analysis.fixes.steps import Case, Harm, Remedy, Step
 from vcctl.errors import nearest
@@ -19,7 +19,8 @@ from vcctl.objects.pods import Pod, PodTemplate
 from vcctl.objects.storage import CLAIM
 from vcctl.objects.volcano import PODGROUP, QUEUE, ROOT
 from vcctl.scheduler import installation
-from vcctl.scheduler.queues import Account
+from vcctl.scheduler.api.queues import QueueState
+from vcctl.scheduler.controllers.what_if import CLOSED_BY_PARENT
 
 _A_SLIP = 0.85
 """How alike two names must be for one to be taken as a slip for the other, rather than as something else."""
@@ -27,7 +28,7 @@ _A_SLIP = 0.85
 
 def _restore(case: Case, cause: Cause) -> Iterator[Step]:
     is_scheduler = cause.code == "scheduler-down"
-    if down := case.session.scheduler.deployment if is_scheduler else installation.controller(case.snapshot):
+    if down := case.simulation.scheduler.deployment if is_scheduler else installation.controller(case.snapshot):
         named = ["deployment", down.name, "-n", down.namespace]
         stopped = down.spec.replicas == 0
         edits = [changes.patch(DEPLOYMENT, down, {"spec": {"replicas": 1}})] * stopped
@@ -62,21 +63,21 @@ def _queue_closed(case: Case, cause: Cause) -> Iterator[Step]:
     line = [case.snapshot.require(QUEUE, cause.subject)]
     while (parent := case.snapshot.get(QUEUE, line[-1].spec.parent)) and not parent.is_open and parent not in line:
         line.append(parent)
-    own = [queue for queue in line[::-1] if queue is line[-1] or whatif.CLOSED_BY_PARENT not in queue.annotations]
+    own = [queue for queue in line[::-1] if queue is line[-1] or CLOSED_BY_PARENT not in queue.annotations]
     yield Step(
         Harm.REPAIR, f"Open queue {words.few(q.name for q in own)}", [changes.order("OpenQueue", QUEUE, q) for q in own]
     )
 
 
-def _leaves(account: Account) -> Sequence[str]:
-    below = list(account.children)
+def _leaves(queue_state: QueueState) -> Sequence[str]:
+    below = list(queue_state.children)
     for each in below:
         below += each.children
     return [each.name for each in below if not each.children and each.queue.is_open][:3]
 
 
 def _not_leaf(case: Case, cause: Cause) -> Iterator[Step]:
-    for leaf in _leaves(case.session.queues.accounts[cause.subject]):
+    for leaf in _leaves(case.simulation.queues.queue_states[cause.subject]):
         yield from case.edit_group(Harm.OWN_MISTAKE, f"Move it to the leaf queue {leaf}", "queue", leaf)
 
 
@@ -95,15 +96,18 @@ def _broken_tree(case: Case, cause: Cause) -> Iterator[Step]:
             [changes.patch(QUEUE, queue, {"spec": {"parent": ROOT}})],
         )
     else:
-        gangs = [case.session.gangs[holder.key] for holder in cause.holders]
+        gangs = [case.simulation.gangs[holder.key] for holder in cause.holders]
         names = words.few(holder.target for holder in cause.holders)
-        if not any(gang.job or gang.strays or not all(task.pod.is_finished for task in gang.tasks) for gang in gangs):
+        if not any(
+            gang.job or gang.other_scheduler_pods or not all(task.pod.is_finished for task in gang.tasks)
+            for gang in gangs
+        ):
             yield Step(
                 Harm.REPAIR,
                 f"Delete {names}, which has no live pods",
                 [changes.delete(PODGROUP, g.group) for g in gangs],
             )
-        for leaf in _leaves(case.session.queues.accounts[queue.name])[:1]:
+        for leaf in _leaves(case.simulation.queues.queue_states[queue.name])[:1]:
             moves = [
                 changes.resubmit(JOB, gang.job, [put(["spec", "queue"], leaf)])
                 if gang.job

@@ -14,9 +14,9 @@ from vcctl.objects.pods import POD
 from vcctl.objects.snapshot import Snapshot
 from vcctl.objects.volcano import PODGROUP
 from vcctl.objects.workloads.batch import BATCH_JOB
-from vcctl.scheduler import gangs, placement
-from vcctl.scheduler.gangs import UNBORN, Gang, Task
-from vcctl.scheduler.session import Session
+from vcctl.scheduler.api import gangs
+from vcctl.scheduler.api.gangs import UNBORN, Gang, Task
+from vcctl.scheduler.simulation import Simulation
 
 
 class Harm(IntEnum):
@@ -54,13 +54,13 @@ class Step(Struct):
 class Case:
     """One blocked gang, in the model as earlier steps have left it."""
 
-    def __init__(self, original: Snapshot, session: Session, finding: Finding, rivals: Sequence[Gang]) -> None:
+    def __init__(self, original: Snapshot, simulation: Simulation, finding: Finding, rivals: Sequence[Gang]) -> None:
         """`rivals` are the gangs that are admitted or placed while this one is not."""
-        self.original, self.session, self.finding, self.rivals = original, session, finding, rivals
-        self.snapshot, self.fleet, self.job = session.snapshot, session.fleet, finding.job
-        self.gang: Gang | None = session.gangs.get(finding.group.key) if finding.group else None
-        self.needed: Sequence[Task] = placement.needed(session, self.gang) if self.gang else ()
-        self.shapes = session.shapes(self.needed)
+        self.original, self.simulation, self.finding, self.rivals = original, simulation, finding, rivals
+        self.snapshot, self.node_table, self.job = simulation.snapshot, simulation.node_table, finding.job
+        self.gang: Gang | None = simulation.gangs.get(finding.group.key) if finding.group else None
+        self.needed: Sequence[Task] = simulation.needed(self.gang) if self.gang else ()
+        self.shapes = simulation.shapes(self.needed)
         self.unborn = gangs.demand(self.gang.having(UNBORN) if self.gang else ())
         """What its pods that do not exist yet will ask for."""
 

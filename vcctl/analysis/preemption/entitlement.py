@@ -8,9 +8,9 @@ from msgspec import Struct
 from vcctl.analysis.preemption.choices import Choice
 from vcctl.objects import resources
 from vcctl.objects.quantity import Amounts
-from vcctl.scheduler.gangs import Gang
-from vcctl.scheduler.queues import Account
-from vcctl.scheduler.session import Session
+from vcctl.scheduler.api.gangs import Gang
+from vcctl.scheduler.api.queues import QueueState
+from vcctl.scheduler.simulation import Simulation
 
 ANY_PRIORITY, ANY_QUEUE = "--any-priority", "--any-queue"
 
@@ -39,17 +39,21 @@ class Entitlement:
     deserves just what it asks for, and so could never give anything up.
     """
 
-    def __init__(self, session: Session, gang: Gang, need: Amounts, resource: str, reach: Reach) -> None:
-        assert gang.account
-        self._session, self._gang, self._own, self._reach = session, gang, gang.account, reach
+    def __init__(self, simulation: Simulation, gang: Gang, need: Amounts, resource: str, reach: Reach) -> None:
+        assert gang.queue_state
+        self._simulation, self._gang, self._own, self._reach = simulation, gang, gang.queue_state, reach
         self._resource = resource
-        deserved = {a: session.queues.deserved(a, resource) for a in session.queues.accounts.values()}
-        self._above = {account: account.allocated.get(resource, 0) - share for account, share in deserved.items()}
+        deserved = {a: simulation.queues.deserved(a, resource) for a in simulation.queues.queue_states.values()}
+        self._above = {
+            queue_state: queue_state.allocated.get(resource, 0) - share for queue_state, share in deserved.items()
+        }
         self._share, self._need = deserved[self._own], need.get(resource, 0)
         self._unguaranteed = {
-            account: {r: account.allocated.get(r, 0) - floor for r, floor in account.queue.guarantee.items() if floor}
-            for account in deserved
-            if account not in self._own.chain
+            queue_state: {
+                r: queue_state.allocated.get(r, 0) - floor for r, floor in queue_state.queue.guarantee.items() if floor
+            }
+            for queue_state in deserved
+            if queue_state not in self._own.chain
         }
 
     @property
@@ -57,14 +61,14 @@ class Entitlement:
         """What its own queue must give up for the gang to start within that queue's share."""
         return 0 if self._reach.any_queue else max(self._above[self._own] + self._need, 0)
 
-    def against(self, account: Account | None, priority: int) -> tuple[str, str] | None:
+    def against(self, queue_state: QueueState | None, priority: int) -> tuple[str, str] | None:
         """Why work of this queue and priority may not be taken, and the flag that lifts that."""
-        if account is None and not self._reach.any_queue:
+        if queue_state is None and not self._reach.any_queue:
             return "it is in no Volcano queue", ANY_QUEUE
-        if account is None or account is self._own:
+        if queue_state is None or queue_state is self._own:
             outranked = priority < self._gang.priority or self._reach.any_priority
             return None if outranked else (f"its priority {priority} is not below {self._gang.priority}", ANY_PRIORITY)
-        why = "" if self._reach.any_queue else self._against_queue(account)
+        why = "" if self._reach.any_queue else self._against_queue(queue_state)
         return (why, ANY_QUEUE) if why else None
 
     def limits(self) -> Iterator[Limit]:
@@ -72,28 +76,30 @@ class Entitlement:
         if self._reach.any_queue:
             return
         if self.excess:
-            yield Limit(freed_in(self._session, self._own, self._resource), least=self.excess)
-        for account, spare in self._unguaranteed.items():
-            if not account.children and not self._against_queue(account):
-                yield Limit(freed_in(self._session, account, self._resource), most=self._above[account])
-            yield from (Limit(freed_in(self._session, account, r), most=max(most, 0)) for r, most in spare.items())
+            yield Limit(freed_in(self._simulation, self._own, self._resource), least=self.excess)
+        for queue_state, spare in self._unguaranteed.items():
+            if not queue_state.children and not self._against_queue(queue_state):
+                yield Limit(freed_in(self._simulation, queue_state, self._resource), most=self._above[queue_state])
+            yield from (
+                Limit(freed_in(self._simulation, queue_state, r), most=max(most, 0)) for r, most in spare.items()
+            )
 
-    def _against_queue(self, account: Account) -> str:
-        if not account.queue.spec.reclaimable:
-            return f"queue {account.name} is not reclaimable"
-        if not self._session.queues.plugin:
+    def _against_queue(self, queue_state: QueueState) -> str:
+        if not queue_state.queue.spec.reclaimable:
+            return f"queue {queue_state.name} is not reclaimable"
+        if not self._simulation.queues.plugin:
             return "queues have no shares without the proportion or capacity plugin"
         if self._need > self._share:
             share = resources.phrase(self._resource, self._share)
             return f"it is in another queue, and queue {self._own.name} deserves only {share}"
-        return f"queue {account.name} is within its share" if self._above[account] <= 0 else ""
+        return f"queue {queue_state.name} is within its share" if self._above[queue_state] <= 0 else ""
 
 
-def is_under(session: Session, choice: Choice, account: Account | None) -> bool:
+def is_under(simulation: Simulation, choice: Choice, queue_state: QueueState | None) -> bool:
     """None is the whole cluster."""
-    own = session.queues.accounts.get(choice.queue)
-    return account is None or (own is not None and account in own.chain)
+    own = simulation.queues.queue_states.get(choice.queue)
+    return queue_state is None or (own is not None and queue_state in own.chain)
 
 
-def freed_in(session: Session, account: Account | None, resource: str) -> Callable[[Choice], float]:
-    return lambda choice: choice.amounts.get(resource, 0) if is_under(session, choice, account) else 0
+def freed_in(simulation: Simulation, queue_state: QueueState | None, resource: str) -> Callable[[Choice], float]:
+    return lambda choice: choice.amounts.get(resource, 0) if is_under(simulation, choice, queue_state) else 0

@@ -14,7 +14,7 @@ from vcctl.objects import keys, ownership, quantity
 from vcctl.objects.pods import POD, Pod
 from vcctl.objects.snapshot import Snapshot
 from vcctl.objects.volcano import PODGROUP, PodGroup
-from vcctl.scheduler import controllers
+from vcctl.scheduler.controllers import admission
 
 
 class Joined(Struct, frozen=True):
@@ -33,11 +33,11 @@ class Joined(Struct, frozen=True):
         if len(parts) < len(self.parts):
             return snapshot.edited(drop=drop)
         first, pods = parts[0], [pod for part in parts for pod in ownership.members(snapshot, part)]
-        needs = quantity.total(controllers.quota_usage(pod.spec) for pod in pods if pod.is_unscheduled)
+        needs = quantity.total(admission.quota_usage(pod.spec) for pod in pods if pod.is_unscheduled)
         is_admitted = all(part.status.phase not in ("", "Pending") for part in parts)
         whole = replace(
             first,
-            spec=replace(first.spec, min_member=self.minimum, min_resources=controllers.quantities(needs)),
+            spec=replace(first.spec, min_member=self.minimum, min_resources=quantity.rendered(needs)),
             status=replace(first.status, phase="Inqueue" if is_admitted else "Pending"),
         )
         return snapshot.edited([(PODGROUP, whole), *((POD, _moved(pod, first)) for pod in pods)], drop)

@@ -2,14 +2,12 @@
 
 import math
 import shlex
-import time
 from collections.abc import Sequence
 
 from vcctl.analysis.diagnosis import blockers, catalogue, pending, scope
 from vcctl.analysis.eviction import levers, plans
 from vcctl.analysis.eviction.plans import Plan, Victim
 from vcctl.analysis.eviction.protection import Rules
-from vcctl.analysis.eviction.rehearsal import Rehearsal
 from vcctl.analysis.eviction.work import Work
 from vcctl.analysis.preemption import choices, joining, refusals, reservation
 from vcctl.analysis.preemption.choices import Menu
@@ -26,11 +24,13 @@ from vcctl.objects.ownership import Target
 from vcctl.objects.pods import POD
 from vcctl.objects.snapshot import Snapshot
 from vcctl.objects.volcano import PODGROUP, PodGroup
-from vcctl.scheduler import allocate, controllers, filters, installation, placement
-from vcctl.scheduler.filters import Reserved
-from vcctl.scheduler.gangs import Gang
+from vcctl.scheduler import installation
+from vcctl.scheduler.api import filters
+from vcctl.scheduler.api.filters import NOW, Reserved
+from vcctl.scheduler.api.gangs import Gang
+from vcctl.scheduler.controllers import podgroup_controller
 from vcctl.scheduler.installation import Scheduler
-from vcctl.scheduler.session import Session
+from vcctl.scheduler.simulation import Simulation
 
 DEFAULT_RULES, DEFAULT_REACH = Rules(preempting=True), Reach()
 UNMODELLED = "unmodelled"
@@ -97,8 +97,8 @@ def for_target(
     names = {pod.spec.scheduler_name for pod in target.pods} | {job.spec.scheduler_name for job in target.jobs}
     scheduler = next((each for each in schedulers if names & {*each.names}), schedulers[0])
     joined = joining.of(snapshot, target.groups)
-    session = Session(joined.view(snapshot) if joined else snapshot, scheduler, seconds=60 + seconds)
-    gang = _gang_of(session, target)
+    simulation = Simulation(joined.view(snapshot) if joined else snapshot, scheduler, seconds=60 + seconds)
+    gang = _gang_of(simulation, target)
     if gang is None:
         others = ", ".join(sorted(names - {"", *scheduler.names}))
         why = f"{target.label} has no podgroup that waits, so eviction cannot help it"
@@ -108,29 +108,29 @@ def for_target(
         return Preemption(
             target=target.label, group=nothing, snapshot=snapshot, scheduler=scheduler, refusal=why, hint=hint
         )
-    result = plan(session, gang, target.label, rules, reach, seconds, joined=joined)
+    result = plan(simulation, gang, target.label, rules, reach, seconds, joined=joined)
     result.warnings = [*result.warnings, *scheduler.warnings]
     if result.hint == _diagnose(target.label, target.namespace):
         result.hint = "\n".join([*_causes(snapshot, target, version), result.hint])
     return result
 
 
-def find(session: Session, gang: Gang, seconds: float = 1) -> Preemption | None:
-    """The plan that `vcctl preempt` with no flags would carry out, if there is one. The session is left as it was."""
-    if blockers.is_blind(session.snapshot):
+def find(simulation: Simulation, gang: Gang, seconds: float = 1) -> Preemption | None:
+    """The plan that `vcctl preempt` with no flags would carry out, if there is one."""
+    if blockers.is_blind(simulation.snapshot):
         return None
-    label = ownership.label_of(session.snapshot, gang.group)
-    if joined := joining.around(session.snapshot, gang.group):
-        session = Session(joined.view(session.snapshot), session.scheduler, seconds=session.deadline - time.monotonic())
-        if not (whole := session.gangs.get(joined.parts[0].key)):
+    label = ownership.label_of(simulation.snapshot, gang.group)
+    if joined := joining.around(simulation.snapshot, gang.group):
+        simulation = Simulation(joined.view(simulation.snapshot), simulation.scheduler, seconds=simulation.seconds_left)
+        if not (whole := simulation.gangs.get(joined.parts[0].key)):
             return None
         gang = whole
-    result = plan(session, gang, label, DEFAULT_RULES, DEFAULT_REACH, seconds, explain=False, joined=joined)
+    result = plan(simulation, gang, label, DEFAULT_RULES, DEFAULT_REACH, seconds, explain=False, joined=joined)
     return result if result.holds else None
 
 
 def plan(
-    session: Session,
+    simulation: Simulation,
     gang: Gang,
     label: str,
     rules: Rules,
@@ -141,64 +141,69 @@ def plan(
     joined: Joined | None = None,
 ) -> Preemption:
     """Without `explain`, no time is spent on saying why there is no plan."""
-    stage = Rehearsal(session)
     result = Preemption(
-        target=label, group=gang.group, snapshot=session.snapshot, scheduler=session.scheduler, joined=joined
+        target=label, group=gang.group, snapshot=simulation.snapshot, scheduler=simulation.scheduler, joined=joined
     )
-    with stage.supposing():
-        if reason := _needs_nothing(stage, gang):
+    with simulation.supposing():
+        if reason := _needs_nothing(simulation, gang):
             result.notes = [f"{label} {reason}, so nothing is evicted."]
         elif reason := max(levers.held_by(PODGROUP, group) for group in result.groups):
             result.refusal = f"{label} is {reason}"
-        elif reason := _obstacle(session, gang, rules):
+        elif reason := _obstacle(simulation, gang, rules):
             result.refusal, result.hint = f"{label} {reason}", _diagnose(label, gang.group.namespace)
         else:
-            _search(result, Room(stage, gang, reach, seconds), rules, explain)
-    if session.timed_out:
+            _search(result, Room(simulation, gang, reach, seconds), rules, explain)
+    if simulation.timed_out:
         if explain:
             raise VcctlError("the scheduler model did not come to rest in time, so no plan could be checked")
         result.holds = ()
     return result
 
 
-def _gang_of(session: Session, target: Target) -> Gang | None:
+def _gang_of(simulation: Simulation, target: Target) -> Gang | None:
     names = [group.name for group in target.groups] or [name for job in target.jobs for name in job.group_names]
-    names = names or [controllers.implied_group(pod) for pod in target.pods]
-    gangs = [gang for name in dict.fromkeys(names) if (gang := session.gangs.get((target.namespace, name)))]
-    waiting = [gang for gang in gangs if not gang.has_started and placement.unplaced(session, gang)]
+    names = names or [podgroup_controller.implied_group(pod) for pod in target.pods]
+    gangs = [gang for name in dict.fromkeys(names) if (gang := simulation.gangs.get((target.namespace, name)))]
+    waiting = [gang for gang in gangs if not gang.has_started and simulation.unplaced(gang)]
     if len(waiting) > 1:
         choices = ", ".join(f"podgroup/{gang.group.name}" for gang in waiting[:5])
         raise UsageError(f"{target.label} has {len(waiting)} waiting podgroups", hint=f"Say which: {choices}.")
     return next(iter(waiting or gangs), None)
 
 
-def _needs_nothing(stage: Rehearsal, gang: Gang) -> str:
+def _needs_nothing(simulation: Simulation, gang: Gang) -> str:
     """Leaves the session at rest, with what would happen anyway played out."""
     if gang.has_started:
         return "has its minimum placed already"
-    stage.settle(until=gang)
+    simulation.settle(until=gang)
     if gang.has_started:
-        by_eviction = any(beneficiary is gang for _, beneficiary, _ in stage.session.evicted)
+        by_eviction = any(beneficiary is gang for _, beneficiary, _ in simulation.evicted)
         return "gets its room from Volcano's own preemption" if by_eviction else "starts by itself in the next cycles"
-    if stage.finish_terminating():
-        stage.settle(until=gang)
+    if simulation.finish_terminating():
+        simulation.settle(until=gang)
     return "starts once the pods that are terminating have gone" if gang.has_started else ""
 
 
-def _obstacle(session: Session, gang: Gang, rules: Rules) -> str:
-    if session.scheduler.is_down or session.controller_is_down:
-        return f"cannot be helped while Volcano's {'scheduler' if session.scheduler.is_down else 'controller'} is down"
-    if allocate.is_barred(session, gang):
+def _obstacle(simulation: Simulation, gang: Gang, rules: Rules) -> str:
+    if simulation.scheduler.is_down or simulation.controller_is_down:
+        return (
+            f"cannot be helped while Volcano's {'scheduler' if simulation.scheduler.is_down else 'controller'} is down"
+        )
+    if simulation.is_barred(gang):
         return f"cannot be helped by eviction, as queue {gang.queue} is missing or admits nothing"
-    if not (needed := placement.needed(session, gang)):
+    if not (needed := simulation.needed(gang)):
         return "has no pod waiting for Volcano, so the room that it needs is not known"
-    doubts = [*session.scheduler.doubts, *(session.shape(task).doubt for task in needed), session.neighbours.doubt]
-    link = ownership.owner_of(session.snapshot, needed[0].pod)
+    doubts = [
+        *simulation.scheduler.doubts,
+        *(simulation.shape(task).doubt for task in needed),
+        simulation.inter_pod.doubt,
+    ]
+    link = ownership.owner_of(simulation.snapshot, needed[0].pod)
     if link and link.found and (entry := workloads.of(link.kind)):
         doubts.append(entry.later_pods(link.found, [task.pod for task in needed]))
-    if session.scheduler.is_assumed:
+    if simulation.scheduler.is_assumed:
         doubts.append("The scheduler's configuration in force is not known.")
-    if filters.TAINT in session.filters.off:
+    if filters.TAINT in simulation.filters_off:
         doubts.append("The scheduler ignores taints, so no node can be reserved.")
     return _doubted(next(filter(None, doubts), ""), rules)
 
@@ -211,7 +216,7 @@ def _doubted(doubt: str, rules: Rules) -> str:
 
 def _search(result: Preemption, room: Room, rules: Rules, explain: bool) -> None:
     """A victim that takes back in the model what it freed is held in the next search, or else spared."""
-    snapshot, candidates, returning = room.session.snapshot, room.candidates(), set[Work]()
+    snapshot, candidates, returning = room.simulation.snapshot, room.candidates(), set[Work]()
 
     def must_hold(each: Work) -> bool:
         return each in returning or room.would_come_back(each)
@@ -239,17 +244,17 @@ def _search(result: Preemption, room: Room, rules: Rules, explain: bool) -> None
 
 def _reserve(result: Preemption, room: Room, found: Found, victims: Sequence[Victim], rules: Rules) -> Sequence[Gang]:
     """Fill in the plan, or its refusal. Returns who would be served in the gang's place."""
-    session, stage, gang, label = room.session, room.stage, room.gang, result.target
+    simulation, gang, label = room.simulation, room.gang, result.target
     ahead = [] if room.reach.any_priority else _ahead(room)
-    with stage.supposing():
+    with simulation.supposing():
         room.vacate(found.chosen)
-        nodes = reservation.nodes_for(session, gang)
-        passed = [each for each in ahead if placement.fits(session, each, queue=True) == placement.NOW]
+        nodes = simulation.nodes_for(gang)
+        passed = [each for each in ahead if simulation.fits(each, queue=True) == NOW]
     if passed:
         result.refusal = f"the freed room would go to {refusals.named(room, passed)}, of higher priority than {label}"
         result.hint = f"With {ANY_PRIORITY}, it is reserved for {label} all the same."
         return ()
-    outcome = reservation.play(stage, Reserved(gang, nodes), victims)
+    outcome = reservation.play(simulation, Reserved(gang, nodes), victims)
     if not outcome.starts:
         others = refusals.named(room, outcome.winners)
         result.refusal = (
@@ -266,26 +271,28 @@ def _reserve(result: Preemption, room: Room, found: Found, victims: Sequence[Vic
         result.refusal = f"the share of {label} cannot be secured: {taken[0]}"
     else:
         own = (levers.admit(g) if g.status.phase in ("", "Pending") else levers.claim(g) for g in result.groups)
-        result.holds = [*own, *reservation.taints(session, nodes), *outcome.queues]
+        result.holds = [*own, *reservation.taints(simulation, nodes), *outcome.queues]
         _accept(result, room, found, victims, rules)
     return ()
 
 
 def _ahead(room: Room) -> list[Gang]:
     """Gangs of higher priority in the same queue that do not fit either."""
-    session, gang = room.session, room.gang
+    simulation, gang = room.simulation, room.gang
     higher = (
-        g for g in session.astir if g.account is gang.account and g.priority > gang.priority and not g.has_started
+        g
+        for g in simulation.active_gangs
+        if g.queue_state is gang.queue_state and g.priority > gang.priority and not g.has_started
     )
-    return [g for g in higher if placement.unplaced(session, g) and not placement.fits(session, g, queue=True)]
+    return [g for g in higher if simulation.unplaced(g) and not simulation.fits(g, queue=True)]
 
 
 def _accept(result: Preemption, room: Room, found: Found, victims: Sequence[Victim], rules: Rules) -> None:
-    checked, taken = plans.plan(room.session.snapshot, victims, rules), {one.work.key for one in victims}
+    checked, taken = plans.plan(room.simulation.snapshot, victims, rules), {one.work.key for one in victims}
     result.victims, result.objections, result.lifted = checked.victims, checked.objections, rules.lifted
     result.spared = [each for each in result.spared if each.flag or (each.namespace, each.target) not in taken]
     result.warnings = [*checked.warnings, *_outsiders(room, victims)]
-    result.has_pods = reservation.can_have_pods(room.stage, room.gang)
+    result.has_pods = reservation.can_have_pods(room.simulation, room.gang)
     result.optimal, result.gap = found.optimal, found.gap
     if not found.optimal:
         quality = f"Another plan might lose {f'up to {found.gap:.1%} ' if found.gap else ''}less."
@@ -301,8 +308,8 @@ def _accept(result: Preemption, room: Room, found: Found, victims: Sequence[Vict
 def _outsiders(room: Room, victims: Sequence[Victim]) -> list[str]:
     """Another scheduler's waiting pods can take the room if they tolerate the taint. The model does not play them."""
     freed = {r for one in victims for pod in one.going for r in pod.requests if resources.is_gpu(r)}
-    waiting = (pod for pod in room.session.snapshot.all(POD) if not pod.spec.node_name and pod.is_unscheduled)
-    others = (pod for pod in waiting if pod.spec.scheduler_name not in room.session.scheduler.names)
+    waiting = (pod for pod in room.simulation.snapshot.all(POD) if not pod.spec.node_name and pod.is_unscheduled)
+    others = (pod for pod in waiting if pod.spec.scheduler_name not in room.simulation.scheduler.names)
     rivals = [pod for pod in others if not freed.isdisjoint(pod.requests) and filters.ignores_reservations(pod)]
     if not rivals:
         return []

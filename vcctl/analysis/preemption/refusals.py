@@ -8,25 +8,27 @@ from vcctl.analysis.eviction.plans import Spared
 from vcctl.analysis.preemption.choices import Choice
 from vcctl.analysis.preemption.room import Room
 from vcctl.objects import ownership, resources
-from vcctl.scheduler.gangs import ALLOCATED, Gang
-from vcctl.scheduler.queues import Shortage
+from vcctl.scheduler.api.gangs import ALLOCATED, Gang
+from vcctl.scheduler.api.queues import Shortage
 
 
 def is_hopeless(room: Room) -> bool:
     """Whether the gang would not start even with all other work gone."""
-    stage, gang = room.stage, room.gang
-    with stage.supposing():
-        others = [each for each in room.session.gangs.values() if each is not gang]
-        stage.remove([*room.session.loose, *(task for each in others for task in each.having(*ALLOCATED))])
+    simulation, gang = room.simulation, room.gang
+    with simulation.supposing():
+        others = [each for each in room.simulation.gangs.values() if each is not gang]
+        simulation.remove(
+            [*room.simulation.ungrouped_tasks, *(task for each in others for task in each.having(*ALLOCATED))]
+        )
         for each in others:
-            stage.hide(each)
-        stage.settle(until=gang)
+            simulation.hide(each)
+        simulation.settle(until=gang)
         return not gang.has_started
 
 
 def missing(room: Room, choices: Sequence[Choice]) -> list[str]:
     """What is still missing with everything gone that may be evicted."""
-    with room.stage.supposing():
+    with room.simulation.supposing():
         room.vacate(choices)
         found = [*_on_nodes(room), *(f"{limit(each)}." for each in worst(room))]
     if found:
@@ -42,18 +44,19 @@ def worst(room: Room) -> list[Shortage]:
     """The largest shortage of each limit."""
     by_gap = sorted(room.shortages(), key=lambda each: (each.gap, each.gate != "share"))
     return list(
-        {(each.account, each.quota, each.resource): each for each in by_gap if each.account or each.quota}.values()
+        {
+            (each.queue_state, each.quota, each.resource): each for each in by_gap if each.queue_state or each.quota
+        }.values()
     )
 
 
 def limit(shortage: Shortage) -> str:
     """`The share of queue a is 8 GPUs short`."""
     gap = resources.phrase(shortage.resource.removeprefix("requests."), shortage.gap)
-    if not shortage.account:
+    if not shortage.queue_state:
         return f"ResourceQuota {shortage.quota} is {gap} short"
-    return (
-        f"The {'share' if shortage.gate == 'share' else 'capability'} of queue {shortage.account.name} is {gap} short"
-    )
+    which = "share" if shortage.gate == "share" else "capability"
+    return f"The {which} of queue {shortage.queue_state.name} is {gap} short"
 
 
 def flags(spared: Sequence[Spared]) -> list[str]:
@@ -62,21 +65,21 @@ def flags(spared: Sequence[Spared]) -> list[str]:
 
 
 def named(room: Room, gangs: Sequence[Gang]) -> str:
-    snapshot = room.session.snapshot
+    snapshot = room.simulation.snapshot
     return words.few(f"{ownership.label_of(snapshot, each.group)} ({each.group.namespace})" for each in gangs)
 
 
 def _on_nodes(room: Room) -> Iterator[str]:
     """For pods of 8 GPUs, a node with 6 free lacks 2, and one with 8 free lacks nothing."""
-    fleet = room.session.fleet
+    node_table = room.simulation.node_table
     for shape, count in room.counts.items():
-        nodes = fleet.fitting(shape.request, fleet.allocatable, room.open[shape])
-        for resource in sorted(shape.request.keys() & fleet.row.keys(), key=resources.importance):
-            want, row = shape.request[resource], fleet.row[resource]
+        nodes = node_table.fitting(shape.request, node_table.allocatable, room.open[shape])
+        for resource in sorted(shape.request.keys() & node_table.row.keys(), key=resources.importance):
+            want, row = shape.request[resource], node_table.row[resource]
             places = (
                 min(max(want * nth - free, 0), want)
                 for free, whole in zip(
-                    fleet.idle[row][nodes].tolist(), fleet.allocatable[row][nodes].tolist(), strict=True
+                    node_table.idle[row][nodes].tolist(), node_table.allocatable[row][nodes].tolist(), strict=True
                 )
                 for nth in range(1, min(whole // want, count) + 1)
             )

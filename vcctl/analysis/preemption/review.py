@@ -7,7 +7,6 @@ from msgspec.structs import replace
 
 from vcctl.analysis import words
 from vcctl.analysis.eviction import work
-from vcctl.analysis.eviction.rehearsal import Rehearsal
 from vcctl.analysis.preemption import reservation, shares
 from vcctl.analysis.preemption.planner import Preemption
 from vcctl.objects import holds, ownership
@@ -15,9 +14,9 @@ from vcctl.objects.holds import Hold
 from vcctl.objects.nodes import NODE, Node
 from vcctl.objects.pods import POD, Pod
 from vcctl.objects.snapshot import Snapshot
-from vcctl.scheduler.filters import Reserved
-from vcctl.scheduler.gangs import Gang
-from vcctl.scheduler.session import Session
+from vcctl.scheduler.api.filters import Reserved
+from vcctl.scheduler.api.gangs import Gang
+from vcctl.scheduler.simulation import Simulation
 
 
 class Review(Struct):
@@ -34,17 +33,17 @@ def review(snapshot: Snapshot, plan: Preemption, run: str, *, confined: bool) ->
     tainted = [node for name in planned if (node := snapshot.get(NODE, name)) and taint in node.spec.taints]
     # The model keeps others off these nodes by itself, as pods that do not exist yet have no toleration.
     plain = (replace(n, spec=replace(n.spec, taints=[t for t in n.spec.taints if t != taint])) for n in tainted)
-    session = Session(snapshot.edited((NODE, node) for node in plain), plan.scheduler)
-    if not (gang := session.gangs.get(plan.group.key)):
+    simulation = Simulation(snapshot.edited((NODE, node) for node in plain), plan.scheduler)
+    if not (gang := simulation.gangs.get(plan.group.key)):
         return Review(f"{plan.target} has been deleted")
     if gang.has_started:
         return Review()
-    if plan.of_lever("guarantee") and shares.would_panic(session):
+    if plan.of_lever("guarantee") and shares.would_panic(simulation):
         return Review("the cluster has shrunk below the queue's guarantee, which this release cannot bear")
-    fleet = session.fleet
-    nodes = fleet.only(fleet.position[node.name] for node in tainted if node.name in fleet.position)
-    outcome = reservation.play(Rehearsal(session), Reserved(gang, nodes, confined), plan.victims)
-    if outcome.starts or session.timed_out:
+    node_table = simulation.node_table
+    nodes = node_table.only(node_table.position[node.name] for node in tainted if node.name in node_table.position)
+    outcome = reservation.play(simulation, Reserved(gang, nodes, confined), plan.victims)
+    if outcome.starts or simulation.timed_out:
         return Review(queues=outcome.queues)
     return Review(_who_took_it(snapshot, plan, gang, planned, outcome.winners))
 

@@ -12,7 +12,6 @@ from msgspec.structs import replace
 
 from vcctl.analysis.eviction import work
 from vcctl.analysis.eviction.plans import Spared
-from vcctl.analysis.eviction.rehearsal import Rehearsal
 from vcctl.analysis.eviction.work import Work
 from vcctl.analysis.preemption import entitlement, solver, sparing
 from vcctl.analysis.preemption.choices import Choice, Menu
@@ -21,11 +20,13 @@ from vcctl.analysis.preemption.entitlement import Entitlement, Limit, Reach
 from vcctl.analysis.preemption.solver import Option, Problem, Row, Shape
 from vcctl.objects import quantity, resources
 from vcctl.objects.quantity import PODS, Amounts
-from vcctl.scheduler import controllers, enqueue, filters, gangs, placement
-from vcctl.scheduler.fleet import Mask
-from vcctl.scheduler.gangs import ALLOCATED, LOST, UNBORN, Gang, Task
-from vcctl.scheduler.placement import Placement
-from vcctl.scheduler.queues import Account, Shortage
+from vcctl.scheduler.api import filters, gangs
+from vcctl.scheduler.api.filters import NOW
+from vcctl.scheduler.api.gangs import ALLOCATED, LOST, UNBORN, Gang, Task
+from vcctl.scheduler.api.node_table import Mask
+from vcctl.scheduler.api.queues import QueueState, Shortage
+from vcctl.scheduler.controllers import admission
+from vcctl.scheduler.simulation import Simulation
 
 _EXPRESSED = {*FILTERS, filters.TOPOLOGY}
 _ROUNDS, _TRIAL_SECONDS = 12, 1.0
@@ -45,21 +46,20 @@ class Found(Struct):
 class Room:
     """What one gang lacks, and the search for it."""
 
-    def __init__(self, stage: Rehearsal, gang: Gang, reach: Reach, seconds: float) -> None:
-        self.stage, self.gang, self.session = stage, gang, stage.session
+    def __init__(self, simulation: Simulation, gang: Gang, reach: Reach, seconds: float) -> None:
+        self.simulation, self.gang = simulation, gang
         self.is_exhaustive = True
         """Whether finding nothing proves that there is nothing."""
         self.reach, self._seconds = reach, seconds
-        self._is_spared = sparing.matcher(self.session.snapshot, reach.spare)
-        self._needed = placement.needed(self.session, gang)
+        self._is_spared = sparing.matcher(self.simulation.snapshot, reach.spare)
+        self._needed = self.simulation.needed(gang)
         self.need = gangs.demand(self._needed)
-        self._is_tied = bool(placement.constraints(self.session, gang, self._needed) - _EXPRESSED)
-        self.counts = self.session.shapes(self._needed)
-        kinds = {self.session.shape(task): task for task in self._needed}
-        lenient = Placement(self.session, gang, lifted=filters.CURABLE)
-        self.open = {shape: lenient.open_to(task, self.session.fleet.everywhere) for shape, task in kinds.items()}
+        self._is_tied = bool(self.simulation.constraints(gang, self._needed) - _EXPRESSED)
+        self.counts = self.simulation.shapes(self._needed)
+        kinds = {self.simulation.shape(task): task for task in self._needed}
+        self.open = {shape: simulation.open_to(gang, task, filters.CURABLE) for shape, task in kinds.items()}
         self._conflicts = {
-            shape: Conflicts(stage, task, self.counts[shape], self.open[shape], f"no conflict {number}")
+            shape: Conflicts(simulation, task, self.counts[shape], self.open[shape], f"no conflict {number}")
             for number, (shape, task) in enumerate(kinds.items())
         }
         self._ceilings = {} if reach.any_queue else self._share_ceilings()
@@ -67,9 +67,9 @@ class Room:
         self._limited = {shortage.resource.removeprefix("requests.") for shortage in at_first}
         self._hard = [shortage for shortage in at_first if shortage.gate in ("queue", "quota")]
         self.resource = self._scarcest()
-        with stage.supposing():
-            stage.admit(gang)
-            self.rights = Entitlement(self.session, gang, self.need, self.resource, reach)
+        with simulation.supposing():
+            simulation.admit(gang)
+            self.rights = Entitlement(self.simulation, gang, self.need, self.resource, reach)
 
     @cached_property
     def _deadline(self) -> float:
@@ -81,31 +81,40 @@ class Room:
 
         What other waiting gangs were promised at enqueue does not count: no running work is evicted for their sake.
         """
-        session, gang = self.session, self.gang
-        session.queues.refresh()
+        simulation, gang = self.simulation, self.gang
+        simulation.queues.refresh()
         if gang.phase == "Pending":
-            alone = (replace(each, reserved=0) for each in enqueue.Gates(session).shortages(gang))
+            alone = (replace(each, reserved=0) for each in simulation.gates().shortages(gang))
             yield from (each for each in alone if each.gap > 0)
         unborn = [task for task in self._needed if task.state == UNBORN]
-        usage = quantity.total(controllers.quota_usage(task.pod.spec) for task in unborn)
-        yield from session.admission.shortages(gang.group.namespace, usage, scoped=False)
-        if account := gang.account:
-            yield from (each for each in session.queues.allocation(account, self.need) if each.gate != "share")
+        usage = quantity.total(admission.quota_usage(task.pod.spec) for task in unborn)
+        yield from simulation.admission.shortages(gang.group.namespace, usage, scoped=False)
+        if queue_state := gang.queue_state:
+            yield from (each for each in simulation.queues.allocation(queue_state, self.need) if each.gate != "share")
             for resource, ceiling in self._ceilings.items():
-                need, used = self.need[resource], account.allocated.get(resource, 0)
+                need, used = self.need[resource], queue_state.allocated.get(resource, 0)
                 if need + used > ceiling:
                     yield Shortage(
-                        gate="share", account=account, resource=resource, needed=need, limit=ceiling, allocated=used
+                        gate="share",
+                        queue_state=queue_state,
+                        resource=resource,
+                        needed=need,
+                        limit=ceiling,
+                        allocated=used,
                     )
 
     def _share_ceilings(self) -> Amounts:
         """Under proportion, its queue may end up with its share, or with what it has now if that is more."""
-        queues, account, unborn = self.session.queues, self.gang.account, gangs.demand(self.gang.having(UNBORN))
-        if not (account and queues.is_proportion and queues.checks_allocation):
+        queues, queue_state, unborn = (
+            self.simulation.queues,
+            self.gang.queue_state,
+            gangs.demand(self.gang.having(UNBORN)),
+        )
+        if not (queue_state and queues.is_proportion and queues.checks_allocation):
             return {}
         queues.refresh()
         return {
-            r: max(queues.deserved(account, r, more=unborn.get(r, 0)), account.allocated.get(r, 0))
+            r: max(queues.deserved(queue_state, r, more=unborn.get(r, 0)), queue_state.allocated.get(r, 0))
             for r in self.need
             if r in queues.total and r != PODS
         }
@@ -114,13 +123,13 @@ class Room:
         """Whether its new pods could take back what it frees, in spite of the reservation."""
         if any(map(filters.ignores_reservations, each.placed)) or (not each.queue and self._closers):
             return True
-        account, rank = self.session.queues.accounts.get(each.queue), self.gang.priority
-        own = (task.gang for task in self.stage.tasks(each.placed))
-        is_behind = account is self.gang.account and all(gang and gang.priority < rank for gang in own)
+        queue_state, rank = self.simulation.queues.queue_states.get(each.queue), self.gang.priority
+        own = (task.gang for task in self.simulation.tasks(each.placed))
+        is_behind = queue_state is self.gang.queue_state and all(gang and gang.priority < rank for gang in own)
         return any(
             each.namespace == self.gang.group.namespace
             if shortage.gate == "quota"
-            else bool(account and shortage.account in account.chain and not is_behind)
+            else bool(queue_state and shortage.queue_state in queue_state.chain and not is_behind)
             for shortage in self._hard
         )
 
@@ -134,17 +143,19 @@ class Room:
         ranked = [(t, self._rank(t)) for t in self._holders()]
         verdicts = {rank: self.rights.against(*rank) for rank in {rank for _, rank in ranked}}
         ranks = {task.pod.key: rank[1] for task, rank in ranked if not verdicts[rank]}
-        snapshot = self.session.snapshot
+        snapshot = self.simulation.snapshot
         for each, pods in work.by_work(snapshot, (t.pod for t, rank in ranked if not verdicts[rank])).items():
             allowed[each] = max(ranks[pod.key] for pod in pods)
-            tasks = self.stage.tasks(each.placed)
+            tasks = self.simulation.tasks(each.placed)
             if len(tasks) < len(each.placed) or any(self.rights.against(*rank) for rank in set(map(self._rank, tasks))):
                 barred.add(each)
         barred |= {each for each in allowed if self.is_own(each) or self._is_spared(each)}
         return {each: priority for each, priority in allowed.items() if each not in barred}
 
     def named_as_spared(self) -> list[Spared]:
-        works = work.by_work(self.session.snapshot, (task.pod for task in self._holders())) if self.reach.spare else ()
+        works = (
+            work.by_work(self.simulation.snapshot, (task.pod for task in self._holders())) if self.reach.spare else ()
+        )
         return [
             Spared(each.label, each.namespace, f"{sparing.FLAG} names it") for each in works if self._is_spared(each)
         ]
@@ -156,7 +167,7 @@ class Room:
     def out_of_reach(self) -> list[Spared]:
         """The rest of the work that holds what the gang lacks."""
         verdicts = {t.pod.key: (t.pod, why) for t in self._holders() if (why := self.rights.against(*self._rank(t)))}
-        works = work.by_work(self.session.snapshot, (pod for pod, _ in verdicts.values()))
+        works = work.by_work(self.simulation.snapshot, (pod for pod, _ in verdicts.values()))
         listed = sorted(works.items(), key=lambda item: item[0].key)
         return [Spared(each.label, each.namespace, *verdicts[pods[0].key][1]) for each, pods in listed]
 
@@ -187,10 +198,10 @@ class Room:
 
     def vacate(self, chosen: Sequence[Choice]) -> None:
         """In the model, the victims are gone and do not come back."""
-        tasks = self.stage.tasks(pod for choice in chosen for pod in choice.pods)
-        self.stage.remove(tasks)
+        tasks = self.simulation.tasks(pod for choice in chosen for pod in choice.pods)
+        self.simulation.remove(tasks)
         for gang in {task.gang for task in tasks if task.gang and not task.gang.having(*ALLOCATED)}:
-            self.stage.hide(gang)
+            self.simulation.hide(gang)
 
     def _regimes(self, menu: Menu) -> Iterator[list[Limit]]:
         """A queue above its share may still take from itself."""
@@ -225,28 +236,30 @@ class Room:
 
     def _check(self, chosen: Sequence[Choice]) -> list[Limit] | None:
         """None if the model then places the gang. Else the limits still exceeded; none if only the nodes refuse."""
-        with self.stage.supposing():
+        with self.simulation.supposing():
             self.vacate(chosen)
             weighted = [(self._weight(shortage), shortage.gap) for shortage in self.shortages()]
-            if not weighted and placement.fits(self.session, self.gang) == placement.NOW:
+            if not weighted and self.simulation.fits(self.gang) == NOW:
                 return None
         return [Limit(weight, least=sum(map(weight, chosen)) + gap) for weight, gap in weighted]
 
     def _weight(self, shortage: Shortage) -> Callable[[Choice], float]:
         """How much of a shortage each choice makes up."""
-        session, resource, namespace = self.session, shortage.resource, self.gang.group.namespace
-        freed = entitlement.freed_in(session, shortage.account, resource)
+        simulation, resource, namespace = self.simulation, shortage.resource, self.gang.group.namespace
+        freed = entitlement.freed_in(simulation, shortage.queue_state, resource)
         if shortage.gate == "quota":
             return lambda choice: sum(
-                controllers.quota_usage(pod.spec).get(resource, 0) for pod in choice.pods if pod.namespace == namespace
+                admission.quota_usage(pod.spec).get(resource, 0) for pod in choice.pods if pod.namespace == namespace
             )
-        if not shortage.account or shortage.allocated == shortage.account.allocated.get(resource, 0):
+        if not shortage.queue_state or shortage.allocated == shortage.queue_state.allocated.get(resource, 0):
             return freed
 
         def below_minimum(choice: Choice) -> float:
             """Enqueue already counts as free what gangs hold above their minimum."""
-            held = {task.gang for task in self.stage.tasks(choice.pods) if task.gang}
-            elastic = sum(session.bookings[gang].elastic.get(resource, 0) for gang in held if gang in session.bookings)
+            held = {task.gang for task in self.simulation.tasks(choice.pods) if task.gang}
+            elastic = sum(
+                simulation.charges[gang].elastic.get(resource, 0) for gang in held if gang in simulation.charges
+            )
             return 0 if choice.is_surplus else max(freed(choice) - elastic, 0)
 
         return below_minimum
@@ -281,38 +294,40 @@ class Room:
         return None
 
     def _holders(self) -> list[Task]:
-        session, fleet = self.session, self.session.fleet
-        wanted, usable = set(self._limited), fleet.nowhere
+        simulation, node_table = self.simulation, self.simulation.node_table
+        wanted, usable = set(self._limited), node_table.nowhere
         for shape, nodes in self.open.items():
             usable = usable | nodes
-            most = {r: want * len(self._needed) for r, want in shape.request.items() if r in fleet.row}
-            wanted |= {r for r, amount in most.items() if (fleet.idle[fleet.row[r]][nodes] < amount).any()}
+            most = {r: want * len(self._needed) for r, want in shape.request.items() if r in node_table.row}
+            wanted |= {r for r, amount in most.items() if (node_table.idle[node_table.row[r]][nodes] < amount).any()}
         anything = self._is_tied or not wanted <= self.need.keys()
         closers = self._closers
-        places = range(fleet.size) if self._limited or self._is_tied or closers else usable.nonzero()[0].tolist()
+        places = range(node_table.size) if self._limited or self._is_tied or closers else usable.nonzero()[0].tolist()
         return [
             task
             for node in places
-            for task in session.residents[node]
+            for task in simulation.residents[node]
             if task.state in (*ALLOCATED, LOST)
             and task.pod.spec.node_name
             and task.gang is not self.gang
             and (anything or not wanted.isdisjoint(task.request) or task.pod.key in closers)
         ]
 
-    def _rank(self, task: Task) -> tuple[Account | None, int]:
+    def _rank(self, task: Task) -> tuple[QueueState | None, int]:
         """Some operators give a podgroup no priority class, whatever its pods have. Their priority protects it then."""
         gang, spec = task.gang, task.pod.spec
         if not gang:
             return None, spec.priority or 0
         if gang.group.spec.priority_class_name or not spec.priority_class_name:
-            return gang.account, gang.priority
-        return gang.account, max(gang.priority, spec.priority or 0)
+            return gang.queue_state, gang.priority
+        return gang.queue_state, max(gang.priority, spec.priority or 0)
 
     def _scarcest(self) -> str:
-        fleet, short = self.session.fleet, self._limited & self.need.keys()
+        node_table, short = self.simulation.node_table, self._limited & self.need.keys()
         for shape, nodes in self.open.items():
-            alone = ((r, fleet.slots({r: want}, fleet.idle, nodes).sum()) for r, want in shape.request.items())
+            alone = (
+                (r, node_table.slots({r: want}, node_table.idle, nodes).sum()) for r, want in shape.request.items()
+            )
             short |= {resource for resource, places in alone if places < self.counts[shape]}
         return min((short - {PODS}) or self.need, key=resources.importance)
 
@@ -332,26 +347,26 @@ class Room:
         return Option(frees, choice.option.loss)
 
     def _free(self) -> dict[str, Amounts]:
-        fleet = self.session.fleet
-        columns = zip(fleet.nodes, fleet.idle.T.tolist(), strict=True)
+        node_table = self.simulation.node_table
+        columns = zip(node_table.nodes, node_table.idle.T.tolist(), strict=True)
         return {
-            node.name: dict(zip(fleet.resources, amounts, strict=True))
+            node.name: dict(zip(node_table.resources, amounts, strict=True))
             | {each.resource: each.free(node.name) for each in self._conflicts.values()}
             for node, amounts in columns
         }
 
     def _domains(self) -> list[list[str]]:
-        topology, network = self.gang.group.spec.network_topology, self.session.network
+        topology, network = self.gang.group.spec.network_topology, self.simulation.network
         highest = network.highest_tier(topology) if topology else None
         if highest is None or math.isinf(highest):
             return []
-        placed = placement.placed_on(self.gang.tasks)
+        placed = gangs.placed_on(self.gang.tasks)
         return [
-            self._names(nodes) for nodes in network.domains(highest, self.session.fleet.everywhere, placed, {})
+            self._names(nodes) for nodes in network.domains(highest, self.simulation.node_table.everywhere, placed, {})
         ] or [[]]
 
     def _names(self, nodes: Mask) -> list[str]:
-        return [node.name for node in self.session.fleet.named(nodes)]
+        return [node.name for node in self.simulation.node_table.named(nodes)]
 
 
 def _within(order: Sequence[int], rows: Sequence[Row]) -> list[int]:

@@ -9,10 +9,10 @@ from vcctl.objects import holds, quantity
 from vcctl.objects.holds import Change, Hold
 from vcctl.objects.quantity import Amounts, Quantity
 from vcctl.objects.volcano import QUEUE, ROOT, Guarantee, Queue
-from vcctl.scheduler import gangs, placement
-from vcctl.scheduler.gangs import Gang
-from vcctl.scheduler.queues import Account, Queues
-from vcctl.scheduler.session import Session
+from vcctl.scheduler.api import gangs
+from vcctl.scheduler.api.gangs import Gang
+from vcctl.scheduler.api.queues import Queues, QueueState
+from vcctl.scheduler.simulation import Simulation
 
 _MOST_WEIGHT = 65535
 
@@ -24,43 +24,45 @@ class Secured(Struct):
     """Why that may not be enough, or not be safe."""
 
 
-def secured(session: Session, gang: Gang) -> Secured:
+def secured(simulation: Simulation, gang: Gang) -> Secured:
     """What lets the gang start beside all that its queue has now, whatever other queues ask for."""
-    queues, account = session.queues, gang.account
-    if not account or gang.has_started:
+    queues, queue_state = simulation.queues, gang.queue_state
+    if not queue_state or gang.has_started:
         return Secured()
-    need = gangs.demand(placement.needed(session, gang))
+    need = gangs.demand(simulation.needed(gang))
     wanted = {
-        resource: min(account.allocated.get(resource, 0) + amount, queues.limit(account, resource))
+        resource: min(queue_state.allocated.get(resource, 0) + amount, queues.limit(queue_state, resource))
         for resource, amount in need.items()
         if resource in queues.total and resource != quantity.PODS
     }
     if queues.is_tree:
-        return Secured(_in_tree(queues, account, wanted))
-    rivals = (each for each in queues.accounts.values() if each is not account and (each.name != ROOT or each.gangs))
-    own, others = account.queue.spec.weight, sum(each.queue.spec.weight for each in rivals)
+        return Secured(_in_tree(queues, queue_state, wanted))
+    rivals = (
+        each for each in queues.queue_states.values() if each is not queue_state and (each.name != ROOT or each.gangs)
+    )
+    own, others = queue_state.queue.spec.weight, sum(each.queue.spec.weight for each in rivals)
     wanted = {r: n for r, n in wanted.items() if n * (own + others) > queues.total[r] * own}
-    return _under_proportion(session, account, wanted, others) if queues.is_proportion and wanted else Secured()
+    return _under_proportion(simulation, queue_state, wanted, others) if queues.is_proportion and wanted else Secured()
 
 
-def would_panic(session: Session) -> bool:
+def would_panic(simulation: Simulation) -> bool:
     """Whether an old scheduler's queues are now guaranteed more than the cluster has, as after the loss of a node."""
-    queues = session.queues
-    return queues.is_proportion and _may_panic(session) and bool(quantity.excess(queues.guaranteed, queues.total))
+    queues = simulation.queues
+    return queues.is_proportion and _may_panic(simulation) and bool(quantity.excess(queues.guaranteed, queues.total))
 
 
-def _may_panic(session: Session) -> bool:
+def _may_panic(simulation: Simulation) -> bool:
     """Before v1.12, proportion panics if a guarantee makes the shares add up to more than the cluster has."""
-    return not (session.scheduler.is_release_known and session.scheduler.since(12))
+    return not (simulation.scheduler.is_release_known and simulation.scheduler.has("proportion-survives-guarantees"))
 
 
-def _under_proportion(session: Session, account: Account, wanted: Amounts, others: int) -> Secured:
+def _under_proportion(simulation: Simulation, queue_state: QueueState, wanted: Amounts, others: int) -> Secured:
     """A guarantee where that is safe, and else the least weight whose part of the cluster covers `wanted`.
 
     A child queue gets a weight too, as proportion would take its guarantee and its parent's from the other queues.
     No weight gives all of a resource. That takes a guarantee, which then leaves the others none, so nothing panics.
     """
-    queues, queue, may_panic = session.queues, account.queue, _may_panic(session)
+    queues, queue, may_panic = simulation.queues, queue_state.queue, _may_panic(simulation)
     if not (wanted := {r: n for r, n in wanted.items() if n > queue.guarantee.get(r, 0)}):
         return Secured()
     if not may_panic and queue.spec.parent in ("", ROOT):
@@ -69,8 +71,10 @@ def _under_proportion(session: Session, account: Account, wanted: Amounts, other
     weight = max((n * others // (queues.total[r] - n) + 1 for r, n in wanted.items() if r not in whole), default=0)
     changed = replace(queue, spec=replace(queue.spec, weight=max(min(weight, _MOST_WEIGHT), queue.spec.weight)))
     # An old scheduler leaves a node that is overfull out of its total.
-    has_guarantees = any(any(each.queue.guarantee.values()) for each in queues.accounts.values() if each is not account)
-    if may_panic and (has_guarantees or (whole and (session.fleet.idle < 0).any())):
+    has_guarantees = any(
+        any(each.queue.guarantee.values()) for each in queues.queue_states.values() if each is not queue_state
+    )
+    if may_panic and (has_guarantees or (whole and (simulation.node_table.idle < 0).any())):
         return Secured(
             doubt=f"The share of queue {queue.name} cannot be secured: before v1.12, that can crash the scheduler."
         )
@@ -83,7 +87,7 @@ def _under_proportion(session: Session, account: Account, wanted: Amounts, other
     )
     if weight > _MOST_WEIGHT or not line:
         return Secured(line, f"The share of queue {queue.name} cannot be raised enough to secure it.")
-    return Secured([each for each in line if each != queues.accounts[each.name].queue])
+    return Secured([each for each in line if each != queues.queue_states[each.name].queue])
 
 
 def hold(before: Queue, after: Queue) -> Hold:
@@ -117,7 +121,7 @@ def _guaranteed(queue: Queue, guarantee: Amounts, deserved: Amounts | None = Non
     return replace(queue, spec=replace(queue.spec, guarantee=Guarantee(floors), deserved=shares))
 
 
-def _in_tree(queues: Queues, leaf: Account, wanted: Amounts) -> list[Queue]:
+def _in_tree(queues: Queues, leaf: QueueState, wanted: Amounts) -> list[Queue]:
     """Under capacity a share bars nothing, but other queues can fill a capability that they share with this one."""
     shared = {r: n for r, n in wanted.items() if any(r in parent.queue.capability for parent in leaf.chain[1:-1])}
     return _with_parents(queues, leaf.queue, shared) if quantity.excess(shared, leaf.queue.guarantee) else []
@@ -128,7 +132,7 @@ def _with_parents(queues: Queues, leaf: Queue, guarantee: Amounts) -> list[Queue
 
     Empty if a capability forbids that.
     """
-    stored = {name: account.queue for name, account in queues.accounts.items()}
+    stored = {name: queue_state.queue for name, queue_state in queues.queue_states.items()}
     changed, name = {leaf.name: _guaranteed(leaf, guarantee)}, leaf.spec.parent
     while name in stored and name not in (ROOT, *changed):
         children = [changed.get(each.name, each) for each in stored.values() if each.spec.parent == name]

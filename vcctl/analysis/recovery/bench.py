@@ -4,47 +4,44 @@ from collections.abc import Iterable, Sequence
 
 from vcctl.analysis import words
 from vcctl.analysis.diagnosis import membership, pending
-from vcctl.analysis.eviction.rehearsal import Rehearsal
 from vcctl.objects import ownership
 from vcctl.objects.pods import Pod
 from vcctl.objects.snapshot import Snapshot
-from vcctl.scheduler import placement
-from vcctl.scheduler.gangs import Gang
+from vcctl.scheduler.api.gangs import Gang
 from vcctl.scheduler.installation import Scheduler
-from vcctl.scheduler.session import Session
+from vcctl.scheduler.simulation import Simulation
 
 
 class Bench:
     def __init__(self, snapshot: Snapshot, scheduler: Scheduler) -> None:
         # A bench is kept for as long as the cluster is quiet; the model's limit on cycles bounds each use.
-        self.session = session = Session(snapshot, scheduler, seconds=float("inf"))
-        self.stage = Rehearsal(session)
-        for gang in session.gangs.values():
+        self.simulation = simulation = Simulation(snapshot, scheduler, seconds=float("inf"))
+        for gang in simulation.gangs.values():
             if gang.job and not gang.job.replicas and gang.phase != "Completed":
-                self.stage.hide(gang)  # just scaled to 0, and its controller has yet to catch up
-        self.stage.rest()
-        self._waiting = [g for g in session.gangs.values() if not g.has_started and pending.is_waiting(g)]
+                self.simulation.hide(gang)  # just scaled to 0, and its controller has yet to catch up
+        self.simulation.rest()
+        self._waiting = [g for g in simulation.gangs.values() if not g.has_started and pending.is_waiting(g)]
         self._at_the_gate = [
-            g for g in self._waiting if g.phase == "Pending" and membership.awaits_its_pods(session, g)
+            g for g in self._waiting if g.phase == "Pending" and membership.awaits_its_pods(simulation, g)
         ]
 
     @property
     def doubt(self) -> str:
         """Why a gang that starts in the model might not in the cluster."""
-        timed_out = "The model does not come to rest." if self.session.timed_out else ""
-        said = next(filter(None, (*self.session.scheduler.doubts, self.session.neighbours.doubt, timed_out)), "")
+        timed_out = "The model does not come to rest." if self.simulation.timed_out else ""
+        said = next(filter(None, (*self.simulation.scheduler.doubts, self.simulation.inter_pod.doubt, timed_out)), "")
         return said and f"the outcome cannot be checked ({said.rstrip('.')})"
 
     def holds_anything(self, gang: Gang) -> bool:
-        booking = self.session.bookings.get(gang)
-        return bool(booking and any((*booking.requested.values(), *booking.reserved.values())))
+        charge = self.simulation.charges.get(gang)
+        return bool(charge and any((*charge.requested.values(), *charge.reserved.values())))
 
     def freed_without(self, gangs: Sequence[Gang], *, admitted: bool = False) -> list[Gang]:
         """Who starts once these are gone. With `admitted`, an operator's podgroup counts once it passes enqueue."""
-        with self.stage.supposing():
+        with self.simulation.supposing():
             for gang in gangs:
-                self.stage.hide(gang)
-            self.stage.rest()
+                self.simulation.hide(gang)
+            self.simulation.rest()
             freed = [gang for gang in self._waiting if self._runs(gang)]
             freed += (gang for gang in self._at_the_gate if admitted and gang.phase == "Inqueue")
             return [gang for gang in freed if gang not in gangs]
@@ -62,23 +59,23 @@ class Bench:
 
     def starts_afresh(self, gang: Gang, pods: Iterable[Pod], *, whole: bool) -> bool:
         """Whether the gang has its minimum, or if `whole` all its pods, once these have been replaced."""
-        evicted = len(self.session.evicted)
-        with self.stage.supposing():
-            self.stage.terminate(self.stage.tasks(pods), replaced=True)
-            self.stage.rest()
-            is_short = whole and placement.unplaced(self.session, gang)
-            return self._runs(gang) and not is_short and len(self.session.evicted) == evicted
+        evicted = len(self.simulation.evicted)
+        with self.simulation.supposing():
+            self.simulation.terminate(self.simulation.tasks(pods), replaced=True)
+            self.simulation.rest()
+            is_short = whole and self.simulation.unplaced(gang)
+            return self._runs(gang) and not is_short and len(self.simulation.evicted) == evicted
 
     def is_placed(self, key: tuple[str, str], *, whole: bool = True) -> bool:
         """Whether all of a gang's pods, or else its minimum, have nodes, and the scheduler evicted nobody for that."""
-        gang = self.session.gangs.get(key)
-        if gang is None or any(beneficiary is gang for _, beneficiary, _ in self.session.evicted):
+        gang = self.simulation.gangs.get(key)
+        if gang is None or any(beneficiary is gang for _, beneficiary, _ in self.simulation.evicted):
             return False
-        return self._runs(gang) and not (whole and placement.unplaced(self.session, gang)) and not self.doubt
+        return self._runs(gang) and not (whole and self.simulation.unplaced(gang)) and not self.doubt
 
     def named(self, gangs: Iterable[Gang], namespace: str) -> str:
         """As the people of `namespace` may know them."""
-        snapshot = self.session.snapshot
+        snapshot = self.simulation.snapshot
         return words.few(
             ownership.label_of(snapshot, each.group) if each.key[0] == namespace else f"work in queue {each.queue}"
             for each in gangs

@@ -22,8 +22,8 @@ from vcctl.objects.pods import POD
 from vcctl.objects.policy import REMEDIES, Policy
 from vcctl.objects.snapshot import Snapshot
 from vcctl.objects.volcano import PODGROUP
-from vcctl.scheduler import installation, placement
-from vcctl.scheduler.gangs import Gang
+from vcctl.scheduler import installation
+from vcctl.scheduler.api.gangs import Gang
 
 Question = tuple[str, waits.Key]
 UNEXAMINED = "there was no time to look into it"
@@ -84,7 +84,7 @@ class Desk:
         """
         waiting = [self.case(each) for each in overdue if each.group and not waits.has_cause(each, waits.SURPLUS)]
         examined = {} if examined is None else examined
-        halt, served, promised = self.halt(now), set[tuple[str, str]](), set[tuple[str, str]]()
+        halt, served, pipelined = self.halt(now), set[tuple[str, str]](), set[tuple[str, str]]()
         for action in (*REMEDIES, GROW):
             if only and only[0] != action:
                 continue
@@ -103,12 +103,12 @@ class Desk:
                 answer = None if barred else self._answers.get(slot)
                 if answer and answer.action != action:
                     continue
-                if answer and answer.serves and answer.serves <= served and group and group.key not in promised:
+                if answer and answer.serves and answer.serves <= served and group and group.key not in pipelined:
                     answer = Proposal(action, case, obstacle="another remedy is enough for the work that it holds up")
                 yield answer or Proposal(action, case, obstacle=barred or UNEXAMINED)
                 if answer and not answer.obstacle and group:
                     served |= answer.serves | {group.key}
-                    promised |= answer.together
+                    pipelined |= answer.together
 
     def _line(self, action: str, waiting: Sequence[Case], now: float) -> list[Case]:
         """The cases that an action is for, going by their causes alone."""
@@ -158,7 +158,7 @@ class Desk:
             return resize(self.snapshot, self._schedulers[scheduler], case)
         bench = self._bench(scheduler)
         assert case.finding.group
-        if not (gang := bench.session.gangs.get(case.finding.group.key)):
+        if not (gang := bench.simulation.gangs.get(case.finding.group.key)):
             return Proposal("", case)
         if action == "restart":
             return restarts.restart(self.snapshot, bench, gang, case)
@@ -166,7 +166,7 @@ class Desk:
             return self._preempt(bench, gang, case, _SOLVER_SECONDS[thorough])
         if not case.is_given_up(now) and not bench.holds_anything(gang):
             return Proposal("", case)
-        if action == "clean" and not membership.is_leaked(bench.session, gang):
+        if action == "clean" and not membership.is_leaked(bench.simulation, gang):
             return Proposal("", case)
         result = self._removal(action, case)
         if result.obstacle:
@@ -204,7 +204,7 @@ class Desk:
         """Who must go (the gang, and perhaps a few of its like that are in the way only together), and who starts."""
         if (slot := (action, bench, len(peers))) not in self._together:
             groups = (case.finding.group for case in peers if not self._removal(action, case).obstacle)
-            found = (bench.session.gangs.get(group.key) for group in groups if group)
+            found = (bench.simulation.gangs.get(group.key) for group in groups if group)
             removable = [each for each in found if each and bench.holds_anything(each)]
             self._together[slot] = bench.in_the_way(removable, admitted=action == "clean")
         needed, freed = self._together[slot]
@@ -213,12 +213,12 @@ class Desk:
         return [gang], bench.freed_without([gang], admitted=action == "clean")
 
     def _preempt(self, bench: Bench, gang: Gang, case: Case, seconds: float) -> Proposal:
-        session = bench.session
-        shapes = frozenset(Counter(map(session.shape, placement.needed(session, gang))).items())
-        plain = not gang.bound and not placement.constraints(session, gang, gang.tasks)
-        plain = plain and not joining.around(session.snapshot, gang.group)
+        simulation = bench.simulation
+        shapes = frozenset(Counter(map(simulation.shape, simulation.needed(gang))).items())
+        plain = not gang.bound and not simulation.constraints(gang, gang.tasks)
+        plain = plain and not joining.around(simulation.snapshot, gang.group)
         likeness = (gang.queue, gang.priority, gang.phase, shapes) if plain else gang
-        plan = None if likeness in self._planless else planner.find(session, gang, seconds)
+        plan = None if likeness in self._planless else planner.find(simulation, gang, seconds)
         if not plan:
             self._planless.add(likeness)
             return Proposal("preempt", case, obstacle="no eviction was found that it is entitled to and that starts it")

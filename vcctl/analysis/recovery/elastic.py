@@ -22,7 +22,7 @@ from vcctl.objects.meta import AnyKind, Object
 from vcctl.objects.snapshot import Snapshot
 from vcctl.objects.volcano import PODGROUP
 from vcctl.objects.workloads.base import WorkloadKind, at
-from vcctl.scheduler import placement
+from vcctl.scheduler.controllers import what_if
 from vcctl.scheduler.installation import Scheduler
 
 SHRUNK = f"{recovery.REASON}, shrink"
@@ -79,10 +79,9 @@ def _lower_minimum(snapshot: Snapshot, scheduler: Scheduler, case: Case, entry: 
     leaders = {pod.name for pod in own.pods if entry.role(pod) != "worker"}
     if (minimum := floor + len(leaders)) >= group.spec.min_member:
         return Proposal("shrink", case, obstacle="it is at its floor already")
-    bench = Bench(
-        snapshot.edited([(PODGROUP, replace(group, spec=replace(group.spec, min_member=minimum)))]), scheduler
-    )
-    left = {task.pod.name for task in placement.unplaced(bench.session, bench.session.gangs[group.key])}
+    lowered = replace(group, spec=replace(group.spec, min_member=minimum))
+    bench = Bench(what_if.updated(snapshot, PODGROUP, lowered), scheduler)
+    left = {task.pod.name for task in bench.simulation.unplaced(bench.simulation.gangs[group.key])}
     if not bench.is_placed(group.key, whole=False) or left & leaders:
         return Proposal("shrink", case, obstacle=f"it would not start even at its floor of {count(floor, 'worker')}")
     hold = Hold(kind, owner, "scale", (Change(entry.minimum, None, minimum),))

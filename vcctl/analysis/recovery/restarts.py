@@ -13,7 +13,7 @@ from vcctl.analysis.recovery.cases import Case, Proposal
 from vcctl.objects import clock, ownership, recovery
 from vcctl.objects.pods import POD, Pod
 from vcctl.objects.snapshot import Snapshot
-from vcctl.scheduler.gangs import Gang
+from vcctl.scheduler.api.gangs import Gang
 
 _OWN_FAULTS = ("InvalidImageName", "CreateContainerConfigError")
 """A new pod would have them too, on any node."""

@@ -1,0 +1,1 @@
+"""What a scheduling cycle runs. Mirrors pkg/scheduler/actions."""

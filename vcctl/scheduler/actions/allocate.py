@@ -1,0 +1,95 @@
+"""The allocate and backfill actions. Mirrors allocate/allocate.go and backfill/backfill.go."""
+
+import heapq
+from collections import deque
+
+from vcctl.scheduler.actions.placement import Placement
+from vcctl.scheduler.api.filters import NOW
+from vcctl.scheduler.api.gangs import BOUND, PENDING, PIPELINED, Gang, Task
+from vcctl.scheduler.framework import order
+from vcctl.scheduler.framework.session import Session
+
+_FEW_QUEUES = 64
+"""Volcano does not sort its heap of queues again when an ancestor's share moves. With few, it hardly matters."""
+
+
+def is_considered(session: Session, gang: Gang) -> bool:
+    """Whether the actions after enqueue look at a gang at all."""
+    if gang.phase == "Pending" or not gang.states[PENDING] or not gang.queue_state:
+        return False
+    if session.config.plugin("gang") and not gang.is_valid:
+        return False
+    return not (gang.has_topology and session.network.broken)
+
+
+def is_barred(session: Session, gang: Gang) -> bool:
+    """Whether its queue gives out nothing, whatever is asked."""
+    plugin = session.queues.plugin
+    return not gang.queue_state or bool(
+        plugin and plugin.on("enabledAllocatable") and session.queues.is_shut(gang.queue_state)
+    )
+
+
+def placeable(session: Session, gang: Gang, *, best_effort: bool = False) -> deque[Task]:
+    tasks = (t for t in gang.having(PENDING) if t.is_best_effort == best_effort and not session.is_gated(t))
+    return deque(order.tasks(session, tasks))
+
+
+def run(session: Session) -> None:
+    """Serve the queue that is furthest below its share until one of its gangs starts, then choose again."""
+    if "enqueue" not in session.config.actions:
+        for gang in session.active_gangs:
+            if gang.phase == "Pending" and gang.queue_state:
+                session.set_phase(gang, "Inqueue")
+                session.changed[gang] = None
+    opening, known = session.node_table.future.copy(), session.no_fit_cache
+    if session.now != known.now or (opening > known.room).any():
+        known.gangs.clear()
+    hopeful = (gang for gang in session.active_gangs if gang not in known.gangs)
+    considered = (gang for gang in hopeful if is_considered(session, gang) and not is_barred(session, gang))
+    waiting = {gang: tasks for gang in considered if (tasks := placeable(session, gang))}
+    key = order.gang_key(session)
+    lines = {
+        queue_state: [(key(gang), gang) for gang in line] for queue_state, line in order.lines(session, waiting).items()
+    }
+    turns = [(session.queues.order(queue_state), queue_state) for queue_state in lines]
+    while turns:
+        _, queue_state = heapq.heappop(turns)
+        line = [] if session.queues.is_overused(queue_state) else lines[queue_state]
+        while line and not session.is_late:
+            _, gang = heapq.heappop(line)
+            attempt = Placement(session, gang, opening=opening)
+            if outcome := attempt.place(waiting[gang]):
+                _conclude(attempt, binds=outcome == NOW)
+                if outcome == NOW and waiting[gang]:
+                    heapq.heappush(line, (key(gang), gang))
+                heapq.heappush(turns, (session.queues.order(queue_state), queue_state))
+                if session.queues.is_tree and len(turns) <= _FEW_QUEUES:
+                    heapq.heapify(turns)
+                break
+            if attempt.lacks_room:
+                known.gangs.add(gang)
+    known.room, known.now = session.node_table.future.copy(), session.now
+
+
+def _conclude(attempt: Placement, *, binds: bool) -> None:
+    """Only a gang that is ready binds its pods, and only those that found idle room."""
+    for task, _ in attempt.done:
+        if binds and task.state != PIPELINED:
+            attempt.session.changed[attempt.gang] = None
+        else:
+            attempt.session.pipelined.append(task)
+
+
+def backfill(session: Session) -> None:
+    """Pods with no requests skip the queue's limits."""
+    considered = (gang for gang in session.active_gangs if gang.occupied > gang.bound and is_considered(session, gang))
+    pipelined = set(session.pipelined)
+    for line in order.lines(session, considered).values():
+        for gang in line:
+            attempt = Placement(session, gang, queue=False)
+            for task in placeable(session, gang, best_effort=True):
+                if not session.is_late:
+                    attempt.put(task, session.node_table.everywhere)
+            tentative = not pipelined.isdisjoint(gang.having(BOUND))
+            _conclude(attempt, binds=(gang.is_ready() and not tentative) or not session.all_or_nothing)

@@ -1,0 +1,1 @@
+"""What controllers and the API server make of objects. Pure functions, which need no session."""

@@ -1,0 +1,1 @@
+"""The session, and how the plugins' answers combine. Mirrors pkg/scheduler/framework."""

@@ -1,0 +1,48 @@
+"""The order in which the scheduler takes queues, gangs and tasks."""
+
+from collections.abc import Callable, Iterable
+from operator import attrgetter
+from typing import Any
+
+from vcctl.scheduler import plugins
+from vcctl.scheduler.api.gangs import Gang, Task
+from vcctl.scheduler.api.queues import QueueState
+from vcctl.scheduler.framework.session import Session
+
+_TURN = attrgetter("turn")
+
+
+def gang_rank(session: Session) -> Callable[[Gang], list[Any]]:
+    """What the plugins order a queue's gangs by."""
+    used = [key for _, key in plugins.enabled(session.config, "enableJobOrder", lambda hooks: hooks.job_order)]
+    return lambda gang: [key(session, gang) for key in used]
+
+
+def gang_key(session: Session) -> Callable[[Gang], tuple[Any, ...]]:
+    """A sort key: within a queue, the least is tried first."""
+    rank = gang_rank(session)
+    return lambda gang: (*rank(gang), gang.seniority)
+
+
+def tasks(session: Session, members: Iterable[Task]) -> list[Task]:
+    """Pods that do not exist yet have no UID to settle a tie, so the tie-breaker does."""
+    listed = list(members)
+    if len(listed) > 1:
+        for task in listed:
+            if not task.turn:
+                task.turn = (
+                    -task.priority * session.orders_tasks,
+                    *task.rank,
+                    session.tie_breaker(task.pod.metadata.name),
+                )
+        listed.sort(key=_TURN)
+    return listed
+
+
+def lines(session: Session, gangs: Iterable[Gang]) -> dict[QueueState, list[Gang]]:
+    """These gangs by queue: the queues in the order that they are served now, and each one's gangs in theirs."""
+    waiting: dict[QueueState, list[Gang]] = {}
+    for gang in sorted(gangs, key=gang_key(session)):
+        if gang.queue_state:
+            waiting.setdefault(gang.queue_state, []).append(gang)
+    return {queue_state: waiting[queue_state] for queue_state in sorted(waiting, key=session.queues.order)}

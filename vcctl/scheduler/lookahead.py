@@ -1,0 +1,159 @@
+"""Looking ahead: which waiting gangs start by themselves as other work ends, and which never do."""
+
+from collections.abc import Callable, Collection
+
+from vcctl.scheduler import cycles
+from vcctl.scheduler.actions import allocate, enqueue, placement
+from vcctl.scheduler.api import gangs
+from vcctl.scheduler.api.filters import NOW
+from vcctl.scheduler.api.gangs import ALLOCATED, FAILED, PENDING, RELEASING, UNBORN, Gang, Task
+from vcctl.scheduler.controllers import operators
+from vcctl.scheduler.framework import order
+from vcctl.scheduler.framework.session import Session
+
+_FEW = 150
+"""With no more waiting gangs than this, whole cycles are played. With more, each gang ends as soon as it starts."""
+_MOST_ROUNDS = 25
+_SOME_DAY = 1e18
+"""By then every waiting time of the sla plugin has run out."""
+
+
+def run(session: Session, wanted: Collection[Gang], passes_through: Callable[[Gang], bool]) -> set[Gang]:
+    """End all work that can run, and return the gangs that got to start. The session is left with what never ends.
+
+    `passes_through` picks gangs whose pods the model cannot place, but which are taken to run and end once admitted.
+    """
+    started, awaited = set[Gang](), list(wanted)
+    growing = {gang: [(t, t.state, t.node) for t in gang.tasks] for gang in wanted if _is_growing(gang)}
+    for task in session.ungrouped_tasks:
+        if task.state == RELEASING or not operators.never_ends(session.snapshot, task.pod):
+            session.discard(task)
+    for gang in session.active_gangs:
+        for task in gang.having(RELEASING):
+            session.discard(task)
+            session.changed[gang] = None
+
+    def sweep(candidates: Collection[Gang]) -> bool:
+        """Note those that have started, and end them."""
+        before = len(session.gangs)
+        for gang in candidates:
+            through = gang.phase != "Pending" and not gang.has_started and passes_through(gang)
+            if through or (gang.has_started and gang not in growing):
+                started.add(gang)
+            if through or (_has_run(gang) and not _never_ends(session, gang)):
+                session.remove(gang)
+        return len(session.gangs) < before
+
+    def is_over() -> bool:
+        while awaited and awaited[-1] in started:
+            awaited.pop()
+        return not awaited or session.is_late
+
+    def play() -> None:
+        for _ in range(_MOST_ROUNDS if len(session.gangs) <= _FEW else 0):
+            cycles.settle(session)
+            if not sweep(list(session.gangs.values())) or is_over():
+                return
+        _admit_all(session)
+        while not is_over() and _one_by_one(session, sweep, started, is_over):
+            pass
+
+    sweep(list(session.gangs.values()))
+    play()
+    if session.config.plugin("sla") and not is_over():
+        session.now = _SOME_DAY
+        play()
+    for gang, tasks in growing.items():
+        if _would_grow(session, gang, tasks):
+            started.add(gang)
+    return started
+
+
+def _has_run(gang: Gang) -> bool:
+    return gang.has_started or (
+        gang.bound + gang.states[FAILED] >= gang.minimum
+        and not gang.states[PENDING]
+        and gang.phase != "Pending"
+        and bool(gang.bound + gang.states[FAILED])
+    )
+
+
+def _is_growing(gang: Gang) -> bool:
+    """It has its minimum, and further pods wait."""
+    return gang.has_started and gang.states[PENDING] > 0
+
+
+def _never_ends(session: Session, gang: Gang) -> bool:
+    return any(operators.never_ends(session.snapshot, task.pod) for task in gang.tasks[:1])
+
+
+def _admit_all(session: Session) -> None:
+    """Gangs that are admitted together reserve room and claim shares against each other, which may keep all out."""
+    session.queues.refresh()
+    if "enqueue" in session.config.actions and not session.scheduler.is_down:
+        enqueue.run(session)
+    for gang in session.active_gangs:
+        cycles.create_pods(session, gang)
+
+
+def _one_by_one(
+    session: Session, sweep: Callable[[Collection[Gang]], bool], started: set[Gang], is_over: Callable[[], bool]
+) -> bool:
+    if session.scheduler.is_down or "allocate" not in session.config.actions:
+        return False
+    before, gates = len(session.gangs), enqueue.Gates(session)
+    lines = order.lines(session, (gang for gang in session.gangs.values() if gang not in started))
+    for gang in sorted((gang for line in lines.values() for gang in line), key=lambda gang: gang.phase == "Pending"):
+        gates.this_pass.clear()
+        if is_over():
+            break
+        if gang.phase == "Pending" and not gates.admit(gang):
+            continue
+        cycles.create_pods(session, gang)
+        session.queues.refresh()
+        if not _can_start(session, gang):
+            sweep([gang])
+            continue
+        started.add(gang)
+        if _never_ends(session, gang):
+            placement.Placement(session, gang).place(allocate.placeable(session, gang))
+            session.recharge(gang)
+            gates = enqueue.Gates(session)
+        else:
+            held = gang.bound
+            session.remove(gang)
+            gates = enqueue.Gates(session) if held else gates
+    return len(session.gangs) < before
+
+
+def _can_start(session: Session, gang: Gang) -> bool:
+    if not allocate.is_considered(session, gang) or allocate.is_barred(session, gang):
+        return False
+    tasks = placement.needed(session, gang)
+    if any(task.state == UNBORN or session.is_gated(task) for task in tasks):
+        return False
+    if "backfill" not in session.config.actions and any(task.is_best_effort for task in tasks):
+        return False
+    return placement.fits(session, gang, queue=True) == NOW
+
+
+def _would_grow(session: Session, gang: Gang, tasks: list[tuple[Task, int, int]]) -> bool:
+    """Whether a running gang's surplus would fit beside its present pods, with all other work gone."""
+    ended = gang.key not in session.gangs
+    if not ended and not gang.states[PENDING]:
+        return True
+    mark = session.mark()
+    for task, state, node in tasks if ended else ():
+        if state != RELEASING:
+            session.move(task, state, node)
+    waiting = gangs.demand(gang.having(PENDING))
+    unbooked = gangs.demand(gang.having(PENDING, *ALLOCATED)) if ended else None
+    grows = (
+        gang.queue_state is not None
+        and not allocate.is_barred(session, gang)
+        and not any(map(session.is_gated, gang.having(PENDING)))
+        and not next(session.queues.allocation(gang.queue_state, waiting, unbooked), None)
+        and placement.fits(session, gang) == NOW
+    )
+    session.rollback(mark)
+    return grows

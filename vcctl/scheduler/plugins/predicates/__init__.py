@@ -1,0 +1,1 @@
+"""The predicates plugin. Mirrors pkg/scheduler/plugins/predicates/predicates.go."""

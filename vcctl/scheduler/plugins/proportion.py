@@ -1,0 +1,122 @@
+"""Queues share the cluster by weight and demand. Mirrors pkg/scheduler/plugins/proportion/proportion.go."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING
+
+from msgspec import Struct
+
+from vcctl.objects import quantity
+from vcctl.objects.quantity import Amounts
+from vcctl.objects.volcano import Queue
+from vcctl.scheduler.api.gangs import Task
+from vcctl.scheduler.api.queues import Queues, QueueState
+from vcctl.scheduler.config import Plugin
+from vcctl.scheduler.plugins.hooks import Hooks, Vote, within_queue_limits
+
+if TYPE_CHECKING:
+    from vcctl.scheduler.framework.session import Session
+    from vcctl.scheduler.installation import Scheduler
+
+
+class Claimant(Struct):
+    weight: int
+    ceiling: int
+    """The lesser of what it asks for and what it may have."""
+    guarantee: int
+
+
+def divide(total: int, claimants: Sequence[Claimant]) -> list[int]:
+    """What each deserves, rounded down.
+
+    Volcano hands out weighted slices round after round until nothing is left. A guarantee lifts a queue only in the
+    first round, so that one is played out, and the rest is the limit that the later rounds approach. For 16 GPUs and
+    two equal queues asking for 4 and 20: the first round gives 4 and 8, and the 4 left over go to the second.
+    """
+    weights = sum(each.weight for each in claimants)
+    if not weights:
+        return [0] * len(claimants)
+    # Amounts are scaled by the sum of weights, which keeps the first round exact.
+    held = [max(min(total * c.weight, c.ceiling * weights), c.guarantee * weights) for c in claimants]
+    left = max(total * weights - sum(held), 0)
+    room = {i: gap for i, c in enumerate(claimants) if (gap := c.ceiling * weights - held[i]) > 0 and c.weight}
+    hungry = sum(claimants[i].weight for i in room)
+    for i in sorted(room, key=lambda i: room[i] / claimants[i].weight):
+        weight = claimants[i].weight
+        if room[i] * hungry <= left * weight:
+            held[i], left, hungry = held[i] + room[i], left - room[i], hungry - weight
+        else:
+            held[i] += left * weight // hungry
+    return [amount // weights for amount in held]
+
+
+class Proportion(Queues):
+    is_proportion, _share_of_nothing = True, 0.0
+
+    def __init__(self, queues: Sequence[Queue], scheduler: "Scheduler", total: Amounts, plugin: Plugin | None) -> None:
+        super().__init__(queues, scheduler, total, plugin)
+        self.refresh()
+
+    def refresh(self) -> None:
+        super().refresh()
+        self._weights = max(sum(each.queue.spec.weight for each in self.queue_states.values()), 1)
+        self._deserved: dict[str, dict[QueueState, int]] = {}
+        self._supposed: dict[tuple[QueueState, str, int, int | None], int] = {}
+
+    def is_shut(self, queue_state: QueueState) -> bool:
+        return self.scheduler.has("proportion-checks-queue-state") and not queue_state.queue.is_open
+
+    def deserved(self, queue_state: QueueState, resource: str, *, more: int = 0, weight: int | None = None) -> int:
+        if more or weight is not None:
+            if (question := (queue_state, resource, more, weight)) not in self._supposed:
+                shares = self.divided(resource, {queue_state: more}, {queue_state: weight} if weight else {})
+                self._supposed[question] = shares[queue_state]
+            return self._supposed[question]
+        if resource not in self._deserved:
+            self._deserved[resource] = self.divided(resource)
+        return self._deserved[resource].get(queue_state, 0)
+
+    def _bound(self, queue_state: QueueState, resource: str, wanted: int, unborn: int) -> tuple[int, str]:
+        if self._surely(queue_state, resource) < wanted <= self.limit(queue_state, resource):
+            return self.deserved(queue_state, resource, more=unborn), "share"
+        return max(self.limit(queue_state, resource), queue_state.queue.guarantee.get(resource, 0)), "queue"
+
+    def divided(
+        self, resource: str, more: Mapping[QueueState, int] = {}, weights: Mapping[QueueState, int] = {}
+    ) -> dict[QueueState, int]:
+        active = [queue_state for queue_state in self.queue_states.values() if queue_state.gangs or queue_state in more]
+        claimants = [
+            Claimant(
+                weights.get(queue_state, queue_state.queue.spec.weight),
+                min(
+                    queue_state.requested.get(resource, 0) + more.get(queue_state, 0), self.limit(queue_state, resource)
+                ),
+                queue_state.queue.guarantee.get(resource, 0),
+            )
+            for queue_state in active
+        ]
+        return dict(zip(active, divide(self.total.get(resource, 0), claimants), strict=True))
+
+    def _surely(self, queue_state: QueueState, resource: str) -> int:
+        """What a queue that asks for it gets whatever others ask for: its slice of the first round."""
+        return self.total.get(resource, 0) * queue_state.queue.spec.weight // self._weights
+
+    def is_overused(self, queue_state: QueueState) -> bool:
+        """Its check of each pod would refuse them all, if that is on."""
+        if self.checks_allocation or not (self.plugin and self.plugin.on("enabledOverused")):
+            return False
+        return all(
+            self.deserved(queue_state, r) <= queue_state.allocated.get(r, 0) for r in self.dimensions(queue_state)
+        )
+
+
+def _above_share(session: "Session", claimant: Task, offered: Sequence[Task]) -> Iterator[Task]:
+    left: dict[QueueState, Amounts] = {}
+    for task in offered:
+        queue_state = task.queue_state
+        held = left.get(queue_state, queue_state.allocated)
+        if any(amount > session.queues.deserved(queue_state, resource) for resource, amount in held.items()):
+            left[queue_state] = quantity.add(dict(held), task.request, -1)
+            yield task
+
+
+HOOKS = Hooks(queues=Proportion, job_enqueueable=within_queue_limits, votes={"reclaim": Vote(_above_share)})
