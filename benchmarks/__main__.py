@@ -47,7 +47,7 @@ def variations(asked):
     return [each for each in every if asked.crossed or sum(map(str.__ne__, each, every[0])) <= 1]
 
 
-class Bench:
+class RecoverySimulation:
     """Times commands on one filled cluster."""
 
     def __init__(self, plane, rounds):
@@ -112,10 +112,10 @@ def measurements(asked, done):
         if not wanted:
             continue
         with lab.running(shape, nodes) as plane:
-            bench = Bench(plane, asked.rounds)
+            at_rest = RecoverySimulation(plane, asked.rounds)
             for (case, source), together in itertools.groupby(wanted, key=lambda pair: (pair[0], pair[1].source)):
                 some = [each for _, each in together]
-                peer, theirs, ours = bench.time(case, source, [each.format for each in some])
+                peer, theirs, ours = at_rest.time(case, source, [each.format for each in some])
                 for each, figures in zip(some, ours, strict=True):
                     row = Row(nodes, each, case.command, figures, peer, theirs)
                     print(nodes, *each, f"{case.command}: {figures}; {peer}: {theirs}", file=sys.stderr)

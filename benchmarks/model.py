@@ -17,14 +17,14 @@ import msgspec
 
 from vcctl.analysis.diagnosis import pending, scope
 from vcctl.objects import decoding
-from vcctl.objects.core import CONFIG_MAP, PRIORITY_CLASS
-from vcctl.objects.jobs import JOB
+from vcctl.objects.kubernetes.core import CONFIG_MAP, PRIORITY_CLASS
+from vcctl.objects.kubernetes.nodes import NODE
+from vcctl.objects.kubernetes.placement import REQUIRED
+from vcctl.objects.kubernetes.pods import POD
 from vcctl.objects.meta import AnyKind, Object
-from vcctl.objects.nodes import NODE
-from vcctl.objects.placement import REQUIRED
-from vcctl.objects.pods import POD
 from vcctl.objects.snapshot import Snapshot
-from vcctl.objects.volcano import HYPERNODE, PODGROUP, QUEUE
+from vcctl.objects.volcano.jobs import JOB
+from vcctl.objects.volcano.scheduling import HYPERNODE, PODGROUP, QUEUE
 from vcctl.scheduler.simulation import Simulation
 
 SHAPES = ("busy", "tree", "distinct", "giant", "affinity", "evicting", "bundles", "topology", "rush")

@@ -11,9 +11,11 @@ from vcctl.analysis.diagnosis import catalogue
 from vcctl.analysis.diagnosis.scope import Scope
 from vcctl.analysis.fixes import search
 from vcctl.objects import ownership
-from vcctl.sources import files, survey
-from vcctl.views import diagnosis, terminal
-from vcctl.views.view import Screen
+from vcctl.sources import reading
+from vcctl.sources.files import loading
+from vcctl.views import diagnosis
+from vcctl.views.render import terminal
+from vcctl.views.render.view import Screen
 
 DOCS = Path(__file__).parent
 TARGET, WIDTH = "job/finetune", 80
@@ -40,7 +42,7 @@ def causes():
 
 def picture():
     """The demo's diagnosis, as a terminal shows it."""
-    snapshot = survey.survey(files.demo())
+    snapshot = reading.read_cluster(loading.demo())
     found = search.diagnose(snapshot, Scope.of(ownership.resolve(snapshot, TARGET, None)))
     screen = Screen(wide=False, is_terminal=True, width=WIDTH)
     console = Console(record=True, width=WIDTH, file=io.StringIO(), color_system="256", no_color=False)

@@ -13,7 +13,7 @@ from tests.diagnosis.scenes import train
 from tests.diagnosis.test_fixes import paste
 from tests.support import build
 from vcctl.analysis.fixes import changes
-from vcctl.objects.deployments import USUAL_SCHEDULER_CONF
+from vcctl.objects.kubernetes.deployments import USUAL_SCHEDULER_CONF
 from vcctl.scheduler import config, settings
 
 NAMESPACE, NAME, KEY = USUAL_SCHEDULER_CONF

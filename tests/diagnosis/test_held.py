@@ -12,8 +12,10 @@ from tests.support import build, crds
 from tests.support.build import ago, amounts, gang, job, node, obj, queue
 from tests.support.programs import eventually
 from vcctl.analysis.diagnosis import held_waits
-from vcctl.objects import holds, kinds, waited
-from vcctl.sources import files, survey
+from vcctl.objects import kinds
+from vcctl.objects.stored import holds, waited
+from vcctl.sources import reading
+from vcctl.sources.files import loading
 
 WORKERS = ["spec", "tasks", "worker"]
 TO_ZERO = [
@@ -235,7 +237,7 @@ def test_recover_leaves_held_work_alone_and_publishes_no_names(cluster, vcctl, t
 def paused(manifest, file, lever, since):
     kind = kinds.named(manifest["apiVersion"], manifest["kind"])
     record = msgspec.convert({"version": 1, "kind": repr(kind), "lever": lever, "since": since}, holds.Record)
-    held_waits.pause(manifest, kind, record, survey.survey(files.load([file])))
+    held_waits.pause(manifest, kind, record, reading.read_cluster(loading.load([file])))
     return kind
 
 

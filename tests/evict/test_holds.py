@@ -8,9 +8,10 @@ import pytest
 from tests.evict.scenes import HOLD, RESTART, held, leaving, running_job
 from tests.support import build, crds
 from tests.support.programs import eventually
-from vcctl.actions import release
-from vcctl.objects import holds, ownership
-from vcctl.sources import files
+from vcctl.actions.eviction import release
+from vcctl.objects import ownership
+from vcctl.objects.stored import holds
+from vcctl.sources.files import loading
 
 NOW = ("--yes", "--timeout", "0s")
 POD = {"metadata": {"labels": {"app": "w"}}, "spec": build.pod_spec(restartPolicy="Always")}
@@ -224,7 +225,7 @@ def test_a_record_that_was_edited_by_hand_does_not_break_release(cluster, vcctl,
 def test_a_name_is_looked_up_among_many_holds_in_one_pass(saved, monkeypatch):
     jobs = [build.job(f"j{n}", 0, annotations={HOLD: json.dumps(STORED)}) for n in range(50)]
     groups = [build.podgroup(f"g{n}", owner=job) for n, job in enumerate(jobs)]
-    snapshot = files.load([saved(jobs, groups)]).read(*holds.wants("default"))
+    snapshot = loading.load([saved(jobs, groups)]).read(*holds.wants("default"))
     monkeypatch.setattr(ownership, "label_of", label_of := Mock(wraps=ownership.label_of))
     (result,) = release.release(None, snapshot, ["podgroup/g7"], stale_after=0, dry_run=True)
     assert result.found.label == "job/j7" and label_of.call_count <= len(groups)

@@ -13,9 +13,9 @@ from vcctl.analysis.eviction.protection import Rules
 from vcctl.analysis.preemption import planner
 from vcctl.errors import VcctlError
 from vcctl.objects import decoding, kinds
-from vcctl.objects.core import BUDGET
-from vcctl.objects.owners import AUTOSCALER
-from vcctl.objects.pods import POD
+from vcctl.objects.kubernetes.core import BUDGET
+from vcctl.objects.kubernetes.owners import AUTOSCALER
+from vcctl.objects.kubernetes.pods import POD
 from vcctl.objects.snapshot import Snapshot
 from vcctl.scheduler.simulation import Simulation
 

@@ -8,7 +8,7 @@ from tests.evict.test_preempt_plan import old, snapshot, waiting
 from tests.support import build
 from vcctl.analysis.eviction.protection import Rules
 from vcctl.analysis.preemption import planner, shares
-from vcctl.objects.volcano import QUEUE
+from vcctl.objects.volcano.scheduling import QUEUE
 from vcctl.scheduler import installation
 from vcctl.scheduler.plugins.capacity import tree_faults
 from vcctl.scheduler.simulation import Simulation

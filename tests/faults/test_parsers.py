@@ -14,13 +14,14 @@ from tests.reading.test_files import LAUGHS, TOWER
 from tests.support import build
 from vcctl.analysis.privacy import redaction
 from vcctl.errors import VcctlError
-from vcctl.objects import decoding, holds, ownership, yamlstream
-from vcctl.objects.deployments import Program
-from vcctl.objects.jobs import JOB
+from vcctl.objects import decoding, ownership, yamlstream
+from vcctl.objects.kubernetes.deployments import Program
 from vcctl.objects.snapshot import Want
-from vcctl.objects.volcano import RegexMatch
+from vcctl.objects.stored import holds
+from vcctl.objects.volcano.jobs import JOB
+from vcctl.objects.volcano.scheduling import RegexMatch
 from vcctl.scheduler import config
-from vcctl.sources import files
+from vcctl.sources.files import loading
 
 SHIPPED = build.scheduler_config(add=["deviceshare", "sla"])
 SCALARS = [".nan", ".inf", "-1", "0", "1e99", "9" * 400, "2020-13-45", "!!binary x", "!!set {a}", "[1]", "{1: 2}", "~"]
@@ -115,7 +116,7 @@ def test_a_damaged_hold_is_still_seen_and_can_touch_only_counts(key, value, befo
     assert not found.record or all(each.path[-1] == "replicas" for each in found.record.changes)
 
 
-DEMO = files.demo()
+DEMO = loading.demo()
 PIECES = ["job", "pod", "pg", "jobs.batch", "train", "lab", "statefulset", "/", ".", " ", "\0", "İ", "*"]
 
 

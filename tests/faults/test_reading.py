@@ -13,7 +13,7 @@ from tests.faults.test_writing import WRITES
 from tests.pressure.scenes import KOORDINATOR
 from tests.support.proxy import Proxy
 from vcctl.cli import tree
-from vcctl.sources import api
+from vcctl.sources.client import api
 from vcctl.sources.threads import side_by_side
 
 # With -o json, a dry run of a creation prints the manifest and asks the cluster nothing.

@@ -12,9 +12,9 @@ from tests.faults.running import call, sampled
 from tests.pressure import scenes as pressure
 from tests.recover import scenes as recovery
 from tests.support import build
-from vcctl.actions import lifting
+from vcctl.actions.eviction import lifting
 from vcctl.actions.recovery import remedies
-from vcctl.sources import api
+from vcctl.sources.client import api
 
 KINDS = ["Command", "JobFlow", "JobTemplate", "Job", "Pod", "PodGroup", "Queue", "Event", "Node", "ReplicaSet"]
 SOON = "--yes --timeout 0s"

@@ -7,7 +7,7 @@ from tests.diagnosis.scenes import rack
 from tests.evict.scenes import HOLD
 from tests.pressure import scenes as pressure
 from tests.support import build
-from vcctl.sources import sample
+from vcctl.sources import demo
 
 LOOKING = [
     *("status", "queue list", "queue get research", "queue describe", "queue tree"),
@@ -53,7 +53,7 @@ def held(kind, lever, *changes, **more):
 
 def objects():
     """The demo, and the things that it lacks."""
-    here = {"namespace": sample.NAMESPACE}
+    here = {"namespace": demo.NAMESPACE}
     scaled = {"path": ["spec", "tasks", "worker", "replicas"], "before": 2, "held": 0}
     added = build.flatten(
         [
@@ -69,7 +69,7 @@ def objects():
             build.gang("loose", gpus=0, cpu=0, memory=0, on="cpu-1", owner=owner, restartPolicy="Always", **here),
         ]
     )
-    made = json.loads(json.dumps([*sample.manifests(), *added]).replace(build.ago(), "2026-09-20T00:00:00Z"))
+    made = json.loads(json.dumps([*demo.manifests(), *added]).replace(build.ago(), "2026-09-20T00:00:00Z"))
     embed = next(each for each in made if (each["kind"], each["metadata"]["name"]) == ("Job", "embed"))
     embed["spec"]["policies"] = [{"event": "PodEvicted", "action": "TerminateJob"}]
     for each in made:
@@ -78,7 +78,7 @@ def objects():
     return made
 
 
-def heading(namespace=sample.NAMESPACE):
+def heading(namespace=demo.NAMESPACE):
     """What tells a file's reader the time and the default namespace."""
     head = {"apiVersion": "vcctl.volcano.sh/v1", "kind": "Snapshot", "formatVersion": 1, "kinds": []}
     return head | {"namespace": namespace, "captured": "2026-09-21T14:13:20Z"}

@@ -10,7 +10,7 @@ import msgspec
 from tests.support import build
 from vcctl.objects import decoding, kinds
 from vcctl.objects.snapshot import Snapshot
-from vcctl.sources import exporter_text
+from vcctl.sources.exporters import parsing as exporter_text
 
 MIB, GIB = 1 << 20, 1 << 30
 DRA, DRIVER = "resource.k8s.io/v1", "gpu.nvidia.com"

@@ -7,10 +7,14 @@ from hypothesis import strategies as st
 
 from tests.gpu import stacks
 from tests.support import build
-from vcctl.analysis import gpus
+from vcctl.analysis.gpu import accounting
 from vcctl.analysis.metrics import queues_and_diagnosis
-from vcctl.views import formats, gpu_cards, gpu_nodes, gpu_pods, metrics, terminal
-from vcctl.views.view import Screen
+from vcctl.views import metrics
+from vcctl.views.gpu import cards as gpu_cards
+from vcctl.views.gpu import nodes as gpu_nodes
+from vcctl.views.gpu import pods as gpu_pods
+from vcctl.views.render import formats, terminal
+from vcctl.views.render.view import Screen
 
 RESOURCES = [build.GPU, "nvidia.com/gpu.shared", "nvidia.com/mig-1g.5gb", "nvidia.com/mig-1g.5gb.shared", "amd.com/gpu"]
 RESOURCES += ["aws.amazon.com/neuron", "aws.amazon.com/neuroncore", "volcano.sh/gpu-number", "volcano.sh/gpu-memory"]
@@ -63,10 +67,13 @@ def test_the_accounts_add_up(capacity, allocatable, labelled, annotations, pods,
         build.pod(f"p{i}", node="n", gpus=0, extra=asked, annotations=marks) for i, (asked, marks) in enumerate(pods)
     ]
     snapshot = stacks.snapshot(node, held, stacks.reading("n", "".join(text)))
-    for account in snapshot.derived(gpus.accounts):
+    for account in snapshot.derived(accounting.accounts):
         if account.free is not None:
             assert (
-                0 <= account.usable <= account.free <= (len(account.seats) if account.cards is None else account.cards)
+                0
+                <= account.usable
+                <= account.free
+                <= (len(account.devices) if account.cards is None else account.cards)
             )
             assert account.usable == account.free or account.reasons
     views = gpu_nodes.view(snapshot), gpu_nodes.view(snapshot, by_use=True), gpu_cards.view(snapshot)

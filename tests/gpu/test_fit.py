@@ -7,8 +7,8 @@ from hypothesis import strategies as st
 from tests.gpu import stacks
 from tests.gpu.stacks import claim, claiming, hami_node, hami_pod, request, template, typed, vgpu, vgpu_held, vgpu_node
 from tests.support import build
-from vcctl.objects import device_settings
-from vcctl.objects.pods import POD
+from vcctl.objects.integrations import device_settings
+from vcctl.objects.kubernetes.pods import POD
 from vcctl.scheduler.api.devices.state import Devices
 
 VGPU = {"deviceshare.VGPUEnable": True}

@@ -9,12 +9,12 @@ from hypothesis import strategies as st
 from prometheus_client import CollectorRegistry, Gauge, generate_latest
 
 from tests.gpu.stacks import MIB, dcgm, monitor, series
-from vcctl.objects import gpu_marks
-from vcctl.objects.dra import Attribute, Capacity, Traits
-from vcctl.objects.gpu_marks import Grant, Registered
-from vcctl.objects.readings import Use
+from vcctl.objects.integrations import gpu_marks
+from vcctl.objects.integrations.gpu_marks import Grant, Registered
+from vcctl.objects.integrations.readings import Use
+from vcctl.objects.kubernetes.dra import Attribute, Capacity, Traits
 from vcctl.scheduler.api.devices import claims
-from vcctl.sources import exporter_text
+from vcctl.sources.exporters import parsing as exporter_text
 
 amounts = st.integers(0, 2**31 - 1)
 cards = st.lists(

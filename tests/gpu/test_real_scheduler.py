@@ -13,7 +13,7 @@ from tests.gpu import stacks
 from tests.gpu.stacks import claiming, request, template, typed, vgpu
 from tests.support import build
 from tests.support.programs import eventually
-from vcctl.objects import gpu_marks
+from vcctl.objects.integrations import gpu_marks
 from vcctl.scheduler.api.devices import fit, ledger
 from vcctl.scheduler.api.devices.state import Devices
 

@@ -7,7 +7,7 @@ import pytest
 from tests.support import build
 from tests.support.cluster import rule
 from tests.support.programs import eventually
-from vcctl.objects import holds
+from vcctl.objects.stored import holds
 
 
 def set_phase(cluster, name, phase):

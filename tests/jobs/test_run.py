@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from tests.support import build
 from tests.support.installed import as_program
-from vcctl.actions import jobspec
+from vcctl.actions.jobs import spec as jobspec
 from vcctl.objects import quantity
 
 JOB = """\

@@ -8,7 +8,8 @@ import yaml
 from tests.model.chance import GROUP, HOST, REQUIRED, ZONE, hypernode
 from tests.support import build
 from tests.support.build import amounts, gang, job, node, nodes, queue, task
-from vcctl.sources import documents, files, survey
+from vcctl.sources import reading
+from vcctl.sources.files import documents, loading
 
 STARTING, WAITING, STUCK = "starting", "waiting", "stuck"
 RANKS = [build.priority_class("low", 10), build.priority_class("high", 1000)]
@@ -25,7 +26,7 @@ class Scene(NamedTuple):
 
 def snapshot_of(*objects):
     listed = msgspec.json.encode({"apiVersion": "v1", "kind": "List", "items": build.flatten(objects)})
-    return survey.survey(files.Files(documents.parse(listed, "scene"), "a scene"), "default")
+    return reading.read_cluster(loading.Files(documents.parse(listed, "scene"), "a scene"), "default")
 
 
 def config(evicting="", *, first=(), arguments=None, **options):

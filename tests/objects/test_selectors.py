@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.support import build
-from vcctl.objects import selectors
+from vcctl.objects.kubernetes import selectors
 
 KEYS, VALUES = ("app", "example.com/in"), ("", "a", "in", "3", "10", "1_0", "9" * 20)
 FORMS = ("{k}", "!{k}", "{k}={a}", "{k} == {a}", "{k}!={a}", "{k} in ({a}, a)", "{k} notin (3,{a})", "{k}>4", "{k}<4")

@@ -6,12 +6,12 @@ from hypothesis import strategies as st
 from tests.evict.scenes import RESTART, collect, running_job
 from tests.pressure import scenes
 from tests.support import build
-from vcctl.analysis.pressure import marks
+from vcctl.analysis.pressure import thresholds
 from vcctl.analysis.pressure.planner import Planner, Request
 from vcctl.objects import clock, decoding, kinds
-from vcctl.objects.pods import POD
+from vcctl.objects.integrations.yarn import Roster, YarnContainer
+from vcctl.objects.kubernetes.pods import POD
 from vcctl.objects.snapshot import Snapshot
-from vcctl.objects.yarn import Roster, YarnContainer
 
 NODES, HIGH, LOW = ("n1", "n2"), 80, 70
 USE = st.tuples(st.integers(0, 15), st.integers(0, 15))
@@ -46,7 +46,9 @@ def planned(traits, levels, allowed=0, tasks=(), limit=None):
         kind = kinds.named(each["apiVersion"], each["kind"])
         typed.setdefault(kind, []).append(decoding.convert(kind, each))
     snapshot = Snapshot(typed, now=clock.moment(scenes.stamp()))
-    request = Request(marks=[marks.parse(resource, f"{HIGH}:{LOW}") for resource in ("memory", "cpu")], limit=limit)
+    request = Request(
+        triggers=[thresholds.parse(resource, f"{HIGH}:{LOW}") for resource in ("memory", "cpu")], limit=limit
+    )
     planner, manager = Planner(snapshot, request), snapshot.get(POD, "nm", "default")
     containers = []
     for number, use in enumerate(tasks, start=2):
@@ -92,7 +94,12 @@ def test_only_what_may_go_goes_and_none_of_it_needlessly(traits, levels, allowed
     assert set(sorts(gone)) <= {"plain", "guarded", "gang"}
     assert sorts(gone).count("guarded") <= allowed
     assert len(gone) == plan.size <= (len(pods) if limit is None else limit)
-    reported = [plan.missing(g) for strain in plan.planner.strains for g in strain.gauges if g.state == "pressed"]
+    reported = [
+        plan.missing(g)
+        for node_pressure in plan.planner.node_pressures
+        for g in node_pressure.gauges
+        if g.state == "pressed"
+    ]
     assert [amount // 1000 // (scenes.GI if amount > 10**9 else 1) for amount in reported] == missing
     for name in taken:
         assert shortfalls(pods, levels, with_gang(taken - {name})) != missing, f"{name} is needless"

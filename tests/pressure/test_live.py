@@ -13,7 +13,7 @@ from tests.support import build, crds
 from tests.support.cluster import rule
 from tests.support.programs import eventually
 from tests.workloads.scenes import training_job
-from vcctl.objects import holds
+from vcctl.objects.stored import holds
 
 COMMAND = ("evict", "pressure", "--memory", "80:70")
 PATIENT_WATCH = (*COMMAND, "--watch", "--yes", "--interval", "0.2s")

@@ -17,16 +17,18 @@ from tests.support import build
 from vcctl.analysis.diagnosis import pending
 from vcctl.analysis.privacy import anonymizing, stripping, words
 from vcctl.analysis.privacy.pseudonyms import Pseudonyms
-from vcctl.objects import colocation, kinds, ownership
-from vcctl.objects.core import BUDGET, CONFIG_MAP
-from vcctl.objects.deployments import DEPLOYMENT
-from vcctl.objects.jobs import JOB
-from vcctl.objects.nodes import NODE
-from vcctl.objects.pods import POD
+from vcctl.objects import kinds, ownership
+from vcctl.objects.integrations import colocation
+from vcctl.objects.integrations.usage import NODE_METRIC
+from vcctl.objects.kubernetes.core import BUDGET, CONFIG_MAP
+from vcctl.objects.kubernetes.deployments import DEPLOYMENT
+from vcctl.objects.kubernetes.nodes import NODE
+from vcctl.objects.kubernetes.pods import POD
 from vcctl.objects.snapshot import Snapshot
-from vcctl.objects.usage import NODE_METRIC
-from vcctl.objects.volcano import HYPERNODE, QUEUE
-from vcctl.sources import archive, capture, documents, files, survey
+from vcctl.objects.volcano.jobs import JOB
+from vcctl.objects.volcano.scheduling import HYPERNODE, QUEUE
+from vcctl.sources import capture, reading
+from vcctl.sources.files import archive, documents, loading
 
 WORD = st.text("abdefgmorsz", min_size=1, max_size=5) | st.sampled_from(sorted(filter(str.islower, words.COMMON)))
 NAME = st.lists(
@@ -81,13 +83,13 @@ PRIVATE = st.text("cjqwy", min_size=5, max_size=7)
 @settings(max_examples=25)
 @given(st.lists(PRIVATE, min_size=12, max_size=12, unique=True))
 def test_no_name_leaks_and_every_link_holds(private):
-    source = files.Files(documents.parse(json.dumps(cluster_of(private)).encode(), "f"), f"file {private[0]!r}")
+    source = loading.Files(documents.parse(json.dumps(cluster_of(private)).encode(), "f"), f"file {private[0]!r}")
     before = stripping.stripped(capture.everything(source, private[0], scrape=False))
     text = archive.encode(*anonymizing.anonymized(before, private[0])).decode()
     assert not [word for word in private if word in text.lower()]
     assert not re.search(r"172[.-]31", text)
 
-    reread = files.Files(documents.parse(text.encode(), "f"), "file 'f'")
+    reread = loading.Files(documents.parse(text.encode(), "f"), "file 'f'")
     after = capture.everything(reread, reread.namespace, scrape=False)
     (job,), (budget,), (rack,) = after.all(JOB), after.all(BUDGET), after.all(HYPERNODE)
     pods = ownership.members(after, ownership.group_of(after, job))
@@ -109,7 +111,7 @@ def test_no_name_leaks_and_every_link_holds(private):
 
 
 def anonymized_text(*objects):
-    source = files.Files(documents.parse(json.dumps(build.flatten(objects)).encode(), "f"), "file 'f'")
+    source = loading.Files(documents.parse(json.dumps(build.flatten(objects)).encode(), "f"), "file 'f'")
     before = stripping.stripped(capture.everything(source, "default", scrape=False))
     return archive.encode(*anonymizing.anonymized(before, "default"))
 
@@ -210,8 +212,8 @@ CLUSTERS["a quota on another vendor's cards"] = [
 @pytest.mark.parametrize("name", CLUSTERS)
 def test_an_anonymized_cluster_gets_the_same_diagnosis(name):
     def diagnosed(text):
-        source = files.Files(documents.parse(text, "f"), "file 'f'")
-        found = pending.diagnose(survey.survey(source, "default")).items
+        source = loading.Files(documents.parse(text, "f"), "file 'f'")
+        found = pending.diagnose(reading.read_cluster(source, "default")).items
         return sorted((each.verdict, [cause.code for cause in each.causes]) for each in found)
 
     objects = build.flatten([CLUSTERS[name], world.EMPTY_LISTS])
@@ -260,7 +262,7 @@ def test_usage_and_colocation_settings_survive_with_their_selectors_renamed(offl
     )
     offline("snapshot", "public.json", "--anonymize", "--from", file, code=0)
     assert "acme" not in (tmp_path / "public.json").read_text()
-    after = capture.everything(files.load([str(tmp_path / "public.json")]), "default", scrape=False)
+    after = capture.everything(loading.load([str(tmp_path / "public.json")]), "default", scrape=False)
     (node,), (pod,) = after.all(NODE), after.all(POD)
     (strategy,) = json.loads(after.get(CONFIG_MAP, name, namespace).data[colocation.KOORDINATOR_KEY])["nodeStrategies"]
     assert strategy["nodeSelector"]["matchLabels"].items() <= node.labels.items()

@@ -7,7 +7,7 @@ import pytest
 
 from tests.diagnosis.test_held import DELIBERATE, EXPIRED, JOBS, hold
 from tests.support import build
-from vcctl.objects import holds, waited
+from vcctl.objects.stored import holds, waited
 
 
 @pytest.fixture

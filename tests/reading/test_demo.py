@@ -1,7 +1,7 @@
 import pytest
 
 from tests.support import build
-from vcctl.sources import sample
+from vcctl.sources import demo
 
 WAITING = {
     "train": "queue-capability-full",
@@ -43,7 +43,7 @@ def test_the_real_scheduler_leaves_the_demo_as_it_is(cluster, volcano):
         return groups, pods, queues
 
     first = ("Namespace", "PriorityClass")
-    for made in sorted(sample.manifests(), key=lambda made: made["kind"] not in first):
+    for made in sorted(demo.manifests(), key=lambda made: made["kind"] not in first):
         if made["kind"] not in ("GpuReading", "NodeMetric", "NodeSLO", "Namespace", "Event"):
             cluster.create(made)
     before = state()

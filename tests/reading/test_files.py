@@ -9,13 +9,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.support import build
-from vcctl.objects.core import BUDGET, PRIORITY_CLASS
-from vcctl.objects.jobs import JOB
-from vcctl.objects.pods import POD
+from vcctl.objects.kubernetes.core import BUDGET, PRIORITY_CLASS
+from vcctl.objects.kubernetes.pods import POD
+from vcctl.objects.kubernetes.storage import CLAIM
 from vcctl.objects.snapshot import Want
-from vcctl.objects.storage import CLAIM
-from vcctl.objects.volcano import PODGROUP
-from vcctl.sources import documents, files
+from vcctl.objects.volcano.jobs import JOB
+from vcctl.objects.volcano.scheduling import PODGROUP
+from vcctl.sources.files import documents, loading
 
 GROUPS = [build.podgroup("a", hours=2, labels={"by": "José"}), build.podgroup("b", phase="Running", hours=1)]
 LIST = {"apiVersion": "v1", "kind": "List", "items": GROUPS}
@@ -128,8 +128,8 @@ WHOLE_DUMPS = {
 
 @pytest.mark.parametrize(("kind", "objects", "is_empty"), WHOLE_DUMPS.values(), ids=list(WHOLE_DUMPS))
 def test_a_whole_dump_lacks_nothing_unless_its_objects_say_so(saved, kind, objects, is_empty):
-    assert files.load([saved(build.volcano(), build.nodes(1), objects)]).read(Want(kind)).sees(kind) is is_empty
-    assert not files.load([saved(build.nodes(1), objects)]).read(Want(kind)).sees(kind)
+    assert loading.load([saved(build.volcano(), build.nodes(1), objects)]).read(Want(kind)).sees(kind) is is_empty
+    assert not loading.load([saved(build.nodes(1), objects)]).read(Want(kind)).sees(kind)
 
 
 def test_yaml_scalars_and_merges_are_read_as_kubectl_reads_them(cluster):
@@ -163,7 +163,7 @@ def test_a_manifest_comes_back_as_it_was_written(value):
 def test_a_damaged_file_is_read_or_refused_and_never_crashes(text, at, cut, put):
     data = text.encode()
     try:
-        source = files.Files(documents.parse(data[:at] + put + data[at + cut :], "f"), "file 'f'")
+        source = loading.Files(documents.parse(data[:at] + put + data[at + cut :], "f"), "file 'f'")
     except documents.BadFile as error:
         assert error.message.startswith("cannot read file 'f'")
     else:

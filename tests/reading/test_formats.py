@@ -8,8 +8,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.support import build
-from vcctl.sources import documents
-from vcctl.views import formats
+from vcctl.sources.files import documents
+from vcctl.views.render import formats
 
 LISTS = ["queue list", "queue get research", "podgroup list", "podgroup stats", "pod list", "podgroup describe train"]
 HOSTILE = "=cmd|'/c'!A1 \x1b]0;title\x07\x9b31m [bold]x[/] <b> \u202e\nnext"

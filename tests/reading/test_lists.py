@@ -2,7 +2,7 @@ import pytest
 
 from tests.support import build
 from tests.support.cluster import rule
-from vcctl.sources import tables
+from vcctl.sources.cluster import tables
 
 
 def names(result):

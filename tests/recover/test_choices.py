@@ -12,10 +12,10 @@ from vcctl.actions.recovery.options import Options
 from vcctl.actions.recovery.rounds import RecoveryInput
 from vcctl.analysis.recovery import waits
 from vcctl.objects import kinds, ownership
-from vcctl.objects.pods import POD
-from vcctl.objects.policy import Policy
+from vcctl.objects.kubernetes.pods import POD
 from vcctl.objects.snapshot import Want
-from vcctl.sources import files
+from vcctl.objects.stored.policy import Policy
+from vcctl.sources.files import loading
 
 ELASTIC = {OURS + "min-workers": "2"}
 
@@ -309,16 +309,16 @@ def test_an_urgent_gang_is_looked_into_before_an_older_backlog(create, saved):
     running_job(create, "low", 1, gpus=8, queue="team", priorityClassName="low")
     waiting_job(create, "older", gpus=8, priorityClassName="mid", hours=5)
     waiting_job(create, "urgent", gpus=8, priorityClassName="high")
-    source = files.load([saved(create.objects)])
+    source = loading.load([saved(create.objects)])
     look = RecoveryInput(source, Options(policy=Policy().overridden(allow=frozenset({"preempt"})), namespace=None))
-    assert next(look.desk.proposals(look.overdue, look.snapshot.now)).case.finding.target == "job/urgent"
+    assert next(look.planner.proposals(look.overdue, look.snapshot.now)).case.finding.target == "job/urgent"
 
 
 def test_many_waits_that_end_together_take_one_pass_over_the_pods(saved, monkeypatch):
     owners = [build.obj("StatefulSet", f"s{number}") for number in range(50)]
     pods = [build.pod(f"s{number}-0", owner=owner, node="gpu-0") for number, owner in enumerate(owners)]
     kind = kinds.named("apps/v1", "StatefulSet")
-    snapshot = files.load([saved(owners, pods)]).read(Want(kind), Want(POD))
+    snapshot = loading.load([saved(owners, pods)]).read(Want(kind), Want(POD))
     monkeypatch.setattr(ownership, "chain", chain := Mock(wraps=ownership.chain))
     assert [waits.progress(snapshot, owner) for owner in snapshot.all(kind)] == ["started"] * 50
     assert chain.call_count <= len(pods)

@@ -8,9 +8,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.recover import scenes
-from vcctl.objects.policy import ACTIONS, Policy, Rule
-from vcctl.sources import policy as policies
-from vcctl.sources.documents import BadFile
+from vcctl.objects.stored.policy import ACTIONS, Policy, Rule
+from vcctl.sources.files import policy as policies
+from vcctl.sources.files.documents import BadFile
 
 HEAD = "version: 1\n"
 RULE = HEAD + "rules:\n  - match: {queues: [a]}\n    after: 1m\n"

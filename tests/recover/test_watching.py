@@ -13,13 +13,13 @@ from tests.support import build
 from tests.support.programs import eventually
 from vcctl.analysis.diagnosis.findings import Cause, Finding
 from vcctl.analysis.recovery import waits
-from vcctl.objects.nodes import NODE
-from vcctl.objects.pods import POD
+from vcctl.objects.kubernetes.nodes import NODE
+from vcctl.objects.kubernetes.pods import POD
 from vcctl.objects.snapshot import Snapshot, Want
-from vcctl.sources import kubeconfig
-from vcctl.sources.api import Api
-from vcctl.sources.cluster import Cluster
-from vcctl.sources.watch import Informer
+from vcctl.sources.client import kubeconfig
+from vcctl.sources.client.api import Api
+from vcctl.sources.cluster.live import Cluster
+from vcctl.sources.cluster.watch import Informer
 
 
 def events(process):

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from tests.support import build, programs
 from tests.support.installed import BIN, as_program
 from tests.support.runner import ROOT, Vcctl
-from vcctl.cli import completing
+from vcctl.cli.completion import answers as completing
 
 TRAP = "trap$(touch${IFS}ran)`touch ran`"
 ARN = "arn:aws:eks:eu:1:cluster/me@prod"

@@ -80,4 +80,4 @@ def test_the_wheel_holds_the_programs_the_manual_and_the_completions(tmp_path):
         assert f"\n{program} = " in entry_points
         for shared in (f"man/man1/{program}.1", f"bash-completion/completions/{program}"):
             assert any(name.endswith(f".data/data/share/{shared}") for name in names)
-    assert "vcctl/cli/scripts/zsh" in names
+    assert "vcctl/cli/completion/scripts/zsh" in names

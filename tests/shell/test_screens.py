@@ -15,8 +15,8 @@ from tests.faults import world
 from tests.support import build
 from tests.support.cluster import rule
 from vcctl.cli import app, main, tree
-from vcctl.views import formats, suggestions, terminal, text
-from vcctl.views.view import Column, Screen, View
+from vcctl.views.render import formats, suggestions, terminal, text
+from vcctl.views.render.view import Column, Screen, View
 
 MISTAKES = ["nonsense", "job list -o xml", "diagnose pending trian", "preempt eval --dry-run", "evict job embed"]
 DIAGNOSES = [f"diagnose pending {job}" for job in ("train", "rerun", "eval", "render", "tokenize")]

@@ -2,8 +2,8 @@ import os
 
 import pytest
 
-from vcctl.sources import kubeconfig
-from vcctl.sources.api import Api
+from vcctl.sources.client import kubeconfig
+from vcctl.sources.client.api import Api
 
 
 @pytest.fixture(autouse=True)

@@ -14,10 +14,10 @@ from hypothesis import strategies as st
 
 from tests.support import build
 from tests.support.programs import free_port
-from vcctl.sources import api as api_module
-from vcctl.sources import transport
-from vcctl.sources.alarms import Alarms
-from vcctl.sources.api import ApiError, Stream, TooLarge, Unreachable
+from vcctl.sources.client import api as api_module
+from vcctl.sources.client import transport
+from vcctl.sources.client.alarms import Alarms
+from vcctl.sources.client.api import ApiError, Stream, TooLarge, Unreachable
 
 PODS = "/api/v1/namespaces/default/pods"
 

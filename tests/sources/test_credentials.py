@@ -19,8 +19,8 @@ import yaml
 from tests.support import pki
 from tests.support.plane import ADMIN_TOKEN, b64
 from tests.support.runner import Vcctl
-from vcctl.sources.api import ApiError
-from vcctl.sources.login import LoginError
+from vcctl.sources.client.api import ApiError
+from vcctl.sources.client.login import LoginError
 
 VERSION = "client.authentication.k8s.io/v1"
 

@@ -13,8 +13,8 @@ from hypothesis import strategies as st
 
 from tests.support import programs
 from vcctl.errors import UsageError, VcctlError
-from vcctl.sources import kubeconfig
-from vcctl.sources.kubeconfig import Overrides, context_names, resolve
+from vcctl.sources.client import kubeconfig
+from vcctl.sources.client.kubeconfig import Overrides, context_names, resolve
 
 PLAIN = """\
 apiVersion: v1

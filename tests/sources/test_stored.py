@@ -4,9 +4,9 @@ import gzip
 import json
 from pathlib import Path
 
-from vcctl.objects.policy import NEVER, Policy, Rule, Terms
-from vcctl.objects.selectors import LabelSelector, Requirement
-from vcctl.sources import policy
+from vcctl.objects.kubernetes.selectors import LabelSelector, Requirement
+from vcctl.objects.stored.policy import NEVER, Policy, Rule, Terms
+from vcctl.sources.files import policy
 
 STORED = Path(__file__).with_name("stored")
 SNAPSHOT = STORED / "snapshot-1.json.gz"

@@ -16,8 +16,8 @@ from tests.support import pki
 from tests.support.plane import b64
 from tests.support.runner import ROOT
 from vcctl.errors import VcctlError
-from vcctl.sources.api import Unreachable
-from vcctl.sources.transport import environment_proxy
+from vcctl.sources.client.api import Unreachable
+from vcctl.sources.client.transport import environment_proxy
 
 CA = "certificate-authority-data"
 
@@ -157,4 +157,6 @@ def test_a_token_login_loads_no_heavy_module(cluster):
     script += "api.Api(k.resolve(k.Overrides(kubeconfig=sys.argv[1]))).get('/version'); print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", script, cluster.kubeconfig], text=True, cwd=ROOT).split()
     assert "urllib3" in loaded
-    assert not {"kubernetes", "socks", "vcctl.sources.oidc", "vcctl.sources.credential_plugin"} & set(loaded)
+    assert not {"kubernetes", "socks", "vcctl.sources.client.oidc", "vcctl.sources.client.credential_plugin"} & set(
+        loaded
+    )

@@ -12,8 +12,8 @@ from tests.support.programs import eventually
 from vcctl.errors import VcctlError
 from vcctl.objects import kinds
 from vcctl.objects.snapshot import Want
-from vcctl.sources.cluster import Cluster
-from vcctl.sources.watch import Informer, Pace
+from vcctl.sources.cluster.live import Cluster
+from vcctl.sources.cluster.watch import Informer, Pace
 
 POD, QUEUE, NODE = (kinds.named(build.KINDS[name], name) for name in ("Pod", "Queue", "Node"))
 QUICK = Pace(renew=1, silence=5, poll=0.1, recheck=0.2, extras=0.1, backoff=0.2)

@@ -12,7 +12,7 @@ from vcctl.errors import Refused
 from vcctl.objects.manifest import Manifest
 from vcctl.objects.meta import AnyKind, Kind, Object, T
 from vcctl.objects.snapshot import Want
-from vcctl.sources.cluster import Cluster
+from vcctl.sources.cluster.live import Cluster
 
 Action = Literal["AbortJob", "ResumeJob", "SyncJob", "OpenQueue", "CloseQueue"]
 COMMAND = Kind("bus.volcano.sh/v1alpha1", "Command", Object)

@@ -6,11 +6,11 @@ from msgspec import Struct
 
 from vcctl.actions import writes
 from vcctl.errors import NotFound, Refused
-from vcctl.objects.core import CONFIG_MAP, ConfigMap
+from vcctl.objects.kubernetes.core import CONFIG_MAP, ConfigMap
 from vcctl.scheduler import config, settings
-from vcctl.sources import lookup
-from vcctl.sources.api import ApiError
-from vcctl.sources.cluster import Cluster
+from vcctl.sources.client.api import ApiError
+from vcctl.sources.cluster import lookup
+from vcctl.sources.cluster.live import Cluster
 from vcctl.sources.source import Source
 
 _UNCHANGED = "Nothing was changed."

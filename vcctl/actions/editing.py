@@ -7,11 +7,11 @@ from typing import Any
 import msgspec
 
 from vcctl.actions import writes
+from vcctl.objects.kubernetes.pods import POD
 from vcctl.objects.manifest import Manifest
 from vcctl.objects.meta import AnyKind, Object
-from vcctl.objects.pods import POD
-from vcctl.sources.api import ApiError
-from vcctl.sources.cluster import Cluster
+from vcctl.sources.client.api import ApiError
+from vcctl.sources.cluster.live import Cluster
 
 _REQUEST_SECONDS = 10.0
 _CONFLICT_TRIES = 10

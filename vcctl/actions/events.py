@@ -7,10 +7,10 @@ import msgspec
 
 from vcctl.errors import VcctlError
 from vcctl.objects import clock
-from vcctl.objects.core import EVENT
+from vcctl.objects.kubernetes.core import EVENT
 from vcctl.objects.meta import AnyKind, Object
-from vcctl.sources.api import ApiError
-from vcctl.sources.cluster import Cluster
+from vcctl.sources.client.api import ApiError
+from vcctl.sources.cluster.live import Cluster
 
 COMPONENT = "vcctl"
 _LONGEST = 1000  # events.k8s.io allows a note of 1 kB

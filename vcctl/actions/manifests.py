@@ -6,7 +6,7 @@ from vcctl.errors import VcctlError
 from vcctl.objects import decoding
 from vcctl.objects.manifest import Manifest
 from vcctl.objects.meta import AnyKind
-from vcctl.sources import documents
+from vcctl.sources.files import documents
 
 _SERVERS_OWN = (
     *("uid", "resourceVersion", "generation", "creationTimestamp", "managedFields", "selfLink"),

@@ -5,17 +5,18 @@ from collections.abc import Iterator
 
 from msgspec import Struct
 
-from vcctl.actions import commands, jobspec, writes
+from vcctl.actions import commands, writes
+from vcctl.actions.jobs import spec as jobspec
 from vcctl.actions.writes import Write
 from vcctl.analysis import words
 from vcctl.errors import Incomplete, Refused, UsageError, VcctlError
 from vcctl.objects import ownership
-from vcctl.objects.jobs import JOB
 from vcctl.objects.manifest import Manifest
 from vcctl.objects.snapshot import Snapshot, Want
-from vcctl.objects.volcano import PODGROUP, QUEUE, ROOT, Queue
-from vcctl.sources import lookup
-from vcctl.sources.cluster import Cluster
+from vcctl.objects.volcano.jobs import JOB
+from vcctl.objects.volcano.scheduling import PODGROUP, QUEUE, ROOT, Queue
+from vcctl.sources.cluster import lookup
+from vcctl.sources.cluster.live import Cluster
 from vcctl.sources.source import Source
 
 SHUT = ("Closing", "Closed")

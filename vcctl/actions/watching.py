@@ -8,9 +8,9 @@ from typing import TypeVar
 from vcctl.actions.signals import Terminated
 from vcctl.errors import VcctlError
 from vcctl.objects.snapshot import Snapshot
-from vcctl.sources.cluster import Cluster
+from vcctl.sources.cluster.live import Cluster
+from vcctl.sources.cluster.watch import Informer
 from vcctl.sources.source import Source
-from vcctl.sources.watch import Informer
 
 V = TypeVar("V")
 Extras = Callable[[Snapshot], Snapshot] | None

@@ -11,9 +11,9 @@ from vcctl.actions import manifests
 from vcctl.errors import NotFound, VcctlError
 from vcctl.objects.manifest import Manifest
 from vcctl.objects.meta import AnyKind
-from vcctl.sources import lookup
-from vcctl.sources.api import ApiError, Unreachable
-from vcctl.sources.cluster import Cluster
+from vcctl.sources.client.api import ApiError, Unreachable
+from vcctl.sources.cluster import lookup
+from vcctl.sources.cluster.live import Cluster
 from vcctl.sources.source import Source
 
 STRICT = {"fieldValidation": "Strict"}

@@ -7,17 +7,20 @@ from typing import Literal
 
 from msgspec import Struct
 
-from vcctl.analysis import hold_status, reservations, words
+from vcctl.analysis import words
 from vcctl.analysis.diagnosis import blockers, membership
 from vcctl.analysis.fixes import changes
+from vcctl.analysis.holds import reservations
+from vcctl.analysis.holds import status as hold_status
 from vcctl.errors import nearest
-from vcctl.objects import clock, holds, ownership, quantity, resources
-from vcctl.objects.deployments import DEPLOYMENT
-from vcctl.objects.jobs import JOB
-from vcctl.objects.nodes import NODE
-from vcctl.objects.pods import POD
+from vcctl.objects import clock, ownership, quantity, resources
+from vcctl.objects.kubernetes.deployments import DEPLOYMENT
+from vcctl.objects.kubernetes.nodes import NODE
+from vcctl.objects.kubernetes.pods import POD
 from vcctl.objects.snapshot import Snapshot
-from vcctl.objects.volcano import PODGROUP, QUEUE, ROOT
+from vcctl.objects.stored import holds
+from vcctl.objects.volcano.jobs import JOB
+from vcctl.objects.volcano.scheduling import PODGROUP, QUEUE, ROOT
 from vcctl.scheduler import config, installation
 from vcctl.scheduler.simulation import Simulation
 

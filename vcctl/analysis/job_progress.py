@@ -1,6 +1,6 @@
 """Whether a Volcano Job has really started, going by the Job alone."""
 
-from vcctl.objects.jobs import Job
+from vcctl.objects.volcano.jobs import Job
 
 
 def runs(job: Job) -> bool:

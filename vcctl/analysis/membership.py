@@ -1,10 +1,10 @@
 """Which job and queue a pod belongs to."""
 
-from vcctl.analysis import census
+from vcctl.analysis.queues import census
 from vcctl.objects import keys
-from vcctl.objects.pods import Pod
+from vcctl.objects.kubernetes.pods import Pod
 from vcctl.objects.snapshot import Snapshot
-from vcctl.objects.volcano import PODGROUP
+from vcctl.objects.volcano.scheduling import PODGROUP
 
 
 def queue_of(snapshot: Snapshot, pod: Pod) -> str:

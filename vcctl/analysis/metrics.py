@@ -1,9 +1,9 @@
 """The part of the metrics that takes a run of the scheduler model."""
 
-from vcctl.analysis import queue_report
 from vcctl.analysis.diagnosis import pending
 from vcctl.analysis.diagnosis.findings import Diagnosis
 from vcctl.analysis.diagnosis.scope import EVERYTHING
+from vcctl.analysis.queues import report as queue_report
 from vcctl.objects.snapshot import Snapshot
 from vcctl.scheduler import installation
 from vcctl.scheduler.simulation import Simulation

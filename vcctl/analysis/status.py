@@ -4,18 +4,20 @@ from collections.abc import Sequence
 
 from msgspec import Struct
 
-from vcctl.analysis import audit, gpus, queue_report
+from vcctl.analysis import audit
 from vcctl.analysis.audit import Audit
 from vcctl.analysis.diagnosis import pending
 from vcctl.analysis.diagnosis.findings import Diagnosis
-from vcctl.analysis.gpus import Totals
-from vcctl.objects import holds
-from vcctl.objects.deployments import DEPLOYMENT, Deployment
-from vcctl.objects.holds import Found
-from vcctl.objects.nodes import NODE
-from vcctl.objects.pods import POD
+from vcctl.analysis.gpu import accounting
+from vcctl.analysis.gpu.accounting import Totals
+from vcctl.analysis.queues import report as queue_report
+from vcctl.objects.kubernetes.deployments import DEPLOYMENT, Deployment
+from vcctl.objects.kubernetes.nodes import NODE
+from vcctl.objects.kubernetes.pods import POD
 from vcctl.objects.snapshot import Snapshot
-from vcctl.objects.volcano import PODGROUP
+from vcctl.objects.stored import holds
+from vcctl.objects.stored.holds import Found
+from vcctl.objects.volcano.scheduling import PODGROUP
 from vcctl.scheduler import installation
 from vcctl.scheduler.installation import Scheduler
 from vcctl.scheduler.simulation import Simulation
@@ -50,7 +52,7 @@ def of(snapshot: Snapshot, version: str = "") -> Status:
         origin=snapshot.origin,
         schedulers=[_scheduler(each) for each in schedulers],
         controller_ready=_readiness(installation.controller(snapshot)),
-        gpus=gpus.totals(snapshot) if NODE in snapshot.objects else None,
+        gpus=accounting.totals(snapshot) if NODE in snapshot.objects else None,
         queues=queue_report.of(simulations[0]),
         audit=audit.of(simulations),
         pending=pending.diagnose(snapshot, version=version),

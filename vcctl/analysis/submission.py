@@ -6,12 +6,12 @@ from msgspec.structs import replace
 
 from vcctl.analysis.diagnosis.scope import Scope
 from vcctl.objects import clock, ownership
-from vcctl.objects.core import PRIORITY_CLASS
-from vcctl.objects.jobs import JOB, Job, JobStatus
+from vcctl.objects.kubernetes.core import PRIORITY_CLASS
+from vcctl.objects.kubernetes.pods import POD, Pod
 from vcctl.objects.meta import AnyKind, Meta, Object
-from vcctl.objects.pods import POD, Pod
 from vcctl.objects.snapshot import Snapshot
-from vcctl.objects.volcano import PODGROUP, PodGroup
+from vcctl.objects.volcano.jobs import JOB, Job, JobStatus
+from vcctl.objects.volcano.scheduling import PODGROUP, PodGroup
 from vcctl.scheduler.controllers.what_if import WhatIf
 
 KINDS: tuple[AnyKind, ...] = (JOB, PODGROUP, POD)

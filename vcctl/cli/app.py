@@ -8,7 +8,8 @@ from typing import Any
 import typer
 from typer.core import TyperCommand, TyperOption
 
-from vcctl.cli import helptext, names, options, parsing, tree
+from vcctl.cli import helptext, options, parsing, tree
+from vcctl.cli.completion import names
 from vcctl.cli.env import Env
 from vcctl.errors import UsageError
 
@@ -168,7 +169,7 @@ def load(path: str) -> Command:
             path, context_settings=settings, help=f"{summary}\n\n\b\nExamples:{examples}", rich_markup_mode=None
         )
     else:
-        module = importlib.import_module(f"vcctl.cli.{path.replace(' ', '_')}")
+        module = importlib.import_module(f"vcctl.cli.commands.{path.replace(' ', '.')}")
         settings = _SETTINGS | {"allow_extra_args": path in tree.IGNORE_ARGUMENTS}
         app = typer.Typer(add_completion=False, rich_markup_mode=None)
         app.command(path, cls=Command, context_settings=settings)(module.run)

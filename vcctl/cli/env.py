@@ -11,9 +11,9 @@ import typer
 from vcctl.errors import NotFound, UsageError, VcctlError
 
 if TYPE_CHECKING:
-    from vcctl.sources.cluster import Cluster
+    from vcctl.sources.cluster.live import Cluster
     from vcctl.sources.source import Source
-    from vcctl.views.terminal import Terminal
+    from vcctl.views.render.terminal import Terminal
 
 
 class Env:
@@ -52,7 +52,7 @@ class Env:
 
     @cached_property
     def terminal(self) -> "Terminal":
-        from vcctl.views.terminal import Terminal
+        from vcctl.views.render.terminal import Terminal
 
         return Terminal(self.output, self.cluster_options)
 
@@ -61,11 +61,11 @@ class Env:
         """Where to read from."""
         if self.is_live:
             return self.cluster
-        from vcctl.sources import files
+        from vcctl.sources.files import loading
 
         if self.demo and self.files:
             raise UsageError("--demo and --from cannot be combined")
-        return files.demo() if self.demo else files.load(self.files)
+        return loading.demo() if self.demo else loading.load(self.files)
 
     @cached_property
     def cluster(self) -> "Cluster":
@@ -75,9 +75,9 @@ class Env:
                 f"this needs a live cluster, not {'--demo' if self.demo else '--from'}",
                 hint="A file can answer most reading commands, and the others with --dry-run.",
             )
-        from vcctl.sources import kubeconfig
-        from vcctl.sources.api import Api
-        from vcctl.sources.cluster import Cluster
+        from vcctl.sources.client import kubeconfig
+        from vcctl.sources.client.api import Api
+        from vcctl.sources.cluster.live import Cluster
 
         overrides = kubeconfig.Overrides(
             kubeconfig=self.kubeconfig,
@@ -92,21 +92,21 @@ class Env:
     def explain(self, error: NotFound) -> None:
         """A job may be missing because a resubmit of it was killed. Whichever command looked for it says so."""
         if "cluster" in vars(self) and error.noun.split(",")[0] == "job":
-            from vcctl.actions import unfinished
+            from vcctl.actions.jobs import unfinished
 
             error.hint = "\n".join(unfinished.hints(self.cluster, error.name.rpartition("/")[2])) or error.hint
 
     def finish(self) -> None:
         """After any command that has written, lift the expired holds if a node is still reserved for nothing."""
         if "cluster" in vars(self) and self.cluster.api.has_written and not self.has_swept:
-            from vcctl.actions import release
+            from vcctl.actions.eviction import release
 
             with suppress(VcctlError):  # the command itself has succeeded
                 if release.has_expired_reservation(self.cluster):
                     self.lift_expired()
 
     def lift_expired(self) -> None:
-        from vcctl.actions import release
+        from vcctl.actions.eviction import release
 
         self.has_swept = True
         release.lift_expired(self.cluster, self.terminal)

@@ -12,12 +12,12 @@ from vcctl.cli import upstream
 from vcctl.cli.env import Env
 
 if TYPE_CHECKING:
-    from vcctl.actions.eviction import Eviction
+    from vcctl.actions.eviction.evictor import Eviction
     from vcctl.analysis.eviction.plans import Plan
     from vcctl.analysis.eviction.protection import Rules
     from vcctl.objects.meta import AnyKind
     from vcctl.objects.snapshot import Snapshot, Want
-    from vcctl.views.view import View
+    from vcctl.views.render.view import View
 
 P = TypeVar("P", bound="Plan")
 
@@ -85,16 +85,16 @@ class Overrides(NamedTuple):
 
 def neighbourhood(env: Env, namespace: str, *more: "Want") -> "Snapshot":
     """What a plan within one namespace needs: its pods, their owners and gangs, and its budgets."""
-    from vcctl.objects.core import BUDGET
-    from vcctl.objects.jobs import JOB
-    from vcctl.objects.pods import POD
+    from vcctl.objects.kubernetes.core import BUDGET
+    from vcctl.objects.kubernetes.pods import POD
     from vcctl.objects.snapshot import Want
-    from vcctl.objects.volcano import PODGROUP
-    from vcctl.sources import survey
+    from vcctl.objects.volcano.jobs import JOB
+    from vcctl.objects.volcano.scheduling import PODGROUP
+    from vcctl.sources import reading
 
     kinds = [kind for kind in (POD, PODGROUP, JOB, BUDGET) if all(want.kind != kind for want in more)]
     snapshot = env.source.read(*(Want(kind, namespace) for kind in kinds), *more)
-    return survey.with_owners(env.source, snapshot, namespace, everywhere=False)
+    return reading.with_owners(env.source, snapshot, namespace, everywhere=False)
 
 
 def agree(
@@ -135,8 +135,8 @@ def evict(env: Env, make: Callable[[], "Plan"], options: Options, *, patient: bo
     if not plan:
         return None
     from vcctl.actions import console, events, signals
-    from vcctl.actions.author import Author
-    from vcctl.actions.eviction import Eviction
+    from vcctl.actions.eviction.author import Author
+    from vcctl.actions.eviction.evictor import Eviction
 
     author = Author(events.whoami(env.cluster), options.reason)
     is_resumed_later = any(victim.hold and not victim.hold.deliberate for victim in plan.victims)
@@ -157,8 +157,8 @@ def gang(
 ) -> None:
     """Run `evict job` or `evict podgroup`."""
     from vcctl.analysis.eviction import plans
-    from vcctl.objects.owners import AUTOSCALER
-    from vcctl.objects.pods import POD
+    from vcctl.objects.kubernetes.owners import AUTOSCALER
+    from vcctl.objects.kubernetes.pods import POD
     from vcctl.objects.snapshot import Want
 
     namespace = upstream.one_namespace(env, namespace)

@@ -6,17 +6,17 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from vcctl import errors
-from vcctl.cli import names
+from vcctl.cli.completion import names
 from vcctl.cli.env import Env
 
 if TYPE_CHECKING:
     from vcctl.objects.snapshot import Snapshot
-    from vcctl.objects.volcano import PodGroup
+    from vcctl.objects.volcano.scheduling import PodGroup
 
 
 def _job_name(name: str) -> str:
     if name := name.removeprefix("job/"):
-        from vcctl.sources.queue_pods import LABEL_VALUE
+        from vcctl.sources.cluster.queue_pods import LABEL_VALUE
 
         if not LABEL_VALUE.fullmatch(name):
             raise typer.BadParameter(f"{name!r} cannot be the name of a job")
@@ -47,8 +47,8 @@ PodPhases = Annotated[str, _phase_option("Pending", "Running", "Succeeded", "Fai
 
 def podgroups(snapshot: "Snapshot", *, queue: str = "", job: str = "", phases: str = "") -> list["PodGroup"]:
     """A job is any owner of that name, so that a PyTorchJob's podgroup is found as well as a Volcano Job's."""
-    from vcctl.analysis import census
-    from vcctl.objects.volcano import PODGROUP
+    from vcctl.analysis.queues import census
+    from vcctl.objects.volcano.scheduling import PODGROUP
 
     return [
         group
@@ -61,9 +61,9 @@ def podgroups(snapshot: "Snapshot", *, queue: str = "", job: str = "", phases: s
 
 def nothing_found(env: Env, namespace: str | None, *, queue: str = "", job: str = "") -> str:
     """The note for an empty list, which points out a misspelt filter."""
-    from vcctl.objects.jobs import JOB
     from vcctl.objects.snapshot import Want
-    from vcctl.objects.volcano import QUEUE
+    from vcctl.objects.volcano.jobs import JOB
+    from vcctl.objects.volcano.scheduling import QUEUE
 
     note = "No resources found" + (f" in namespace {namespace!r}; -A looks in all." if namespace else "")
     for name, want in ((queue, Want(QUEUE)), (job, Want(JOB, namespace))):

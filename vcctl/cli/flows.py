@@ -4,7 +4,8 @@ from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
-from vcctl.cli import names, upstream
+from vcctl.cli import upstream
+from vcctl.cli.completion import names
 from vcctl.cli.env import Env
 from vcctl.errors import UsageError
 
@@ -31,7 +32,7 @@ Format = Annotated[
 
 
 def _kind(noun: Noun) -> "AnyKind":
-    from vcctl.objects.flows import JOBFLOW, JOBTEMPLATE
+    from vcctl.objects.volcano.flows import JOBFLOW, JOBTEMPLATE
 
     return JOBFLOW if noun == "jobflow" else JOBTEMPLATE
 
@@ -70,7 +71,7 @@ def delete(
 
 def get(env: Env, noun: Noun, name: str, namespace: str | None) -> None:
     from vcctl.objects.snapshot import Want
-    from vcctl.sources import lookup
+    from vcctl.sources.cluster import lookup
     from vcctl.views import flows
 
     kind, namespace = _kind(noun), upstream.one_namespace(env, namespace)
@@ -90,7 +91,7 @@ def listing(env: Env, noun: Noun, namespace: str | None, labels: str) -> None:
 
 def describe(env: Env, noun: Noun, named: list[str], namespace: str | None, everywhere: bool, format: str) -> None:
     from vcctl.objects.snapshot import Want
-    from vcctl.sources import lookup
+    from vcctl.sources.cluster import lookup
 
     if named and everywhere:
         raise UsageError("a name cannot be combined with --all-namespaces")

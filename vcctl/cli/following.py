@@ -8,7 +8,7 @@ from vcctl.cli.env import Env
 if TYPE_CHECKING:
     from vcctl.actions.watching import Extras
     from vcctl.sources.source import Source
-    from vcctl.views.view import View
+    from vcctl.views.render.view import View
 
 AGES = 30.0
 """How often a list on a terminal is drawn again for its ages."""
@@ -19,7 +19,7 @@ def show(env: Env, make: "Callable[[Source], View[Any]]", *, watch: bool, extras
     if not watch:
         return env.terminal.show(make(env.source))
     from vcctl.actions import signals, watching
-    from vcctl.views import live
+    from vcctl.views.render import live
 
     with signals.until_terminated():
         on_screen = live.is_screen(env.terminal)

@@ -7,19 +7,20 @@ from collections.abc import Callable, Sequence
 from msgspec.structs import replace
 
 from vcctl.actions.writes import Write
-from vcctl.analysis import queue_change, submission
+from vcctl.analysis import submission
 from vcctl.analysis.diagnosis import pending
 from vcctl.analysis.diagnosis.findings import Diagnosis
 from vcctl.analysis.diagnosis.scope import Key, Scope
 from vcctl.analysis.fixes import search
+from vcctl.analysis.queues import change as queue_change
 from vcctl.cli.env import Env
 from vcctl.errors import VcctlError
 from vcctl.objects import decoding
-from vcctl.objects.jobs import JOB, Job
 from vcctl.objects.snapshot import Snapshot
-from vcctl.objects.volcano import QUEUE
-from vcctl.sources import survey
-from vcctl.views import queue_change as views
+from vcctl.objects.volcano.jobs import JOB, Job
+from vcctl.objects.volcano.scheduling import QUEUE
+from vcctl.sources import reading
+from vcctl.views.queues import change as views
 
 SECONDS = 10.0
 """For the model's search, which is a sideline here."""
@@ -31,7 +32,7 @@ def _scope(jobs: Sequence[Job]) -> Scope:
 
 def _surveyed(env: Env, namespace: str | None) -> Snapshot:
     with env.terminal.progress(f"Reading {env.source.origin}"):
-        return survey.survey(env.source, namespace)
+        return reading.read_cluster(env.source, namespace)
 
 
 def causes(env: Env, jobs: Sequence[Job]) -> tuple[dict[Key, str], list[str]]:

@@ -70,9 +70,9 @@ def _execute(program: str, args: Sequence[str], world: "Env") -> int:
     from vcctl.errors import UsageError
 
     if args and args[0] in ("__complete", "__complete-line"):
-        from vcctl.cli import completing
+        from vcctl.cli.completion import answers
 
-        return completing.answer(program, args)
+        return answers.answer(program, args)
     command, title, words = app.find(program, args)
     try:
         with command.make_context(title, words, obj=world) as ctx:
@@ -109,8 +109,8 @@ def _explained(error: Exception) -> VcctlError:
 
 
 def _report(error: VcctlError, code: int, cluster_options: str = "") -> int:
-    from vcctl.views import text
-    from vcctl.views.terminal import Terminal
+    from vcctl.views.render import text
+    from vcctl.views.render.terminal import Terminal
 
     lines = [text.prose(("error: ", "bold red"), error.message, hang=2)]
     lines += (text.prose(hint, hang=4 if hint.startswith(" ") else 2) for hint in error.hint.splitlines())

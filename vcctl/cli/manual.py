@@ -7,7 +7,8 @@ from pathlib import Path
 
 import typer
 
-from vcctl.cli import app, completion, tree
+from vcctl.cli import app, tree
+from vcctl.cli.commands import completion
 
 _ENVIRONMENT = (
     ("KUBECONFIG", "The kubeconfig files to use, as for kubectl."),

@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from vcctl.cli import names
+from vcctl.cli.completion import names
 
 
 def seconds(text: str | float) -> float:
@@ -18,7 +18,7 @@ def seconds(text: str | float) -> float:
 
 
 def _selector(text: str) -> str:
-    from vcctl.objects import selectors
+    from vcctl.objects.kubernetes import selectors
 
     try:
         selectors.parse(text)

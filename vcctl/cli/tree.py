@@ -1,6 +1,6 @@
 """Every command, with its one-line summary.
 
-`vcctl queue list` is the function `run` in `vcctl/cli/queue_list.py`. This table alone answers `--help` and the
+`vcctl queue list` is the function `run` in `commands/queue/list.py`. This table alone answers `--help` and the
 completion of command names, so a command's module is imported only when it runs.
 """
 
@@ -78,7 +78,7 @@ PROGRAMS = {
     "vsuspend": "Stop a job's pods until it is resumed.",
     "vresume": "Start a suspended job again.",
 }
-"""Programs of their own: `vsub` is `run` in `vcctl/cli/vsub.py`."""
+"""Programs of their own: `vsub` is `run` in `commands/vsub.py`."""
 
 EXAMPLES = {
     "": ("vcctl status --demo", "vcctl diagnose pending -A", "vcctl help job run"),

@@ -6,7 +6,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from vcctl.cli import names, options
+from vcctl.cli import options
+from vcctl.cli.completion import names
 from vcctl.cli.env import Env
 from vcctl.errors import Incomplete, UsageError, VcctlError
 
@@ -79,7 +80,7 @@ def one_namespace(env: Env, given: str | None) -> str:
 
 def print_manifests(env: Env, manifests: Sequence[dict[str, Any]]) -> None:
     """As one valid document, or stream of them, that kubectl can read."""
-    from vcctl.views import formats
+    from vcctl.views.render import formats
 
     if env.output == "json":
         whole = manifests[0] if len(manifests) == 1 else {"apiVersion": "v1", "kind": "List", "items": manifests}

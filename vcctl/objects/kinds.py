@@ -4,17 +4,18 @@ import importlib
 import pkgutil
 from functools import cache
 
-from vcctl import objects
-from vcctl.objects import workloads
+from vcctl.objects import integrations, kubernetes, volcano, workloads
+from vcctl.objects.kubernetes.owners import Owner
 from vcctl.objects.meta import AnyKind, Kind
-from vcctl.objects.owners import Owner
 
 
 @cache
 def known() -> dict[tuple[str, str], AnyKind]:
-    """Every kind that a module of this package or the table of workloads declares, by group and name."""
-    names = {module.name for module in pkgutil.iter_modules(objects.__path__)} - {"yamlstream"}  # slow to import
-    modules = [importlib.import_module(f"{objects.__name__}.{name}") for name in sorted(names)]
+    """Every kind that a module of these packages or the table of workloads declares, by group and name."""
+    packages = (integrations, kubernetes, volcano)
+    modules = [
+        importlib.import_module(m.name) for p in packages for m in pkgutil.iter_modules(p.__path__, f"{p.__name__}.")
+    ]
     declared = [each for module in modules for each in vars(module).values() if isinstance(each, Kind)]
     listed = [entry.kind for entry in workloads.TABLE if entry.is_listed]
     return {(kind.group, kind.name): kind for kind in (*declared, *listed)}

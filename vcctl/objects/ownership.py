@@ -7,11 +7,11 @@ from msgspec import Struct
 
 from vcctl.errors import NotFound, UsageError
 from vcctl.objects import kinds, workloads
-from vcctl.objects.jobs import JOB, Job
+from vcctl.objects.kubernetes.pods import POD, Pod
 from vcctl.objects.meta import AnyKind, Object, OwnerReference
-from vcctl.objects.pods import POD, Pod
 from vcctl.objects.snapshot import Snapshot
-from vcctl.objects.volcano import PODGROUP, PodGroup
+from vcctl.objects.volcano.jobs import JOB, Job
+from vcctl.objects.volcano.scheduling import PODGROUP, PodGroup
 from vcctl.objects.workloads.base import WorkloadKind
 
 _DEEPEST = 8

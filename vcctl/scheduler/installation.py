@@ -6,9 +6,9 @@ from collections.abc import Iterator, Mapping
 from msgspec import Struct
 
 from vcctl.errors import UsageError
-from vcctl.objects.core import CONFIG_MAP, ConfigMap
-from vcctl.objects.deployments import DEPLOYMENT, USUAL_SCHEDULER_CONF, Deployment, Program
-from vcctl.objects.nodes import NODE
+from vcctl.objects.kubernetes.core import CONFIG_MAP, ConfigMap
+from vcctl.objects.kubernetes.deployments import DEPLOYMENT, USUAL_SCHEDULER_CONF, Deployment, Program
+from vcctl.objects.kubernetes.nodes import NODE
 from vcctl.objects.snapshot import Snapshot
 from vcctl.scheduler import config, plugins, releases
 from vcctl.scheduler.config import Config

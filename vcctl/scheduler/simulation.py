@@ -11,11 +11,11 @@ from contextlib import contextmanager
 from functools import cached_property
 
 from vcctl.objects import clock
+from vcctl.objects.kubernetes.pods import Pod
 from vcctl.objects.meta import Meta
-from vcctl.objects.pods import Pod
 from vcctl.objects.quantity import Amounts
 from vcctl.objects.snapshot import Snapshot
-from vcctl.objects.volcano import HYPERNODE, QUEUE, NodeGroups, PodGroup, PodGroupSpec, Queue
+from vcctl.objects.volcano.scheduling import HYPERNODE, QUEUE, NodeGroups, PodGroup, PodGroupSpec, Queue
 from vcctl.scheduler import cycles, lookahead
 from vcctl.scheduler.actions import allocate, evicting, placement
 from vcctl.scheduler.actions.enqueue import Gates

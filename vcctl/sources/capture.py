@@ -1,9 +1,12 @@
 """Reading everything that any command could ask of a snapshot."""
 
-from vcctl.objects import device_settings, holds, keys, kinds
-from vcctl.objects.core import CONFIG_MAP, EVENT
+from vcctl.objects import keys, kinds
+from vcctl.objects.integrations import device_settings
+from vcctl.objects.kubernetes.core import CONFIG_MAP, EVENT
 from vcctl.objects.snapshot import Snapshot, Want
-from vcctl.sources import exporters, survey, usage
+from vcctl.objects.stored import holds
+from vcctl.sources import reading
+from vcctl.sources.exporters import scraping, usage
 from vcctl.sources.source import Source
 
 _NEVER_LISTED = (CONFIG_MAP.name, EVENT.name, "Secret", "Lease")
@@ -12,7 +15,7 @@ _SUBJECTS = ("Job", "PodGroup", "Queue", "Pod")
 
 def everything(source: Source, namespace: str, *, scrape: bool) -> Snapshot:
     """A survey, with events, every other kind that vcctl knows and, if `scrape`, what exporters and kubelets say."""
-    snapshot = survey.survey(source, namespace)
+    snapshot = reading.read_cluster(source, namespace)
     declared = [*kinds.known().values(), *(want.kind for want in holds.wants(None))]
     further = [
         Want(kind, fallback=namespace)
@@ -23,4 +26,4 @@ def everything(source: Source, namespace: str, *, scrape: bool) -> Snapshot:
     further += (want for want in device_settings.wants(snapshot) if want.name)
     further += (Want(EVENT, fields=f"involvedObject.kind={kind}", fallback=namespace) for kind in _SUBJECTS)
     snapshot = usage.with_usage(source, source.read(*further).merged(snapshot), scrape=scrape)
-    return exporters.with_readings(source, snapshot) if scrape else snapshot
+    return scraping.with_readings(source, snapshot) if scrape else snapshot

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any, Protocol, cast
 from vcctl.objects.snapshot import Snapshot, Want
 
 if TYPE_CHECKING:
-    from vcctl.sources.cluster import Cluster
+    from vcctl.sources.cluster.live import Cluster
 
 
 class Source(Protocol):

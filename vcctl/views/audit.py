@@ -6,8 +6,8 @@ from operator import attrgetter
 import msgspec
 
 from vcctl.analysis.audit import Audit, Problem
-from vcctl.views.text import Line, line, prose
-from vcctl.views.view import Column, Screen, View
+from vcctl.views.render.text import Line, line, prose
+from vcctl.views.render.view import Column, Screen, View
 
 STYLES = {"error": "red", "warning": "yellow"}
 _FEW_COMMANDS = 3

@@ -3,9 +3,9 @@
 from collections.abc import Iterator
 
 from vcctl.actions.configuring import Plan, Setting
-from vcctl.views import text
-from vcctl.views.text import Line
-from vcctl.views.view import Column, Screen, View
+from vcctl.views.render import text
+from vcctl.views.render.text import Line
+from vcctl.views.render.view import Column, Screen, View
 
 _STATES = {"planned": "would be updated (dry run)", "done": "updated", "unchanged": "is already so"}
 

@@ -5,14 +5,16 @@ from collections.abc import Iterator, Sequence
 from functools import partial
 from operator import attrgetter
 
-from vcctl.analysis import hold_status, reservations, words
+from vcctl.analysis import words
 from vcctl.analysis.diagnosis import catalogue
 from vcctl.analysis.diagnosis.findings import Cause, Diagnosis, Finding, Fix, Holder, Stage
+from vcctl.analysis.holds import reservations
+from vcctl.analysis.holds import status as hold_status
 from vcctl.objects import clock, quantity, resources
 from vcctl.objects.quantity import PODS
-from vcctl.views import cells, fitting
-from vcctl.views.text import Line, line, prose
-from vcctl.views.view import Column, Screen, View
+from vcctl.views.render import cells, fitting
+from vcctl.views.render.text import Line, line, prose
+from vcctl.views.render.view import Column, Screen, View
 
 STYLES = {"starting": "green", "waiting": "yellow", "stuck": "red", "unknown": "magenta"}
 _FUNNEL: list[Column[Stage]] = [

@@ -3,9 +3,9 @@
 from collections.abc import Iterable
 
 from vcctl.objects import clock
-from vcctl.objects.core import Event
-from vcctl.views import cells, text
-from vcctl.views.text import Line
+from vcctl.objects.kubernetes.core import Event
+from vcctl.views.render import cells, text
+from vcctl.views.render.text import Line
 
 
 def lines(events: Iterable[Event], now: float, *, indent: int = 2) -> list[Line]:

@@ -6,9 +6,9 @@ from collections.abc import Iterator
 from vcctl.analysis.eviction.history import History, Incident
 from vcctl.analysis.words import count
 from vcctl.objects import clock
-from vcctl.views import text
-from vcctl.views.text import Line
-from vcctl.views.view import Column, View
+from vcctl.views.render import text
+from vcctl.views.render.text import Line
+from vcctl.views.render.view import Column, View
 
 
 def view(history: History, now: float) -> View[Incident]:

@@ -6,14 +6,14 @@ from typing import TYPE_CHECKING
 from vcctl.analysis.eviction.plans import Plan, Spared, Victim
 from vcctl.analysis.words import count, few
 from vcctl.objects import quantity, resources
-from vcctl.objects.holds import Hold
-from vcctl.objects.pods import Pod
-from vcctl.views import text
-from vcctl.views.text import Line
-from vcctl.views.view import Column, Screen, View
+from vcctl.objects.kubernetes.pods import Pod
+from vcctl.objects.stored.holds import Hold
+from vcctl.views.render import text
+from vcctl.views.render.text import Line
+from vcctl.views.render.view import Column, Screen, View
 
 if TYPE_CHECKING:
-    from vcctl.actions.eviction import Eviction
+    from vcctl.actions.eviction.evictor import Eviction
 
 _SHOWN = 8
 _STYLES = {"evicted": "green", "already-gone": "green", "terminating": "yellow", "not-tried": ""}

@@ -1,11 +1,11 @@
 """Lists of JobFlows and JobTemplates."""
 
 from vcctl.objects import ownership
-from vcctl.objects.flows import JOBFLOW, JobFlow
 from vcctl.objects.meta import AnyKind, Object
 from vcctl.objects.snapshot import Snapshot
-from vcctl.views import cells
-from vcctl.views.view import Column, View
+from vcctl.objects.volcano.flows import JOBFLOW, JobFlow
+from vcctl.views.render import cells
+from vcctl.views.render.view import Column, View
 
 
 def listing(read: Snapshot, kind: AnyKind) -> View[Object]:

@@ -1,7 +1,7 @@
 """A hold as part of another object's row or JSON."""
 
-from vcctl.analysis import hold_status
-from vcctl.analysis.hold_status import HoldStatus
+from vcctl.analysis.holds import status as hold_status
+from vcctl.analysis.holds.status import HoldStatus
 from vcctl.objects import clock
 
 

@@ -2,11 +2,11 @@
 
 from collections.abc import Sequence
 
-from vcctl.actions.lifting import Released
+from vcctl.actions.eviction.lifting import Released
 from vcctl.objects import clock
 from vcctl.objects.snapshot import Snapshot
-from vcctl.views import cells
-from vcctl.views.view import Column, View
+from vcctl.views.render import cells
+from vcctl.views.render.view import Column, View
 
 
 def view(results: Sequence[Released], snapshot: Snapshot) -> View[Released]:

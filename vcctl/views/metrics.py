@@ -8,13 +8,19 @@ from prometheus_client import generate_latest
 from prometheus_client.core import GaugeMetricFamily, Metric
 from prometheus_client.registry import CollectorRegistry
 
-from vcctl.analysis import census, gpu_use, gpus, hold_status, queue_report, reservations
 from vcctl.analysis.diagnosis.findings import Diagnosis, Finding
+from vcctl.analysis.gpu import accounting
+from vcctl.analysis.gpu import use as gpu_use
+from vcctl.analysis.holds import reservations
+from vcctl.analysis.holds import status as hold_status
+from vcctl.analysis.queues import census
+from vcctl.analysis.queues import report as queue_report
 from vcctl.objects import quantity, resources
-from vcctl.objects.readings import READING
+from vcctl.objects.integrations.readings import READING
 from vcctl.objects.snapshot import Snapshot
-from vcctl.objects.volcano import PHASES, PODGROUP, QUEUE
-from vcctl.views import gpu_cards, text
+from vcctl.objects.volcano.scheduling import PHASES, PODGROUP, QUEUE
+from vcctl.views.gpu import cards as gpu_cards
+from vcctl.views.render import text
 
 R = TypeVar("R")
 Samples = Iterable[tuple[Sequence[str], float | None]]
@@ -35,7 +41,7 @@ def page(
     parts = [_status(snapshot), _podgroups(snapshot, volcano_names), _queues(reports)]
     parts += [_pending(snapshot, diagnosis.items), _nodes(snapshot), _cards(snapshot), _containers(snapshot)]
     parts.append(_holds(snapshot))
-    warnings = [*diagnosis.warnings, *gpus.warnings(snapshot, snapshot.derived(gpus.accounts))]
+    warnings = [*diagnosis.warnings, *accounting.warnings(snapshot, snapshot.derived(accounting.accounts))]
     return _text(family for part in parts for family in part), list(dict.fromkeys(warnings))
 
 
@@ -150,7 +156,7 @@ def _holds(snapshot: Snapshot) -> Iterator[Metric]:
 
 
 def _nodes(snapshot: Snapshot) -> Iterator[Metric]:
-    nodes = snapshot.derived(gpus.accounts)
+    nodes = snapshot.derived(accounting.accounts)
     yield from _gauges(
         "node model sharing",
         [((node.node.name, node.model, node.sharing), node) for node in nodes],
@@ -163,7 +169,7 @@ def _nodes(snapshot: Snapshot) -> Iterator[Metric]:
             "node_free_slots": ("Free time-slices, MIG instances or places on shared cards.", lambda n: n.free_slots),
         },
     )
-    fits = ((str(size), count) for size, count in ((nodes and gpus.summed(nodes).fits) or {}).items())
+    fits = ((str(size), count) for size, count in ((nodes and accounting.summed(nodes).fits) or {}).items())
     meaning = "How many pods of that many whole cards would fit now."
     yield _gauge("vcctl_fitting_pods", meaning, "cards", (((size,), count) for size, count in fits))
 
@@ -171,17 +177,17 @@ def _nodes(snapshot: Snapshot) -> Iterator[Metric]:
 def _cards(snapshot: Snapshot) -> Iterator[Metric]:
     """A card that nothing names has no identity from one scrape to the next, so only its node's counts show it."""
     rows = [
-        ((row.node, row.seat.card.id, gpus.short(row.seat.card.model)), row)
+        ((row.node, row.gpu.card.id, accounting.short(row.gpu.card.model)), row)
         for row in gpu_cards.rows(snapshot)
-        if row.seat.card.is_named
+        if row.gpu.card.is_named
     ]
     yield from _gauges(
         "node card model",
         rows,
         {
-            "card_healthy": ("Whether the card is healthy.", lambda r: r.seat.healthy),
-            "card_fatal_xid": ("The card's last XID, if that is fatal.", lambda r: r.seat.fatal_xid),
-            "card_memory_bytes": ("The card's memory.", lambda r: r.seat.card.memory),
+            "card_healthy": ("Whether the card is healthy.", lambda r: r.gpu.healthy),
+            "card_fatal_xid": ("The card's last XID, if that is fatal.", lambda r: r.gpu.fatal_xid),
+            "card_memory_bytes": ("The card's memory.", lambda r: r.gpu.card.memory),
             "card_memory_allocated_bytes": ("Memory given out.", lambda r: r.memory),
             "card_memory_used_bytes": ("Memory in use.", lambda r: r.reading.memory_used_bytes),
             "card_cores_allocated_ratio": ("Cores given out; 1 is the card.", lambda r: _ratio(r.cores)),

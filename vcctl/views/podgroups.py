@@ -4,16 +4,17 @@ import shlex
 from collections.abc import Callable, Iterator, Sequence
 from typing import Literal
 
-from vcctl.analysis import census
-from vcctl.analysis.census import Stats
+from vcctl.analysis.queues import census
+from vcctl.analysis.queues.census import Stats
 from vcctl.objects import ownership, quantity
-from vcctl.objects.core import EVENT, Event
-from vcctl.objects.pods import POD
+from vcctl.objects.kubernetes.core import EVENT, Event
+from vcctl.objects.kubernetes.pods import POD
 from vcctl.objects.snapshot import Snapshot
-from vcctl.objects.volcano import PHASES, PODGROUP, PodGroup
-from vcctl.views import cells, events, pods, text
-from vcctl.views.text import Line
-from vcctl.views.view import Column, Screen, View
+from vcctl.objects.volcano.scheduling import PHASES, PODGROUP, PodGroup
+from vcctl.views import events, pods
+from vcctl.views.render import cells, text
+from vcctl.views.render.text import Line
+from vcctl.views.render.view import Column, Screen, View
 
 
 def listing(snapshot: Snapshot, groups: Sequence[PodGroup], *, namespaces: bool = False) -> View[PodGroup]:

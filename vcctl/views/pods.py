@@ -4,15 +4,16 @@ from collections.abc import Callable, Sequence
 from operator import attrgetter
 
 from vcctl.analysis import membership
-from vcctl.objects import keys, quantity, resources, summary
-from vcctl.objects.pods import POD, Pod
+from vcctl.objects import keys, quantity, resources
+from vcctl.objects.kubernetes import summary
+from vcctl.objects.kubernetes.pods import POD, Pod
+from vcctl.objects.kubernetes.summary import PodSummary
 from vcctl.objects.quantity import CPU, MEMORY
 from vcctl.objects.snapshot import Snapshot
-from vcctl.objects.summary import PodSummary
-from vcctl.objects.volcano import PODGROUP
-from vcctl.views import cells, formats
-from vcctl.views.text import Line
-from vcctl.views.view import Column, View
+from vcctl.objects.volcano.scheduling import PODGROUP
+from vcctl.views.render import cells, formats
+from vcctl.views.render.text import Line
+from vcctl.views.render.view import Column, View
 
 
 def listing(snapshot: Snapshot, pods: Sequence[Pod], *, namespaces: bool = False) -> View[PodSummary]:

@@ -7,20 +7,21 @@ from typing import TYPE_CHECKING
 
 from msgspec import Struct
 
-from vcctl.analysis.pressure.gauges import WORST_FIRST, Gauge, Strain
-from vcctl.analysis.pressure.planner import Relief, phrase
+from vcctl.analysis.pressure.gauges import WORST_FIRST, Gauge, NodePressure
+from vcctl.analysis.pressure.planner import PressurePlan, phrase
 from vcctl.analysis.words import count
 from vcctl.objects import clock, quantity, resources
+from vcctl.objects.integrations.yarn import YarnContainer
 from vcctl.objects.quantity import CPU, MEMORY
-from vcctl.objects.yarn import YarnContainer
-from vcctl.views import eviction, text
-from vcctl.views.terminal import Terminal
-from vcctl.views.text import Line
-from vcctl.views.view import Column, Screen, View
+from vcctl.views import eviction
+from vcctl.views.render import text
+from vcctl.views.render.terminal import Terminal
+from vcctl.views.render.text import Line
+from vcctl.views.render.view import Column, Screen, View
 
 if TYPE_CHECKING:
-    from vcctl.actions.eviction import Outcome
-    from vcctl.actions.relief import Shedding
+    from vcctl.actions.eviction.evictor import Outcome
+    from vcctl.actions.pressure.shedding import Shedding
 
 _SHOWN = 10
 
@@ -37,13 +38,13 @@ class TerminalOutput:
     def __init__(self, terminal: Terminal) -> None:
         self._terminal = terminal
 
-    def round(self, plan: Relief, *, acts: bool) -> None:
+    def round(self, plan: PressurePlan, *, acts: bool) -> None:
         if not (acts and self._terminal.is_structured):  # a program gets one document for each round
             self._terminal.note(time.strftime("At %H:%M:%S"))
             self._terminal.show(view(plan))
             sys.stdout.flush()
 
-    def further(self, plan: Relief) -> None:
+    def further(self, plan: PressurePlan) -> None:
         self._terminal.note("Part of the plan would not go, so this is what comes next.")
         self._terminal.draw(view(plan), sys.stderr)
 
@@ -55,10 +56,12 @@ class TerminalOutput:
         sys.stdout.flush()
 
 
-def view(plan: Relief, done: "Shedding | None" = None) -> View[Row]:
+def view(plan: PressurePlan, done: "Shedding | None" = None) -> View[Row]:
     pods = eviction.view(plan, done.eviction if done else None)
     outcomes = done.killing.outcomes if done else {}
-    strains = sorted(plan.planner.strains, key=lambda strain: WORST_FIRST.index(strain.state))
+    node_pressures = sorted(
+        plan.planner.node_pressures, key=lambda node_pressure: WORST_FIRST.index(node_pressure.state)
+    )
     rows = [
         Row(f"container/{c.id}", c.manager.namespace, c.manager.node, _fate(c), _state(outcomes[c]) if done else "")
         for c in plan.containers
@@ -82,7 +85,11 @@ def view(plan: Relief, done: "Shedding | None" = None) -> View[Row]:
             for entry, victim in zip(victims, pods.rows, strict=True):
                 entry["frees"] = quantity.numbers(plan.frees.get(victim, {}))
         containers = [_container_data(each, outcomes.get(each)) for each in plan.containers]
-        return {"nodes": [_node_data(plan, strain) for strain in strains], "containers": containers, **shown}
+        return {
+            "nodes": [_node_data(plan, node_pressure) for node_pressure in node_pressures],
+            "containers": containers,
+            **shown,
+        }
 
     def screen(screen: Screen) -> Iterator[Line]:
         assert pods.screen
@@ -91,7 +98,11 @@ def view(plan: Relief, done: "Shedding | None" = None) -> View[Row]:
             yield from pods.screen(screen)
             yield from _shortfalls(plan)
             return
-        parts = [list(_nodes(plan, strains, screen)), list(_containers(plan.containers)), list(pods.screen(screen))]
+        parts = [
+            list(_nodes(plan, node_pressures, screen)),
+            list(_containers(plan.containers)),
+            list(pods.screen(screen)),
+        ]
         for position, part in enumerate(filter(None, parts)):
             yield from [text.line(), *part] if position else part
 
@@ -127,11 +138,15 @@ def _container_data(container: YarnContainer, outcome: "Outcome | None") -> dict
     return data | ({"outcome": _state(outcome), "detail": outcome.detail or None} if outcome else {})
 
 
-def _node_data(plan: Relief, strain: Strain) -> dict[str, object]:
-    return {"name": strain.name, "state": strain.state, "triggers": [_gauge_data(plan, g) for g in strain.gauges]}
+def _node_data(plan: PressurePlan, node_pressure: NodePressure) -> dict[str, object]:
+    return {
+        "name": node_pressure.name,
+        "state": node_pressure.state,
+        "triggers": [_gauge_data(plan, g) for g in node_pressure.gauges],
+    }
 
 
-def _gauge_data(plan: Relief, gauge: Gauge) -> dict[str, object]:
+def _gauge_data(plan: PressurePlan, gauge: Gauge) -> dict[str, object]:
     trigger, sample, is_known = gauge.trigger, gauge.sample, gauge.state in ("pressed", "calm")
     amounts = {"needed": gauge.needed, "terminating": gauge.leaving, "freed": plan.freed.get(gauge, 0)}
     amounts["missing"] = plan.missing(gauge)
@@ -148,24 +163,26 @@ def _gauge_data(plan: Relief, gauge: Gauge) -> dict[str, object]:
     }
 
 
-def _nodes(plan: Relief, strains: Sequence[Strain], screen: Screen) -> Iterator[Line]:
-    notable = [s for s in strains if s.state in ("pressed", "waiting") or screen.wide or len(strains) == 1]
-    hot = sum(strain.state in ("pressed", "waiting") for strain in strains)
-    known = sum(strain.state not in ("stale", "unknown") for strain in strains)
-    if len(strains) > 1 and known:
+def _nodes(plan: PressurePlan, node_pressures: Sequence[NodePressure], screen: Screen) -> Iterator[Line]:
+    notable = [
+        s for s in node_pressures if s.state in ("pressed", "waiting") or screen.wide or len(node_pressures) == 1
+    ]
+    hot = sum(node_pressure.state in ("pressed", "waiting") for node_pressure in node_pressures)
+    known = sum(node_pressure.state not in ("stale", "unknown") for node_pressure in node_pressures)
+    if len(node_pressures) > 1 and known:
         yield text.prose((f"{hot or 'None'} of {count(known, 'measured node')} under pressure", "bold"))
-    for strain in notable if screen.wide else notable[:_SHOWN]:
-        for gauge in strain.gauges:
-            if gauge.state != "calm" or strain.state == "calm" or screen.wide:
-                yield from _gauge(plan, strain, gauge)
+    for node_pressure in notable if screen.wide else notable[:_SHOWN]:
+        for gauge in node_pressure.gauges:
+            if gauge.state != "calm" or node_pressure.state == "calm" or screen.wide:
+                yield from _gauge(plan, node_pressure, gauge)
     if not screen.wide and len(notable) > _SHOWN:
         yield text.line(f"and {len(notable) - _SHOWN} more; -o wide lists them all")
-        yield from _shortfalls(plan, after={strain.name for strain in notable[:_SHOWN]})
-    origins = dict.fromkeys(trigger.origin for strain in strains for trigger in strain.triggers)
+        yield from _shortfalls(plan, after={node_pressure.name for node_pressure in notable[:_SHOWN]})
+    origins = dict.fromkeys(trigger.origin for node_pressure in node_pressures for trigger in node_pressure.triggers)
     yield text.prose((f"Marks from {' and '.join(origins)}.", "dim"))
 
 
-def _gauge(plan: Relief, strain: Strain, gauge: Gauge) -> Iterator[Line]:
+def _gauge(plan: PressurePlan, node_pressure: NodePressure, gauge: Gauge) -> Iterator[Line]:
     trigger, sample, resource = gauge.trigger, gauge.sample, gauge.trigger.resource
     what = (
         resource.rpartition("/")[2]
@@ -173,16 +190,16 @@ def _gauge(plan: Relief, strain: Strain, gauge: Gauge) -> Iterator[Line]:
     )
     unknown = "with none allocatable" if gauge.excess else "unknown"
     level = unknown if gauge.percent is None else f"at {round(gauge.percent, 1):g}%"
-    source = f"  {sample.source}, {clock.age(strain.now - sample.time)} old" if sample else ""
+    source = f"  {sample.source}, {clock.age(node_pressure.now - sample.time)} old" if sample else ""
     yield text.prose(
-        (strain.name, "bold"),
+        (node_pressure.name, "bold"),
         f"  {what} ",
         (level, "red" if gauge.state == "pressed" else ""),
         f"  marks {float(trigger.at):g}:{float(trigger.to):g}",
         (source + (", stale" if gauge.state == "stale" else ""), "dim"),
         hang=2,
     )
-    if gauge.state == "waiting" and 0 < gauge.streak.length < (samples := strain.confirmation.samples):
+    if gauge.state == "waiting" and 0 < gauge.streak.length < (samples := node_pressure.confirmation.samples):
         yield text.prose(f"Waiting until {samples} samples in a row show this; so far {gauge.streak.length}.", indent=2)
     elif gauge.state == "waiting":
         yield text.prose("Waiting for a sample taken wholly after the last eviction here.", indent=2)
@@ -198,12 +215,12 @@ def _figure(resource: str, amount: int) -> str:
     return resources.figure(MEMORY, amount) if resource.endswith(MEMORY) else resources.phrase(CPU, amount)
 
 
-def _shortfalls(plan: Relief, after: frozenset[str] | set[str] = frozenset()) -> Iterator[Line]:
-    for strain in plan.planner.pressed:
-        for gauge in strain.gauges:
-            if strain.name not in after and (missing := plan.missing(gauge)):
+def _shortfalls(plan: PressurePlan, after: frozenset[str] | set[str] = frozenset()) -> Iterator[Line]:
+    for node_pressure in plan.planner.pressed:
+        for gauge in node_pressure.gauges:
+            if node_pressure.name not in after and (missing := plan.missing(gauge)):
                 yield text.prose(
-                    f"{strain.name}: ", (f"{phrase(gauge.trigger.resource, missing)} still missing", "yellow")
+                    f"{node_pressure.name}: ", (f"{phrase(gauge.trigger.resource, missing)} still missing", "yellow")
                 )
 
 

@@ -6,11 +6,12 @@ from itertools import groupby
 
 from vcctl.actions.recovery.records import Entry, Report
 from vcctl.analysis.recovery.waits import Turn
-from vcctl.views import cells, diagnosis, waits
-from vcctl.views.live import Log
-from vcctl.views.terminal import Terminal
-from vcctl.views.text import Line, prose
-from vcctl.views.view import Column, Screen, View
+from vcctl.views import diagnosis, waits
+from vcctl.views.render import cells
+from vcctl.views.render.live import Log
+from vcctl.views.render.terminal import Terminal
+from vcctl.views.render.text import Line, prose
+from vcctl.views.render.view import Column, Screen, View
 
 _STYLES = {"done": "green", "would": "cyan", "could": "cyan", "skipped": "dim", "incomplete": "red", "failed": "red"}
 _PHRASES = {"would": "would {}", "could": "could {}", "skipped": "no {}"}

@@ -5,12 +5,15 @@ from collections.abc import Iterator
 from msgspec.structs import asdict
 
 from vcctl.analysis import words
-from vcctl.analysis.queue_report import Report
+from vcctl.analysis.queues.report import Report
 from vcctl.analysis.status import Status
 from vcctl.objects import quantity, resources
-from vcctl.views import audit, diagnosis, gpu_nodes, queue_shares, text
-from vcctl.views.text import Line, line, prose
-from vcctl.views.view import Column, Screen, View
+from vcctl.views import audit, diagnosis
+from vcctl.views.gpu import nodes as gpu_nodes
+from vcctl.views.queues import shares as queue_shares
+from vcctl.views.render import text
+from vcctl.views.render.text import Line, line, prose
+from vcctl.views.render.view import Column, Screen, View
 
 _FEW_QUEUES, _FEW_CAUSES = 8, 5
 

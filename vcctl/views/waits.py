@@ -1,9 +1,10 @@
 """A turn in a wait, as a line of a log."""
 
 from vcctl.analysis.recovery.waits import Turn
-from vcctl.views import cells, diagnosis
-from vcctl.views.live import Log
-from vcctl.views.text import Span
+from vcctl.views import diagnosis
+from vcctl.views.render import cells
+from vcctl.views.render.live import Log
+from vcctl.views.render.text import Span
 
 
 def write(log: Log, turn: Turn, now: float) -> None:

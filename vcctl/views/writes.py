@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from vcctl.actions.writes import Write
 from vcctl.objects import ownership
-from vcctl.views.view import Column, View
+from vcctl.views.render.view import Column, View
 
 _DONE = {"suspend": "suspended", "open": "opened", "resubmit": "resubmitted"}
 

@@ -2,17 +2,18 @@
 
 import time
 
-from vcctl.analysis.pressure.planner import Planner, Relief, Request
-from vcctl.objects.core import BUDGET
-from vcctl.objects.jobs import JOB
-from vcctl.objects.nodes import NODE
-from vcctl.objects.pods import POD
+from vcctl.analysis.pressure.planner import Planner, PressurePlan, Request
+from vcctl.objects.integrations.usage import POD_USAGE
+from vcctl.objects.integrations.yarn import Roster
+from vcctl.objects.kubernetes.core import BUDGET
+from vcctl.objects.kubernetes.nodes import NODE
+from vcctl.objects.kubernetes.pods import POD
 from vcctl.objects.snapshot import Snapshot, Want
-from vcctl.objects.usage import POD_USAGE
-from vcctl.objects.volcano import PODGROUP
-from vcctl.objects.yarn import Roster
-from vcctl.sources import survey, usage, yarn
-from vcctl.sources.cluster import Cluster
+from vcctl.objects.volcano.jobs import JOB
+from vcctl.objects.volcano.scheduling import PODGROUP
+from vcctl.sources import reading
+from vcctl.sources.cluster.live import Cluster
+from vcctl.sources.exporters import usage, yarn
 from vcctl.sources.source import Source
 
 
@@ -22,9 +23,9 @@ class Reader:
         self.yarn = yarn.Yarn()
         """As the latest plan reached it."""
 
-    def plan(self, request: Request) -> Relief:
+    def plan(self, request: Request) -> PressurePlan:
         source, node = self._source, request.node
-        settings = () if request.marks else usage.settings(node)
+        settings = () if request.triggers else usage.settings(node)
         snapshot = source.read(Want(NODE, name=node, required=True), *usage.wants(node), *settings)
         if node and not snapshot.all(NODE):
             snapshot = snapshot.merged(source.read(Want(NODE)))  # for the nearest name
@@ -55,4 +56,4 @@ class Reader:
         kinds = (POD, POD_USAGE, PODGROUP, JOB, BUDGET)
         wants = [Want(kind, space, required=kind == POD) for space in spaces for kind in kinds]
         snapshot = snapshot.merged(source.read(*wants))
-        return survey.with_owners(source, snapshot, source.namespace)
+        return reading.with_owners(source, snapshot, source.namespace)

@@ -7,15 +7,15 @@ from typing import Protocol
 from msgspec import Struct
 
 from vcctl.actions import events, signals
-from vcctl.actions.author import Author
 from vcctl.actions.console import Console, try_note
+from vcctl.actions.eviction.author import Author
+from vcctl.actions.pressure.rate_limit import PressureRateLimit
 from vcctl.actions.pressure.reading import Reader
-from vcctl.actions.relief import Shedding
-from vcctl.actions.relief_cap import ReliefCap
-from vcctl.actions.yarn import Killing
-from vcctl.analysis.pressure.planner import Relief
+from vcctl.actions.pressure.shedding import Shedding
+from vcctl.actions.pressure.yarn import Killing
+from vcctl.analysis.pressure.planner import PressurePlan
 from vcctl.errors import VcctlError
-from vcctl.sources.cluster import Cluster
+from vcctl.sources.cluster.live import Cluster
 
 
 class Options(Struct, frozen=True, kw_only=True):
@@ -28,10 +28,10 @@ class Options(Struct, frozen=True, kw_only=True):
 
 
 class Output(Protocol):
-    def round(self, plan: Relief, *, acts: bool) -> None:
+    def round(self, plan: PressurePlan, *, acts: bool) -> None:
         """A watch's latest plan, and whether a report on it will follow."""
 
-    def further(self, plan: Relief) -> None:
+    def further(self, plan: PressurePlan) -> None:
         """A step beyond the agreed plan, ahead of the question about it."""
 
     def report(self, shedding: Shedding) -> None: ...
@@ -43,7 +43,7 @@ class Runner:
         self.shedding: Shedding | None = None
         """The latest, however it ended."""
 
-    def carry_out(self, plan: Relief, cap: ReliefCap | None = None) -> None:
+    def carry_out(self, plan: PressurePlan, cap: PressureRateLimit | None = None) -> None:
         cluster, options, say = self.cluster, self.options, partial(try_note, self.console)
         author = Author(events.whoami(cluster), options.reason or "node pressure")
         killing = Killing(self.reader.yarn, options.yarn_grace)
@@ -60,7 +60,7 @@ class Runner:
                 self.output.report(shedding)
         shedding.raise_if_incomplete(waited=options.timeout > 0)
 
-    def _accept(self, further: Relief) -> bool:
+    def _accept(self, further: PressurePlan) -> bool:
         if not self.options.yes:
             self.output.further(further)
         try:

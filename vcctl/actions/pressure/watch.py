@@ -5,16 +5,16 @@ import time
 
 from msgspec.structs import replace
 
-from vcctl.actions import eviction, release
+from vcctl.actions.eviction import evictor, release
+from vcctl.actions.pressure.rate_limit import PressureRateLimit
 from vcctl.actions.pressure.run import Runner
-from vcctl.actions.relief import Shedding
-from vcctl.actions.relief_cap import ReliefCap
+from vcctl.actions.pressure.shedding import Shedding
 from vcctl.analysis.pressure.choice import node_of
 from vcctl.analysis.pressure.gauges import Confirmation
-from vcctl.analysis.pressure.planner import Relief, Request
+from vcctl.analysis.pressure.planner import PressurePlan, Request
 from vcctl.errors import VcctlError
-from vcctl.objects.pods import Pod
-from vcctl.sources.cluster import Cluster
+from vcctl.objects.kubernetes.pods import Pod
+from vcctl.sources.cluster.live import Cluster
 
 _SWEEP_SECONDS = 30.0
 """Between two searches for expired holds."""
@@ -24,7 +24,7 @@ def follow(runner: Runner, request: Request, *, interval: float, samples: int, c
     """Until interrupted. Once a first round has worked, errors are reported and the next round goes ahead."""
     cluster, console = runner.cluster, runner.console
     history = _History(cooldown, samples, interval + request.max_age)
-    cap = ReliefCap(cluster, request.limit or 0, request.node)
+    cap = PressureRateLimit(cluster, request.limit or 0, request.node)
     if not dry_run:
         console.confirm(f"Shed work on {cluster.origin} from now on, without asking again?", yes=runner.options.yes)
     runner.options = replace(runner.options, yes=True, timeout=0)
@@ -41,7 +41,7 @@ def follow(runner: Runner, request: Request, *, interval: float, samples: int, c
             plan = runner.reader.plan(replace(history.applied_to(request), limit=cap.left(time.time())))
             plan.warnings = [*plan.warnings, *filter(None, [forgets])]
             history.note_samples(plan)
-            states = [(s.name, s.state) for s in plan.planner.strains if s.state != "calm"]
+            states = [(s.name, s.state) for s in plan.planner.node_pressures if s.state != "calm"]
             news: object = (states, plan.terms, plan.warnings, plan.notes)
             acts = not (dry_run or plan.is_empty)
             if acts or news != told:
@@ -76,15 +76,17 @@ class _History:
         self._shed |= {node_of(each): time.time() for each in shedding.lost}
         self._leaving += (each for each in shedding.lost if isinstance(each, Pod))
 
-    def note_samples(self, plan: Relief) -> None:
-        streaks = {(s.name, g.trigger): g.streak for s in plan.planner.strains for g in s.gauges if g.streak.length}
+    def note_samples(self, plan: PressurePlan) -> None:
+        streaks = {
+            (s.name, g.trigger): g.streak for s in plan.planner.node_pressures for g in s.gauges if g.streak.length
+        }
         self._confirmation, self._looked = replace(self._confirmation, streaks=streaks), time.monotonic()
 
     def note_departures(self, cluster: Cluster) -> None:
         """A terminating pod counts as freed. Once it has gone, a sample that may still include it is out of date."""
         staying = []
         for pod in self._leaving:
-            if not (fresh := eviction.current(cluster, pod)):
+            if not (fresh := evictor.current(cluster, pod)):
                 self._shed[pod.node] = time.time()
             elif fresh.is_terminating:
                 staying.append(pod)

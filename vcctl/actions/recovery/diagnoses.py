@@ -3,12 +3,12 @@
 from collections.abc import Callable
 
 from vcctl.actions import watching
-from vcctl.analysis import hold_status
 from vcctl.analysis.diagnosis.findings import Diagnosis
+from vcctl.analysis.holds import status as hold_status
 from vcctl.analysis.recovery import waits
-from vcctl.objects.pods import POD
+from vcctl.objects.kubernetes.pods import POD
 from vcctl.objects.snapshot import Snapshot
-from vcctl.sources.cluster import Cluster
+from vcctl.sources.cluster.live import Cluster
 from vcctl.sources.source import Source
 
 Examine = Callable[[Source], tuple[Snapshot, Diagnosis]]

@@ -18,8 +18,8 @@ import msgspec
 from vcctl.errors import VcctlError
 from vcctl.objects.manifest import Manifest
 from vcctl.objects.meta import Kind, Object
-from vcctl.sources.api import ApiError
-from vcctl.sources.cluster import Cluster
+from vcctl.sources.client.api import ApiError
+from vcctl.sources.cluster.live import Cluster
 
 DURATION, TENURE, PERIOD = 15, 10.0, 2.0
 """Seconds. A leader stops acting TENURE after its last renewal, well before another may take over."""

@@ -3,23 +3,24 @@
 from collections.abc import Sequence
 from typing import Protocol
 
-from vcctl.actions import release, signals
+from vcctl.actions import signals
 from vcctl.actions.console import Console
+from vcctl.actions.eviction import release
 from vcctl.actions.interrupt import Interrupt
 from vcctl.actions.recovery import rounds
-from vcctl.actions.recovery.allowance import RateLimit
 from vcctl.actions.recovery.options import Options
+from vcctl.actions.recovery.rate_limit import RateLimit
 from vcctl.actions.recovery.records import Entry, Report
 from vcctl.actions.recovery.remedies import Remedies
 from vcctl.actions.recovery.reports import Notification, Reporter
 from vcctl.actions.recovery.rounds import RecoveryInput
 from vcctl.analysis.recovery import waits
 from vcctl.analysis.recovery.cases import Proposal
-from vcctl.analysis.recovery.desk import UNEXAMINED
+from vcctl.analysis.recovery.planner import UNEXAMINED
 from vcctl.analysis.words import count
 from vcctl.errors import Incomplete, VcctlError
 from vcctl.objects import clock
-from vcctl.sources.cluster import Cluster
+from vcctl.sources.cluster.live import Cluster
 from vcctl.sources.source import Source
 
 SEARCH_SECONDS = 10.0
@@ -44,8 +45,8 @@ def run(source: Source, options: Options, reporter: Reporter, console: Console, 
     with console.progress(f"Examining {source.origin}"):
         seen = RecoveryInput(source, options)
         now = seen.snapshot.now
-        notifications = reporter.notifications(seen.desk, seen.overdue, seen.waiting, now)
-        proposals = list(seen.desk.proposals(seen.overdue, now, seconds=SEARCH_SECONDS))
+        notifications = reporter.notifications(seen.planner, seen.overdue, seen.waiting, now)
+        proposals = list(seen.planner.proposals(seen.overdue, now, seconds=SEARCH_SECONDS))
     ready = [each for each in proposals if not each.obstacle]
     if ready and options.policy.allowed:
         limit.note(seen.snapshot)

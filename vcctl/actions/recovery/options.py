@@ -2,7 +2,7 @@
 
 from msgspec import Struct
 
-from vcctl.objects.policy import Policy
+from vcctl.objects.stored.policy import Policy
 
 
 class Options(Struct, frozen=True, kw_only=True):

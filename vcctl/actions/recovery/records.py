@@ -10,11 +10,11 @@ from vcctl.actions import editing, events
 from vcctl.analysis.diagnosis.findings import Finding
 from vcctl.analysis.recovery.cases import Subject
 from vcctl.errors import VcctlError
-from vcctl.objects import recovery
 from vcctl.objects.manifest import Manifest
 from vcctl.objects.meta import Object
-from vcctl.objects.recovery import R
-from vcctl.sources.cluster import Cluster
+from vcctl.objects.stored import recovery
+from vcctl.objects.stored.recovery import R
+from vcctl.sources.cluster.live import Cluster
 
 Outcome = Literal["done", "incomplete", "failed", "would", "could", "skipped"]
 

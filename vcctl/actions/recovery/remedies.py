@@ -13,29 +13,31 @@ from typing import TypeVar
 
 from msgspec.structs import replace
 
-from vcctl.actions import editing, events, eviction, lifting, release, writes
-from vcctl.actions.author import Author
+from vcctl.actions import editing, events, writes
 from vcctl.actions.console import Console
-from vcctl.actions.eviction import Eviction
-from vcctl.actions.holds import Contested, Run
+from vcctl.actions.eviction import evictor, lifting, release
+from vcctl.actions.eviction.author import Author
+from vcctl.actions.eviction.evictor import Eviction
+from vcctl.actions.eviction.holds import Contested, Run
+from vcctl.actions.eviction.preemption import Attempt as Preempting
 from vcctl.actions.interrupt import Interrupt
-from vcctl.actions.preemption import Attempt as Preempting
 from vcctl.actions.recovery import records
-from vcctl.actions.recovery.allowance import RateLimit
+from vcctl.actions.recovery.rate_limit import RateLimit
 from vcctl.actions.recovery.records import Entry, Outcome
 from vcctl.analysis.preemption.planner import Preemption
 from vcctl.analysis.recovery import cases, elastic
 from vcctl.analysis.recovery.cases import GROW, Proposal
 from vcctl.errors import Incomplete, Refused, VcctlError
-from vcctl.objects import clock, decoding, recovery
-from vcctl.objects import holds as held
-from vcctl.objects.jobs import JOB, Job
+from vcctl.objects import clock, decoding
 from vcctl.objects.manifest import Manifest
 from vcctl.objects.meta import AnyKind, Object
-from vcctl.objects.recovery import Attempt, Ledger
 from vcctl.objects.snapshot import Snapshot
-from vcctl.objects.volcano import PODGROUP
-from vcctl.sources.cluster import Cluster
+from vcctl.objects.stored import holds as held
+from vcctl.objects.stored import recovery
+from vcctl.objects.stored.recovery import Attempt, Ledger
+from vcctl.objects.volcano.jobs import JOB, Job
+from vcctl.objects.volcano.scheduling import PODGROUP
+from vcctl.sources.cluster.live import Cluster
 
 V = TypeVar("V")
 
@@ -173,7 +175,7 @@ class Remedies:
             subject = records.current(self._cluster, (hold.kind, hold.subject))
             found = held.on(hold.kind, subject) if subject else None
             return bool(found and found.record and found.record.reason.startswith(recovery.REASON))
-        pods = (eviction.current(self._cluster, pod) for pod in plan.pods)
+        pods = (evictor.current(self._cluster, pod) for pod in plan.pods)
         return any(pod is None or pod.is_terminating for pod in pods)
 
     def _clean(self, proposal: Proposal) -> None:

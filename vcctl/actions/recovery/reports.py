@@ -20,15 +20,16 @@ from vcctl.actions.recovery.webhook import Webhook
 from vcctl.analysis.diagnosis.findings import Finding
 from vcctl.analysis.recovery import cases, published, tenancy, waits
 from vcctl.analysis.recovery.cases import Case, Subject
-from vcctl.analysis.recovery.desk import Desk
+from vcctl.analysis.recovery.planner import RecoveryPlanner
 from vcctl.errors import VcctlError
-from vcctl.objects import clock, recovery
+from vcctl.objects import clock
 from vcctl.objects.meta import Object
-from vcctl.objects.recovery import Notice, Published
 from vcctl.objects.snapshot import Snapshot
-from vcctl.objects.volcano import PODGROUP
-from vcctl.sources.api import ApiError
-from vcctl.sources.cluster import Cluster
+from vcctl.objects.stored import recovery
+from vcctl.objects.stored.recovery import Notice, Published
+from vcctl.objects.volcano.scheduling import PODGROUP
+from vcctl.sources.client.api import ApiError
+from vcctl.sources.cluster.live import Cluster
 
 _LONGEST_PAUSE = 300.0
 Describe = Callable[[Finding, float], dict[str, object]]
@@ -57,21 +58,21 @@ class Reporter:
         self.warnings: list[str] = []
 
     def notifications(
-        self, desk: Desk, told: Sequence[Finding], waiting: Collection[Finding], now: float
+        self, planner: RecoveryPlanner, told: Sequence[Finding], waiting: Collection[Finding], now: float
     ) -> list[Notification]:
         """For the findings to be `told`, and for records left on what is no longer among the `waiting`."""
-        snapshot, allowed = desk.snapshot, desk.policy.allowed
+        snapshot, allowed = planner.snapshot, planner.policy.allowed
         found: list[Notification] = []
         if allowed.isdisjoint(("notify", "publish")):
             return found
         carried: dict[str, tuple[Case, Subject]] = {}  # of two waits of one owner, the first speaks for it
-        for case in map(desk.case, told):
+        for case in map(planner.case, told):
             if case.finding.verdict != "starting" and not waits.is_held(case.finding) and (carrier := _carrier(case)):
                 carried.setdefault(carrier[1].uid, (case, carrier))
         for case, carrier in carried.values():
             found += self._opening(snapshot, case, carrier, now)
-        live = {carrier[1].uid for each in waiting if (carrier := _carrier(desk.case(each)))}
-        found += self._closing(desk, live)
+        live = {carrier[1].uid for each in waiting if (carrier := _carrier(planner.case(each)))}
+        found += self._closing(planner, live)
         self._by_wait = {key: self._by_wait[key] for key in map(waits.key_of, waiting) if key in self._by_wait}
         self._failures = {each.slot: self._failures[each.slot] for each in found if each.slot in self._failures}
         # What failed last goes last, so that one post which the webhook always refuses starves no other.
@@ -116,8 +117,8 @@ class Reporter:
                     entry, ("publish", subject.uid), partial(self._publish, snapshot, entry, carrier, is_news)
                 )
 
-    def _closing(self, desk: Desk, live: Collection[str]) -> Iterator[Notification]:
-        snapshot = desk.snapshot
+    def _closing(self, planner: RecoveryPlanner, live: Collection[str]) -> Iterator[Notification]:
+        snapshot = planner.snapshot
         for action, form, memory in (("notify", Notice, self._notices), ("publish", Published, self._published)):
             marked = {each[1].uid: each for each in snapshot.derived(_marked) if recovery.peek(each[1], form)}
             for uid in memory.keys() - marked.keys() - {*live}:
@@ -127,12 +128,12 @@ class Reporter:
                 else:
                     del memory[uid]
                     self._unsaved.discard(uid)
-            for uid, carrier in marked.items() if action in desk.policy.allowed else ():
+            for uid, carrier in marked.items() if action in planner.policy.allowed else ():
                 closed = uid in memory and memory[uid][1] is None
                 if action == "notify" and waits.progress(snapshot, carrier[1]) == "placed":
                     continue  # whether it starts is still open
                 if uid not in live and not closed and self._namespace in (None, carrier[1].namespace):
-                    case = cases.of_carrier(snapshot, desk.policy, carrier)
+                    case = cases.of_carrier(snapshot, planner.policy, carrier)
                     close = partial(self._close, snapshot, case) if action == "notify" else self._withdraw
                     entry = Entry(case.finding, action, "would", "its wait is over")
                     yield Notification(entry, (action, uid), partial(close, carrier))

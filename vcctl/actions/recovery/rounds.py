@@ -2,8 +2,8 @@
 
 from collections.abc import Callable, Iterable
 
-from vcctl.actions.recovery.allowance import RateLimit
 from vcctl.actions.recovery.options import Options
+from vcctl.actions.recovery.rate_limit import RateLimit
 from vcctl.actions.recovery.records import Entry
 from vcctl.actions.recovery.remedies import Remedies
 from vcctl.analysis.diagnosis import pending
@@ -11,10 +11,10 @@ from vcctl.analysis.diagnosis.findings import Finding
 from vcctl.analysis.diagnosis.scope import Scope
 from vcctl.analysis.recovery import waits
 from vcctl.analysis.recovery.cases import Proposal
-from vcctl.analysis.recovery.desk import Desk
-from vcctl.objects.policy import Policy
-from vcctl.sources import survey
-from vcctl.sources.cluster import Cluster
+from vcctl.analysis.recovery.planner import RecoveryPlanner
+from vcctl.objects.stored.policy import Policy
+from vcctl.sources import reading
+from vcctl.sources.cluster.live import Cluster
 from vcctl.sources.source import Source
 
 OUTDATED = "the cluster has changed, and this is no longer called for"
@@ -26,15 +26,17 @@ class RecoveryInput:
     def __init__(self, source: Source, options: Options, known: Iterable[Finding] = ()) -> None:
         """`known` are earlier findings, whose waits may have begun before their objects say."""
         namespace, version, live = options.namespace, options.version, isinstance(source, Cluster)
-        self.snapshot = survey.survey(source, namespace)
+        self.snapshot = reading.read_cluster(source, namespace)
         self.diagnosis = pending.diagnose(self.snapshot, Scope(namespace), version=version)
-        self.desk = Desk(self.snapshot, options.policy, namespace, version=version, live=live)
+        self.planner = RecoveryPlanner(self.snapshot, options.policy, namespace, version=version, live=live)
         began = {waits.key_of(each): each.since for each in known}
         self.waiting = list(filter(waits.is_waiting, self.diagnosis.items))
         for each in self.waiting:
             each.since = min(filter(None, (each.since, began.get(waits.key_of(each)))), default=self.snapshot.now)
         now = self.snapshot.now
-        self.overdue = [each for each in self.waiting if now - (each.since or now) >= self.desk.case(each).terms.after]
+        self.overdue = [
+            each for each in self.waiting if now - (each.since or now) >= self.planner.case(each).terms.after
+        ]
 
 
 def preview(proposal: Proposal, policy: Policy) -> Entry:
@@ -57,7 +59,7 @@ def take(
     `may_act` has the last word on the new plan: it returns an objection, or nothing.
     """
     now, question = seen.snapshot.now, (proposal.action, proposal.case.key)
-    fresh = next(seen.desk.proposals(seen.overdue, now, only=question), None)
+    fresh = next(seen.planner.proposals(seen.overdue, now, only=question), None)
     if fresh is None:
         return Entry(proposal.case.finding, proposal.action, "skipped", OUTDATED)
     limit.note(seen.snapshot)

@@ -14,13 +14,14 @@ from typing import Protocol
 
 from msgspec import Struct
 
-from vcctl.actions import release, signals
+from vcctl.actions import signals
 from vcctl.actions.console import Console
+from vcctl.actions.eviction import release
 from vcctl.actions.interrupt import Interrupt
 from vcctl.actions.recovery import diagnoses, rounds
-from vcctl.actions.recovery.allowance import RateLimit
 from vcctl.actions.recovery.lease import Lease
 from vcctl.actions.recovery.options import Options
+from vcctl.actions.recovery.rate_limit import RateLimit
 from vcctl.actions.recovery.records import Entry
 from vcctl.actions.recovery.remedies import Remedies
 from vcctl.actions.recovery.reports import Reporter
@@ -29,13 +30,13 @@ from vcctl.analysis.diagnosis.findings import Diagnosis, Finding
 from vcctl.analysis.diagnosis.scope import Scope
 from vcctl.analysis.recovery import waits
 from vcctl.analysis.recovery.cases import Proposal
-from vcctl.analysis.recovery.desk import UNEXAMINED, Desk, Question
+from vcctl.analysis.recovery.planner import UNEXAMINED, Question, RecoveryPlanner
 from vcctl.errors import VcctlError
-from vcctl.objects import holds
-from vcctl.objects.policy import ACTIONS, REMEDIES
 from vcctl.objects.snapshot import Snapshot
-from vcctl.sources import survey
-from vcctl.sources.cluster import Cluster
+from vcctl.objects.stored import holds
+from vcctl.objects.stored.policy import ACTIONS, REMEDIES
+from vcctl.sources import reading
+from vcctl.sources.cluster.live import Cluster
 from vcctl.sources.source import Source
 
 SETTLE = 3.0
@@ -55,7 +56,7 @@ _MIN_BACKOFF, _MAX_BACKOFF = 3.0, 600.0
 class Round(Struct):
     """The main thread's latest view."""
 
-    desk: Desk
+    planner: RecoveryPlanner
     overdue: Sequence[Finding]
     told: Sequence[Finding]
     waiting: Sequence[Finding]
@@ -84,7 +85,7 @@ class Watcher:
         self._reporter, self._limit = reporter, RateLimit(options.policy.max_actions_per_hour)
         self._examined: dict[Question, float] = {}
         self._backoff: dict[Question, tuple[float, float]] = {}
-        self._searched: tuple[Desk | None, float, float] = None, 0.0, 0.0
+        self._searched: tuple[RecoveryPlanner | None, float, float] = None, 0.0, 0.0
         """The latest view, the CPU time spent on it, and when the search may go on."""
         self._logged: dict[str, dict[object, object]] = {}
         self._lift_leftovers_at = 0.0 if options.may_leave_holds else float("inf")
@@ -110,27 +111,27 @@ class Watcher:
         cluster, options, tracker = self._cluster, self._options, waits.Tracker(SETTLE)
         for work, wake in zip((self._report, self._remedy), self._wakes, strict=True):
             threading.Thread(target=self._serve, args=(work, wake), daemon=True).start()
-        desk, warnings, handed = None, list[str](), 0.0
+        planner, warnings, handed = None, list[str](), 0.0
         for result, stale in diagnoses.updates(cluster, self._examine, debug=options.debug):
             if result:
                 snapshot, diagnosis = result
-                if desk is None:
+                if planner is None:
                     self._console.note(f"Watching {cluster.origin}{'' if options.acts else ', and changing nothing'}.")
-                desk = Desk(snapshot, options.policy, options.namespace, version=options.version)
-                tracker.update(snapshot, diagnosis.items, desk.after)
+                planner = RecoveryPlanner(snapshot, options.policy, options.namespace, version=options.version)
+                tracker.update(snapshot, diagnosis.items, planner.after)
                 warnings = diagnosis.warnings
             self._stale, now = bool(stale), time.time()
             if options.may_leave_holds and not self._leads():
                 self._lift_leftovers_at = 0.0  # whoever leads meanwhile may crash
             self._log.state(stale, [*warnings, *self._reporter.warnings])
-            if stale or not desk:
+            if stale or not planner:
                 continue
             turns = tracker.turns(now)
             for turn in turns:
                 self._log.turn(turn, now)
             # Cool-downs end and retries fall due with no change in the cluster. A long list is gone over less often.
             if result or turns or now - handed >= len(tracker.waits) / 100:
-                handed, self._round = now, _round(desk, tracker, now)
+                handed, self._round = now, _round(planner, tracker, now)
                 for wake in self._wakes:
                     wake.set()
 
@@ -142,7 +143,7 @@ class Watcher:
         self._remedying.acquire()
 
     def _examine(self, source: Source) -> tuple[Snapshot, Diagnosis]:
-        snapshot, namespace = survey.survey(source, self._options.namespace), self._options.namespace
+        snapshot, namespace = reading.read_cluster(source, self._options.namespace), self._options.namespace
         return snapshot, pending.diagnose(snapshot, Scope(namespace), version=self._options.version)
 
     def _objection(self, _: object = None) -> str:
@@ -174,7 +175,7 @@ class Watcher:
         return None
 
     def _report(self, view: Round) -> bool:
-        notifications = self._reporter.notifications(view.desk, view.told, view.waiting, time.time())
+        notifications = self._reporter.notifications(view.planner, view.told, view.waiting, time.time())
         if not self._options.acts:
             self._log_changes(
                 "reports", [(each.slot, waits.state_of(each.entry.finding), each.entry) for each in notifications]
@@ -203,10 +204,10 @@ class Watcher:
             if not self._remedies.lift_leftovers(self._console):
                 self._lift_leftovers_at = float("inf")
         self._backoff = {slot: rest for slot, rest in self._backoff.items() if now < rest[0] + _MAX_BACKOFF}
-        spent, resume = self._searched[1:] if self._searched[0] is view.desk else (0.0, 0.0)
+        spent, resume = self._searched[1:] if self._searched[0] is view.planner else (0.0, 0.0)
         seconds = SEARCH_SECONDS if now >= resume else 0.0
         began, seen = time.thread_time(), list[Entry]()
-        for proposal in view.desk.proposals(view.overdue, now, seconds=seconds, examined=self._examined):
+        for proposal in view.planner.proposals(view.overdue, now, seconds=seconds, examined=self._examined):
             entry = rounds.preview(proposal, options.policy)
             if not proposal.obstacle and options.acts:
                 if now < self._backoff.get((proposal.action, proposal.case.key), (0.0, 0.0))[0]:
@@ -225,7 +226,7 @@ class Watcher:
             return False
         spent += (took := time.thread_time() - began)
         rest = took / IDLE_SHARE if spent > EAGER_SECONDS else 0.0
-        self._searched = view.desk, spent, now + rest
+        self._searched = view.planner, spent, now + rest
         return True
 
     def _take(self, view: Round, proposal: Proposal) -> None:
@@ -257,9 +258,9 @@ class Watcher:
         self._logged[topic] = after
 
 
-def _round(desk: Desk, tracker: waits.Tracker, now: float) -> Round:
+def _round(planner: RecoveryPlanner, tracker: waits.Tracker, now: float) -> Round:
     every = list(tracker.waits.values())
     told = [wait.finding for wait in every if wait.told is wait.finding and wait.missing is None]
     ignored = (wait.changed for wait in every if wait.finding.verdict == "starting" and wait.missing is None)
     is_stalled = now - max(min(ignored, default=now), tracker.last_start) > IGNORED_SECONDS
-    return Round(desk, tracker.overdue(now), told, [wait.finding for wait in every], is_stalled)
+    return Round(planner, tracker.overdue(now), told, [wait.finding for wait in every], is_stalled)

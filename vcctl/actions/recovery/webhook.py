@@ -9,7 +9,7 @@ import urllib3
 
 import vcctl
 from vcctl.errors import VcctlError
-from vcctl.sources import transport, webhook
+from vcctl.sources.client import transport, webhook
 
 SECONDS = 10.0
 _LONGEST_PAUSE = 300.0

@@ -10,10 +10,10 @@ from vcctl.analysis.diagnosis.fit import Fit
 from vcctl.analysis.diagnosis.holders import Holders
 from vcctl.analysis.diagnosis.limits import Limits
 from vcctl.errors import nearest
-from vcctl.objects.nodes import NODE
-from vcctl.objects.pods import POD
+from vcctl.objects.kubernetes.nodes import NODE
+from vcctl.objects.kubernetes.pods import POD
 from vcctl.objects.snapshot import Snapshot
-from vcctl.objects.volcano import PODGROUP, QUEUE
+from vcctl.objects.volcano.scheduling import PODGROUP, QUEUE
 from vcctl.scheduler.api.gangs import Gang, Task
 from vcctl.scheduler.simulation import Simulation
 

@@ -4,11 +4,11 @@ from collections.abc import Iterator
 
 from vcctl.analysis.diagnosis import blockers, catalogue, membership, placed, unscheduled
 from vcctl.analysis.diagnosis.findings import Cause, Finding
-from vcctl.objects.core import PRIORITY_CLASS, QUOTA
-from vcctl.objects.jobs import JOB
-from vcctl.objects.pods import POD
+from vcctl.objects.kubernetes.core import PRIORITY_CLASS, QUOTA
+from vcctl.objects.kubernetes.pods import POD
 from vcctl.objects.snapshot import Snapshot
-from vcctl.objects.volcano import HYPERNODE
+from vcctl.objects.volcano.jobs import JOB
+from vcctl.objects.volcano.scheduling import HYPERNODE
 from vcctl.scheduler import installation
 from vcctl.scheduler.api.gangs import Gang
 from vcctl.scheduler.simulation import Simulation

@@ -6,13 +6,14 @@ from itertools import islice
 
 import numpy as np
 
-from vcctl.analysis import hold_status, words
+from vcctl.analysis import words
 from vcctl.analysis.diagnosis.findings import Cause
+from vcctl.analysis.holds import status as hold_status
 from vcctl.errors import nearest
-from vcctl.objects.nodes import NODE
-from vcctl.objects.placement import Taint
-from vcctl.objects.pods import Pod
-from vcctl.objects.selectors import LabelSelector, Requirement
+from vcctl.objects.kubernetes.nodes import NODE
+from vcctl.objects.kubernetes.placement import Taint
+from vcctl.objects.kubernetes.pods import Pod
+from vcctl.objects.kubernetes.selectors import LabelSelector, Requirement
 from vcctl.scheduler.api import filters
 from vcctl.scheduler.api.gangs import Gang, Task
 from vcctl.scheduler.api.node_table import Mask, NodeTable, exactly

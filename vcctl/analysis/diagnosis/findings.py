@@ -5,10 +5,10 @@ from typing import Any, Literal
 
 from msgspec import Struct
 
-from vcctl.objects.jobs import Job
-from vcctl.objects.pods import Pod
+from vcctl.objects.kubernetes.pods import Pod
 from vcctl.objects.quantity import Amounts
-from vcctl.objects.volcano import PodGroup
+from vcctl.objects.volcano.jobs import Job
+from vcctl.objects.volcano.scheduling import PodGroup
 from vcctl.scheduler.api.queues import Shortage
 
 Verdict = Literal["starting", "waiting", "stuck", "unknown"]

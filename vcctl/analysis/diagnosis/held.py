@@ -3,16 +3,17 @@
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 
-from vcctl.analysis import hold_status
 from vcctl.analysis.diagnosis.findings import Cause, Finding
 from vcctl.analysis.diagnosis.scope import Scope
-from vcctl.analysis.hold_status import HoldStatus
-from vcctl.objects import clock, keys, ownership, waited
-from vcctl.objects.jobs import JOB, Job
+from vcctl.analysis.holds import status as hold_status
+from vcctl.analysis.holds.status import HoldStatus
+from vcctl.objects import clock, keys, ownership
 from vcctl.objects.meta import Meta, Object, OwnerReference
 from vcctl.objects.ownership import Target
 from vcctl.objects.snapshot import Snapshot
-from vcctl.objects.volcano import PODGROUP, PodGroup
+from vcctl.objects.stored import waited
+from vcctl.objects.volcano.jobs import JOB, Job
+from vcctl.objects.volcano.scheduling import PODGROUP, PodGroup
 
 
 def stopped(snapshot: Snapshot) -> dict[tuple[str, str], HoldStatus]:

@@ -4,13 +4,14 @@ import msgspec
 from msgspec.structs import replace
 
 from vcctl.analysis.diagnosis import held, waits
-from vcctl.objects import clock, decoding, ownership, waited
-from vcctl.objects.holds import Record
-from vcctl.objects.jobs import JOB, Job
+from vcctl.objects import clock, decoding, ownership
 from vcctl.objects.manifest import Manifest
 from vcctl.objects.meta import AnyKind, Object
 from vcctl.objects.snapshot import Snapshot
-from vcctl.objects.waited import Waited
+from vcctl.objects.stored import waited
+from vcctl.objects.stored.holds import Record
+from vcctl.objects.stored.waited import Waited
+from vcctl.objects.volcano.jobs import JOB, Job
 from vcctl.scheduler.api import gangs
 
 

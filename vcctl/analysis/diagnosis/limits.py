@@ -12,7 +12,7 @@ from vcctl.errors import nearest
 from vcctl.objects import ownership, quantity, resources
 from vcctl.objects.quantity import Amounts
 from vcctl.objects.resources import figure, phrase
-from vcctl.objects.volcano import QUEUE, ROOT
+from vcctl.objects.volcano.scheduling import QUEUE, ROOT
 from vcctl.scheduler.api import gangs
 from vcctl.scheduler.api.gangs import UNBORN, Gang, Task
 from vcctl.scheduler.api.queues import UNLIMITED, QueueState, Shortage

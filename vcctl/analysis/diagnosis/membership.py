@@ -4,16 +4,18 @@ from collections.abc import Iterator, Sequence
 
 from msgspec.structs import replace
 
-from vcctl.analysis import hold_status, words
+from vcctl.analysis import words
 from vcctl.analysis.diagnosis.findings import Cause
 from vcctl.analysis.diagnosis.limits import quota_cause
+from vcctl.analysis.holds import status as hold_status
 from vcctl.errors import nearest
-from vcctl.objects import holds, ownership, quantity
-from vcctl.objects.owners import Owner
+from vcctl.objects import ownership, quantity
+from vcctl.objects.kubernetes.owners import Owner
+from vcctl.objects.kubernetes.storage import CLAIM
 from vcctl.objects.quantity import UNIT
 from vcctl.objects.snapshot import Snapshot
-from vcctl.objects.storage import CLAIM
-from vcctl.objects.volcano import PodGroup
+from vcctl.objects.stored import holds
+from vcctl.objects.volcano.scheduling import PodGroup
 from vcctl.scheduler.api.gangs import FAILED, UNBORN, Gang, Task
 from vcctl.scheduler.controllers import admission, job_controller
 from vcctl.scheduler.simulation import Simulation

@@ -3,21 +3,23 @@
 import time
 from collections.abc import Iterable, Iterator
 
-from vcctl.analysis import hold_status, reservations, words
+from vcctl.analysis import words
 from vcctl.analysis.diagnosis import blockers, catalogue, doubts, held, membership, placed, reserved, unscheduled, waits
 from vcctl.analysis.diagnosis.blockers import Blockers
 from vcctl.analysis.diagnosis.findings import Cause, Diagnosis, Finding
 from vcctl.analysis.diagnosis.fit import Fit
 from vcctl.analysis.diagnosis.no_eviction import NoEviction
 from vcctl.analysis.diagnosis.scope import EVERYTHING, Scope
+from vcctl.analysis.holds import reservations
+from vcctl.analysis.holds import status as hold_status
 from vcctl.objects import ownership, quantity
-from vcctl.objects.core import BUDGET, PRIORITY_CLASS
-from vcctl.objects.jobs import JOB
+from vcctl.objects.kubernetes.core import BUDGET, PRIORITY_CLASS
+from vcctl.objects.kubernetes.pods import POD, Pod
+from vcctl.objects.kubernetes.storage import CLAIM
 from vcctl.objects.meta import AnyKind
-from vcctl.objects.pods import POD, Pod
 from vcctl.objects.snapshot import Snapshot
-from vcctl.objects.storage import CLAIM
-from vcctl.objects.volcano import PODGROUP
+from vcctl.objects.volcano.jobs import JOB
+from vcctl.objects.volcano.scheduling import PODGROUP
 from vcctl.scheduler import installation
 from vcctl.scheduler.api import gangs
 from vcctl.scheduler.api.devices.rules import by_hami

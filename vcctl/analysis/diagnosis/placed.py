@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from vcctl.analysis import words
 from vcctl.analysis.diagnosis.findings import Cause, Verdict
-from vcctl.objects.pods import Pod
+from vcctl.objects.kubernetes.pods import Pod
 
 _HOPELESS = (
     "ImagePullBackOff",

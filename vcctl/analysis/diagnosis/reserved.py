@@ -6,11 +6,11 @@ compared with its twin, the same gang in a replay without reservations. Only wha
 
 from msgspec.structs import replace
 
-from vcctl.analysis import reservations
 from vcctl.analysis.diagnosis import catalogue
 from vcctl.analysis.diagnosis.findings import IGNORED, Cause, Finding
-from vcctl.analysis.reservations import CODE, Reservation
-from vcctl.objects import holds
+from vcctl.analysis.holds import reservations
+from vcctl.analysis.holds.reservations import CODE, Reservation
+from vcctl.objects.stored import holds
 from vcctl.scheduler.api import filters
 from vcctl.scheduler.api.gangs import Gang
 from vcctl.scheduler.simulation import Simulation

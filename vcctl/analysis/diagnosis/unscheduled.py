@@ -7,12 +7,12 @@ from vcctl.analysis.diagnosis import blockers, membership, waits
 from vcctl.analysis.diagnosis.findings import Cause, Finding, Verdict
 from vcctl.errors import nearest
 from vcctl.objects import kinds, ownership, quantity
-from vcctl.objects.jobs import JOB, Job
-from vcctl.objects.kueue import WORKLOAD, Workload
+from vcctl.objects.integrations.kueue import WORKLOAD, Workload
+from vcctl.objects.kubernetes.pods import Pod
 from vcctl.objects.meta import Object
-from vcctl.objects.pods import Pod
 from vcctl.objects.snapshot import Snapshot
-from vcctl.objects.volcano import PODGROUP, QUEUE
+from vcctl.objects.volcano.jobs import JOB, Job
+from vcctl.objects.volcano.scheduling import PODGROUP, QUEUE
 from vcctl.scheduler.controllers import job_controller
 from vcctl.scheduler.simulation import Simulation
 

@@ -3,13 +3,14 @@
 from collections import Counter
 from collections.abc import Iterable, Sequence
 
-from vcctl.objects import clock, ownership, waited
-from vcctl.objects.jobs import Job
+from vcctl.objects import clock, ownership
+from vcctl.objects.kubernetes.pods import Pod
 from vcctl.objects.meta import Object
-from vcctl.objects.pods import Pod
 from vcctl.objects.quantity import Amounts
 from vcctl.objects.snapshot import Snapshot
-from vcctl.objects.volcano import PodGroup
+from vcctl.objects.stored import waited
+from vcctl.objects.volcano.jobs import Job
+from vcctl.objects.volcano.scheduling import PodGroup
 from vcctl.scheduler.api.gangs import PENDING, Gang
 
 _RAN = ("Running", "Aborted")

@@ -8,8 +8,8 @@ from collections.abc import Iterable, Mapping
 
 from msgspec import Struct
 
-from vcctl.objects.core import BUDGET, Budget
-from vcctl.objects.pods import Pod
+from vcctl.objects.kubernetes.core import BUDGET, Budget
+from vcctl.objects.kubernetes.pods import Pod
 from vcctl.objects.snapshot import Snapshot
 
 

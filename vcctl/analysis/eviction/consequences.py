@@ -9,12 +9,12 @@ from collections.abc import Sequence
 from vcctl.analysis.eviction.work import Work, is_placed
 from vcctl.analysis.words import count
 from vcctl.objects import ownership, workloads
-from vcctl.objects.holds import Hold
-from vcctl.objects.jobs import JOB
-from vcctl.objects.owners import Owner
-from vcctl.objects.pods import Pod
+from vcctl.objects.kubernetes.owners import Owner
+from vcctl.objects.kubernetes.pods import Pod
 from vcctl.objects.snapshot import Snapshot
-from vcctl.objects.volcano import PODGROUP, PodGroup
+from vcctl.objects.stored.holds import Hold
+from vcctl.objects.volcano.jobs import JOB
+from vcctl.objects.volcano.scheduling import PODGROUP, PodGroup
 from vcctl.objects.workloads.base import Consequence as Consequence
 from vcctl.objects.workloads.base import Loss, WorkloadKind, worst
 from vcctl.scheduler.api import gangs

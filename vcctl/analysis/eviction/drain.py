@@ -10,10 +10,10 @@ from vcctl.analysis.eviction.plans import Plan, Spared, Victim
 from vcctl.analysis.eviction.protection import Rules
 from vcctl.analysis.words import count
 from vcctl.objects import ownership
-from vcctl.objects.nodes import NODE, Node
-from vcctl.objects.pods import POD
+from vcctl.objects.kubernetes.nodes import NODE, Node
+from vcctl.objects.kubernetes.pods import POD
 from vcctl.objects.snapshot import Snapshot
-from vcctl.objects.volcano import PODGROUP, QUEUE
+from vcctl.objects.volcano.scheduling import PODGROUP, QUEUE
 from vcctl.scheduler.api.gangs import ALLOCATED
 from vcctl.scheduler.controllers import what_if
 from vcctl.scheduler.installation import Scheduler

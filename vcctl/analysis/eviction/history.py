@@ -9,14 +9,16 @@ from collections.abc import Callable, Collection, Iterator, Sequence
 from msgspec import Struct
 
 from vcctl.errors import NotFound
-from vcctl.objects import clock, evictions, holds, ownership, pods, resources
-from vcctl.objects.core import EVENT, Event
-from vcctl.objects.holds import Found
-from vcctl.objects.jobs import JOB, Job
+from vcctl.objects import clock, ownership, resources
+from vcctl.objects.kubernetes import pods
+from vcctl.objects.kubernetes.core import EVENT, Event
+from vcctl.objects.kubernetes.pods import POD, Pod
 from vcctl.objects.ownership import Target
-from vcctl.objects.pods import POD, Pod
 from vcctl.objects.quantity import UNIT
 from vcctl.objects.snapshot import Snapshot
+from vcctl.objects.stored import evictions, holds
+from vcctl.objects.stored.holds import Found
+from vcctl.objects.volcano.jobs import JOB, Job
 
 _SAME_SECONDS = 60.0
 _VOLCANO = "Volcano's scheduler"

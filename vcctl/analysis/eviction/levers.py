@@ -8,15 +8,16 @@ import msgspec
 
 from vcctl.analysis.eviction import consequences, protection
 from vcctl.analysis.eviction.work import Work
-from vcctl.objects import holds, keys
-from vcctl.objects.holds import Change, Hold
-from vcctl.objects.jobs import ABORTED, JOB, Job
+from vcctl.objects import keys
+from vcctl.objects.kubernetes.nodes import NODE, Node
+from vcctl.objects.kubernetes.owners import AUTOSCALER, Owner
+from vcctl.objects.kubernetes.pods import Pod
 from vcctl.objects.meta import AnyKind, Object
-from vcctl.objects.nodes import NODE, Node
-from vcctl.objects.owners import AUTOSCALER, Owner
-from vcctl.objects.pods import Pod
 from vcctl.objects.snapshot import Snapshot
-from vcctl.objects.volcano import PODGROUP, PodGroup
+from vcctl.objects.stored import holds
+from vcctl.objects.stored.holds import Change, Hold
+from vcctl.objects.volcano.jobs import ABORTED, JOB, Job
+from vcctl.objects.volcano.scheduling import PODGROUP, PodGroup
 from vcctl.objects.workloads.base import REPLICAS, WorkloadKind, at
 
 _KEEPERS = {

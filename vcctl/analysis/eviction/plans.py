@@ -14,13 +14,13 @@ from vcctl.analysis.eviction.protection import Objection, Rules
 from vcctl.analysis.eviction.work import Work
 from vcctl.errors import Refused, VcctlError
 from vcctl.objects import ownership
-from vcctl.objects.core import BUDGET
-from vcctl.objects.holds import Hold
-from vcctl.objects.jobs import JOB, Job
+from vcctl.objects.kubernetes.core import BUDGET
+from vcctl.objects.kubernetes.pods import POD, Pod
 from vcctl.objects.meta import AnyKind
-from vcctl.objects.pods import POD, Pod
 from vcctl.objects.snapshot import Snapshot
-from vcctl.objects.volcano import PODGROUP, PodGroup
+from vcctl.objects.stored.holds import Hold
+from vcctl.objects.volcano.jobs import JOB, Job
+from vcctl.objects.volcano.scheduling import PODGROUP, PodGroup
 
 _NAMED = 4
 

@@ -8,11 +8,11 @@ from vcctl.analysis.eviction import budgets
 from vcctl.analysis.eviction.consequences import Consequence
 from vcctl.analysis.words import count
 from vcctl.objects import keys, ownership
-from vcctl.objects.core import BUDGET
+from vcctl.objects.kubernetes.core import BUDGET
+from vcctl.objects.kubernetes.pods import Pod
 from vcctl.objects.meta import AnyKind
-from vcctl.objects.pods import Pod
 from vcctl.objects.snapshot import Snapshot
-from vcctl.objects.volcano import PODGROUP
+from vcctl.objects.volcano.scheduling import PODGROUP
 from vcctl.scheduler.api import gangs
 
 FLAGS = {

@@ -7,15 +7,15 @@ from functools import cached_property
 
 from msgspec import Struct
 
-from vcctl.analysis import gpu_use
+from vcctl.analysis.gpu import use as gpu_use
 from vcctl.objects import clock, keys, ownership, resources, workloads
-from vcctl.objects.jobs import JOB, Job
+from vcctl.objects.kubernetes.pods import POD, Pod
 from vcctl.objects.meta import OwnerReference
 from vcctl.objects.ownership import Link
-from vcctl.objects.pods import POD, Pod
 from vcctl.objects.quantity import CPU, UNIT
 from vcctl.objects.snapshot import Snapshot
-from vcctl.objects.volcano import PODGROUP, PodGroup
+from vcctl.objects.volcano.jobs import JOB, Job
+from vcctl.objects.volcano.scheduling import PODGROUP, PodGroup
 from vcctl.objects.workloads.base import WorkloadKind
 
 _RFC_3339 = re.compile(r"\d{4}-\d\d-\d\d[T ]\d\d:\d\d:\d\d(\.\d+)?(Z|[+-]\d\d:\d\d)")

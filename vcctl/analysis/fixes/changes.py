@@ -8,10 +8,10 @@ import msgspec
 
 from vcctl.analysis.diagnosis.findings import Change
 from vcctl.objects import kinds
-from vcctl.objects.core import CONFIG_MAP, ConfigMap
-from vcctl.objects.deployments import USUAL_SCHEDULER_CONF
-from vcctl.objects.jobs import JOB
+from vcctl.objects.kubernetes.core import CONFIG_MAP, ConfigMap
+from vcctl.objects.kubernetes.deployments import USUAL_SCHEDULER_CONF
 from vcctl.objects.meta import AnyKind, Object
+from vcctl.objects.volcano.jobs import JOB
 
 Operation = dict[str, Any]
 """One step of a JSON patch."""

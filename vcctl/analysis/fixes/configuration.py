@@ -11,7 +11,7 @@ from vcctl.analysis.fixes import changes
 from vcctl.analysis.fixes.steps import Case, Harm, Step
 from vcctl.analysis.privacy import redaction, words
 from vcctl.errors import nearest
-from vcctl.objects.core import CONFIG_MAP
+from vcctl.objects.kubernetes.core import CONFIG_MAP
 from vcctl.scheduler import config, installation, settings
 
 

@@ -4,16 +4,18 @@ from collections.abc import Iterator, Sequence
 
 import msgspec
 
-from vcctl.analysis import hold_status, reservations
 from vcctl.analysis.diagnosis import held
 from vcctl.analysis.diagnosis.findings import Cause, Change, Finding, Fix
 from vcctl.analysis.fixes import changes
 from vcctl.analysis.fixes.steps import Case, Harm, Remedy, Step
-from vcctl.objects import holds, kinds, ownership
-from vcctl.objects.holds import Found
-from vcctl.objects.nodes import NODE
+from vcctl.analysis.holds import reservations
+from vcctl.analysis.holds import status as hold_status
+from vcctl.objects import kinds, ownership
+from vcctl.objects.kubernetes.nodes import NODE
 from vcctl.objects.snapshot import Snapshot
-from vcctl.objects.volcano import PODGROUP, QUEUE
+from vcctl.objects.stored import holds
+from vcctl.objects.stored.holds import Found
+from vcctl.objects.volcano.scheduling import PODGROUP, QUEUE
 
 _UNMARKED = {"metadata": {"annotations": {holds.KEY: None}}}
 

@@ -11,13 +11,13 @@ from vcctl.analysis.diagnosis.findings import Cause, Change
 from vcctl.analysis.fixes import changes, configuration
 from vcctl.analysis.fixes.steps import Case, Harm, Remedy, Step
 from vcctl.objects import ownership, quantity
-from vcctl.objects.core import PRIORITY_CLASS, QUOTA
-from vcctl.objects.jobs import JOB
+from vcctl.objects.kubernetes.core import PRIORITY_CLASS, QUOTA
+from vcctl.objects.kubernetes.pods import POD
 from vcctl.objects.meta import AnyKind, Object
-from vcctl.objects.pods import POD
 from vcctl.objects.quantity import UNIT, Amounts
 from vcctl.objects.resources import figure, phrase
-from vcctl.objects.volcano import PODGROUP, QUEUE
+from vcctl.objects.volcano.jobs import JOB
+from vcctl.objects.volcano.scheduling import PODGROUP, QUEUE
 from vcctl.scheduler.api import gangs, packing
 from vcctl.scheduler.api.gangs import PENDING, UNBORN, Gang
 

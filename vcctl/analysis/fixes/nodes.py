@@ -6,17 +6,19 @@ from collections.abc import Iterator, Sequence
 import msgspec
 import numpy as np
 
-from vcctl.analysis import reservations, words
+from vcctl.analysis import words
 from vcctl.analysis.diagnosis import filter_words
 from vcctl.analysis.diagnosis.findings import Cause
 from vcctl.analysis.fixes import changes
 from vcctl.analysis.fixes.steps import Case, Harm, Remedy, Step
-from vcctl.objects import holds, keys, quantity, resources
-from vcctl.objects.nodes import NODE, Node
-from vcctl.objects.placement import REQUIRED
-from vcctl.objects.pods import POD
+from vcctl.analysis.holds import reservations
+from vcctl.objects import keys, quantity, resources
+from vcctl.objects.kubernetes.nodes import NODE, Node
+from vcctl.objects.kubernetes.placement import REQUIRED
+from vcctl.objects.kubernetes.pods import POD
 from vcctl.objects.quantity import PODS
-from vcctl.objects.volcano import QUEUE
+from vcctl.objects.stored import holds
+from vcctl.objects.volcano.scheduling import QUEUE
 from vcctl.scheduler.api import filters
 from vcctl.scheduler.api.gangs import RELEASING, Task
 from vcctl.scheduler.api.node_table import Mask

@@ -12,13 +12,15 @@ from vcctl.analysis.diagnosis.findings import Cause
 from vcctl.analysis.fixes import changes
 from vcctl.analysis.fixes.changes import Operation, put, remove
 from vcctl.analysis.fixes.steps import Case, Harm, Remedy, Step
-from vcctl.objects import holds, keys, pods, quantity
-from vcctl.objects.jobs import JOB
-from vcctl.objects.placement import PREFERRED, REQUIRED
-from vcctl.objects.pods import POD, Pod, PodTemplate
+from vcctl.objects import keys, quantity
+from vcctl.objects.kubernetes import pods
+from vcctl.objects.kubernetes.placement import PREFERRED, REQUIRED
+from vcctl.objects.kubernetes.pods import POD, Pod, PodTemplate
+from vcctl.objects.kubernetes.selectors import Requirement
 from vcctl.objects.quantity import CPU, MEMORY, UNIT
 from vcctl.objects.resources import phrase
-from vcctl.objects.selectors import Requirement
+from vcctl.objects.stored import holds
+from vcctl.objects.volcano.jobs import JOB
 from vcctl.scheduler.api import filters
 from vcctl.scheduler.api.gangs import UNBORN
 

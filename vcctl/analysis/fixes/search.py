@@ -6,19 +6,21 @@ from collections.abc import Iterator, Sequence
 
 import msgspec
 
-from vcctl.analysis import hold_status, reservations, words
+from vcctl.analysis import words
 from vcctl.analysis.diagnosis import catalogue, doubts
 from vcctl.analysis.diagnosis.findings import IGNORED, Cause, Change, Diagnosis, Finding, Fix
 from vcctl.analysis.diagnosis.pending import SECONDS, Examination
 from vcctl.analysis.diagnosis.scope import Scope
 from vcctl.analysis.fixes import changes, holds, limits, nodes, pods, setup, templates, whatif
 from vcctl.analysis.fixes.steps import Case, Harm, Step
+from vcctl.analysis.holds import reservations
+from vcctl.analysis.holds import status as hold_status
 from vcctl.analysis.preemption import planner
-from vcctl.objects.jobs import JOB
-from vcctl.objects.nodes import NODE
-from vcctl.objects.pods import POD
+from vcctl.objects.kubernetes.nodes import NODE
+from vcctl.objects.kubernetes.pods import POD
 from vcctl.objects.snapshot import Snapshot
-from vcctl.objects.volcano import PODGROUP
+from vcctl.objects.volcano.jobs import JOB
+from vcctl.objects.volcano.scheduling import PODGROUP
 from vcctl.scheduler.api.gangs import Gang
 from vcctl.scheduler.simulation import Simulation
 

@@ -12,12 +12,12 @@ from vcctl.analysis.fixes.changes import Operation, put
 from vcctl.analysis.fixes.steps import Case, Harm, Remedy, Step
 from vcctl.errors import nearest
 from vcctl.objects import keys
-from vcctl.objects.core import PRIORITY_CLASS
-from vcctl.objects.deployments import DEPLOYMENT
-from vcctl.objects.jobs import JOB
-from vcctl.objects.pods import Pod, PodTemplate
-from vcctl.objects.storage import CLAIM
-from vcctl.objects.volcano import PODGROUP, QUEUE, ROOT
+from vcctl.objects.kubernetes.core import PRIORITY_CLASS
+from vcctl.objects.kubernetes.deployments import DEPLOYMENT
+from vcctl.objects.kubernetes.pods import Pod, PodTemplate
+from vcctl.objects.kubernetes.storage import CLAIM
+from vcctl.objects.volcano.jobs import JOB
+from vcctl.objects.volcano.scheduling import PODGROUP, QUEUE, ROOT
 from vcctl.scheduler import installation
 from vcctl.scheduler.api.queues import QueueState
 from vcctl.scheduler.controllers.what_if import CLOSED_BY_PARENT

@@ -9,10 +9,10 @@ from vcctl.analysis.diagnosis.findings import Cause, Change, Finding
 from vcctl.analysis.fixes import changes, templates
 from vcctl.analysis.fixes.changes import Operation
 from vcctl.objects import ownership
-from vcctl.objects.jobs import JOB
-from vcctl.objects.pods import POD
+from vcctl.objects.kubernetes.pods import POD
 from vcctl.objects.snapshot import Snapshot
-from vcctl.objects.volcano import PODGROUP
+from vcctl.objects.volcano.jobs import JOB
+from vcctl.objects.volcano.scheduling import PODGROUP
 from vcctl.objects.workloads.batch import BATCH_JOB
 from vcctl.scheduler.api import gangs
 from vcctl.scheduler.api.gangs import UNBORN, Gang, Task

@@ -11,8 +11,8 @@ from vcctl.analysis.eviction import levers, work
 from vcctl.analysis.fixes import changes
 from vcctl.analysis.fixes.changes import Operation
 from vcctl.objects import ownership, workloads
+from vcctl.objects.kubernetes.pods import POD, Pod, PodTemplate
 from vcctl.objects.ownership import Link
-from vcctl.objects.pods import POD, Pod, PodTemplate
 from vcctl.objects.snapshot import Snapshot
 from vcctl.objects.workloads.base import Path
 from vcctl.objects.workloads.batch import BATCH_JOB

@@ -8,9 +8,9 @@ from msgspec.structs import replace
 from vcctl.analysis.diagnosis.findings import Change
 from vcctl.analysis.fixes import changes
 from vcctl.objects import decoding, kinds
-from vcctl.objects.jobs import JOB
-from vcctl.objects.pods import POD
+from vcctl.objects.kubernetes.pods import POD
 from vcctl.objects.snapshot import Snapshot
+from vcctl.objects.volcano.jobs import JOB
 from vcctl.scheduler import settings
 from vcctl.scheduler.controllers.what_if import WhatIf
 

@@ -6,7 +6,7 @@ A node that some pods close to the gang is given a made-up resource, of which it
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 
-from vcctl.objects.pods import Pod
+from vcctl.objects.kubernetes.pods import Pod
 from vcctl.scheduler.api import filters
 from vcctl.scheduler.api.gangs import Task
 from vcctl.scheduler.api.node_table import Mask

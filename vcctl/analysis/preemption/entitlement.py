@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 
 from msgspec import Struct
 
-from vcctl.analysis.preemption.choices import Choice
+from vcctl.analysis.preemption.candidates import Choice
 from vcctl.objects import resources
 from vcctl.objects.quantity import Amounts
 from vcctl.scheduler.api.gangs import Gang

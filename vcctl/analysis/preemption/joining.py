@@ -11,9 +11,9 @@ from msgspec.structs import replace
 
 from vcctl.analysis.eviction import consequences, work
 from vcctl.objects import keys, ownership, quantity
-from vcctl.objects.pods import POD, Pod
+from vcctl.objects.kubernetes.pods import POD, Pod
 from vcctl.objects.snapshot import Snapshot
-from vcctl.objects.volcano import PODGROUP, PodGroup
+from vcctl.objects.volcano.scheduling import PODGROUP, PodGroup
 from vcctl.scheduler.controllers import admission
 
 

@@ -9,21 +9,22 @@ from vcctl.analysis.eviction import levers, plans
 from vcctl.analysis.eviction.plans import Plan, Victim
 from vcctl.analysis.eviction.protection import Rules
 from vcctl.analysis.eviction.work import Work
-from vcctl.analysis.preemption import choices, joining, refusals, reservation
-from vcctl.analysis.preemption.choices import Menu
+from vcctl.analysis.preemption import candidates as choices
+from vcctl.analysis.preemption import joining, refusals, reservation
+from vcctl.analysis.preemption.candidates import Candidates
 from vcctl.analysis.preemption.entitlement import ANY_PRIORITY, Reach
 from vcctl.analysis.preemption.joining import Joined
-from vcctl.analysis.preemption.room import Found, Room
+from vcctl.analysis.preemption.search import Found, VictimSearch
 from vcctl.analysis.words import count
 from vcctl.errors import UsageError, VcctlError
 from vcctl.objects import ownership, resources, workloads
-from vcctl.objects.core import PRIORITY_CLASS
-from vcctl.objects.holds import Hold, Lever
+from vcctl.objects.kubernetes.core import PRIORITY_CLASS
+from vcctl.objects.kubernetes.pods import POD
 from vcctl.objects.meta import Meta
 from vcctl.objects.ownership import Target
-from vcctl.objects.pods import POD
 from vcctl.objects.snapshot import Snapshot
-from vcctl.objects.volcano import PODGROUP, PodGroup
+from vcctl.objects.stored.holds import Hold, Lever
+from vcctl.objects.volcano.scheduling import PODGROUP, PodGroup
 from vcctl.scheduler import installation
 from vcctl.scheduler.api import filters
 from vcctl.scheduler.api.filters import NOW, Reserved
@@ -152,7 +153,7 @@ def plan(
         elif reason := _obstacle(simulation, gang, rules):
             result.refusal, result.hint = f"{label} {reason}", _diagnose(label, gang.group.namespace)
         else:
-            _search(result, Room(simulation, gang, reach, seconds), rules, explain)
+            _search(result, VictimSearch(simulation, gang, reach, seconds), rules, explain)
     if simulation.timed_out:
         if explain:
             raise VcctlError("the scheduler model did not come to rest in time, so no plan could be checked")
@@ -214,24 +215,24 @@ def _doubted(doubt: str, rules: Rules) -> str:
     return f"might not start whatever is evicted (override with --allow-unmodelled). {doubt.rstrip('.')}"
 
 
-def _search(result: Preemption, room: Room, rules: Rules, explain: bool) -> None:
+def _search(result: Preemption, search: VictimSearch, rules: Rules, explain: bool) -> None:
     """A victim that takes back in the model what it freed is held in the next search, or else spared."""
-    snapshot, candidates, returning = room.simulation.snapshot, room.candidates(), set[Work]()
+    snapshot, priorities, returning = search.simulation.snapshot, search.priorities(), set[Work]()
 
     def must_hold(each: Work) -> bool:
-        return each in returning or room.would_come_back(each)
+        return each in returning or search.would_come_back(each)
 
     for _ in range(_SEARCHES):
-        menu = Menu(snapshot, rules, must_hold=must_hold)
-        found = room.search(menu, candidates, room.reach.max_gpu_hours)
-        result.spared = [*room.named_as_spared(), *menu.spared]
+        candidates = Candidates(snapshot, rules, must_hold=must_hold)
+        found = search.run(candidates, priorities, search.reach.max_gpu_hours)
+        result.spared = [*search.named_as_spared(), *candidates.spared]
         if not found:
             if explain:
-                _explain(result, room, menu)
+                _explain(result, search, candidates)
             return
         plain = choices.victims(snapshot, found.chosen)
         victims = [choices.kept_away(snapshot, one, rules) if must_hold(one.work) else one for one in plain]
-        winners = _reserve(result, room, found, victims, rules)
+        winners = _reserve(result, search, found, victims, rules)
         back = {
             one.work
             for one in victims
@@ -242,21 +243,23 @@ def _search(result: Preemption, room: Room, rules: Rules, explain: bool) -> None
         returning |= back
 
 
-def _reserve(result: Preemption, room: Room, found: Found, victims: Sequence[Victim], rules: Rules) -> Sequence[Gang]:
+def _reserve(
+    result: Preemption, search: VictimSearch, found: Found, victims: Sequence[Victim], rules: Rules
+) -> Sequence[Gang]:
     """Fill in the plan, or its refusal. Returns who would be served in the gang's place."""
-    simulation, gang, label = room.simulation, room.gang, result.target
-    ahead = [] if room.reach.any_priority else _ahead(room)
+    simulation, gang, label = search.simulation, search.gang, result.target
+    ahead = [] if search.reach.any_priority else _ahead(search)
     with simulation.supposing():
-        room.vacate(found.chosen)
+        search.vacate(found.chosen)
         nodes = simulation.nodes_for(gang)
         passed = [each for each in ahead if simulation.fits(each, queue=True) == NOW]
     if passed:
-        result.refusal = f"the freed room would go to {refusals.named(room, passed)}, of higher priority than {label}"
+        result.refusal = f"the freed room would go to {refusals.named(search, passed)}, of higher priority than {label}"
         result.hint = f"With {ANY_PRIORITY}, it is reserved for {label} all the same."
         return ()
     outcome = reservation.play(simulation, Reserved(gang, nodes), victims)
     if not outcome.starts:
-        others = refusals.named(room, outcome.winners)
+        others = refusals.named(search, outcome.winners)
         result.refusal = (
             f"the freed quota would go to {others}, and not to {label}"
             if others
@@ -272,13 +275,13 @@ def _reserve(result: Preemption, room: Room, found: Found, victims: Sequence[Vic
     else:
         own = (levers.admit(g) if g.status.phase in ("", "Pending") else levers.claim(g) for g in result.groups)
         result.holds = [*own, *reservation.taints(simulation, nodes), *outcome.queues]
-        _accept(result, room, found, victims, rules)
+        _accept(result, search, found, victims, rules)
     return ()
 
 
-def _ahead(room: Room) -> list[Gang]:
+def _ahead(search: VictimSearch) -> list[Gang]:
     """Gangs of higher priority in the same queue that do not fit either."""
-    simulation, gang = room.simulation, room.gang
+    simulation, gang = search.simulation, search.gang
     higher = (
         g
         for g in simulation.active_gangs
@@ -287,29 +290,29 @@ def _ahead(room: Room) -> list[Gang]:
     return [g for g in higher if simulation.unplaced(g) and not simulation.fits(g, queue=True)]
 
 
-def _accept(result: Preemption, room: Room, found: Found, victims: Sequence[Victim], rules: Rules) -> None:
-    checked, taken = plans.plan(room.simulation.snapshot, victims, rules), {one.work.key for one in victims}
+def _accept(result: Preemption, search: VictimSearch, found: Found, victims: Sequence[Victim], rules: Rules) -> None:
+    checked, taken = plans.plan(search.simulation.snapshot, victims, rules), {one.work.key for one in victims}
     result.victims, result.objections, result.lifted = checked.victims, checked.objections, rules.lifted
     result.spared = [each for each in result.spared if each.flag or (each.namespace, each.target) not in taken]
-    result.warnings = [*checked.warnings, *_outsiders(room, victims)]
-    result.has_pods = reservation.can_have_pods(room.simulation, room.gang)
+    result.warnings = [*checked.warnings, *_outsiders(search, victims)]
+    result.has_pods = reservation.can_have_pods(search.simulation, search.gang)
     result.optimal, result.gap = found.optimal, found.gap
     if not found.optimal:
         quality = f"Another plan might lose {f'up to {found.gap:.1%} ' if found.gap else ''}less."
     else:
-        quality = f"This is the least loss{'' if room.reach.any_priority else ' among the lowest-priority victims'}."
+        quality = f"This is the least loss{'' if search.reach.any_priority else ' among the lowest-priority victims'}."
     result.notes = [
         *checked.notes,
-        *(f"{refusals.limit(each)}, so the victims free that much of it." for each in refusals.worst(room)),
+        *(f"{refusals.limit(each)}, so the victims free that much of it." for each in refusals.worst(search)),
         f"In the scheduler model, {result.target} then starts. {quality} Holds end when the job starts.",
     ]
 
 
-def _outsiders(room: Room, victims: Sequence[Victim]) -> list[str]:
+def _outsiders(search: VictimSearch, victims: Sequence[Victim]) -> list[str]:
     """Another scheduler's waiting pods can take the room if they tolerate the taint. The model does not play them."""
     freed = {r for one in victims for pod in one.going for r in pod.requests if resources.is_gpu(r)}
-    waiting = (pod for pod in room.simulation.snapshot.all(POD) if not pod.spec.node_name and pod.is_unscheduled)
-    others = (pod for pod in waiting if pod.spec.scheduler_name not in room.simulation.scheduler.names)
+    waiting = (pod for pod in search.simulation.snapshot.all(POD) if not pod.spec.node_name and pod.is_unscheduled)
+    others = (pod for pod in waiting if pod.spec.scheduler_name not in search.simulation.scheduler.names)
     rivals = [pod for pod in others if not freed.isdisjoint(pod.requests) and filters.ignores_reservations(pod)]
     if not rivals:
         return []
@@ -317,23 +320,23 @@ def _outsiders(room: Room, victims: Sequence[Victim]) -> list[str]:
     return [f"Other schedulers have {pods} waiting for GPUs with a toleration of every taint, which may take the room."]
 
 
-def _explain(result: Preemption, room: Room, menu: Menu) -> None:
-    label, most = result.target, room.reach.max_gpu_hours
-    if refusals.is_hopeless(room):
+def _explain(result: Preemption, search: VictimSearch, candidates: Candidates) -> None:
+    label, most = result.target, search.reach.max_gpu_hours
+    if refusals.is_hopeless(search):
         result.refusal = f"eviction cannot help {label}, which would not start even with all other work gone"
-        result.spared, result.hint = [], _diagnose(label, room.gang.group.namespace)
+        result.spared, result.hint = [], _diagnose(label, search.gang.group.namespace)
         return
-    result.spared = [*result.spared, *room.out_of_reach()]
+    result.spared = [*result.spared, *search.out_of_reach()]
     hints = refusals.flags(result.spared)
-    if math.isfinite(most) and (least := room.least_loss(menu)):
+    if math.isfinite(most) and (least := search.least_loss(candidates)):
         over = f"{least.loss[0]:,.2f} GPU-hours, which is {least.loss[0] - most:,.2f} more"
         result.refusal = f"the least loss that starts {label} is {over} than --max-gpu-hours allows"
-    elif not room.is_exhaustive:
+    elif not search.is_exhaustive:
         result.refusal = f"no way to make room for {label} was found, though one may exist"
         hints = hints or ["Try a longer --solver-timeout."]
     else:
         result.refusal = f"the work that may be evicted does not make enough room for {label}"
-        hints = [*refusals.missing(room, menu.choices), *hints]
+        hints = [*refusals.missing(search, candidates.choices), *hints]
     result.hint = "\n".join(hints)
 
 

@@ -5,20 +5,20 @@ from collections.abc import Iterator, Sequence
 
 from vcctl.analysis import words
 from vcctl.analysis.eviction.plans import Spared
-from vcctl.analysis.preemption.choices import Choice
-from vcctl.analysis.preemption.room import Room
+from vcctl.analysis.preemption.candidates import Choice
+from vcctl.analysis.preemption.search import VictimSearch
 from vcctl.objects import ownership, resources
 from vcctl.scheduler.api.gangs import ALLOCATED, Gang
 from vcctl.scheduler.api.queues import Shortage
 
 
-def is_hopeless(room: Room) -> bool:
+def is_hopeless(search: VictimSearch) -> bool:
     """Whether the gang would not start even with all other work gone."""
-    simulation, gang = room.simulation, room.gang
+    simulation, gang = search.simulation, search.gang
     with simulation.supposing():
-        others = [each for each in room.simulation.gangs.values() if each is not gang]
+        others = [each for each in search.simulation.gangs.values() if each is not gang]
         simulation.remove(
-            [*room.simulation.ungrouped_tasks, *(task for each in others for task in each.having(*ALLOCATED))]
+            [*search.simulation.ungrouped_tasks, *(task for each in others for task in each.having(*ALLOCATED))]
         )
         for each in others:
             simulation.hide(each)
@@ -26,23 +26,23 @@ def is_hopeless(room: Room) -> bool:
         return not gang.has_started
 
 
-def missing(room: Room, choices: Sequence[Choice]) -> list[str]:
+def missing(search: VictimSearch, choices: Sequence[Choice]) -> list[str]:
     """What is still missing with everything gone that may be evicted."""
-    with room.simulation.supposing():
-        room.vacate(choices)
-        found = [*_on_nodes(room), *(f"{limit(each)}." for each in worst(room))]
+    with search.simulation.supposing():
+        search.vacate(choices)
+        found = [*_on_nodes(search), *(f"{limit(each)}." for each in worst(search))]
     if found:
         return ["Even with that work gone:", *(f"  {sentence}" for sentence in found)]
-    need = resources.phrase(room.resource, room.need.get(room.resource, 0))
-    if over := room.rights.excess:
-        over_by = resources.phrase(room.resource, over)
-        return [f"It needs {need}, which would take queue {room.gang.queue} {over_by} above its share."]
+    need = resources.phrase(search.resource, search.need.get(search.resource, 0))
+    if over := search.rights.excess:
+        over_by = resources.phrase(search.resource, over)
+        return [f"It needs {need}, which would take queue {search.gang.queue} {over_by} above its share."]
     return [f"It needs {need}. Queue shares, guarantees or disruption budgets let too little be evicted together."]
 
 
-def worst(room: Room) -> list[Shortage]:
+def worst(search: VictimSearch) -> list[Shortage]:
     """The largest shortage of each limit."""
-    by_gap = sorted(room.shortages(), key=lambda each: (each.gap, each.gate != "share"))
+    by_gap = sorted(search.shortages(), key=lambda each: (each.gap, each.gate != "share"))
     return list(
         {
             (each.queue_state, each.quota, each.resource): each for each in by_gap if each.queue_state or each.quota
@@ -64,16 +64,16 @@ def flags(spared: Sequence[Spared]) -> list[str]:
     return [f"These flags would let more go: {', '.join(flag for flag, _ in counts.most_common())}."] if counts else []
 
 
-def named(room: Room, gangs: Sequence[Gang]) -> str:
-    snapshot = room.simulation.snapshot
+def named(search: VictimSearch, gangs: Sequence[Gang]) -> str:
+    snapshot = search.simulation.snapshot
     return words.few(f"{ownership.label_of(snapshot, each.group)} ({each.group.namespace})" for each in gangs)
 
 
-def _on_nodes(room: Room) -> Iterator[str]:
+def _on_nodes(search: VictimSearch) -> Iterator[str]:
     """For pods of 8 GPUs, a node with 6 free lacks 2, and one with 8 free lacks nothing."""
-    node_table = room.simulation.node_table
-    for shape, count in room.counts.items():
-        nodes = node_table.fitting(shape.request, node_table.allocatable, room.open[shape])
+    node_table = search.simulation.node_table
+    for shape, count in search.counts.items():
+        nodes = node_table.fitting(shape.request, node_table.allocatable, search.open[shape])
         for resource in sorted(shape.request.keys() & node_table.row.keys(), key=resources.importance):
             want, row = shape.request[resource], node_table.row[resource]
             places = (

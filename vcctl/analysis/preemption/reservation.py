@@ -6,9 +6,9 @@ from msgspec import Struct
 
 from vcctl.analysis.eviction.plans import Victim
 from vcctl.analysis.preemption import shares
-from vcctl.objects.holds import Hold
-from vcctl.objects.nodes import NODE
-from vcctl.objects.volcano import Queue
+from vcctl.objects.kubernetes.nodes import NODE
+from vcctl.objects.stored.holds import Hold
+from vcctl.objects.volcano.scheduling import Queue
 from vcctl.scheduler.api.filters import Reserved
 from vcctl.scheduler.api.gangs import ALLOCATED, Gang, Task
 from vcctl.scheduler.api.node_table import Mask

@@ -9,11 +9,12 @@ from vcctl.analysis import words
 from vcctl.analysis.eviction import work
 from vcctl.analysis.preemption import reservation, shares
 from vcctl.analysis.preemption.planner import Preemption
-from vcctl.objects import holds, ownership
-from vcctl.objects.holds import Hold
-from vcctl.objects.nodes import NODE, Node
-from vcctl.objects.pods import POD, Pod
+from vcctl.objects import ownership
+from vcctl.objects.kubernetes.nodes import NODE, Node
+from vcctl.objects.kubernetes.pods import POD, Pod
 from vcctl.objects.snapshot import Snapshot
+from vcctl.objects.stored import holds
+from vcctl.objects.stored.holds import Hold
 from vcctl.scheduler.api.filters import Reserved
 from vcctl.scheduler.api.gangs import Gang
 from vcctl.scheduler.simulation import Simulation

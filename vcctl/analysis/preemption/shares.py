@@ -5,10 +5,11 @@ from collections.abc import Iterator, Mapping, Sequence
 from msgspec import Struct
 from msgspec.structs import replace
 
-from vcctl.objects import holds, quantity
-from vcctl.objects.holds import Change, Hold
+from vcctl.objects import quantity
 from vcctl.objects.quantity import Amounts, Quantity
-from vcctl.objects.volcano import QUEUE, ROOT, Guarantee, Queue
+from vcctl.objects.stored import holds
+from vcctl.objects.stored.holds import Change, Hold
+from vcctl.objects.volcano.scheduling import QUEUE, ROOT, Guarantee, Queue
 from vcctl.scheduler.api import gangs
 from vcctl.scheduler.api.gangs import Gang
 from vcctl.scheduler.api.queues import Queues, QueueState

@@ -5,11 +5,11 @@ from collections.abc import Callable, Iterator, Sequence
 from vcctl.analysis.eviction import work
 from vcctl.analysis.eviction.work import Work
 from vcctl.errors import NotFound, UsageError
-from vcctl.objects import selectors
-from vcctl.objects.core import NAMESPACE
-from vcctl.objects.pods import POD
+from vcctl.objects.kubernetes import selectors
+from vcctl.objects.kubernetes.core import NAMESPACE
+from vcctl.objects.kubernetes.pods import POD
 from vcctl.objects.snapshot import Snapshot
-from vcctl.objects.volcano import PODGROUP, QUEUE
+from vcctl.objects.volcano.scheduling import PODGROUP, QUEUE
 
 FLAG = "--spare"
 

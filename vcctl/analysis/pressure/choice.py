@@ -13,10 +13,10 @@ from vcctl.analysis.eviction import budgets, consequences, plans, protection, wo
 from vcctl.analysis.eviction.plans import Spared
 from vcctl.analysis.eviction.protection import Rules
 from vcctl.analysis.eviction.work import Work
-from vcctl.analysis.pressure.gauges import Gauge, Strain
-from vcctl.objects.pods import Pod
+from vcctl.analysis.pressure.gauges import Gauge, NodePressure
+from vcctl.objects.integrations.yarn import YarnContainer
+from vcctl.objects.kubernetes.pods import Pod
 from vcctl.objects.snapshot import Snapshot
-from vcctl.objects.yarn import YarnContainer
 
 Candidate = Pod | YarnContainer
 Key = tuple[str, str]
@@ -36,7 +36,7 @@ class Choice:
     def __init__(
         self,
         snapshot: Snapshot,
-        strains: Iterable[Strain],
+        node_pressures: Iterable[NodePressure],
         containers: Mapping[str, Sequence[YarnContainer]],
         may_go: Callable[[Pod], bool],
         rules: Rules,
@@ -52,7 +52,7 @@ class Choice:
         """How many containers and pods go, with the pods that job policies delete."""
         self._snapshot, self._containers, self._may_go = snapshot, containers, may_go
         self._rules, self._limit = rules, limit
-        self._strains = {strain.name: strain for strain in strains}
+        self._strains = {node_pressure.name: node_pressure for node_pressure in node_pressures}
         self._going = defaultdict[Work, dict[Key, Pod]](dict)
         self._spent = Counter[Key]()
         self._holds: dict[Work, plans.Victim] = {}
@@ -85,21 +85,21 @@ class Choice:
 
     def gains(self, candidate: Candidate) -> Iterator[tuple[Gauge, int]]:
         """What its going frees. A container is outside every pod's requests, so it eases only usage."""
-        if not (strain := self._strains.get(node_of(candidate))):
+        if not (node_pressure := self._strains.get(node_of(candidate))):
             return
-        for gauge in (gauge for gauge in strain.gauges if gauge.needed):
+        for gauge in (gauge for gauge in node_pressure.gauges if gauge.needed):
             if isinstance(candidate, Pod):
-                yield gauge, strain.frees(gauge, candidate) or 0
+                yield gauge, node_pressure.frees(gauge, candidate) or 0
             elif gauge.trigger.kind == "usage":
                 yield gauge, candidate.allocation.get(gauge.trigger.resource, 0)
 
-    def _in_order(self, strain: Strain, gauge: Gauge) -> list[Candidate]:
+    def _in_order(self, node_pressure: NodePressure, gauge: Gauge) -> list[Candidate]:
         """Containers, opportunistic then newest; pods, lowest priority then largest."""
-        containers = sorted(self._containers.get(strain.name, ()), key=lambda each: each.birth, reverse=True)
-        pods = [pod for pod in strain.pods if not pod.is_terminating and self._may_go(pod)]
-        pods.sort(key=lambda pod: (-(strain.frees(gauge, pod) or 0), -(pod.started or 0), pod.key))
+        containers = sorted(self._containers.get(node_pressure.name, ()), key=lambda each: each.birth, reverse=True)
+        pods = [pod for pod in node_pressure.pods if not pod.is_terminating and self._may_go(pod)]
+        pods.sort(key=lambda pod: (-(node_pressure.frees(gauge, pod) or 0), -(pod.started or 0), pod.key))
         useful = (each for each in containers if dict(self.gains(each)).get(gauge))
-        candidates: list[Candidate] = [*useful, *(pod for pod in pods if strain.frees(gauge, pod) != 0)]
+        candidates: list[Candidate] = [*useful, *(pod for pod in pods if node_pressure.frees(gauge, pod) != 0)]
         return sorted(candidates, key=_worth)
 
     def _fill(self, gauge: Gauge, queue: Sequence[Candidate], *, may_hold: bool = False) -> None:

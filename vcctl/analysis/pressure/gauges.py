@@ -9,12 +9,13 @@ import msgspec
 from msgspec import Struct
 
 from vcctl.analysis.pressure import samples
-from vcctl.analysis.pressure.marks import Trigger
 from vcctl.analysis.pressure.samples import Sample
-from vcctl.objects import colocation, ownership, usage
-from vcctl.objects.core import EVENT, Event
-from vcctl.objects.nodes import Node
-from vcctl.objects.pods import POD, Pod
+from vcctl.analysis.pressure.thresholds import Trigger
+from vcctl.objects import ownership
+from vcctl.objects.integrations import colocation, usage
+from vcctl.objects.kubernetes.core import EVENT, Event
+from vcctl.objects.kubernetes.nodes import Node
+from vcctl.objects.kubernetes.pods import POD, Pod
 from vcctl.objects.quantity import CPU, MEMORY, UNIT, Amounts
 from vcctl.objects.snapshot import Snapshot
 
@@ -87,7 +88,7 @@ class Gauge(Struct, eq=False):
         return ""
 
 
-class Strain:
+class NodePressure:
     """One node. Until the snapshot has pods, it shows only whether they are worth reading."""
 
     def __init__(

@@ -9,19 +9,20 @@ from vcctl.analysis.eviction import consequences, plans, work
 from vcctl.analysis.eviction.plans import Plan, Spared, Victim
 from vcctl.analysis.eviction.protection import Rules
 from vcctl.analysis.pressure.choice import Candidate, Choice, Key, key_of
-from vcctl.analysis.pressure.gauges import WORST_FIRST, Confirmation, Gauge, Strain
-from vcctl.analysis.pressure.marks import Settings, Trigger
+from vcctl.analysis.pressure.gauges import WORST_FIRST, Confirmation, Gauge, NodePressure
+from vcctl.analysis.pressure.thresholds import Settings, Trigger
 from vcctl.analysis.words import count
 from vcctl.errors import UsageError, VcctlError
-from vcctl.objects import clock, colocation, resources
-from vcctl.objects.core import CONFIG_MAP, EVENT
-from vcctl.objects.nodes import NODE
-from vcctl.objects.pods import Pod
+from vcctl.objects import clock, resources
+from vcctl.objects.integrations import colocation
+from vcctl.objects.integrations.usage import NODE_METRIC, NODE_USAGE, POD_USAGE, SUMMARY
+from vcctl.objects.integrations.yarn import Roster, YarnContainer
+from vcctl.objects.kubernetes.core import CONFIG_MAP, EVENT
+from vcctl.objects.kubernetes.nodes import NODE
+from vcctl.objects.kubernetes.pods import Pod
+from vcctl.objects.kubernetes.selectors import LabelSelector
 from vcctl.objects.quantity import CPU, MEMORY, Amounts
-from vcctl.objects.selectors import LabelSelector
 from vcctl.objects.snapshot import Snapshot
-from vcctl.objects.usage import NODE_METRIC, NODE_USAGE, POD_USAGE, SUMMARY
-from vcctl.objects.yarn import Roster, YarnContainer
 
 _NAMED = 3
 
@@ -29,7 +30,7 @@ _NAMED = 3
 class Request(Struct, frozen=True, kw_only=True):
     node: str = ""
     """Empty for all."""
-    marks: Sequence[Trigger] = ()
+    triggers: Sequence[Trigger] = ()
     """With none, the cluster's settings give them."""
     selector: LabelSelector | None = None
     rules: Rules = Rules()
@@ -53,7 +54,7 @@ class Request(Struct, frozen=True, kw_only=True):
         return self.is_best_effort(pod) and not self.is_manager(pod)
 
 
-class Relief(Plan, kw_only=True):
+class PressurePlan(Plan, kw_only=True):
     planner: "Planner"
     containers: Sequence[YarnContainer] = ()
     freed: Mapping[Gauge, int] = {}
@@ -76,7 +77,9 @@ class Relief(Plan, kw_only=True):
     @property
     def short(self) -> list[str]:
         """The nodes that it leaves under pressure."""
-        return [strain.name for strain in self.planner.pressed if any(map(self.missing, strain.gauges))]
+        return [
+            node_pressure.name for node_pressure in self.planner.pressed if any(map(self.missing, node_pressure.gauges))
+        ]
 
 
 class Planner:
@@ -85,14 +88,16 @@ class Planner:
         self.rosters: Sequence[Roster] = ()
         """Of `managers`, for whoever can read them to fill in."""
         nodes = [snapshot.require(NODE, request.node)] if request.node else snapshot.all(NODE)
-        self._settings = None if request.marks else Settings(snapshot)
-        marked = ((node, self._settings.of(node) if self._settings else request.marks) for node in nodes)
-        self.strains = [
-            Strain(snapshot, node, triggers, request.max_age, request.since.get(node.name, 0), request.confirmation)
+        self._settings = None if request.triggers else Settings(snapshot)
+        marked = ((node, self._settings.of(node) if self._settings else request.triggers) for node in nodes)
+        self.node_pressures = [
+            NodePressure(
+                snapshot, node, triggers, request.max_age, request.since.get(node.name, 0), request.confirmation
+            )
             for node, triggers in marked
             if triggers
         ]
-        if not self.strains:
+        if not self.node_pressures:
             where = f"node {request.node!r}" if request.node else f"any node of {snapshot.origin}"
             unread = snapshot.warnings(colocation.NODE_SLO, CONFIG_MAP)
             raise UsageError(
@@ -102,23 +107,30 @@ class Planner:
 
     def as_of_newest_sample(self) -> Snapshot:
         """A kubectl dump has no time but its objects' creation, and it cannot have been made before its samples."""
-        old, times = self.snapshot, [sample.time for strain in self.strains for sample in strain.samples]
+        old, times = (
+            self.snapshot,
+            [sample.time for node_pressure in self.node_pressures for sample in node_pressure.samples],
+        )
         return Snapshot(old.objects, now=max([old.now, *times]), origin=old.origin, gaps=old.gaps)
 
     @property
-    def pressed(self) -> list[Strain]:
+    def pressed(self) -> list[NodePressure]:
         """Those that must shed something, the hottest first."""
-        found = [s for s in self.strains if s.name not in self.request.resting and any(g.needed for g in s.gauges)]
+        found = [
+            s for s in self.node_pressures if s.name not in self.request.resting and any(g.needed for g in s.gauges)
+        ]
         return sorted(found, key=lambda s: -max(g.percent or 0 for g in s.gauges if g.needed))
 
     @property
     def is_blind(self) -> bool:
         """Whether no node has a fresh sample."""
-        return not any(strain.fresh for strain in self.strains)
+        return not any(node_pressure.fresh for node_pressure in self.node_pressures)
 
     @property
     def needs_pods(self) -> bool:
-        return self.is_blind or any(s.looks_hot or any(t.kind != "usage" for t in s.triggers) for s in self.strains)
+        return self.is_blind or any(
+            s.looks_hot or any(t.kind != "usage" for t in s.triggers) for s in self.node_pressures
+        )
 
     @property
     def kubelets(self) -> list[str]:
@@ -126,7 +138,7 @@ class Planner:
         if self.request.node:
             return [self.request.node]
         blind = self.is_blind
-        return [s.name for s in self.strains if (blind or s.looks_hot) and self._has_best_effort(s)]
+        return [s.name for s in self.node_pressures if (blind or s.looks_hot) and self._has_best_effort(s)]
 
     @property
     def managers(self) -> list[Pod]:
@@ -136,19 +148,23 @@ class Planner:
     @property
     def may_hold(self) -> bool:
         """Whether a plan might suspend a job, were it only in the place of a victim that will not go."""
-        pods = (pod for strain in self.pressed for pod in strain.pods if self.request.may_go(pod))
+        pods = (pod for node_pressure in self.pressed for pod in node_pressure.pods if self.request.may_go(pod))
         holdable = (own for own in work.by_work(self.snapshot, pods) if own.entry and own.entry.is_holdable)
         return any(consequences.for_owner(self.snapshot, own, own.placed, None).ends for own in holdable)
 
     def _managers(self) -> Iterator[Pod]:
-        for strain in self.pressed:
-            if any(gauge.needed and gauge.trigger.kind == "usage" for gauge in strain.gauges):
-                yield from (pod for pod in strain.pods if self.request.is_manager(pod) and not pod.is_terminating)
+        for node_pressure in self.pressed:
+            if any(gauge.needed and gauge.trigger.kind == "usage" for gauge in node_pressure.gauges):
+                yield from (
+                    pod for pod in node_pressure.pods if self.request.is_manager(pod) and not pod.is_terminating
+                )
 
-    def _has_best_effort(self, strain: Strain) -> bool:
-        return any(map(self.request.is_best_effort, strain.pods))
+    def _has_best_effort(self, node_pressure: NodePressure) -> bool:
+        return any(map(self.request.is_best_effort, node_pressure.pods))
 
-    def plan(self, done: Sequence[Candidate] = (), failed: Collection[Key] = (), limit: int | None = None) -> Relief:
+    def plan(
+        self, done: Sequence[Candidate] = (), failed: Collection[Key] = (), limit: int | None = None
+    ) -> PressurePlan:
         """What must still go, given what is `done` and what `failed`. A `limit` replaces the request's."""
         request, pressed, killable = self.request, self.pressed, defaultdict[str, list[YarnContainer]](list)
         listed = {key_of(each): each for roster in self.rosters for each in roster.containers}
@@ -160,7 +176,7 @@ class Planner:
         choice.settle(done, failed)
         past = {key_of(each) for each in done}
         checked = plans.plan(self.snapshot, choice.victims(past), request.rules)
-        relief = Relief(
+        relief = PressurePlan(
             planner=self,
             victims=checked.victims,
             objections=checked.objections,
@@ -188,8 +204,8 @@ class Planner:
                 why = "an ApplicationMaster" if each.master == "yes" else "may be an ApplicationMaster"
                 yield Spared(f"container/{each.id}", each.manager.namespace, why, "--yarn-masters")
 
-    def _notes(self, relief: Relief, capped: bool) -> Iterator[str]:
-        if resting := [s.name for s in self.strains if s.name in self.request.resting and s.state == "pressed"]:
+    def _notes(self, relief: PressurePlan, capped: bool) -> Iterator[str]:
+        if resting := [s.name for s in self.node_pressures if s.name in self.request.resting and s.state == "pressed"]:
             yield f"Cooling down after an eviction: {some(resting)}."
         if capped:
             yield "The cap of --max-evictions keeps more from going."
@@ -198,13 +214,13 @@ class Planner:
         if not relief.is_empty:
             yield "If one of these will not go, the next in line is taken."
 
-    def _refusal(self, relief: Relief) -> tuple[str, str]:
-        if pressed := [strain.name for strain in self.pressed]:
+    def _refusal(self, relief: PressurePlan) -> tuple[str, str]:
+        if pressed := [node_pressure.name for node_pressure in self.pressed]:
             hint = "" if relief.spared or relief.notes else "No best-effort work frees anything there; -l marks more."
             return f"nothing can be shed from {some(pressed)}", hint
-        if short := [s.name for s in self.strains if s.state == "waiting" and s.was_left_short]:
+        if short := [s.name for s in self.node_pressures if s.state == "waiting" and s.was_left_short]:
             return f"too little was shed from {some(short)} last time", "Run this again once there is a newer sample."
-        if all(strain.state in ("stale", "unknown") for strain in self.strains):
+        if all(node_pressure.state in ("stale", "unknown") for node_pressure in self.node_pressures):
             return (
                 "no sample is fresh enough to judge by",
                 f"The limit, --max-age, is {clock.age(self.request.max_age)}.",
@@ -212,7 +228,7 @@ class Planner:
         return "", ""
 
     def raise_if_unmeasured(self) -> None:
-        if all(strain.state == "unknown" for strain in self.strains):
+        if all(node_pressure.state == "unknown" for node_pressure in self.node_pressures):
             where = f"node {self.request.node!r}" if self.request.node else f"any node of {self.snapshot.origin}"
             hint = "It reads Koordinator's NodeMetric, metrics.k8s.io, or the kubelets of nodes with best-effort work."
             raise VcctlError(f"found no usage sample for {where}", hint=" ".join([*self._unread(), hint]))
@@ -226,14 +242,18 @@ class Planner:
             if (gap := self.snapshot.gaps.get(kind)) and gap.why not in ("not-installed", "not-in-file"):
                 yield f"{kind!r}: {gap.message}"
         silent = defaultdict[str, list[str]](list)
-        for strain in self.strains:
-            if not strain.fresh and (summary := self.snapshot.get(SUMMARY, strain.name)) and summary.error:
-                silent[summary.error].append(strain.name)
+        for node_pressure in self.node_pressures:
+            if (
+                not node_pressure.fresh
+                and (summary := self.snapshot.get(SUMMARY, node_pressure.name))
+                and summary.error
+            ):
+                silent[summary.error].append(node_pressure.name)
         yield from (f"The kubelet of {some(nodes)} gave no sample: {why}." for why, nodes in silent.items())
 
     def _warnings(self) -> Iterator[str]:
         yield from self._troubles()
-        by_state = {state: [s.name for s in self.strains if s.state == state] for state in WORST_FIRST}
+        by_state = {state: [s.name for s in self.node_pressures if s.state == state] for state in WORST_FIRST}
         if stale := by_state["stale"]:
             limit = clock.age(self.request.max_age)
             yield f"The samples of {some(stale)} are stale (not within {limit} of now), and justify no eviction."

@@ -6,10 +6,10 @@ from functools import cached_property, partial
 from msgspec import Struct
 
 from vcctl.objects import clock, quantity
-from vcctl.objects.pods import Pod
+from vcctl.objects.integrations.usage import NODE_METRIC, NODE_USAGE, POD_USAGE, SUMMARY, Consumer, NodeMetric, Summary
+from vcctl.objects.kubernetes.pods import Pod
 from vcctl.objects.quantity import CPU, MEMORY, UNIT, Amounts, Quantity
 from vcctl.objects.snapshot import Snapshot
-from vcctl.objects.usage import NODE_METRIC, NODE_USAGE, POD_USAGE, SUMMARY, Consumer, NodeMetric, Summary
 
 Key = tuple[str, str]
 _ROUNDING = 2.0  # timestamps are cut to whole seconds

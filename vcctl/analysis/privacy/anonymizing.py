@@ -13,11 +13,13 @@ import msgspec
 
 from vcctl.analysis.privacy import configuration, records, stripping, words
 from vcctl.analysis.privacy.pseudonyms import UID, Pseudonyms
-from vcctl.objects import colocation, gpu_marks, holds, keys, resources, waited
+from vcctl.objects import keys, resources
+from vcctl.objects.integrations import colocation, gpu_marks
+from vcctl.objects.kubernetes.nodes import NODE, Node
 from vcctl.objects.meta import AnyKind, Kind
-from vcctl.objects.nodes import NODE, Node
 from vcctl.objects.snapshot import Gap, Snapshot
-from vcctl.objects.volcano import HYPERNODE, ExactMatch, HyperNode, Member, MemberSelector
+from vcctl.objects.stored import holds, waited
+from vcctl.objects.volcano.scheduling import HYPERNODE, ExactMatch, HyperNode, Member, MemberSelector
 
 _AMOUNTS = {
     *("requests", "limits", "overhead", "capacity", "allocatable", "hard", "used", "capability", "deserved"),

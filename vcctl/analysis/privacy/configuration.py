@@ -6,7 +6,8 @@ from typing import Any
 
 from vcctl import errors
 from vcctl.analysis.privacy import words
-from vcctl.objects import device_settings, yamlstream
+from vcctl.objects import yamlstream
+from vcctl.objects.integrations import device_settings
 
 _ABOUT_A_NAME = re.compile(r"(.*?\.(?:resources|revocable-zone|resourceWeight|resourceProportion)\.)(.+)")
 

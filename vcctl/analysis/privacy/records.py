@@ -7,9 +7,10 @@ import msgspec
 from msgspec.structs import replace
 
 from vcctl.analysis.privacy import words
-from vcctl.objects import holds, ownership, waited
-from vcctl.objects.holds import Change, Record, Value
+from vcctl.objects import ownership
 from vcctl.objects.meta import Meta, Object
+from vcctl.objects.stored import holds, waited
+from vcctl.objects.stored.holds import Change, Record, Value
 
 Rename = Callable[[str], str]
 

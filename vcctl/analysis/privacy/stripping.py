@@ -13,16 +13,24 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from vcctl.analysis.privacy import redaction
-from vcctl.objects import colocation, device_settings, gpu_marks, keys
-from vcctl.objects.core import ConfigMap, Event
-from vcctl.objects.deployments import DEPLOYMENT, USUAL_SCHEDULER_CONF, Deployment, Program, Programs, ProgramTemplate
-from vcctl.objects.jobs import Job
-from vcctl.objects.kueue import Workload
+from vcctl.objects import keys
+from vcctl.objects.integrations import colocation, device_settings, gpu_marks
+from vcctl.objects.integrations.kueue import Workload
+from vcctl.objects.kubernetes.core import ConfigMap, Event
+from vcctl.objects.kubernetes.deployments import (
+    DEPLOYMENT,
+    USUAL_SCHEDULER_CONF,
+    Deployment,
+    Program,
+    Programs,
+    ProgramTemplate,
+)
+from vcctl.objects.kubernetes.owners import Owner
+from vcctl.objects.kubernetes.pods import Container, Pod, PodSpec, PodTemplate
 from vcctl.objects.meta import Meta, Object
-from vcctl.objects.owners import Owner
-from vcctl.objects.pods import Container, Pod, PodSpec, PodTemplate
 from vcctl.objects.snapshot import Snapshot
-from vcctl.objects.volcano import PodGroup
+from vcctl.objects.volcano.jobs import Job
+from vcctl.objects.volcano.scheduling import PodGroup
 
 S = TypeVar("S", bound=Object)
 

@@ -4,22 +4,23 @@ from collections.abc import Iterable, Sequence
 
 from msgspec import Struct
 
-from vcctl.analysis import reservations
 from vcctl.analysis.diagnosis.findings import Finding
 from vcctl.analysis.eviction.plans import Plan
 from vcctl.analysis.eviction.work import Work
+from vcctl.analysis.holds import reservations
 from vcctl.analysis.recovery import waits
 from vcctl.analysis.words import count
-from vcctl.objects import clock, holds, ownership, recovery
-from vcctl.objects.holds import Hold
-from vcctl.objects.jobs import JOB, Job
-from vcctl.objects.kueue import WORKLOAD
+from vcctl.objects import clock, ownership
+from vcctl.objects.integrations.kueue import WORKLOAD
+from vcctl.objects.kubernetes.pods import POD, Pod
 from vcctl.objects.meta import AnyKind, Object
-from vcctl.objects.pods import POD, Pod
-from vcctl.objects.policy import ACTIONS, Policy, Terms
-from vcctl.objects.recovery import Ledger
 from vcctl.objects.snapshot import Snapshot
-from vcctl.objects.volcano import PODGROUP, PodGroup
+from vcctl.objects.stored import holds, recovery
+from vcctl.objects.stored.holds import Hold
+from vcctl.objects.stored.policy import ACTIONS, Policy, Terms
+from vcctl.objects.stored.recovery import Ledger
+from vcctl.objects.volcano.jobs import JOB, Job
+from vcctl.objects.volcano.scheduling import PODGROUP, PodGroup
 
 GROW = "grow"
 """The second half of `shrink`."""

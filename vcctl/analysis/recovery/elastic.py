@@ -12,15 +12,16 @@ from msgspec.structs import replace
 from vcctl.analysis.eviction import levers, plans, work
 from vcctl.analysis.eviction.protection import Rules
 from vcctl.analysis.fixes import changes, whatif
-from vcctl.analysis.recovery.bench import Bench
 from vcctl.analysis.recovery.cases import GROW, Case, Proposal
+from vcctl.analysis.recovery.simulation import RecoverySimulation
 from vcctl.analysis.words import count
-from vcctl.objects import holds, recovery, workloads
-from vcctl.objects.holds import Change, Found, Hold
-from vcctl.objects.jobs import JOB, Job, Task
+from vcctl.objects import workloads
 from vcctl.objects.meta import AnyKind, Object
 from vcctl.objects.snapshot import Snapshot
-from vcctl.objects.volcano import PODGROUP
+from vcctl.objects.stored import holds, recovery
+from vcctl.objects.stored.holds import Change, Found, Hold
+from vcctl.objects.volcano.jobs import JOB, Job, Task
+from vcctl.objects.volcano.scheduling import PODGROUP
 from vcctl.objects.workloads.base import WorkloadKind, at
 from vcctl.scheduler.controllers import what_if
 from vcctl.scheduler.installation import Scheduler
@@ -49,7 +50,7 @@ def shrink(snapshot: Snapshot, scheduler: Scheduler, case: Case) -> Proposal:
 
     def is_too_many(workers: int) -> bool:
         edited = _edited(snapshot, job, _lowered(job, task, workers))
-        return not Bench(edited, scheduler).is_placed(group.key)
+        return not RecoverySimulation(edited, scheduler).is_placed(group.key)
 
     if is_too_many(floor):
         return Proposal("shrink", case, obstacle=f"it would not start even at its floor of {count(floor, 'worker')}")
@@ -80,9 +81,9 @@ def _lower_minimum(snapshot: Snapshot, scheduler: Scheduler, case: Case, entry: 
     if (minimum := floor + len(leaders)) >= group.spec.min_member:
         return Proposal("shrink", case, obstacle="it is at its floor already")
     lowered = replace(group, spec=replace(group.spec, min_member=minimum))
-    bench = Bench(what_if.updated(snapshot, PODGROUP, lowered), scheduler)
-    left = {task.pod.name for task in bench.simulation.unplaced(bench.simulation.gangs[group.key])}
-    if not bench.is_placed(group.key, whole=False) or left & leaders:
+    at_rest = RecoverySimulation(what_if.updated(snapshot, PODGROUP, lowered), scheduler)
+    left = {task.pod.name for task in at_rest.simulation.unplaced(at_rest.simulation.gangs[group.key])}
+    if not at_rest.is_placed(group.key, whole=False) or left & leaders:
         return Proposal("shrink", case, obstacle=f"it would not start even at its floor of {count(floor, 'worker')}")
     hold = Hold(kind, owner, "scale", (Change(entry.minimum, None, minimum),))
     plan = plans.plan(snapshot, [plans.victim(snapshot, own, [], hold)], Rules())
@@ -107,7 +108,7 @@ def grow(snapshot: Snapshot, scheduler: Scheduler, case: Case) -> Proposal:
         whole = len(own.placed) >= (job.replicas if job else len(own.pods)) > 0
         obstacle = "" if whole else "its minimum is restored once all of its pods have nodes"
         return Proposal(GROW, case, "restore its minimum, now that its workers are back", obstacle, finishes=True)
-    if not Bench(_edited(snapshot, job, raised), scheduler).is_placed(group.key):
+    if not RecoverySimulation(_edited(snapshot, job, raised), scheduler).is_placed(group.key):
         return Proposal(GROW, case, obstacle=f"there is no room yet for {raised[0].held} workers")
     summary = f"raise task {raised[0].path[2]} from {raised[0].before} back to {raised[0].held} workers"
     return Proposal(GROW, case, summary, hold=Hold(JOB, job, "scale", raised))

@@ -7,9 +7,10 @@ import msgspec
 from vcctl.analysis.diagnosis import catalogue
 from vcctl.analysis.diagnosis.findings import Cause, Diagnosis, Finding, Holder
 from vcctl.analysis.recovery import waits
-from vcctl.objects import clock, recovery
-from vcctl.objects.recovery import Published, PublishedCause
-from vcctl.objects.volcano import PodGroup
+from vcctl.objects import clock
+from vcctl.objects.stored import recovery
+from vcctl.objects.stored.recovery import Published, PublishedCause
+from vcctl.objects.volcano.scheduling import PodGroup
 
 REFRESH = 1200.0
 """Seconds after which an unchanged diagnosis is published again, to show that it still holds."""

@@ -8,11 +8,12 @@ from vcctl.analysis.diagnosis.findings import Finding
 from vcctl.analysis.eviction import plans, work
 from vcctl.analysis.eviction.protection import Rules
 from vcctl.analysis.recovery import waits
-from vcctl.analysis.recovery.bench import Bench
 from vcctl.analysis.recovery.cases import Case, Proposal
-from vcctl.objects import clock, ownership, recovery
-from vcctl.objects.pods import POD, Pod
+from vcctl.analysis.recovery.simulation import RecoverySimulation
+from vcctl.objects import clock, ownership
+from vcctl.objects.kubernetes.pods import POD, Pod
 from vcctl.objects.snapshot import Snapshot
+from vcctl.objects.stored import recovery
 from vcctl.scheduler.api.gangs import Gang
 
 _OWN_FAULTS = ("InvalidImageName", "CreateContainerConfigError")
@@ -26,7 +27,7 @@ def applies(finding: Finding) -> bool:
     return waits.has_cause(finding, "gang-broken") or waits.has_cause(finding, waits.PLACED)
 
 
-def restart(snapshot: Snapshot, bench: Bench, gang: Gang, case: Case) -> Proposal:
+def restart(snapshot: Snapshot, at_rest: RecoverySimulation, gang: Gang, case: Case) -> Proposal:
     on_nodes = waits.has_cause(case.finding, waits.PLACED)
     if on_nodes:
         pods = [pod for pod in case.finding.pods if placed.not_started([pod], snapshot.now)[1] == "stuck"]
@@ -43,13 +44,13 @@ def restart(snapshot: Snapshot, bench: Bench, gang: Gang, case: Case) -> Proposa
     if when := _restarted(case, pods):
         return Proposal("restart", case, obstacle=f"the restart at {when} did not help")
     victim = plans.safe(snapshot, plans.victim(snapshot, work.of(snapshot, pods[0]), pods), Rules())
-    if bench.doubt or not bench.starts_afresh(gang, victim.going, whole=False):
-        return Proposal("restart", case, obstacle=bench.doubt or "it would not start if it were placed afresh")
-    if on_nodes and not bench.starts_afresh(gang, victim.going, whole=True):
+    if at_rest.doubt or not at_rest.starts_afresh(gang, victim.going, whole=False):
+        return Proposal("restart", case, obstacle=at_rest.doubt or "it would not start if it were placed afresh")
+    if on_nodes and not at_rest.starts_afresh(gang, victim.going, whole=True):
         return Proposal("restart", case, obstacle="not all of its pods would get a node again")
     # A job that is suspended or restarted by policy gets a new podgroup, at the back of its queue.
-    if (victim.hold or (gang.job and victim.consequence.retries)) and (rivals := bench.freed_without([gang])):
-        return Proposal("restart", case, obstacle=f"its room might go to {bench.named(rivals, gang.key[0])}")
+    if (victim.hold or (gang.job and victim.consequence.retries)) and (rivals := at_rest.freed_without([gang])):
+        return Proposal("restart", case, obstacle=f"its room might go to {at_rest.named(rivals, gang.key[0])}")
     unstarted = all(pod.status.phase == "Pending" for pod in victim.going)  # so their emptyDirs hold no work
     plan = plans.plan(snapshot, [victim], Rules(frozenset({"emptydir"} if unstarted else ())))
     if on_nodes:

@@ -6,10 +6,10 @@ from msgspec.structs import replace
 
 from vcctl.analysis.diagnosis.findings import Cause, Finding, Holder
 from vcctl.objects import ownership
-from vcctl.objects.jobs import JOB
-from vcctl.objects.pods import POD, Pod
+from vcctl.objects.kubernetes.pods import POD, Pod
 from vcctl.objects.snapshot import Snapshot
-from vcctl.objects.volcano import PODGROUP, PodGroup
+from vcctl.objects.volcano.jobs import JOB
+from vcctl.objects.volcano.scheduling import PODGROUP, PodGroup
 
 _NAMED = re.compile(r"(?<![\w./-])([a-z0-9.-]+/[\w.:-]*\w)(?: \(([a-z0-9-]+)\))?")
 """`job/train` or `ml/train-0`, and perhaps its namespace or an amount after it."""

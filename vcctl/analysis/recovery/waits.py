@@ -7,15 +7,15 @@ from typing import Literal
 from msgspec import Struct
 from msgspec.structs import replace
 
-from vcctl.analysis import hold_status
 from vcctl.analysis.diagnosis.findings import Finding
 from vcctl.analysis.eviction import consequences, work
+from vcctl.analysis.holds import status as hold_status
 from vcctl.objects import ownership
-from vcctl.objects.jobs import JOB, Job
+from vcctl.objects.kubernetes.pods import POD, Pod
 from vcctl.objects.meta import Object
-from vcctl.objects.pods import POD, Pod
 from vcctl.objects.snapshot import Snapshot
-from vcctl.objects.volcano import PODGROUP, PodGroup
+from vcctl.objects.volcano.jobs import JOB, Job
+from vcctl.objects.volcano.scheduling import PODGROUP, PodGroup
 
 GRACE = 30.0
 """Seconds for which work may be missing, as while its pods are re-created, or be about to start, without a word."""

@@ -3,8 +3,8 @@
 `base.WorkloadKind` describes the columns. Each other module holds the entries of one operator, read from its source.
 """
 
+from vcctl.objects.kubernetes.pods import Pod
 from vcctl.objects.meta import AnyKind
-from vcctl.objects.pods import Pod
 from vcctl.objects.workloads import apps, batch, dlrover, jobset, kthena, kubeflow, lws, ray, spark, volcano
 from vcctl.objects.workloads.base import Path, WorkloadKind
 

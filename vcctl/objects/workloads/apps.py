@@ -2,11 +2,11 @@
 
 from msgspec import field
 
-from vcctl.objects.deployments import DEPLOYMENT
+from vcctl.objects.kubernetes.deployments import DEPLOYMENT
+from vcctl.objects.kubernetes.owners import Owner, OwnerSpec
+from vcctl.objects.kubernetes.pods import Pod
 from vcctl.objects.manifest import Manifest
 from vcctl.objects.meta import AnyKind, Kind, Part
-from vcctl.objects.owners import Owner, OwnerSpec
-from vcctl.objects.pods import Pod
 from vcctl.objects.workloads.base import REPLICAS, Consequence, Loss, Role, WorkloadKind, number
 
 DELETES_CLAIMS = "scaling it down would delete its volume claims"

@@ -6,9 +6,9 @@ from typing import Any, Literal
 import msgspec
 from msgspec import Struct
 
+from vcctl.objects.kubernetes.pods import Pod, PodTemplate
 from vcctl.objects.manifest import Manifest
 from vcctl.objects.meta import AnyKind, Object
-from vcctl.objects.pods import Pod, PodTemplate
 from vcctl.objects.snapshot import Snapshot
 
 Path = tuple[str | int, ...]

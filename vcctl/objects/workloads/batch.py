@@ -6,10 +6,10 @@ from collections.abc import Iterator, Sequence
 from msgspec import Struct, field
 
 from vcctl.objects.integers import Int32
+from vcctl.objects.kubernetes.owners import Owner, OwnerSpec, OwnerStatus
+from vcctl.objects.kubernetes.pods import Pod
 from vcctl.objects.manifest import Manifest
 from vcctl.objects.meta import AnyKind, Condition, Kind, Part
-from vcctl.objects.owners import Owner, OwnerSpec, OwnerStatus
-from vcctl.objects.pods import Pod
 from vcctl.objects.workloads.base import KILLED, SUSPEND, Consequence, Loss, Path, Role, WorkloadKind, number, worst
 
 _INDEX_FAILURES = "batch.kubernetes.io/job-index-failure-count"

@@ -6,10 +6,10 @@ It has no switch: `spec.suspend` only holds back scaling, and leaves running pod
 from msgspec import field
 
 from vcctl.objects.integers import Int32
+from vcctl.objects.kubernetes.owners import Owner, OwnerSpec
+from vcctl.objects.kubernetes.pods import Pod
 from vcctl.objects.manifest import Manifest
 from vcctl.objects.meta import Kind, Part
-from vcctl.objects.owners import Owner, OwnerSpec
-from vcctl.objects.pods import Pod
 from vcctl.objects.workloads.base import Consequence, Loss, Role, WorkloadKind, entries, number, worst
 
 _TYPE, _RELAUNCHES = "elasticjob.dlrover/replica-type", "elasticjob.dlrover/relaunch-count"

@@ -5,10 +5,10 @@ from collections.abc import Iterator, Sequence
 from msgspec import field
 
 from vcctl.objects.integers import Int32
+from vcctl.objects.kubernetes.owners import Owner, OwnerSpec, OwnerStatus
+from vcctl.objects.kubernetes.pods import Pod
 from vcctl.objects.manifest import Manifest
 from vcctl.objects.meta import AnyKind, Kind, Part
-from vcctl.objects.owners import Owner, OwnerSpec, OwnerStatus
-from vcctl.objects.pods import Pod
 from vcctl.objects.workloads import batch
 from vcctl.objects.workloads.base import Consequence, Group, Loss, Role, at, entries, name_of, number, worst
 from vcctl.objects.workloads.batch import BATCH_JOB, BatchJobs, Failure

@@ -2,10 +2,10 @@
 
 from msgspec import field
 
+from vcctl.objects.kubernetes.owners import Owner, OwnerSpec
+from vcctl.objects.kubernetes.pods import Pod
 from vcctl.objects.manifest import Manifest
 from vcctl.objects.meta import Kind
-from vcctl.objects.owners import Owner, OwnerSpec
-from vcctl.objects.pods import Pod
 from vcctl.objects.workloads.base import (
     REPLICAS,
     Consequence,

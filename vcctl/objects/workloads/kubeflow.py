@@ -7,10 +7,10 @@ status.go), and each kind has its own rule for failed replicas. A suspended job 
 from msgspec import field
 
 from vcctl.objects.integers import Int32
+from vcctl.objects.kubernetes.owners import Owner, OwnerSpec
+from vcctl.objects.kubernetes.pods import Pod, PodTemplate
 from vcctl.objects.manifest import Manifest
 from vcctl.objects.meta import Kind, Object, Part
-from vcctl.objects.owners import Owner, OwnerSpec
-from vcctl.objects.pods import Pod, PodTemplate
 from vcctl.objects.workloads.base import (
     Consequence,
     Group,

@@ -8,10 +8,10 @@ from collections.abc import Sequence
 from msgspec import field
 
 from vcctl.objects.integers import Int32
+from vcctl.objects.kubernetes.owners import Owner, OwnerSpec
+from vcctl.objects.kubernetes.pods import POD, Pod
 from vcctl.objects.manifest import Manifest
 from vcctl.objects.meta import Kind, Part
-from vcctl.objects.owners import Owner, OwnerSpec
-from vcctl.objects.pods import POD, Pod
 from vcctl.objects.workloads.apps import DELETES_CLAIMS, STATEFUL_SET, ClaimRetention
 from vcctl.objects.workloads.base import REPLICAS, Consequence, Group, Loss, Role, WorkloadKind, at, name_of, number
 

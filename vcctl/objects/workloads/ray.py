@@ -3,10 +3,10 @@
 from msgspec import field
 
 from vcctl.objects.integers import Int32
+from vcctl.objects.kubernetes.owners import Owner, OwnerSpec, OwnerStatus
+from vcctl.objects.kubernetes.pods import Pod
 from vcctl.objects.manifest import Manifest
 from vcctl.objects.meta import AnyKind, Kind
-from vcctl.objects.owners import Owner, OwnerSpec, OwnerStatus
-from vcctl.objects.pods import Pod
 from vcctl.objects.workloads.base import (
     SUSPEND,
     Consequence,

@@ -3,10 +3,10 @@
 from msgspec import field
 
 from vcctl.objects.integers import Int32
+from vcctl.objects.kubernetes.owners import Owner, OwnerSpec, OwnerStatus
+from vcctl.objects.kubernetes.pods import POD, Pod
 from vcctl.objects.manifest import Manifest
 from vcctl.objects.meta import AnyKind, Kind, Part
-from vcctl.objects.owners import Owner, OwnerSpec, OwnerStatus
-from vcctl.objects.pods import POD, Pod
 from vcctl.objects.workloads.base import SUSPEND, Consequence, Group, Loss, Role, WorkloadKind, at, name_of, number
 
 ROLE = "spark-role"

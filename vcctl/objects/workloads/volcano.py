@@ -6,9 +6,9 @@ from collections.abc import Iterator, Sequence
 from msgspec import Struct
 
 from vcctl.objects import keys
-from vcctl.objects.jobs import ABORTED, JOB, Job, Policy
+from vcctl.objects.kubernetes.pods import Pod
 from vcctl.objects.manifest import Manifest
-from vcctl.objects.pods import Pod
+from vcctl.objects.volcano.jobs import ABORTED, JOB, Job, Policy
 from vcctl.objects.workloads.base import (
     KILLED,
     Consequence,

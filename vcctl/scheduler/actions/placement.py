@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 import numpy as np
 
 from vcctl.objects.quantity import Amounts
-from vcctl.objects.volcano import NetworkTopology
+from vcctl.objects.volcano.scheduling import NetworkTopology
 from vcctl.scheduler.api import gangs
 from vcctl.scheduler.api.filters import CARDS, FAULTS, NO, NOW, SOON, TOPOLOGY, Shape
 from vcctl.scheduler.api.gangs import BOUND, NOWHERE, PENDING, PIPELINED, UNBORN, Gang, SubGroup, Task

@@ -3,11 +3,11 @@
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
-from vcctl.objects.dra import CLAIM_TEMPLATE, DEVICE_CLAIM, ClaimSpec
-from vcctl.objects.pods import Pod
+from vcctl.objects.kubernetes.dra import CLAIM_TEMPLATE, DEVICE_CLAIM, ClaimSpec
+from vcctl.objects.kubernetes.pods import Pod
 from vcctl.objects.quantity import UNIT, Amounts
 from vcctl.objects.snapshot import Snapshot
-from vcctl.objects.volcano import QUEUE
+from vcctl.objects.volcano.scheduling import QUEUE
 
 if TYPE_CHECKING:
     from vcctl.scheduler.installation import Scheduler

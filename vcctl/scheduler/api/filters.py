@@ -6,10 +6,10 @@ from typing import TYPE_CHECKING
 import msgspec
 from msgspec import Struct
 
-from vcctl.objects import holds
-from vcctl.objects.placement import NodeSelector, PodTerm, Spread, Taint
-from vcctl.objects.pods import Pod, PodSpec
+from vcctl.objects.kubernetes.placement import NodeSelector, PodTerm, Spread, Taint
+from vcctl.objects.kubernetes.pods import Pod, PodSpec
 from vcctl.objects.quantity import PODS, Amounts
+from vcctl.objects.stored import holds
 from vcctl.scheduler.api.devices.state import Demand
 from vcctl.scheduler.api.node_table import Mask, NodeTable
 

@@ -9,11 +9,11 @@ from functools import lru_cache
 from typing import TYPE_CHECKING
 
 from vcctl.objects import keys, quantity
-from vcctl.objects.jobs import Job
+from vcctl.objects.kubernetes.pods import Pod
 from vcctl.objects.meta import Object
-from vcctl.objects.pods import Pod
 from vcctl.objects.quantity import CPU, MEMORY, Amounts
-from vcctl.objects.volcano import NetworkTopology, PodGroup
+from vcctl.objects.volcano.jobs import Job
+from vcctl.objects.volcano.scheduling import NetworkTopology, PodGroup
 
 if TYPE_CHECKING:
     from vcctl.scheduler.api.filters import Shape

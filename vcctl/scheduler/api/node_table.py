@@ -7,10 +7,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from vcctl.objects import quantity
-from vcctl.objects.nodes import Node
-from vcctl.objects.placement import NodeSelector, NodeSelectorTerm, Taint
+from vcctl.objects.kubernetes.nodes import Node
+from vcctl.objects.kubernetes.placement import NodeSelector, NodeSelectorTerm, Taint
+from vcctl.objects.kubernetes.selectors import Requirement
 from vcctl.objects.quantity import CPU, MEMORY, PODS, Amounts
-from vcctl.objects.selectors import Requirement
 from vcctl.scheduler.api.ties import TieBreaker
 
 Mask = NDArray[np.bool_]

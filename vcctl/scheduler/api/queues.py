@@ -7,7 +7,7 @@ from msgspec import Struct
 
 from vcctl.objects import quantity
 from vcctl.objects.quantity import PODS, Amounts
-from vcctl.objects.volcano import ROOT, Queue
+from vcctl.objects.volcano.scheduling import ROOT, Queue
 from vcctl.scheduler.api import class_quota
 from vcctl.scheduler.config import Plugin
 

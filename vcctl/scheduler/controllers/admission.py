@@ -6,13 +6,14 @@ from collections.abc import Iterator
 
 from msgspec.structs import replace
 
-from vcctl.objects import pods, quantity
-from vcctl.objects.core import EVENT, PRIORITY_CLASS, QUOTA, Event, Quota
-from vcctl.objects.jobs import Job
-from vcctl.objects.placement import Toleration
-from vcctl.objects.pods import Pod, PodSpec
+from vcctl.objects import quantity
+from vcctl.objects.kubernetes import pods
+from vcctl.objects.kubernetes.core import EVENT, PRIORITY_CLASS, QUOTA, Event, Quota
+from vcctl.objects.kubernetes.placement import Toleration
+from vcctl.objects.kubernetes.pods import Pod, PodSpec
 from vcctl.objects.quantity import CPU, MEMORY, PODS, UNIT, Amounts
 from vcctl.objects.snapshot import Snapshot
+from vcctl.objects.volcano.jobs import Job
 from vcctl.scheduler.api.queues import Shortage
 
 _SERVER_MESSAGE = re.compile(r'Message:"((?:[^"\\]|\\.)*)"')

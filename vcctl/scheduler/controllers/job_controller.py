@@ -6,14 +6,14 @@ from collections.abc import Iterator, Sequence
 from msgspec.structs import replace
 
 from vcctl.objects import clock, keys, quantity
-from vcctl.objects.jobs import JOB, Job, Task
+from vcctl.objects.kubernetes.pods import ClaimSource, Pod, PodSpec, Volume
+from vcctl.objects.kubernetes.selectors import LabelSelector
+from vcctl.objects.kubernetes.storage import CLAIM
 from vcctl.objects.meta import Meta, OwnerReference
-from vcctl.objects.pods import ClaimSource, Pod, PodSpec, Volume
 from vcctl.objects.quantity import Amounts
-from vcctl.objects.selectors import LabelSelector
 from vcctl.objects.snapshot import Snapshot
-from vcctl.objects.storage import CLAIM
-from vcctl.objects.volcano import PodGroup, PodGroupSpec, SubGroupPolicy
+from vcctl.objects.volcano.jobs import JOB, Job, Task
+from vcctl.objects.volcano.scheduling import PodGroup, PodGroupSpec, SubGroupPolicy
 from vcctl.scheduler.api.gangs import ALLOCATED, SUCCEEDED, Gang
 from vcctl.scheduler.controllers import admission
 

@@ -3,12 +3,13 @@
 import msgspec
 from msgspec.structs import replace
 
-from vcctl.objects import clock, keys, ownership, pods, workloads
+from vcctl.objects import clock, keys, ownership, workloads
+from vcctl.objects.kubernetes import pods
+from vcctl.objects.kubernetes.owners import Owner
+from vcctl.objects.kubernetes.pods import Pod, PodStatus
 from vcctl.objects.meta import Meta
-from vcctl.objects.owners import Owner
-from vcctl.objects.pods import Pod, PodStatus
 from vcctl.objects.snapshot import Snapshot
-from vcctl.objects.volcano import PodGroup
+from vcctl.objects.volcano.scheduling import PodGroup
 from vcctl.scheduler.api.gangs import RELEASING, Task
 from vcctl.scheduler.controllers import admission, job_controller
 

@@ -3,10 +3,10 @@
 from msgspec.structs import replace
 
 from vcctl.objects import clock, keys, ownership, quantity
+from vcctl.objects.kubernetes.pods import Pod
 from vcctl.objects.meta import Meta, OwnerReference
-from vcctl.objects.pods import Pod
 from vcctl.objects.snapshot import Snapshot
-from vcctl.objects.volcano import NetworkTopology, PodGroup, PodGroupSpec
+from vcctl.objects.volcano.scheduling import NetworkTopology, PodGroup, PodGroupSpec
 from vcctl.scheduler.controllers import admission
 
 

@@ -5,13 +5,13 @@ from typing import Any
 from msgspec.structs import replace
 
 from vcctl.objects import clock, ownership, quantity
-from vcctl.objects.core import QUOTA, Quota
-from vcctl.objects.jobs import JOB, Job, JobState
+from vcctl.objects.kubernetes.core import QUOTA, Quota
+from vcctl.objects.kubernetes.nodes import Node
+from vcctl.objects.kubernetes.pods import POD, Pod
 from vcctl.objects.meta import AnyKind, Object
-from vcctl.objects.nodes import Node
-from vcctl.objects.pods import POD, Pod
 from vcctl.objects.snapshot import Snapshot
-from vcctl.objects.volcano import PODGROUP, QUEUE, ROOT, Queue
+from vcctl.objects.volcano.jobs import JOB, Job, JobState
+from vcctl.objects.volcano.scheduling import PODGROUP, QUEUE, ROOT, Queue
 from vcctl.scheduler.api import filters
 from vcctl.scheduler.controllers import admission, job_controller
 

@@ -12,14 +12,15 @@ from typing import Any
 from msgspec import Struct
 from msgspec.structs import replace
 
-from vcctl.objects import ownership, pods, quantity
-from vcctl.objects.core import PRIORITY_CLASS
-from vcctl.objects.jobs import JOB, Job
-from vcctl.objects.nodes import NODE
-from vcctl.objects.pods import POD, Pod
+from vcctl.objects import ownership, quantity
+from vcctl.objects.kubernetes import pods
+from vcctl.objects.kubernetes.core import PRIORITY_CLASS
+from vcctl.objects.kubernetes.nodes import NODE
+from vcctl.objects.kubernetes.pods import POD, Pod
 from vcctl.objects.quantity import CPU, MEMORY, PODS, UNIT, Amounts
 from vcctl.objects.snapshot import Snapshot
-from vcctl.objects.volcano import HYPERNODE, PODGROUP, QUEUE, PodGroup, Queue
+from vcctl.objects.volcano.jobs import JOB, Job
+from vcctl.objects.volcano.scheduling import HYPERNODE, PODGROUP, QUEUE, PodGroup, Queue
 from vcctl.scheduler import installation, plugins
 from vcctl.scheduler.api import gangs
 from vcctl.scheduler.api.class_quota import ClassQuota

@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING
 
 import msgspec
 
-from vcctl.objects.pods import Pod
+from vcctl.objects.kubernetes.pods import Pod
 from vcctl.objects.quantity import Amounts
 from vcctl.scheduler.api import filters
 from vcctl.scheduler.api.filters import Reach, Shape

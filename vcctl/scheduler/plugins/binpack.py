@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from vcctl.objects.pods import Pod
+from vcctl.objects.kubernetes.pods import Pod
 from vcctl.objects.quantity import CPU, MEMORY
 from vcctl.scheduler.api.filters import Shape
 from vcctl.scheduler.api.node_table import Floats

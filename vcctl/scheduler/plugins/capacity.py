@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 from vcctl.objects import quantity
 from vcctl.objects.quantity import CPU, MEMORY, PODS, Amounts
-from vcctl.objects.volcano import ROOT, Queue
+from vcctl.objects.volcano.scheduling import ROOT, Queue
 from vcctl.scheduler.api import class_quota
 from vcctl.scheduler.api.gangs import Task
 from vcctl.scheduler.api.queues import UNLIMITED, Queues, QueueState

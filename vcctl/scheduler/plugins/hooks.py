@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 from msgspec import Struct
 
-from vcctl.objects.pods import Pod
+from vcctl.objects.kubernetes.pods import Pod
 from vcctl.objects.quantity import Amounts
 from vcctl.scheduler.api.filters import Shape
 from vcctl.scheduler.api.gangs import Gang, Task

@@ -9,7 +9,7 @@ import numpy as np
 from msgspec import Struct, field
 
 from vcctl.objects.quantity import CPU, MEMORY, Amounts
-from vcctl.objects.volcano import HyperNode, Member, NetworkTopology, RegexMatch
+from vcctl.objects.volcano.scheduling import HyperNode, Member, NetworkTopology, RegexMatch
 from vcctl.scheduler.api.node_table import Floats, Ints, Mask, NodeTable, exactly
 from vcctl.scheduler.api.ties import TieBreaker
 

@@ -6,10 +6,10 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from vcctl.objects import keys
-from vcctl.objects.pods import Pod
-from vcctl.objects.selectors import Requirement
+from vcctl.objects.kubernetes.pods import Pod
+from vcctl.objects.kubernetes.selectors import Requirement
 from vcctl.objects.snapshot import Snapshot
-from vcctl.objects.volcano import QUEUE, ROOT
+from vcctl.objects.volcano.scheduling import QUEUE, ROOT
 from vcctl.scheduler.api.filters import GROUP_LABEL, NODE_GROUP
 from vcctl.scheduler.api.node_table import Floats, Mask
 from vcctl.scheduler.config import Config, Plugin
@@ -17,7 +17,7 @@ from vcctl.scheduler.plugins.hooks import Hooks, Scorer, Usage
 
 if TYPE_CHECKING:
     from vcctl.scheduler.framework.session import Session
-from vcctl.objects.volcano import NodeGroups, QueueAffinity
+from vcctl.objects.volcano.scheduling import NodeGroups, QueueAffinity
 
 
 def node_groups(snapshot: Snapshot, config: Config, name: str) -> tuple[NodeGroups, NodeGroups]:

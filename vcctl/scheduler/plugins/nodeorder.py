@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from vcctl.objects.pods import Pod
+from vcctl.objects.kubernetes.pods import Pod
 from vcctl.scheduler.api import filters
 from vcctl.scheduler.api.node_table import Floats, Ints
 from vcctl.scheduler.config import Plugin

@@ -4,8 +4,8 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
 
-from vcctl.objects.core import BUDGET, Budget
-from vcctl.objects.selectors import LabelSelector
+from vcctl.objects.kubernetes.core import BUDGET, Budget
+from vcctl.objects.kubernetes.selectors import LabelSelector
 from vcctl.objects.snapshot import Snapshot
 from vcctl.scheduler.api.gangs import Task
 from vcctl.scheduler.plugins.hooks import Hooks, Vote, everyone

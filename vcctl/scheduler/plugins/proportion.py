@@ -7,7 +7,7 @@ from msgspec import Struct
 
 from vcctl.objects import quantity
 from vcctl.objects.quantity import Amounts
-from vcctl.objects.volcano import Queue
+from vcctl.objects.volcano.scheduling import Queue
 from vcctl.scheduler.api.gangs import Task
 from vcctl.scheduler.api.queues import Queues, QueueState
 from vcctl.scheduler.config import Plugin

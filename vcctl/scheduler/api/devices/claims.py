@@ -8,14 +8,24 @@ from functools import lru_cache
 
 from msgspec import Struct
 
-from vcctl.objects import dra, keys, quantity
-from vcctl.objects.dra import CLAIM_TEMPLATE, DEVICE_CLAIM, DEVICE_CLASS, SLICE, ClaimSpec, DeviceId, Scalar, Traits
-from vcctl.objects.jobs import JOB
+from vcctl.objects import keys, quantity
+from vcctl.objects.kubernetes import dra
+from vcctl.objects.kubernetes.dra import (
+    CLAIM_TEMPLATE,
+    DEVICE_CLAIM,
+    DEVICE_CLASS,
+    SLICE,
+    ClaimSpec,
+    DeviceId,
+    Scalar,
+    Traits,
+)
+from vcctl.objects.kubernetes.placement import Toleration
+from vcctl.objects.kubernetes.pods import Pod
 from vcctl.objects.meta import AnyKind
-from vcctl.objects.placement import Toleration
-from vcctl.objects.pods import Pod
 from vcctl.objects.snapshot import Snapshot
-from vcctl.objects.volcano import PODGROUP
+from vcctl.objects.volcano.jobs import JOB
+from vcctl.objects.volcano.scheduling import PODGROUP
 
 Test = Callable[[str, Traits], bool]
 ClaimKey = tuple[str, str]
@@ -114,16 +124,16 @@ class Stock:
                 return f"{wanted} and {len(free[-1])} of {len(matching)} {'is' if len(free[-1]) == 1 else 'are'} free"
         owner: dict[DeviceId, int] = {}
 
-        def seat(position: int, tried: set[int]) -> bool:
+        def gpu(position: int, tried: set[int]) -> bool:
             """Find one more device for a need, if need be by moving another need to a different one."""
             tried.add(position)
             for device in sorted(free[position], key=owner.__contains__):
-                if device not in owner or (owner[device] not in tried and seat(owner[device], tried)):
+                if device not in owner or (owner[device] not in tried and gpu(owner[device], tried)):
                     owner[device] = position
                     return True
             return False
 
-        if not all(seat(position, set()) for position, need in enumerate(needs) for _ in range(need.count)):
+        if not all(gpu(position, set()) for position, need in enumerate(needs) for _ in range(need.count)):
             return f"its claims need {sum(need.count for need in needs)} distinct devices and too few are free"
         return [[device for device, taker in owner.items() if taker == position] for position in range(len(needs))]
 

@@ -5,9 +5,9 @@ from collections.abc import Callable, Mapping, Sequence
 
 from msgspec import Struct
 
-from vcctl.objects import gpu_marks
-from vcctl.objects.device_settings import Settings
-from vcctl.objects.pods import Container, Pod
+from vcctl.objects.integrations import gpu_marks
+from vcctl.objects.integrations.device_settings import Settings
+from vcctl.objects.kubernetes.pods import Container, Pod
 from vcctl.objects.resources import figure
 from vcctl.scheduler.api.devices import ledger
 from vcctl.scheduler.api.devices.ledger import GPU_SHARE, HAMI, VGPU, Card, Load, Share, SharedGpuNode

@@ -8,10 +8,11 @@ from collections.abc import Iterable, Mapping, Sequence
 
 from msgspec import Struct
 
-from vcctl.objects import device_settings, gpu_marks, ownership, quantity
-from vcctl.objects.gpu_marks import Grant, Registered
-from vcctl.objects.nodes import NODE, Node
-from vcctl.objects.pods import POD, Container, Pod
+from vcctl.objects import ownership, quantity
+from vcctl.objects.integrations import device_settings, gpu_marks
+from vcctl.objects.integrations.gpu_marks import Grant, Registered
+from vcctl.objects.kubernetes.nodes import NODE, Node
+from vcctl.objects.kubernetes.pods import POD, Container, Pod
 from vcctl.objects.quantity import UNIT
 from vcctl.objects.resources import is_gpu
 from vcctl.objects.snapshot import Snapshot

@@ -5,12 +5,12 @@ from functools import cached_property
 
 from msgspec import Struct
 
-from vcctl.objects import device_settings
-from vcctl.objects.core import QUOTA
-from vcctl.objects.dra import DEVICE_CLAIM, DeviceId
-from vcctl.objects.nodes import NODE
-from vcctl.objects.placement import NodeSelector
-from vcctl.objects.pods import POD, Pod
+from vcctl.objects.integrations import device_settings
+from vcctl.objects.kubernetes.core import QUOTA
+from vcctl.objects.kubernetes.dra import DEVICE_CLAIM, DeviceId
+from vcctl.objects.kubernetes.nodes import NODE
+from vcctl.objects.kubernetes.placement import NodeSelector
+from vcctl.objects.kubernetes.pods import POD, Pod
 from vcctl.objects.resources import is_gpu
 from vcctl.objects.snapshot import Snapshot
 from vcctl.scheduler.api.devices import fit, ledger

@@ -6,10 +6,10 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from msgspec.structs import replace
 
-from vcctl.objects import device_settings
-from vcctl.objects.dra import DeviceId
-from vcctl.objects.nodes import NODE
-from vcctl.objects.pods import Pod, Requirements
+from vcctl.objects.integrations import device_settings
+from vcctl.objects.kubernetes.dra import DeviceId
+from vcctl.objects.kubernetes.nodes import NODE
+from vcctl.objects.kubernetes.pods import Pod, Requirements
 from vcctl.objects.quantity import UNIT
 from vcctl.objects.snapshot import Snapshot
 from vcctl.scheduler.api.devices import fit, ledger

@@ -11,10 +11,10 @@ from collections.abc import Collection, Iterator
 import msgspec
 import numpy as np
 
-from vcctl.objects.core import NAMESPACE
-from vcctl.objects.placement import PodTerm, Spread
-from vcctl.objects.pods import Pod, PodSpec
-from vcctl.objects.selectors import LabelSelector, Requirement
+from vcctl.objects.kubernetes.core import NAMESPACE
+from vcctl.objects.kubernetes.placement import PodTerm, Spread
+from vcctl.objects.kubernetes.pods import Pod, PodSpec
+from vcctl.objects.kubernetes.selectors import LabelSelector, Requirement
 from vcctl.objects.snapshot import Snapshot
 from vcctl.scheduler.api import filters
 from vcctl.scheduler.api.filters import AFFINITY, ALL_ADDRESSES, ANTI_AFFINITY, PORTS, SPREAD, Shape

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from vcctl.objects.pods import Pod
+from vcctl.objects.kubernetes.pods import Pod
 from vcctl.scheduler.api import filters
 from vcctl.scheduler.api.node_table import Mask, NodeTable, exactly
 from vcctl.scheduler.config import Config

@@ -1,10 +1,10 @@
 """How a pod's claims narrow its nodes."""
 
-from vcctl.objects.pods import Pod
+from vcctl.objects.kubernetes.pods import Pod
+from vcctl.objects.kubernetes.selectors import Requirement
+from vcctl.objects.kubernetes.storage import CLAIM, CSI_NODE, STORAGE_CLASS, VOLUME, Claim, PersistentVolume
 from vcctl.objects.quantity import UNIT, Amounts
-from vcctl.objects.selectors import Requirement
 from vcctl.objects.snapshot import Snapshot
-from vcctl.objects.storage import CLAIM, CSI_NODE, STORAGE_CLASS, VOLUME, Claim, PersistentVolume
 from vcctl.scheduler.api import filters
 from vcctl.scheduler.api.filters import ATTACHED, Reach
 from vcctl.scheduler.api.node_table import Mask, NodeTable

@@ -1,0 +1,1 @@
+"""Evictions, holds and reservations."""

@@ -1,0 +1,49 @@
+"""The loop of `preempt`: plan again if other work takes the resources before anything was evicted."""
+
+from collections.abc import Callable
+from functools import partial
+
+from msgspec import Struct
+
+from vcctl.actions import events, signals
+from vcctl.actions.console import Console, try_note
+from vcctl.actions.eviction.preemption import Attempt, Lost
+from vcctl.analysis.preemption.planner import Preemption
+from vcctl.sources.cluster.live import Cluster
+
+_TRIES = 3
+
+
+class Options(Struct, frozen=True, kw_only=True):
+    reason: str
+    grace: int | None
+    timeout: float | None
+
+
+def preempt(
+    cluster: Cluster,
+    plan: Preemption | None,
+    options: Options,
+    console: Console,
+    *,
+    replan: Callable[[], Preemption | None],
+    report: Callable[[Attempt], None],
+) -> Preemption | None:
+    """Returns the plan that placed the job, or None if `replan` had nothing to carry out. Reports the last attempt."""
+    user, say, tries = events.whoami(cluster), partial(try_note, console), 0
+    while plan:
+        tries, replans = tries + 1, False
+        with signals.orderly_stop() as stop:
+            attempt = Attempt(cluster, plan, user, options.reason, grace=options.grace, stop=stop, say=say)
+            try:
+                attempt.carry_out(options.timeout)
+                return plan
+            except Lost as error:
+                if not (replans := tries < _TRIES and not stop.is_set()):
+                    raise
+                say(f"Planning again, as {error.message}. Nothing was evicted.")
+            finally:
+                if not replans:
+                    report(attempt)
+        plan = replan()
+    return None

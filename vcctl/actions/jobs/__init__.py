@@ -1,0 +1,1 @@
+"""Submitting, suspending, deleting and replacing jobs."""

@@ -1,0 +1,102 @@
+"""Suspending, resuming and awaiting a Job. The rules are those of the job controller's states."""
+
+import shlex
+from collections.abc import Callable
+
+from vcctl.analysis import job_progress
+from vcctl.errors import Incomplete, Refused, VcctlError
+from vcctl.objects.stored import holds
+from vcctl.objects.volcano.jobs import ABORTED, JOB, Job
+from vcctl.sources.cluster import lookup
+from vcctl.sources.source import Source
+
+
+def resubmit_hint(job: Job) -> str:
+    return f"vcctl job resubmit {shlex.quote(job.name)} -n {shlex.quote(job.namespace)} --patch '[]'"
+
+
+def check_not_held(job: Job) -> None:
+    """A hold has its own way back, which restores what it changed and removes its record."""
+    if hold := holds.on(JOB, job):
+        raise Refused(
+            f"job {job.name!r} has been {hold.state} by an eviction or preemption",
+            hint=f"Undo that with: {shlex.join(['vcctl', 'release', hold.label, '-n', job.namespace])}",
+        )
+
+
+def is_held_briefly(job: Job) -> bool:
+    """Whether vcctl has stopped it to make room, and will start it again."""
+    return bool((hold := holds.on(JOB, job)) and hold.record and not hold.record.deliberate)
+
+
+def check_suspend(job: Job) -> None:
+    if is_held_briefly(job):
+        check_not_held(job)
+    if job.is_finished or job.is_terminating:
+        state = "being deleted" if job.is_terminating else job.phase
+        raise Refused(f"job {job.name!r} is {state}, so there is nothing to suspend")
+    if job.phase == "Restarting":
+        raise Refused(
+            f"job {job.name!r} is Restarting, and Volcano would ignore a suspension now", hint="Try again in a moment."
+        )
+
+
+def check_resume(job: Job, *, force: bool) -> None:
+    if job.phase not in ABORTED:
+        raise Refused(f"job {job.name!r} is {job.phase or 'new'}, not suspended, so it cannot be resumed")
+    if not force:
+        check_not_held(job)
+    if not job.restarts_left and not force:
+        raise Refused(
+            f"resuming job {job.name!r} would fail it: a resume counts as a retry, and this would be {_retry(job)}",
+            hint=f"Add --force to resume regardless, or start it afresh with all its retries:\n  {resubmit_hint(job)}",
+        )
+
+
+def _retry(job: Job) -> str:
+    return f"number {job.status.retry_count + 1} with maxRetry {job.spec.max_retry or 3}"
+
+
+def has_completed(job: Job) -> bool:
+    return job.phase == "Completed"
+
+
+def is_suspended(job: Job) -> bool:
+    return job.phase == "Aborted"
+
+
+def is_resumed(job: Job) -> bool:
+    return job.phase in ("Pending", "Running") or job_progress.has_started(job)
+
+
+def await_goal(source: Source, job: Job, reached: Callable[[Job], bool], seconds: float) -> Job:
+    """Wait for a job to run or complete. Refused if it ends otherwise, or is suspended."""
+    return _await(source, job, reached, seconds, lambda now: now.phase in ABORTED and not is_held_briefly(now))
+
+
+def await_suspension(source: Source, job: Job, seconds: float) -> Job:
+    return _await(source, job, is_suspended, seconds, lambda now: now.is_finished, Incomplete)
+
+
+def await_resumption(source: Source, job: Job, seconds: float) -> Job:
+    """Until the job is back with the scheduler. It may still have to wait for room."""
+    return _await(source, job, is_resumed, seconds, lambda _: False, Incomplete)
+
+
+def _await(
+    source: Source,
+    job: Job,
+    reached: Callable[[Job], bool],
+    seconds: float,
+    hopeless: Callable[[Job], bool],
+    late: type[VcctlError] = VcctlError,
+) -> Job:
+    for now in lookup.follow(source, JOB, job, seconds):
+        if now is None:
+            raise Refused(f"job {job.name!r} was deleted")
+        if reached(job := now):
+            return job
+        if job.phase in ("Failed", "Terminating", "Terminated") or hopeless(job):
+            why = job.status.state.message or job.status.state.reason
+            raise Refused(f"job {job.name!r} is {job.phase}" + (f": {why}" if why else ""))
+    raise late(f"timed out after {seconds:g}s; job {job.name!r} is {job.phase or 'not yet seen by Volcano'}")

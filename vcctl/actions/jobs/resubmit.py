@@ -1,0 +1,287 @@
+"""Replacing a Job with an edited copy of itself, for the fields that Volcano does not let anyone change.
+
+The order keeps the job from being lost: the server vets the new one, a copy of the old one is saved, and only then is
+the old one deleted. If the new one cannot be created after all, the old one is put back. If this process dies
+first, a note that it left lets a later one do that.
+"""
+
+import contextlib
+import copy
+import os
+import re
+import shlex
+import time
+from collections.abc import Callable
+from typing import Any
+
+import jsonpatch
+import jsonpointer
+import msgspec
+from msgspec import Struct
+
+from vcctl.actions import manifests, writes
+from vcctl.actions.jobs import lifecycle, removal, unfinished
+from vcctl.errors import Incomplete, NotFound, Refused, UsageError, VcctlError
+from vcctl.objects import decoding
+from vcctl.objects.manifest import Manifest
+from vcctl.objects.volcano.jobs import JOB, Job
+from vcctl.sources.client.api import ApiError
+from vcctl.sources.cluster import lookup
+from vcctl.sources.cluster.live import Cluster
+from vcctl.sources.source import Source, live
+
+_USUAL_GRACE_SECONDS = 30
+
+
+class Plan(Struct):
+    job: Job
+    old: Manifest
+    new: Manifest
+
+
+def parse_patch(text: str) -> list[dict[str, Any]]:
+    hint = """Write a JSON Patch: '[{"op": "replace", "path": "/spec/queue", "value": "research"}]'"""
+    try:
+        steps = msgspec.json.decode(text, type=list[dict[str, Any]])
+        jsonpatch.JsonPatch(steps)
+    except (
+        ValueError,
+        TypeError,
+        RecursionError,
+        jsonpatch.JsonPatchException,
+        jsonpointer.JsonPointerException,
+    ) as error:
+        raise UsageError(f"--patch is not valid: {error}", hint=hint) from error
+    return steps
+
+
+def plan(source: Source, name: str, namespace: str, steps: list[dict[str, Any]], *, force: bool) -> Plan:
+    job, stored = lookup.whole(source, JOB, name, namespace)
+    if job.is_terminating and (cluster := live(source)):
+        record = unfinished.find(cluster, name, namespace)
+        if record and record.is_open(job):
+            message = f"job {name!r} is being deleted by a resubmit that began at {record.since} and has not finished"
+            raise Refused(message, hint=unfinished.advice(cluster, record))
+    _check(job, force=force)
+    old = _as_submitted(stored)
+    return Plan(job, old, _patched(job, old, steps))
+
+
+def _patched(job: Job, old: Manifest, steps: list[dict[str, Any]]) -> Manifest:
+    new = copy.deepcopy(old)
+    for number, step in enumerate(steps, 1):
+        try:
+            _make_room(new, step)
+            new = jsonpatch.apply_patch(new, [step], in_place=True)
+        except (jsonpatch.JsonPatchException, jsonpointer.JsonPointerException, TypeError, LookupError) as error:
+            # The library's message quotes the document, environment values and all.
+            why = "its test fails" if step["op"] == "test" else "the job has no such place, or the step is incomplete"
+            raise VcctlError(
+                f"step {number} of the patch, {step['op']} {step['path']}, does not apply: {why}"
+            ) from error
+    try:
+        same = decoding.convert(JOB, new).key == job.key and all(new.get(k) == old[k] for k in ("apiVersion", "kind"))
+    except ValueError as error:
+        raise VcctlError(f"the patch does not give a valid Job: {error}") from error
+    if not same:
+        raise UsageError("the patch may not change the job's name, namespace or kind")
+    return new
+
+
+def _make_room(job: Manifest, step: dict[str, Any]) -> None:
+    """An annotation or a label can be added without knowing whether there are others."""
+    found = re.fullmatch(r"(.*)/metadata/(annotations|labels)/[^/]+", step["path"])
+    if step["op"] == "add" and found and isinstance(owner := jsonpointer.resolve_pointer(job, found[1]), dict):
+        metadata = owner["metadata"] = owner.get("metadata") or {}
+        if isinstance(metadata, dict) and not metadata.get(found[2]):
+            metadata[found[2]] = {}
+
+
+def _check(job: Job, *, force: bool) -> None:
+    def refuse(why: str) -> Refused:
+        return Refused(f"job {job.name!r} {why}", hint="Add --force to resubmit it regardless.")
+
+    if job.is_terminating:
+        raise Refused(f"job {job.name!r} is being deleted")
+    lifecycle.check_not_held(job)
+    if job.metadata.finalizers:
+        raise Refused(f"job {job.name!r} has the finalizer {job.metadata.finalizers[0]}, so it might not go in time")
+    if force:
+        return
+    if job.status.running or job.phase == "Running":
+        raise refuse("is running, and its pods would be deleted")
+    if owner := job.controller:
+        raise refuse(f"belongs to {owner.kind} {owner.name!r}, which may create it again unedited")
+    has_run = job.phase not in ("", "Pending") or job.status.retry_count or job.status.succeeded or job.status.failed
+    if has_run and any(volume.volume_claim is not None for volume in job.spec.volumes):
+        raise refuse("owns a volume claim, which would be deleted with all that it holds")
+
+
+def _as_submitted(stored: Manifest) -> Manifest:
+    """The controller writes the name of each claim that it makes into the spec, and the webhook refuses that."""
+    manifest = copy.deepcopy(manifests.unborn(stored))
+    for volume in manifest.get("spec", {}).get("volumes") or ():
+        if volume.get("volumeClaim") is not None:
+            volume.pop("volumeClaimName", None)
+    return manifest
+
+
+def _objection(cluster: Cluster, manifest: Manifest) -> ApiError | None:
+    """A dry run meets the name's being taken last, after every validation and webhook."""
+    try:
+        writes.create(cluster, writes.creation(JOB, manifest), writes.DRY_RUN | writes.STRICT)
+    except ApiError as error:
+        return None if error.reason == "AlreadyExists" else error
+    return None
+
+
+def vet(cluster: Cluster, plan: Plan) -> list[str]:
+    """Raises if the server would refuse the new job. Returns warnings."""
+    if error := _objection(cluster, plan.new):
+        raise VcctlError(f"the server would refuse the new job: {error.message}", hint="Nothing was changed.")
+    if plan.new != plan.old and (error := _objection(cluster, plan.old)):
+        return [f"If the new job fails to be created, the old one cannot be put back: {error.message}"]
+    return []
+
+
+def save(plan: Plan, path: str = "") -> str:
+    """Write the old job where only this user can read it, never over another file."""
+    folder = unfinished.state_folder("jobs")
+    stamp = time.strftime("%Y%m%dT%H%M%SZ", time.gmtime())
+    target = path or os.path.join(folder, f"{plan.job.namespace}_{plan.job.name}_{stamp}_{os.getpid()}.json")
+    try:
+        if not path:
+            os.makedirs(folder, mode=0o700, exist_ok=True)
+        with open(target, "xb", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
+            file.write(msgspec.json.format(msgspec.json.encode(plan.old)) + b"\n")
+            file.flush()
+            os.fsync(file.fileno())
+    except OSError as error:
+        raise VcctlError(
+            f"cannot save a copy of the job to {target!r}: {(error.strerror or str(error)).lower()}",
+            hint="Nothing was changed. Choose another place with --save-to.",
+        ) from error
+    return target
+
+
+def carry_out(
+    cluster: Cluster, plan: Plan, saved: str, *, force: bool, seconds: float, tell: Callable[[str], None]
+) -> None:
+    """`tell` is given what the user should know while it works."""
+    job = lookup.require(cluster, JOB, plan.job.name, plan.job.namespace)
+    if (job.uid, job.metadata.generation) != (plan.job.uid, plan.job.metadata.generation):
+        raise Refused(f"job {job.name!r} has changed since it was read", hint="Nothing was changed; run this again.")
+    _check(job, force=force)
+    try:
+        unfinished.begin(cluster, job, saved)
+    except OSError as error:
+        tell(f"No note can be kept ({error.strerror}). If this is killed, restore the job with: {_run_copy(saved)}")
+    deadline = _deadline(plan, seconds)
+    try:
+        removal.start(cluster, job)
+    except (VcctlError, KeyboardInterrupt) as error:
+        if isinstance(error, NotFound) or (isinstance(error, ApiError) and error.code < 500):
+            unfinished.end(cluster, job.name, job.namespace)
+            raise
+        raise _put_back(cluster, plan, saved, error, deadline, tell) from error
+    try:
+        _await_removal(cluster, job, deadline)
+        writes.create(cluster, writes.creation(JOB, plan.new), writes.STRICT)
+    except (VcctlError, KeyboardInterrupt) as error:
+        if not _is_created(cluster, plan):
+            raise _put_back(cluster, plan, saved, error, deadline, tell) from error
+    unfinished.end(cluster, job.name, job.namespace)
+
+
+def _deadline(plan: Plan, seconds: float) -> float:
+    """The time limit starts when the pods' grace period is over."""
+    specs = (task.get("template", {}).get("spec", {}) for task in plan.old.get("spec", {}).get("tasks") or ())
+    grace: int = max((spec.get("terminationGracePeriodSeconds", _USUAL_GRACE_SECONDS) for spec in specs), default=0)
+    return time.monotonic() + grace + seconds
+
+
+def _await_removal(cluster: Cluster, job: Job, deadline: float) -> None:
+    if not removal.wait(cluster, job, deadline):
+        raise VcctlError("timed out waiting for the old pods to go")
+
+
+def _run_copy(saved: str) -> str:
+    return f"vcctl job run -f {shlex.quote(saved)}"
+
+
+def _is_created(cluster: Cluster, plan: Plan) -> bool:
+    """Whether the new job is there although its creation seemed to fail, as when only the reply was lost."""
+    with contextlib.suppress(VcctlError):
+        stored = lookup.manifest(cluster, JOB, plan.job.name, plan.job.namespace)
+        return bool(stored["metadata"]["uid"] != plan.job.uid and _holds(stored["spec"], plan.new["spec"]))
+    return False
+
+
+def _holds(stored: object, sent: object) -> bool:
+    """Whether it is what was sent, but for added defaults."""
+    if isinstance(stored, dict) and isinstance(sent, dict):
+        return all(_holds(stored.get(key), value) for key, value in sent.items() if value is not None)
+    if isinstance(stored, list) and isinstance(sent, list):
+        return len(stored) == len(sent) and all(map(_holds, stored, sent))
+    return stored == sent
+
+
+def _put_back(
+    cluster: Cluster, plan: Plan, saved: str, cause: BaseException, deadline: float, tell: Callable[[str], None]
+) -> BaseException:
+    """Create the old job again, and return the error that says how things stand."""
+    namespace, name = plan.job.key
+    why = _said(cause)
+    try:
+        there = lookup.find(cluster, JOB, name, namespace)
+        if there is None or (there.uid == plan.job.uid and there.is_terminating):
+            if there and time.monotonic() < deadline:
+                tell("The old job will be put back once its pods are gone. Ctrl-C leaves that for later.")
+            _await_removal(cluster, plan.job, deadline)
+            writes.create(cluster, writes.creation(JOB, plan.old))
+            there = None
+    except (VcctlError, KeyboardInterrupt) as error:
+        record, again = unfinished.find(cluster, name, namespace), _said(error)
+        return Incomplete(
+            f"job {name!r} may be gone: it was not replaced ({why}) and could not be put back"
+            + ("" if again == why else f" ({again})"),
+            hint=unfinished.advice(cluster, record) if record else f"Submit the saved copy:\n  {_run_copy(saved)}",
+        )
+    unfinished.end(cluster, name, namespace)
+    if there and there.uid != plan.job.uid:
+        return Incomplete(f"job {name!r} was deleted, and another of that name has appeared", hint=f"The copy: {saved}")
+    state = "it is unchanged" if there else "the old one was put back"
+    failure = VcctlError(f"job {name!r} was not replaced ({why}); {state}")
+    failure.exit_code = 130 if isinstance(cause, KeyboardInterrupt) else 1
+    return failure
+
+
+def _said(error: BaseException) -> str:
+    return error.message if isinstance(error, VcctlError) else "interrupted"
+
+
+def plan_restore(cluster: Cluster, name: str, namespace: str, steps: list[dict[str, Any]]) -> tuple[Plan | None, str]:
+    """For a resubmit that did not finish, with the path of the job's copy. No plan if the job is there after all."""
+    if (record := unfinished.find(cluster, name, namespace)) is None:
+        raise VcctlError(
+            f"this machine has no unfinished resubmit of job {name!r} in namespace {namespace!r} of {cluster.origin}",
+            hint=f"Copies of resubmitted jobs are in {unfinished.state_folder('jobs')}. Submit one with job run -f.",
+        )
+    if not record.is_open(lookup.find(cluster, JOB, name, namespace)):
+        return None, record.saved
+    (_, old), *more = manifests.load([record.saved], JOB, namespace)
+    if more or manifests.key(old) != (namespace, name):
+        raise VcctlError(f"{record.saved} is no longer a copy of job {name!r}")
+    job = decoding.convert(JOB, old | {"metadata": old["metadata"] | {"uid": record.uid}})
+    return Plan(job, old, _patched(job, old, steps)), record.saved
+
+
+def restore(cluster: Cluster, plan: Plan, seconds: float) -> None:
+    """The note stays unless this succeeds, so it can be tried again."""
+    if not removal.wait(cluster, plan.job, _deadline(plan, seconds)):
+        raise VcctlError(
+            f"timed out waiting for the old pods of job {plan.job.name!r} to go",
+            hint="See what keeps them, such as a finalizer or a node that is down, and run this again.",
+        )
+    writes.create(cluster, writes.creation(JOB, plan.new), writes.STRICT)
+    unfinished.end(cluster, plan.job.name, plan.job.namespace)

@@ -1,0 +1,1 @@
+"""What the holds in a snapshot mean."""

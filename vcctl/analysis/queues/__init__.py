@@ -1,0 +1,1 @@
+"""What queues hold, and what a change would do."""

@@ -1,0 +1,310 @@
+"""Choosing remedies for one snapshot. Each is tried in the model first, and what was worked out is kept."""
+
+import time
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from functools import cached_property
+
+from msgspec.structs import replace
+
+from vcctl.analysis import words
+from vcctl.analysis.diagnosis import blockers, catalogue, membership
+from vcctl.analysis.diagnosis.findings import Finding
+from vcctl.analysis.eviction import consequences, plans, work
+from vcctl.analysis.eviction.protection import Rules
+from vcctl.analysis.preemption import joining, planner
+from vcctl.analysis.recovery import cases, elastic, restarts, waits
+from vcctl.analysis.recovery.cases import GROW, Case, Proposal
+from vcctl.analysis.recovery.simulation import RecoverySimulation
+from vcctl.objects import clock, ownership
+from vcctl.objects.kubernetes.deployments import DEPLOYMENT
+from vcctl.objects.kubernetes.pods import POD
+from vcctl.objects.snapshot import Snapshot
+from vcctl.objects.stored import holds, recovery
+from vcctl.objects.stored.policy import REMEDIES, Policy
+from vcctl.objects.volcano.scheduling import PODGROUP
+from vcctl.scheduler import installation
+from vcctl.scheduler.api.gangs import Gang
+
+Question = tuple[str, waits.Key]
+UNEXAMINED = "there was no time to look into it"
+_LIVE_HOLD_SECONDS = 60.0
+_SOLVER_SECONDS = (3.0, 10.0)
+"""To find out whether there is a plan, and to make the one that is carried out."""
+_SHIELD = {"karpenter.sh/do-not-disrupt": "true"}
+"""A mark that every plan respects and the scheduler model ignores."""
+
+
+class RecoveryPlanner:
+    def __init__(
+        self, snapshot: Snapshot, policy: Policy, namespace: str | None, *, version: str = "", live: bool = True
+    ) -> None:
+        self.snapshot, self.policy, self._namespace, self._live = snapshot, policy, namespace, live
+        self._schedulers = installation.schedulers(snapshot, version)
+        self._simulations: dict[int, RecoverySimulation] = {}
+        self._cases: dict[int, Case] = {}
+        self._answers: dict[tuple[Question, bool], Proposal] = {}
+        self._planless: set[object] = set()
+        self._together: dict[object, tuple[list[Gang], list[Gang]]] = {}
+
+    def case(self, finding: Finding) -> Case:
+        if id(finding) not in self._cases:
+            self._cases[id(finding)] = cases.of(self.snapshot, self.policy, finding)
+        return self._cases[id(finding)]
+
+    def after(self, finding: Finding) -> float:
+        """Its threshold."""
+        terms = cases.of(self.snapshot, self.policy, finding).terms if self.policy.rules else self.policy.defaults
+        return terms.after
+
+    def halt(self, now: float) -> str:
+        """Why no remedy at all may be taken; empty if they may."""
+        snapshot = self.snapshot
+        if blockers.is_blind(snapshot):
+            return "not all nodes, pods, podgroups and queues can be read"
+        if installation.controller_is_down(snapshot):
+            return "Volcano's controller is down"
+        if self._live and not snapshot.sees(DEPLOYMENT):
+            return "whether the scheduler is up cannot be read"
+        if self._live and (failed := [gap for gap in snapshot.gaps.values() if gap.why == "failed"]):
+            return f"the view has a gap ({failed[0].message})"
+        return "another command is making room" if now - self._last_renewal < _LIVE_HOLD_SECONDS else ""
+
+    def proposals(
+        self,
+        overdue: Sequence[Finding],
+        now: float,
+        *,
+        seconds: float = float("inf"),
+        examined: dict[Question, float] | None = None,
+        only: Question | None = None,
+    ) -> Iterator[Proposal]:
+        """For each remedy, gentlest first, each case that it might suit. If the policy allows nothing, all are tried.
+
+        Each remedy gets `seconds` of the model's time, which goes first to what was `examined` longest ago.
+        """
+        waiting = [self.case(each) for each in overdue if each.group and not waits.has_cause(each, waits.SURPLUS)]
+        examined = {} if examined is None else examined
+        halt, served, pipelined = self.halt(now), set[tuple[str, str]](), set[tuple[str, str]]()
+        for action in (*REMEDIES, GROW):
+            if only and only[0] != action:
+                continue
+            line = self._line(action, waiting, now)
+            peers = [case for case in line if not self._bar(action, case, now)] if line and not halt else []
+            line = _in_turns(line, action, examined)
+            deadline = time.monotonic() + seconds
+            for case in line:
+                question, group = (action, case.key), case.finding.group
+                if only not in (None, question) or (group and group.key in served):
+                    continue
+                slot, barred = (question, case.is_given_up(now)), halt or self._bar(action, case, now)
+                if slot not in self._answers and not barred and time.monotonic() < deadline:
+                    self._answers[slot] = _checked(self._examine(action, case, now, peers, thorough=bool(only)))
+                    examined[question] = now
+                answer = None if barred else self._answers.get(slot)
+                if answer and answer.action != action:
+                    continue
+                if answer and answer.serves and answer.serves <= served and group and group.key not in pipelined:
+                    answer = Proposal(action, case, obstacle="another remedy is enough for the work that it holds up")
+                yield answer or Proposal(action, case, obstacle=barred or UNEXAMINED)
+                if answer and not answer.obstacle and group:
+                    served |= answer.serves | {group.key}
+                    pipelined |= answer.together
+
+    def _line(self, action: str, waiting: Sequence[Case], now: float) -> list[Case]:
+        """The cases that an action is for, going by their causes alone."""
+        allowed = self.policy.allowed
+        if allowed and ("shrink" if action == GROW else action) not in allowed:
+            return []
+        match action:
+            case "clean":
+                line = [case for case in self._leaked if now - (case.finding.since or now) >= case.terms.after]
+            case "restart":
+                line = [case for case in waiting if restarts.applies(case.finding)]
+            case "shrink":
+                unplaced = (case for case in waiting if not waits.has_cause(case.finding, waits.PLACED))
+                line = [case for case in unplaced if elastic.is_marked(case)]
+            case "suspend":
+                line = [case for case in waiting if case.finding.verdict == "stuck" or case.is_given_up(now)]
+                leaked = {case.finding.group.key for case in self._leaked if case.finding.group}
+                line = [case for case in line if case.finding.group and case.finding.group.key not in leaked]
+            case "preempt":
+                line = [case for case in waiting if any(cause.code in catalogue.ROOM for cause in case.finding.causes)]
+            case _:
+                return list(self._shrunk)
+        return [
+            case for case in line if case.finding.verdict != "starting" and (not allowed or action in case.terms.allow)
+        ]
+
+    def _bar(self, action: str, case: Case, now: float) -> str:
+        if ("shrink" if action == GROW else action) not in case.consents:
+            return f"it opts out with {recovery.OPT_OUT}"
+        scheduler = self._schedulers[self._scheduler(case.finding)]
+        if scheduler.is_down:
+            return "Volcano's scheduler is down"
+        if self._live and scheduler.is_assumed:
+            return "the scheduler's configuration is not known"
+        if case.finding.verdict == "unknown":
+            return "its verdict is unknown"
+        if not case.subject:
+            return "it has no object on which to record an attempt"
+        if action == GROW and elastic.is_growing(case.subject[1]):
+            return ""
+        return cases.bar(case.subject[1], case.terms, action, now)
+
+    def _examine(self, action: str, case: Case, now: float, peers: Sequence[Case], *, thorough: bool) -> Proposal:
+        scheduler = self._scheduler(case.finding)
+        if action in ("shrink", GROW):
+            resize = elastic.grow if action == GROW else elastic.shrink
+            return resize(self.snapshot, self._schedulers[scheduler], case)
+        at_rest = self._at_rest(scheduler)
+        assert case.finding.group
+        if not (gang := at_rest.simulation.gangs.get(case.finding.group.key)):
+            return Proposal("", case)
+        if action == "restart":
+            return restarts.restart(self.snapshot, at_rest, gang, case)
+        if action == "preempt":
+            return self._preempt(at_rest, gang, case, _SOLVER_SECONDS[thorough])
+        if not case.is_given_up(now) and not at_rest.holds_anything(gang):
+            return Proposal("", case)
+        if action == "clean" and not membership.is_leaked(at_rest.simulation, gang):
+            return Proposal("", case)
+        result = self._removal(action, case)
+        if result.obstacle:
+            return result
+        needed, freed = ([], []) if at_rest.doubt else self._freed(action, at_rest, gang, peers)
+        if freed:
+            others = f"with {words.count(len(needed) - 1, 'other')} " if len(needed) > 1 else ""
+            result.summary += f", which {others}frees room for {at_rest.named(freed, gang.key[0])}"
+            result.serves, result.together = (frozenset(each.key for each in some) for some in (freed, needed))
+        elif case.is_given_up(now):
+            result.summary += f", as the policy gives up after {clock.age(case.terms.give_up_after)}"
+        else:
+            result.obstacle = at_rest.doubt or "no other work would start without it"
+        return result
+
+    def _removal(self, action: str, case: Case) -> Proposal:
+        group = case.finding.group
+        assert group
+        if action == "clean":
+            return Proposal(action, case, f"delete podgroup {group.name}, whose pods and owner have ended")
+        if not self.snapshot.get(PODGROUP, group.name, group.namespace):
+            return Proposal(action, case, obstacle="its podgroup has yet to be created")
+        own = work.of(self.snapshot, case.finding.job or group)
+        victim = plans.held(self.snapshot, own, deliberate=True)
+        if isinstance(victim, str):
+            return Proposal(action, case, obstacle=victim)
+        if any(pod.group != group.name for pod in own.placed):
+            return Proposal(action, case, obstacle=f"{own.label} also runs pods outside this gang")
+        running = [pod for pod in own.placed if pod.status.phase == "Running"]
+        if running and consequences.meets_minimum(group, running):
+            return Proposal(action, case, obstacle="its other pods run, and can do without those that wait")
+        return _checked(Proposal(action, case, "suspend it", plan=plans.plan(self.snapshot, [victim], Rules())))
+
+    def _freed(
+        self, action: str, at_rest: RecoverySimulation, gang: Gang, peers: Sequence[Case]
+    ) -> tuple[list[Gang], list[Gang]]:
+        """Who must go (the gang, and perhaps a few of its like that are in the way only together), and who starts."""
+        if (slot := (action, at_rest, len(peers))) not in self._together:
+            groups = (case.finding.group for case in peers if not self._removal(action, case).obstacle)
+            found = (at_rest.simulation.gangs.get(group.key) for group in groups if group)
+            removable = [each for each in found if each and at_rest.holds_anything(each)]
+            self._together[slot] = at_rest.in_the_way(removable, admitted=action == "clean")
+        needed, freed = self._together[slot]
+        if gang in needed or not freed:
+            return needed, freed
+        return [gang], at_rest.freed_without([gang], admitted=action == "clean")
+
+    def _preempt(self, at_rest: RecoverySimulation, gang: Gang, case: Case, seconds: float) -> Proposal:
+        simulation = at_rest.simulation
+        shapes = frozenset(Counter(map(simulation.shape, simulation.needed(gang))).items())
+        plain = not gang.bound and not simulation.constraints(gang, gang.tasks)
+        plain = plain and not joining.around(simulation.snapshot, gang.group)
+        likeness = (gang.queue, gang.priority, gang.phase, shapes) if plain else gang
+        plan = None if likeness in self._planless else planner.find(simulation, gang, seconds)
+        if not plan:
+            self._planless.add(likeness)
+            return Proposal("preempt", case, obstacle="no eviction was found that it is entitled to and that starts it")
+        if plan.gpu_hours > (limit := case.terms.max_gpu_hours):
+            why = f"the plan loses {plan.gpu_hours:.2f} GPU-hours, and the policy allows {limit:g}"
+            return Proposal("preempt", case, obstacle=why)
+        own = (v.work for v in plan.victims)
+        names = words.few(w.label if w.namespace == gang.key[0] else f"work in queue {w.queue}" for w in own)
+        what = f"evict {names}" if names else "reserve nodes for it"
+        summary = f"{what}, which loses {plan.gpu_hours:.1f} GPU-hours and starts it"
+        return Proposal("preempt", case, summary, plan=plan, serves=frozenset(group.key for group in plan.groups))
+
+    def _scheduler(self, finding: Finding) -> int:
+        names = {pod.spec.scheduler_name for pod in finding.pods[:1]}
+        return next((position for position, each in enumerate(self._schedulers) if names & {*each.names}), 0)
+
+    def _at_rest(self, scheduler: int) -> RecoverySimulation:
+        if scheduler not in self._simulations:
+            self._simulations[scheduler] = RecoverySimulation(self._spared, self._schedulers[scheduler])
+        return self._simulations[scheduler]
+
+    @cached_property
+    def _spared(self) -> Snapshot:
+        """The snapshot with the pods of spared work protected."""
+        snapshot, policy = self.snapshot, self.policy
+        by_policy = policy.defaults.spare or any(rule.settings.get("spare") for rule in policy.rules)
+        everything = (item for items in snapshot.objects.values() for item in items)
+        if not by_policy and not any(item.mark(recovery.OPT_OUT) is not None for item in everything):
+            return snapshot
+        spared = [each for each in work.by_work(snapshot, snapshot.all(POD)) if cases.is_spared(policy, each)]
+        pods = (pod for each in spared for pod in each.placed)
+        put = [(POD, replace(p, metadata=replace(p.metadata, annotations=p.annotations | _SHIELD))) for p in pods]
+        return snapshot.edited(put)
+
+    @cached_property
+    def _leaked(self) -> list[Case]:
+        """A podgroup whose Job has ended is in no diagnosis, so these are looked for apart."""
+        snapshot, found = self.snapshot, []
+        for group in snapshot.all(PODGROUP):
+            if (
+                group.status.phase != "Inqueue"
+                or group.is_terminating
+                or self._namespace not in (None, group.namespace)
+            ):
+                continue
+            live = any(not pod.is_finished for pod in ownership.members(snapshot, group))
+            if not live and not membership.has_live_owner(snapshot, group):
+                found.append(cases.of_carrier(snapshot, self.policy, (PODGROUP, group), since=group.created))
+        return found
+
+    @cached_property
+    def _shrunk(self) -> list[Case]:
+        held = (found for found in self._holds if self._namespace in (None, found.subject.namespace))
+        uids = {found.subject.uid for found in held if elastic.shrunk(found.kind, found.subject)}
+        groups = (g for g in self.snapshot.all(PODGROUP) if uids and g.controller and g.controller.uid in uids)
+        return [cases.of_carrier(self.snapshot, self.policy, (PODGROUP, group)) for group in groups]
+
+    @cached_property
+    def _holds(self) -> list[holds.Found]:
+        return holds.found(self.snapshot)
+
+    @cached_property
+    def _last_renewal(self) -> float:
+        records = (found.record for found in self._holds)
+        return max((clock.moment(each.renewed) or 0.0 for each in records if each and not each.deliberate), default=0.0)
+
+
+def _in_turns(line: Sequence[Case], action: str, examined: Mapping[Question, float]) -> list[Case]:
+    """The priorities take turns, highest first, so that a few urgent gangs never wait behind a long backlog."""
+    taken, turns = Counter[int](), dict[Case, tuple[int, int]]()
+    for case in sorted(line, key=lambda case: (examined.get((action, case.key), 0.0), case.finding.since or 0.0)):
+        priority = max((pod.spec.priority or 0 for pod in case.finding.pods[:1]), default=0)
+        taken[priority] += 1
+        turns[case] = taken[priority], -priority
+    return sorted(line, key=turns.__getitem__)
+
+
+def _checked(proposal: Proposal) -> Proposal:
+    """With what protects its pods as an obstacle. Only a restart may spend a job's last retry."""
+    for victim in proposal.plan.victims if proposal.plan and proposal.action in ("shrink", "suspend") else ():
+        cost, job = victim.consequence, victim.work.job
+        if cost.stops or (job and cost.retries >= max(job.restarts_left, 1)):
+            proposal.obstacle = cost.text if cost.stops else "it would cost the job its last retry"
+    objections = proposal.plan.objections if proposal.plan else ()
+    proposal.obstacle = proposal.obstacle or (f"protected: {objections[0].reason}" if objections else "")
+    return proposal

@@ -1,0 +1,27 @@
+import typer
+
+from vcctl.cli.env import Env
+
+
+def run(ctx: typer.Context) -> None:
+    """Find mistakes that silently hurt everyone.
+
+    It looks for an ignored configuration or a misspelt switch, a broken queue tree, guarantees above the cluster's
+    size, leaked podgroups, and plugin tiers that let eviction break gangs or go below a share. It also names held
+    jobs, reservations and forgotten holds. It exits 0 whatever it finds.
+
+    \b
+    Examples:
+      vcctl diagnose cluster
+      vcctl diagnose cluster -o json
+    """
+    from vcctl.analysis import audit
+    from vcctl.analysis.holds import status as hold_status
+    from vcctl.sources import reading
+    from vcctl.views import audit as views
+
+    env = Env.of(ctx)
+    with env.terminal.progress(f"Reading {env.source.origin}"):
+        snapshot = reading.read_cluster(env.source, also=hold_status.wants(env.source.namespace))
+        result = audit.take(snapshot, version=env.volcano_version)
+    env.terminal.show(views.view(result))

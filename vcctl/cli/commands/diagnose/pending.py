@@ -1,0 +1,135 @@
+from contextlib import nullcontext
+from typing import Annotated
+
+import typer
+
+from vcctl.cli import options
+from vcctl.cli.completion import names
+from vcctl.cli.env import Env
+from vcctl.errors import NotFound, UsageError, nearest
+
+
+def _codes(incomplete: str) -> list[str]:
+    from vcctl.analysis.diagnosis import catalogue
+
+    return list(catalogue.ENTRIES)
+
+
+def run(
+    ctx: typer.Context,
+    target: Annotated[
+        str | None,
+        typer.Argument(
+            metavar="[TARGET]",
+            help="job/NAME, podgroup/NAME, pod/NAME, an owner, or a name.",
+            autocompletion=names.targets,
+        ),
+    ] = None,
+    namespace: options.Namespace = None,
+    all_namespaces: options.AllNamespaces = False,
+    queue: options.InQueue = "",
+    fixes: Annotated[
+        bool | None, typer.Option("--fixes/--no-fixes", help="Work out fixes. Default: only for a TARGET.")
+    ] = None,
+    explain: Annotated[
+        str, typer.Option(metavar="CODE", help="Print what a cause means, and stop.", autocompletion=_codes)
+    ] = "",
+    watch: options.Watch = False,
+    after: Annotated[
+        float, typer.Option(metavar="DURATION", parser=options.seconds, help="Only work that has waited this long.")
+    ] = 0,
+) -> None:
+    """Say why jobs are pending and what would start them.
+
+    It replays the scheduler's decision in a model, and gives a verdict (starting, waiting, stuck or unknown), every
+    blocker in order, and fixes that it has tried in the model. With -o wide it adds how many nodes survive each
+    constraint. It exits 0 whatever it finds.
+
+    With --watch it is a live table, or in a pipe a line whenever a gang passes --after, changes cause, or starts.
+
+    \b
+    Examples:
+      vcctl diagnose pending -A
+      vcctl diagnose pending job/train -n ml -o wide
+      vcctl diagnose pending -A --watch --after 15m -o json
+      vcctl diagnose pending --explain fragmentation
+    """
+    env = Env.of(ctx)
+    if explain:
+        return _explain(env, explain)
+    from vcctl.analysis.diagnosis import held, pending
+    from vcctl.analysis.diagnosis.findings import Diagnosis, Finding
+    from vcctl.analysis.diagnosis.scope import Scope
+    from vcctl.analysis.fixes import search
+    from vcctl.analysis.holds import status as hold_status
+    from vcctl.analysis.recovery import published
+    from vcctl.objects import clock
+    from vcctl.objects.snapshot import Snapshot
+    from vcctl.objects.volcano.scheduling import QUEUE
+    from vcctl.sources import reading
+    from vcctl.sources.source import Source
+    from vcctl.views import diagnosis as views
+    from vcctl.views.render.view import View
+
+    space, label = env.scope(namespace, all_namespaces), ""
+    funnel = env.output == "wide" or bool(target and env.terminal.is_structured)
+    diagnose = search.diagnose if (target and not watch if fixes is None else fixes) else pending.diagnose
+    first = True
+
+    def find(source: Source, snapshot: Snapshot, name: str) -> tuple[Snapshot, Scope]:
+        try:
+            return snapshot, Scope.of(held.resolve(snapshot, name, space))
+        except NotFound:
+            unread = (
+                want for want in hold_status.wants(space or source.namespace) if want.kind not in snapshot.objects
+            )
+            snapshot = snapshot.merged(source.read(*unread))
+            return snapshot, Scope.of(held.resolve(snapshot, name, space))
+
+    def examine(source: Source) -> tuple[Snapshot, Diagnosis]:
+        nonlocal first, label
+        with env.terminal.progress(f"Reading {source.origin}") if first else nullcontext():
+            snapshot = reading.read_cluster(
+                source, space, also=() if target else hold_status.wants(space or source.namespace)
+            )
+        if queue and snapshot.sees(QUEUE) and first:
+            snapshot.require(QUEUE, queue)
+        try:
+            snapshot, scope = find(source, snapshot, label or target) if target else (snapshot, Scope(space))
+        except NotFound:
+            if first:
+                raise
+            return snapshot, Diagnosis([], [], snapshot.now)  # a watch outlives its target
+        with env.terminal.progress("Replaying the scheduler") if first else nullcontext():
+            result = diagnose(snapshot, scope, version=env.volcano_version, funnel=funnel)
+        result.items = [finding for finding in result.items if queue in ("", finding.queue)]
+        if snapshot.warnings():
+            published.fall_back(result)
+        first, label = False, scope.label
+        return snapshot, result
+
+    def view(result: Diagnosis) -> View[Finding]:
+        where = f" in namespace {space}" if space else ""
+        state = f"been pending for {clock.age(after)}" if after else "pending"
+        verb = ("has not", "has") if after else ("is not", "is")
+        empty = f"{label} {verb[0]} {state}." if target else f"Nothing {verb[1]} {state}{where}."
+        return views.view(result, in_full=bool(target or fixes), empty=empty)
+
+    if watch:
+        from vcctl.cli.commands.diagnose import watch as pending_watch
+
+        return pending_watch.follow(env, examine, view, after)
+    _, result = examine(env.source)
+    result.items = [each for each in result.items if not after or result.now - (each.since or result.now) >= after]
+    env.terminal.show(view(result))
+    return None
+
+
+def _explain(env: Env, code: str) -> None:
+    from vcctl.analysis.diagnosis import catalogue
+    from vcctl.views import diagnosis as views
+
+    if code not in catalogue.ENTRIES:
+        near = nearest(code, catalogue.ENTRIES)
+        raise UsageError(f"no cause has the code {code!r}", hint=f"Did you mean {near!r}?" if near else "")
+    env.terminal.show(views.manual(catalogue.ENTRIES[code]))

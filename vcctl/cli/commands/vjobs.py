@@ -1,0 +1,33 @@
+import typer
+
+from vcctl.cli import options, upstream
+from vcctl.cli.commands.job import list as job_list
+from vcctl.cli.commands.job import view
+
+
+def run(
+    ctx: typer.Context,
+    job: upstream.Job = None,
+    name: upstream.ShortName = None,
+    namespace: upstream.ShortNamespace = None,
+    everywhere: options.AllNamespaces = False,
+    queue: options.InQueue = "",
+    phases: job_list.Phases = None,
+    labels: options.Labels = "",
+    scheduler: upstream.Scheduler = "",
+    part: upstream.NamePart = "",
+) -> None:
+    """List jobs, or show one.
+
+    Like vcctl job list or, with a name, vcctl job view, except that -n is the name and -N the namespace.
+
+    \b
+    Examples:
+      vjobs -A
+      vjobs -n train -N ml
+    """
+    # With --all-namespaces a stray word, such as `true`, is no name.
+    if name or (job and not everywhere):
+        view.run(ctx, job, name, namespace)
+    else:
+        job_list.run(ctx, namespace, everywhere, queue, phases, labels, scheduler, part)

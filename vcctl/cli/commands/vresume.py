@@ -1,0 +1,25 @@
+import typer
+
+from vcctl.cli import options, upstream
+from vcctl.cli.commands.job import resume
+
+
+def run(
+    ctx: typer.Context,
+    job: upstream.Job = None,
+    name: upstream.ShortName = None,
+    namespace: upstream.ShortNamespace = None,
+    force: resume.Force = False,
+    wait: upstream.Wait = False,
+    timeout: upstream.WaitTimeout = 300,
+    dry_run: options.DryRun = False,
+) -> None:
+    """Start a suspended job again.
+
+    Like vcctl job resume, except that -n is the name and -N the namespace.
+
+    \b
+    Examples:
+      vresume -n train -N ml
+    """
+    resume.run(ctx, job, name, namespace, force=force, wait=wait, timeout=timeout, dry_run=dry_run)

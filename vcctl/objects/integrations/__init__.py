@@ -1,0 +1,1 @@
+"""What other systems publish: Koordinator, HAMi, Kueue, exporters and YARN."""

@@ -1,0 +1,1 @@
+"""What vcctl stores. Each format has a version, and every later release must read it."""

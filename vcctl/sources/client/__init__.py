@@ -1,0 +1,1 @@
+"""The API client: kubeconfig, logins and requests."""

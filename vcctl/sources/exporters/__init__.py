@@ -1,0 +1,1 @@
+"""What GPU exporters, node agents and YARN report."""

@@ -1,0 +1,1 @@
+"""Snapshots, dumps and other files as a source."""

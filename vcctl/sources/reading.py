@@ -1,0 +1,87 @@
+"""Reading everything that the scheduler model, diagnosis and eviction plans look at."""
+
+from collections.abc import Iterable
+
+from vcctl.objects import kinds, ownership
+from vcctl.objects.integrations import device_settings
+from vcctl.objects.integrations.kueue import WORKLOAD
+from vcctl.objects.kubernetes.core import BUDGET, CONFIG_MAP, EVENT, NAMESPACE, PRIORITY_CLASS, QUOTA
+from vcctl.objects.kubernetes.deployments import DEPLOYMENT, USUAL_SCHEDULER_CONF
+from vcctl.objects.kubernetes.nodes import NODE
+from vcctl.objects.kubernetes.owners import AUTOSCALER, Owner
+from vcctl.objects.kubernetes.pods import POD
+from vcctl.objects.kubernetes.storage import CLAIM, CSI_NODE, STORAGE_CLASS, VOLUME
+from vcctl.objects.meta import AnyKind
+from vcctl.objects.snapshot import Snapshot, Want
+from vcctl.objects.volcano.jobs import JOB
+from vcctl.objects.volcano.scheduling import HYPERNODE, PODGROUP, QUEUE
+from vcctl.sources.source import Source
+
+_OPTIONAL: tuple[AnyKind, ...] = (
+    *(POD, JOB, NODE, QUEUE, DEPLOYMENT, PRIORITY_CLASS, BUDGET, QUOTA, HYPERNODE, NAMESPACE, WORKLOAD),
+    *(CLAIM, VOLUME, STORAGE_CLASS, CSI_NODE, AUTOSCALER),
+)
+
+
+def wants(namespace: str) -> list[Want]:
+    """The first round of a survey. A tenant who may not list a kind everywhere gets it for `namespace`."""
+    return [
+        *(Want(kind, fallback=namespace) for kind in _OPTIONAL),
+        Want(PODGROUP, fallback=namespace, required=True),
+    ]
+
+
+def read_cluster(source: Source, namespace: str | None = None, *, also: Iterable[Want] = ()) -> Snapshot:
+    """`also` is read in the same round, where it names further kinds."""
+    namespace = namespace or source.namespace
+    first = {want.kind: want for want in (*also, *wants(namespace))}
+    return completed(source, source.read(*first.values()), namespace)
+
+
+def completed(source: Source, snapshot: Snapshot, namespace: str) -> Snapshot:
+    """With what only the first round's objects can point to: settings, owners and the job controller's events."""
+    further = [*_settings(snapshot), *_job_events(snapshot), *_owners(snapshot, namespace)]
+    snapshot = snapshot.merged(source.read(*further))
+    return with_owners(source, with_devices(source, snapshot, namespace), namespace)
+
+
+def with_devices(source: Source, snapshot: Snapshot, namespace: str) -> Snapshot:
+    """With the settings and claims of whichever GPU sharing stacks the cluster uses."""
+    further = device_settings.wants(snapshot, namespace)
+    return snapshot.merged(source.read(*further)) if further else snapshot
+
+
+def with_owners(source: Source, snapshot: Snapshot, namespace: str, *, everywhere: bool = True) -> Snapshot:
+    """With the owners of its pods and podgroups, of whatever kind, and theirs in turn."""
+    while further := _owners(snapshot, namespace, everywhere):
+        snapshot = snapshot.merged(source.read(*further))
+    return snapshot
+
+
+def _owners(snapshot: Snapshot, namespace: str, everywhere: bool = True) -> list[Want]:
+    named = {
+        (reference.api_version, reference.kind)
+        for kind, items in snapshot.objects.items()
+        if kind in (POD, PODGROUP) or (issubclass(kind.struct, Owner) and kind != DEPLOYMENT)
+        for item in items
+        for reference in item.metadata.owner_references
+    }
+    unread = {kinds.named(*each) for each in sorted(named)} - snapshot.objects.keys() - snapshot.gaps.keys()
+    return [Want(kind, None if everywhere else namespace, fallback=namespace) for kind in sorted(unread, key=repr)]
+
+
+def _settings(snapshot: Snapshot) -> Iterable[Want]:
+    found = {(d.namespace, conf[0]) for d in snapshot.all(DEPLOYMENT) if (conf := d.scheduler_conf)}
+    return (Want(CONFIG_MAP, namespace, name=name) for namespace, name in sorted(found or {USUAL_SCHEDULER_CONF[:2]}))
+
+
+def _job_events(snapshot: Snapshot) -> Iterable[Want]:
+    """Only an event says why the controller could not set a job up or create its pods."""
+    troubled = set()
+    for job in snapshot.all(JOB):
+        if job.phase in ("", "Pending", "Terminated"):
+            group = ownership.group_of(snapshot, job)
+            admitted = group and group.status.phase not in ("", "Pending")
+            if not group or (admitted and len(ownership.members(snapshot, group)) < job.replicas):
+                troubled.add(job.namespace)
+    return (Want(EVENT, space, fields="involvedObject.kind=Job,type=Warning") for space in sorted(troubled))

@@ -1,0 +1,1 @@
+"""The GPU tables and the map."""

@@ -1,0 +1,1 @@
+"""Jobs, their logs and their resubmission."""

@@ -1,0 +1,1 @@
+"""Queues, their shares, and what a change would do."""

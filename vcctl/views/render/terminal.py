@@ -1,0 +1,159 @@
+"""The user's terminal, or the pipes that stand in for it. Results go to stdout; everything else to stderr."""
+
+import os
+import re
+import shutil
+import sys
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from functools import cache
+from itertools import accumulate
+from typing import Any, TextIO, cast
+
+from vcctl.errors import Refused, UsageError
+from vcctl.views.render import fitting, formats, suggestions, text
+from vcctl.views.render.text import Line
+from vcctl.views.render.view import Screen, View
+
+_COLOURS = {"red": 196, "green": 28, "yellow": 136, "cyan": 31, "magenta": 133}
+"""Of the 256, with a contrast of 3 or more on white and on black. A terminal's own yellow or cyan fades on white."""
+
+
+class Terminal:
+    _shows_progress = False
+
+    def __init__(self, format: str = "table", cluster_options: str = "") -> None:
+        self.format, self.cluster_options = format, cluster_options
+
+    @property
+    def is_structured(self) -> bool:
+        """Whether stdout is for a program, and so must hold one document and nothing else."""
+        return self.format not in ("table", "wide")
+
+    def screen(self, stream: TextIO) -> Screen:
+        return Screen(self.format == "wide", stream.isatty(), shutil.get_terminal_size().columns, self.cluster_options)
+
+    def show(self, view: View[Any]) -> None:
+        """Print a result in the chosen format."""
+        match self.format:
+            case "json":
+                sys.stdout.write(formats.as_json(formats.document(view, self.cluster_options)))
+            case "yaml":
+                sys.stdout.write(formats.as_yaml(formats.document(view, self.cluster_options)))
+            case "name":
+                sys.stdout.write(formats.as_names(view))
+            case "csv":
+                sys.stdout.write(formats.as_csv(view))
+            case "markdown":
+                sys.stdout.write(formats.as_markdown(view))
+            case _:
+                self.draw(view, sys.stdout)
+        if self.format not in ("json", "yaml"):
+            for warning in view.warnings:
+                self.warn(warning)
+
+    def draw(self, view: View[Any], stream: TextIO) -> None:
+        """Print a result for people, whatever the chosen format."""
+        screen = self.screen(stream)
+        if view.screen:
+            self.write(view.screen(screen), stream)
+        elif not view.rows:
+            self.note(view.empty)
+        elif screen.is_terminal:
+            self.write(fitting.listing(view.rows, view.columns, screen), stream)
+        else:
+            stream.write(formats.plain_table(view, wide=screen.wide))
+        stream.flush()
+
+    def write(self, lines: Iterable[Line], stream: TextIO) -> None:
+        stream.write("".join(f"{row}\n" for row in render(lines, self.screen(stream))))
+        stream.flush()
+
+    def say(self, sentence: str) -> None:
+        """A result that is one line."""
+        self.write([text.line(sentence)], sys.stdout)
+
+    def note(self, sentence: str) -> None:
+        self._wipe_progress()
+        self.write([text.prose(sentence)], sys.stderr)
+
+    def warn(self, sentence: str) -> None:
+        self.write([text.prose(("warning: ", "yellow"), sentence, hang=2)], sys.stderr)
+
+    def confirm(self, question: str, *, yes: bool) -> None:
+        """Return only if the user agrees. The question should name the context."""
+        if yes:
+            return
+        if not sys.stdin.isatty():
+            raise UsageError("there is no terminal to ask for confirmation on", hint="Add --yes, or --dry-run to look.")
+        print(f"{text.safe(question)} [y/N] ", end="", file=sys.stderr, flush=True)
+        if sys.stdin.readline().strip().lower() not in ("y", "yes"):
+            raise Refused("cancelled; nothing was changed")
+
+    @contextmanager
+    def progress(self, doing: str) -> Iterator[None]:
+        """A line on a terminal that says what is taking time, and is wiped afterwards."""
+        shown = self._shows_progress = sys.stderr.isatty() and os.environ.get("TERM") != "dumb"
+        if shown:
+            # Only the cursor's row is wiped, so the line must not wrap.
+            print(f"{text.safe(doing)}..."[: self.screen(sys.stderr).width - 1], end="", file=sys.stderr, flush=True)
+        try:
+            yield
+        finally:
+            self._wipe_progress()
+
+    def _wipe_progress(self) -> None:
+        if self._shows_progress:
+            self._shows_progress = False
+            print("\r\x1b[K", end="", file=sys.stderr, flush=True)
+
+
+def render(lines: Iterable[Line], screen: Screen) -> Iterator[str]:
+    """Rows of text: wrapped and coloured for a terminal, plain for a pipe."""
+    coloured = screen.is_terminal and not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
+    for line in lines:
+        spans = [(text.safe(s), "") if isinstance(s, str) else (text.safe(s[0]), s[1]) for s in line.spans]
+        if screen.cluster_options and (line.hang is not None or len(spans) == 1):
+            aim = suggestions.aimed if line.hang is None else suggestions.aimed_in_prose
+            spans = [(aim(words, text.safe(screen.cluster_options)), style) for words, style in spans]
+        rows = [spans]
+        if screen.is_terminal and line.hang is not None:
+            rows = _wrapped(spans, screen.width - line.indent, line.hang)
+        for row in rows:
+            painted = [words.join(_escapes(style)) if coloured and style and words else words for words, style in row]
+            yield (" " * line.indent + "".join(painted)).rstrip()
+
+
+@cache
+def _escapes(style: str) -> list[str]:
+    """What goes before and after text in that style."""
+    from rich.color import ColorSystem
+    from rich.style import Style
+
+    legible = " ".join(f"color({_COLOURS[word]})" if word in _COLOURS else word for word in style.split())
+    return Style.parse(legible).render("\0", color_system=ColorSystem.EIGHT_BIT).split("\0")
+
+
+def _wrapped(spans: list[tuple[str, str]], width: int, hang: int) -> list[list[tuple[str, str]]]:
+    # A line break in a command would be copied with it, and run half of it.
+    glued = "".join(suggestions.IN_PROSE.sub(lambda command: _glued(command[0]), words) for words, _ in spans)
+    if glued.isascii() and len(glued) <= width:
+        return [spans]
+    from rich.text import Text
+
+    # rich cuts a word that is wider than a row, so it is only asked how many words go on each. It needs no console.
+    rows = Text(glued[hang:]).wrap(cast(Any, None), max(width - hang, 20), overflow="crop")
+    starts = [hang + word.start() for word in re.finditer(r"\S+", glued[hang:])]
+    breaks = [starts[count] for count in accumulate(len(row.plain.split()) for row in rows[:-1])]
+    whole = Text.assemble(*((words, style or "none") for words, style in spans))
+    wrapped: list[list[tuple[str, str]]] = []
+    for row in whole.divide(breaks):
+        row.rstrip()
+        indent = " " * hang if wrapped else ""
+        wrapped.append([(indent, ""), *((row.plain[start:end], str(style)) for start, end, style in row.spans)])
+    return wrapped
+
+
+def _glued(command: str) -> str:
+    """One word of the same length, behind the same indent."""
+    return ("x" * len(command.lstrip())).rjust(len(command))
