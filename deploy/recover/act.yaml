@@ -10,18 +10,18 @@ rules:
   - apiGroups: [scheduling.volcano.sh]
     resources: [podgroups]
     verbs: [delete]
-  # restart and preempt; all but clean wait for pods to go
+  # restart and preempt; all but clean wait for pods to terminate
   - apiGroups: [""]
     resources: [pods]
     verbs: [get]
   - apiGroups: [""]
     resources: [pods/eviction]
     verbs: [create]
-  # preempt marks its victims, and adds a toleration to the pods that it makes room for
+  # preempt marks its victims, and adds a toleration to the pods that it preempts for
   - apiGroups: [""]
     resources: [pods, pods/status]
     verbs: [patch]
-  # preempt taints the nodes and raises the queue's guarantee; any action lifts such holds once they have expired
+  # preempt taints the nodes and raises the queue's guarantee; any action releases such holds once they have expired
   - apiGroups: [""]
     resources: [nodes]
     verbs: [get, patch]

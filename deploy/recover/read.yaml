@@ -50,7 +50,7 @@ rules:
   - apiGroups: [kueue.x-k8s.io]
     resources: [workloads]
     verbs: [list, watch]
-  # Owners of pods. Work of a kind that is not listed is still diagnosed, but never cleaned or suspended.
+  # Owners of pods. A job of a kind that is not listed is still diagnosed, but never cleaned or suspended.
   - apiGroups: [apps]
     resources: [deployments, replicasets, statefulsets, daemonsets]
     verbs: [list, watch]

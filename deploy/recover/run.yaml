@@ -25,7 +25,7 @@ spec:
       labels: {app.kubernetes.io/name: vcctl-recover}
     spec:
       serviceAccountName: vcctl-recover
-      # A preemption that is under way lifts its holds before the process ends.
+      # A preemption that is under way releases its holds before the process ends.
       terminationGracePeriodSeconds: 90
       securityContext:
         runAsNonRoot: true
