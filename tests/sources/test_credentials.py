@@ -179,7 +179,8 @@ def test_a_plugin_may_prompt_on_a_terminal_but_not_during_completion(cluster, pl
     user = plugin("print('Password?', file=sys.stderr); reply(token=sys.stdin.readline().strip() or TOKEN)")
     python = Vcctl(tmp_path, cluster.plane.write_kubeconfig(user=user))
     python.command = (sys.executable, "-c")
-    script = "from vcctl.sources import api, kubeconfig as k, credential_plugin as p; p.IMPATIENT_SECONDS = 60\n"
+    script = "from vcctl.sources.client import api, kubeconfig as k, credential_plugin as p\n"
+    script += "p.IMPATIENT_SECONDS = 60\n"
     script += f"print(api.Api(k.resolve(k.Overrides()), timeout=60, patient={patient}).get('/api/v1/pods'))"
     shown = python.tty(script, stdin=f"{ADMIN_TOKEN}\n" if patient else None, code=0).stdout
     assert "PodList" in shown

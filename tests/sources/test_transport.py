@@ -153,7 +153,7 @@ def test_no_proxy_is_read_as_go_reads_it(server, exempt, proxied):
 
 
 def test_a_token_login_loads_no_heavy_module(cluster):
-    script = "import sys; from vcctl.sources import api, kubeconfig as k\n"
+    script = "import sys; from vcctl.sources.client import api, kubeconfig as k\n"
     script += "api.Api(k.resolve(k.Overrides(kubeconfig=sys.argv[1]))).get('/version'); print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", script, cluster.kubeconfig], text=True, cwd=ROOT).split()
     assert "urllib3" in loaded
