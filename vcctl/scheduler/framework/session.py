@@ -178,7 +178,8 @@ class Session:
         setattr(target, field, value)
 
     def set_phase(self, gang: Gang, phase: str) -> None:
-        self.assign(gang, "phase", phase)
+        self._undo.append((setattr, gang, "phase", gang.phase))
+        gang.phase = phase
 
     def amend(self, queue: Queue) -> None:
         self._undo.append((self.queues.amend, self.queues.queue_states[queue.name].queue))
@@ -186,7 +187,7 @@ class Session:
 
     def move(self, task: Task, state: int, node: int = NOWHERE) -> None:
         """The one way in which a task changes: its node, gang and queue follow."""
-        if task.gang:
+        if task.gang and task.gang not in self.active_gangs:
             self._activate(task.gang)
         self._undo.append((self._move, task, task.state, task.node))
         self._move(task, state, node)
@@ -295,9 +296,10 @@ class Session:
             self._swap_charge(gang, gang.queue_state, old, new)
 
     def _swap_charge(self, gang: Gang, leaf: QueueState, old: QueueCharge | None, new: QueueCharge | None) -> None:
-        self._add_charge(leaf, old or _NOTHING, -1)
-        self._add_charge(leaf, new or _NOTHING, 1)
+        if old:
+            self._add_charge(leaf, old, -1)
         if new:
+            self._add_charge(leaf, new, 1)
             self.charges[gang] = new
         else:
             del self.charges[gang]

@@ -54,11 +54,15 @@ class Proportion(Queues):
 
     def __init__(self, queues: Sequence[Queue], scheduler: "Scheduler", total: Amounts, plugin: Plugin | None) -> None:
         super().__init__(queues, scheduler, total, plugin)
+        self._weights = sum(queue.spec.weight for queue in queues)
         self.refresh()
+
+    def amend(self, queue: Queue) -> None:
+        self._weights += queue.spec.weight - self.queue_states[queue.name].queue.spec.weight
+        super().amend(queue)
 
     def refresh(self) -> None:
         super().refresh()
-        self._weights = max(sum(each.queue.spec.weight for each in self.queue_states.values()), 1)
         self._deserved: dict[str, dict[QueueState, int]] = {}
         self._supposed: dict[tuple[QueueState, str, int, int | None], int] = {}
 
@@ -98,7 +102,7 @@ class Proportion(Queues):
 
     def _surely(self, queue_state: QueueState, resource: str) -> int:
         """What a queue that asks for it gets whatever others ask for: its slice of the first round."""
-        return self.total.get(resource, 0) * queue_state.queue.spec.weight // self._weights
+        return self.total.get(resource, 0) * queue_state.queue.spec.weight // max(self._weights, 1)
 
     def is_overused(self, queue_state: QueueState) -> bool:
         """Its check of each pod would refuse them all, if that is on."""
