@@ -2,16 +2,20 @@
 
 from collections.abc import Iterable
 
+from vcctl import sentences
+from vcctl.sentences import Text
+
 
 class VcctlError(Exception):
     """The command failed."""
 
     exit_code = 1
 
-    def __init__(self, message: str, *, hint: str = "") -> None:
+    def __init__(self, message: Text, *, hint: Text = "") -> None:
         super().__init__(message)
-        self.message = message
-        self.hint = hint
+        self.sentence, self.hint = message, hint
+        self.message = sentences.render(message)
+        """As plain text. A refused plan may suggest a command, so what prints any error takes `sentence`."""
 
 
 class UsageError(VcctlError):

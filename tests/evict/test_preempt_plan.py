@@ -174,7 +174,7 @@ def test_under_proportion_a_job_with_no_pods_yet_has_a_share():
 
 def test_equal_priority_in_one_queue_takes_a_flag():
     objects = [old("a", gpus=8, rank="high"), waiting()]
-    assert "--any-priority" in plan(objects).hint
+    assert "--any-priority" in str(plan(objects).hint)
     assert pods(plan(objects, reach=planner.Reach(any_priority=True))) == ["a-0"]
 
 
@@ -285,7 +285,7 @@ def test_a_refusal_says_how_much_is_missing():
 
 def test_any_queue_finds_the_plan_in_which_the_victims_queue_gives_up_its_share():
     objects = build.queue("theirs"), old("a", gpus=8, queue="theirs"), waiting(gpus=8)
-    assert "--any-queue" in plan(objects).hint
+    assert "--any-queue" in str(plan(objects).hint)
     assert pods(plan(objects, reach=planner.Reach(any_queue=True))) == ["a-0"]
 
 

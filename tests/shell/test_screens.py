@@ -14,8 +14,9 @@ from rich.color import Color
 from tests.faults import world
 from tests.support import build
 from tests.support.cluster import rule
-from vcctl.cli import app, main, tree
-from vcctl.views.render import formats, suggestions, terminal, text
+from vcctl import sentences
+from vcctl.cli import app, env, main, tree
+from vcctl.views.render import formats, terminal, text
 from vcctl.views.render.view import Column, Screen, View
 
 MISTAKES = ["nonsense", "job list -o xml", "diagnose pending trian", "preempt eval --dry-run", "evict job embed"]
@@ -95,19 +96,19 @@ def test_help_gives_defaults_with_their_units(shown):
 
 @pytest.mark.parametrize("sentence", ["To lift the cordon: {}", "It is still held; `{}` lifts that.", "  {}"])
 def test_a_command_inside_prose_stays_on_one_row(sentence):
-    command = f"vcctl release node/{'gke-pool-' * 6}0 -n ml"
-    wrapped = terminal.render([text.prose(sentence.format(command))], Screen(False, True, 80))
-    assert any(command in row for row in wrapped)
+    command, (before, after) = sentences.vcctl("release", f"node/{'gke-pool-' * 6}0", "-n", "ml"), sentence.split("{}")
+    wrapped = terminal.render([text.prose(before + command + after)], Screen(False, True, 80))
+    assert any(str(command) in row for row in wrapped)
 
 
-WORDS = st.sampled_from(["a", "queue", "[bold]", "训练任务", "n" * 50, "`vcctl release job/a -n ml`"])
+WORDS = st.sampled_from(["a", "queue", "[bold]", "训练任务", "n" * 50, "`" + sentences.vcctl("release", "job/a") + "`"])
 
 
 @given(st.lists(st.tuples(WORDS, st.sampled_from(["", "bold"])), max_size=30), st.integers(40, 90), st.integers(0, 12))
 def test_wrapping_loses_nothing_and_only_a_word_too_wide_sticks_out(words, width, hang):
-    line = text.prose("Label:".ljust(hang + 1), *((f" {word}", style) for word, style in words), hang=hang)
+    line = text.prose("Label:".ljust(hang + 1), *((" " + word, style) for word, style in words), hang=hang)
     wrapped = rows("\n".join(terminal.render([line], Screen(False, True, width))))
-    assert " ".join(wrapped).split() == " ".join(["Label:", *(word for word, _ in words)]).split()
+    assert " ".join(wrapped).split() == " ".join(["Label:", *(str(word) for word, _ in words)]).split()
     assert all(row.count("`") % 2 == 0 for row in wrapped)
     assert all(len(row) - len(row.lstrip()) == hang for row in wrapped[1:])
     assert all(cell_len(row) <= width or row.endswith("n" * 50) for row in wrapped)
@@ -177,12 +178,32 @@ def test_suggested_commands_come_with_the_options_that_chose_the_cluster(cluster
     assert "vcctl --context test status" in late.stderr
 
 
-def test_options_reach_each_step_of_a_pipeline_and_nothing_that_is_quoted():
-    text = shlex.quote("it's | kubectl delete")
-    assert (
-        suggestions.aimed(f"printf %s {text} | kubectl create -f -", "-k")
-        == f"printf %s {text} | kubectl -k create -f -"
-    )
+def test_options_reach_each_step_of_a_pipeline_and_no_text_that_only_looks_like_a_command():
+    said = "printf %s 'x | kubectl delete: `vcctl release` {}' | "
+    assert sentences.render(said + sentences.kubectl("create", "a b"), "-k") == said + "kubectl -k create 'a b'"
+
+
+@pytest.mark.parametrize("form", ["table", "wide", "json", "yaml", "csv", "markdown"])
+def test_every_suggested_command_in_every_format_has_the_options(shown, saved, monkeypatch, form):
+    monkeypatch.setattr(env.Env, "cluster_options", "--context prod")
+    file = saved(world.heading(), world.EMPTY_LISTS, world.objects())
+    more = ["diagnose pending -A --fixes", "diagnose pending left", "diagnose evicted left", "job view left"]
+    more += [f"{line} --dry-run" for line in ("job resume left", "evict job left --hold", "preempt render")]
+    said = "\n".join(shown(line, "--from", str(file), "-o", form) for line in [*world.WITH_FORMATS, *more])
+    verbs = "|".join(["status", "queue", "job", "diagnose", "evict", "preempt", "release", "recover", "scheduler"])
+    assert re.findall(rf".*(?:vcctl (?:{verbs})\b|kubectl (?!--context prod)).*", said) == []
+    assert said.count("vcctl --context prod ") >= 3
+
+
+def test_notes_and_watch_lines_have_the_options_too(cluster, vcctl):
+    cluster.create(build.volcano(), build.nodes(1))
+    plan = vcctl.json("evict", "node", "gpu-0", "--dry-run", "--context", "test")
+    assert plan["notes"] == ["To lift the cordon: vcctl --context test release node/gpu-0"]
+    cluster.create(build.job("train", hours=1))
+    cluster.patch("Job", "train", {"status": {"state": {"phase": "Aborted"}}})
+    cluster.patch("Job", "train", {"metadata": {"annotations": world.held(world.JOBS, "abort")}})
+    watching = vcctl.start("diagnose", "pending", "--watch", "-o", "json", "--context", "test")
+    watching.expect("vcctl --context test release job/train -n default")
 
 
 def test_the_command_that_lifts_a_hold_names_its_namespace(shown, saved):

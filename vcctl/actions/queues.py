@@ -1,10 +1,10 @@
 """Changing queues, and the checks that Volcano's webhook and controller leave out or make in silence."""
 
-import shlex
 from collections.abc import Iterator
 
 from msgspec import Struct
 
+from vcctl import sentences
 from vcctl.actions import commands, writes
 from vcctl.actions.jobs import spec as jobspec
 from vcctl.actions.writes import Write
@@ -82,7 +82,7 @@ def close_new(cluster: Cluster, name: str, namespace: str) -> Queue:
     except VcctlError as error:
         raise Incomplete(
             f"queue {name!r} was created but is open: {error.message}",
-            hint=f"Close it with: vcctl queue operate {shlex.quote(name)} -a close",
+            hint="Close it with: " + sentences.vcctl("queue", "operate", name, "-a", "close"),
         ) from error
 
 
@@ -113,7 +113,7 @@ def check_open(source: Source, queue: Queue) -> None:
     if parent and parent.status.state in SHUT:
         raise Refused(
             f"queue {queue.name!r} cannot open while its parent {parent.name!r} is {parent.status.state}",
-            hint=f"Open that first: vcctl queue operate {shlex.quote(parent.name)} -a open",
+            hint="Open that first: " + sentences.vcctl("queue", "operate", parent.name, "-a", "open"),
         )
 
 
@@ -130,7 +130,7 @@ def await_state(source: Source, queue: Queue, states: tuple[str, ...], seconds: 
             return queue
     raise Incomplete(
         f"the Command was sent, but after {seconds:g}s queue {queue.name!r} is {queue.status.state or 'still new'}",
-        hint="Check that Volcano's controller runs: vcctl status",
+        hint="Check that Volcano's controller runs: " + sentences.vcctl("status"),
     )
 
 

@@ -1,12 +1,12 @@
 """Mistakes in a cluster's set-up that hurt everyone and that Volcano reports nowhere, or only in its log."""
 
-import shlex
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from typing import Literal
 
 from msgspec import Struct
 
+from vcctl import sentences
 from vcctl.analysis import words
 from vcctl.analysis.diagnosis import blockers, membership
 from vcctl.analysis.fixes import changes
@@ -23,6 +23,7 @@ from vcctl.objects.volcano.jobs import JOB
 from vcctl.objects.volcano.scheduling import PODGROUP, QUEUE, ROOT
 from vcctl.scheduler import config, installation
 from vcctl.scheduler.simulation import Simulation
+from vcctl.sentences import Text
 
 _SHARES = {"proportion", "capacity"}
 _LONG_HOLD = 24 * 3600
@@ -32,9 +33,9 @@ class Problem(Struct):
     severity: Literal["error", "warning"]
     """An error keeps work from starting now."""
     code: str
-    message: str
-    remedy: str
-    commands: list[str] = []
+    message: Text
+    remedy: Text
+    commands: list[Text] = []
 
 
 class Audit(Struct):
@@ -85,7 +86,9 @@ def _holds(snapshot: Snapshot) -> Iterator[Problem]:
     for run in expired.values():
         names = words.few(f"{hold.name} is {hold.found.state}" for hold in run)
         message = f"Holds{run[0].origin()} expired at {clock.stamp(run[0].expiry or 0)}: {names}."
-        yield Problem("error", "hold-expired", message, "Their command has stopped. Lift them.", ["vcctl release"])
+        yield Problem(
+            "error", "hold-expired", message, "Their command has stopped. Lift them.", [sentences.vcctl("release")]
+        )
 
 
 def _reservations(snapshot: Snapshot) -> Iterator[Problem]:
@@ -95,7 +98,7 @@ def _reservations(snapshot: Snapshot) -> Iterator[Problem]:
         unrecorded = [node.name for node in reservations.unrecorded(reservation)]
         if unrecorded:
             message = f"The taint {holds.RESERVED} on {words.few(unrecorded)} has no record, so it never expires."
-            command = shlex.join(["kubectl", "taint", "nodes", *unrecorded, f"{holds.RESERVED}-"])
+            command = sentences.kubectl("taint", "nodes", *unrecorded, f"{holds.RESERVED}-")
             yield Problem("error", "reservation-unrecorded", message, "Remove the taint.", [command])
         if reservation.hold and not reservation.is_expired:
             if nodes := [node.name for node in reservation.nodes if node.name not in unrecorded]:
@@ -213,9 +216,8 @@ def _podgroups(simulation: Simulation) -> Iterator[Problem]:
             f"{words.few('/'.join(gang.key) for gang in leaked)}."
         )
         commands = [changes.command(changes.delete(PODGROUP, gang.group)) for gang in leaked]
-        yield Problem(
-            "error", "podgroup-leaked", message, "Delete them, or run `vcctl recover -A --allow clean`.", commands
-        )
+        remedy = "Delete them, or run `" + sentences.vcctl("recover", "-A", "--allow", "clean") + "`."
+        yield Problem("error", "podgroup-leaked", message, remedy, commands)
     if snapshot.sees(QUEUE) and (lost := [gang for gang in everyone if not gang.queue_state]):
         names = words.few(f"{ownership.label_of(snapshot, gang.group)} ({gang.key[0]})" for gang in lost)
         message = f"The scheduler does not see {names}: there is no queue {words.few(gang.queue for gang in lost)}."

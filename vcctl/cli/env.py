@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 
 import typer
 
+from vcctl import sentences
 from vcctl.errors import NotFound, UsageError, VcctlError
 
 if TYPE_CHECKING:
@@ -94,7 +95,9 @@ class Env:
         if "cluster" in vars(self) and error.noun.split(",")[0] == "job":
             from vcctl.actions.jobs import unfinished
 
-            error.hint = "\n".join(unfinished.hints(self.cluster, error.name.rpartition("/")[2])) or error.hint
+            error.hint = (
+                sentences.join("\n", unfinished.hints(self.cluster, error.name.rpartition("/")[2])) or error.hint
+            )
 
     def finish(self) -> None:
         """After any command that has written, lift the expired holds if a node is still reserved for nothing."""

@@ -1,11 +1,11 @@
 """What the scheduler model adds to the job and queue commands. Where it cannot be run, they work all the same."""
 
-import shlex
 import sys
 from collections.abc import Callable, Sequence
 
 from msgspec.structs import replace
 
+from vcctl import sentences
 from vcctl.actions.writes import Write
 from vcctl.analysis import submission
 from vcctl.analysis.diagnosis import pending
@@ -19,6 +19,7 @@ from vcctl.objects import decoding
 from vcctl.objects.snapshot import Snapshot
 from vcctl.objects.volcano.jobs import JOB, Job
 from vcctl.objects.volcano.scheduling import QUEUE
+from vcctl.sentences import Text
 from vcctl.sources import reading
 from vcctl.views.queues import change as views
 
@@ -35,7 +36,7 @@ def _surveyed(env: Env, namespace: str | None) -> Snapshot:
         return reading.read_cluster(env.source, namespace)
 
 
-def causes(env: Env, jobs: Sequence[Job]) -> tuple[dict[Key, str], list[str]]:
+def causes(env: Env, jobs: Sequence[Job]) -> tuple[dict[Key, str], list[Text]]:
     """For each job the code of its first cause, else `starting` or `unknown`; and warnings."""
     try:
         snapshot = _surveyed(env, jobs[0].namespace)
@@ -70,10 +71,10 @@ def warn_if_stuck(env: Env, submitted: Sequence[Write]) -> None:
     for finding in found.items:
         if finding.verdict == "stuck":
             why = finding.main_cause.message if finding.main_cause else ""
-            env.terminal.warn(f"{finding.target} can never start as things are. {why}".strip())
+            env.terminal.warn(sentences.join(" ", [f"{finding.target} can never start as things are.", why]))
             if submitted[0].outcome == "done":
-                words = ["vcctl", "diagnose", "pending", finding.target, "-n", finding.namespace]
-                env.terminal.note(f"For the fixes: {shlex.join(words)}")
+                command = sentences.vcctl("diagnose", "pending", finding.target, "-n", finding.namespace)
+                env.terminal.note("For the fixes: " + command)
 
 
 def _as_admitted(write: Write, snapshot: Snapshot) -> Job:

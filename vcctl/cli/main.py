@@ -9,6 +9,7 @@ import sys
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, NoReturn
 
+from vcctl import sentences
 from vcctl.errors import NotFound, VcctlError
 
 if TYPE_CHECKING:
@@ -112,8 +113,9 @@ def _report(error: VcctlError, code: int, cluster_options: str = "") -> int:
     from vcctl.views.render import text
     from vcctl.views.render.terminal import Terminal
 
-    lines = [text.prose(("error: ", "bold red"), error.message, hang=2)]
-    lines += (text.prose(hint, hang=4 if hint.startswith(" ") else 2) for hint in error.hint.splitlines())
+    lines = [text.prose(("error: ", "bold red"), error.sentence, hang=2)]
+    for hint in sentences.lines(error.hint):
+        lines.append(text.prose(hint, hang=4 if sentences.render(hint).startswith(" ") else 2))
     with contextlib.suppress(OSError):
         Terminal(cluster_options=cluster_options).write(lines, sys.stderr)
     return code

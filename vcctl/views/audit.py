@@ -3,8 +3,6 @@
 from collections.abc import Iterator
 from operator import attrgetter
 
-import msgspec
-
 from vcctl.analysis.audit import Audit, Problem
 from vcctl.views.render.text import Line, line, prose
 from vcctl.views.render.view import Column, Screen, View
@@ -29,7 +27,7 @@ def view(audit: Audit) -> View[Problem]:
         rows=audit.items,
         columns=[Column(name.title(), attrgetter(name)) for name in ("severity", "code", "message", "remedy")],
         name=attrgetter("code"),
-        data=lambda: {"items": msgspec.to_builtins(audit.items)},
+        data=lambda: {"items": audit.items},
         warnings=audit.warnings,
         screen=screen,
     )

@@ -1,10 +1,10 @@
 """A diagnosis as a screen, a table and JSON."""
 
-import shlex
 from collections.abc import Iterator, Sequence
 from functools import partial
 from operator import attrgetter
 
+from vcctl import sentences
 from vcctl.analysis import words
 from vcctl.analysis.diagnosis import catalogue
 from vcctl.analysis.diagnosis.findings import Cause, Diagnosis, Finding, Fix, Holder, Stage
@@ -12,6 +12,7 @@ from vcctl.analysis.holds import reservations
 from vcctl.analysis.holds import status as hold_status
 from vcctl.objects import clock, quantity, resources
 from vcctl.objects.quantity import PODS
+from vcctl.sentences import Text
 from vcctl.views.render import cells, fitting
 from vcctl.views.render.text import Line, line, prose
 from vcctl.views.render.view import Column, Screen, View
@@ -133,7 +134,7 @@ def _overview(diagnosis: Diagnosis, screen: Screen) -> Iterator[Line]:
         yield line()
         yield line(
             ("For the arithmetic and fixes: ", "dim"),
-            shlex.join(["vcctl", "diagnose", "pending", ordered[0].target, "-n", ordered[0].namespace]),
+            sentences.vcctl("diagnose", "pending", ordered[0].target, "-n", ordered[0].namespace),
         )
 
 
@@ -158,7 +159,7 @@ def lines(finding: Finding, now: float, screen: Screen, indent: int = 0) -> Iter
         if held := _held(cause):
             yield prose((held, "dim"), indent=indent + 4)
     for cause in finding.no_eviction:
-        yield prose((f"{cause.code}  {cause.message}", "dim"), indent=indent + 2, hang=2)
+        yield prose((f"{cause.code}  " + cause.message, "dim"), indent=indent + 2, hang=2)
     if finding.funnel:
         yield line()
         yield from fitting.table(finding.funnel, _FUNNEL, screen, indent + 2)
@@ -198,29 +199,29 @@ def _held(cause: Cause) -> str:
     return f"held by {holdings(cause.resource or PODS, first, more=len(cause.holders) > 3)}" if first else ""
 
 
-def _outlook(finding: Finding) -> str:
-    notes = " ".join(finding.notes)
+def _outlook(finding: Finding) -> Text:
+    notes = " " + sentences.join(" ", finding.notes) if finding.notes else ""
     said = f"The scheduler says: {finding.scheduler_message}" if finding.scheduler_message else ""
     cause = finding.main_cause
     match finding.verdict:
         case "starting":
-            evicts = f", after evicting {words.few(finding.evicts)}" if finding.evicts else ""
-            placed = f"With nothing changed, the scheduler's next cycles place it{evicts}. {notes}".strip()
+            evicts = ", after evicting " + words.several(finding.evicts) if finding.evicts else ""
+            placed = "With nothing changed, the scheduler's next cycles place it" + evicts + "." + notes
             return "It is starting." if cause else placed
         case _ if cause and cause.code == hold_status.CODE:
             return "It goes back to the scheduler once the hold is lifted."
         case "waiting" if cause and cause.code == reservations.CODE:
-            return f"It gets its turn once the reservation ends. {notes}".strip()
+            return "It gets its turn once the reservation ends." + notes
         case "waiting" if cause and cause.code == "held-by-kueue":
             return "It reaches Volcano once Kueue admits it."
         case "waiting":
             holders = {h.target for each in finding.causes for h in each.holders if h.namespace}
             until = f"{holders.pop()} ends" if len(holders) == 1 and len(finding.causes) == 1 else "other work ends"
-            return f"It starts by itself when {until}. {notes}".strip()
+            return f"It starts by itself when {until}." + notes
         case "stuck":
-            return f"It will not start until someone changes something. {notes}".strip()
-    relayed = cause and finding.scheduler_message and finding.scheduler_message in cause.message
-    return " ".join(filter(None, ["Whether it will start is not known.", notes, "" if relayed else said]))
+            return "It will not start until someone changes something." + notes
+    relayed = cause and finding.scheduler_message and finding.scheduler_message in sentences.render(cause.message)
+    return sentences.join(" ", ["Whether it will start is not known.", *finding.notes, "" if relayed else said])
 
 
 def _is_checked(fix: Fix) -> bool:

@@ -1,8 +1,8 @@
 """Who evicted a job, and what it cost."""
 
-import shlex
 from collections.abc import Iterator
 
+from vcctl import sentences
 from vcctl.analysis.eviction.history import History, Incident
 from vcctl.analysis.words import count
 from vcctl.objects import clock
@@ -75,5 +75,5 @@ def _screen(history: History, now: float) -> Iterator[Line]:
         retries = f"has used {job.status.retry_count} of {count(job.spec.max_retry or 3, 'retry', 'retries')}"
         yield text.prose(f"The job is {job.phase or 'new'} and {retries}.", indent=2)
     for hold in history.holds:
-        release = shlex.join(["vcctl", "release", hold.label, "-n", history.namespace])
-        yield text.prose(f"It is still {hold.state}; `{release}` lifts that.", indent=2)
+        release = sentences.vcctl("release", hold.label, "-n", history.namespace)
+        yield text.prose(f"It is still {hold.state}; `" + release + "` lifts that.", indent=2)

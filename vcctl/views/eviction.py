@@ -143,7 +143,7 @@ def _pods(pods: Sequence[Pod], screen: Screen) -> str:
 
 def _spared(each: Spared) -> Line:
     flag = f" ({each.flag})" if each.flag else ""
-    return text.prose(f"{_named(each.target, each.namespace)}: {each.reason}{flag}", indent=2, hang=2)
+    return text.prose(f"{_named(each.target, each.namespace)}: " + each.reason + flag, indent=2, hang=2)
 
 
 def _some(rows: Sequence[Line], screen: Screen) -> Iterator[Line]:

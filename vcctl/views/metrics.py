@@ -19,6 +19,7 @@ from vcctl.objects import quantity, resources
 from vcctl.objects.integrations.readings import READING
 from vcctl.objects.snapshot import Snapshot
 from vcctl.objects.volcano.scheduling import PHASES, PODGROUP, QUEUE
+from vcctl.sentences import Text
 from vcctl.views.gpu import cards as gpu_cards
 from vcctl.views.render import text
 
@@ -36,7 +37,7 @@ _QUEUE_AMOUNTS: dict[str, tuple[str, Callable[[queue_report.Report], quantity.Am
 
 def page(
     snapshot: Snapshot, reports: Sequence[queue_report.Report], diagnosis: Diagnosis, *, volcano_names: bool = False
-) -> tuple[bytes, list[str]]:
+) -> tuple[bytes, list[Text]]:
     """The text, and warnings about what it lacks."""
     parts = [_status(snapshot), _podgroups(snapshot, volcano_names), _queues(reports)]
     parts += [_pending(snapshot, diagnosis.items), _nodes(snapshot), _cards(snapshot), _containers(snapshot)]

@@ -1,9 +1,9 @@
 """Podgroups: a list, one in detail, and counts."""
 
-import shlex
 from collections.abc import Callable, Iterator, Sequence
 from typing import Literal
 
+from vcctl import sentences
 from vcctl.analysis.queues import census
 from vcctl.analysis.queues.census import Stats
 from vcctl.objects import ownership, quantity
@@ -141,7 +141,7 @@ def _describe(snapshot: Snapshot, group: PodGroup, screen: Screen) -> Iterator[L
     if status.phase not in ("Running", "Completed"):
         target = ownership.label_of(snapshot, group)
         yield text.line()
-        yield text.line("Why it waits: ", shlex.join(["vcctl", "diagnose", "pending", target, "-n", group.namespace]))
+        yield text.line("Why it waits: ", sentences.vcctl("diagnose", "pending", target, "-n", group.namespace))
 
 
 def conditions(group: PodGroup) -> list[Line]:

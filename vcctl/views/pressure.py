@@ -13,6 +13,7 @@ from vcctl.analysis.words import count
 from vcctl.objects import clock, quantity, resources
 from vcctl.objects.integrations.yarn import YarnContainer
 from vcctl.objects.quantity import CPU, MEMORY
+from vcctl.sentences import Text
 from vcctl.views import eviction
 from vcctl.views.render import text
 from vcctl.views.render.terminal import Terminal
@@ -30,7 +31,7 @@ class Row(Struct):
     target: str
     namespace: str
     node: str
-    consequence: str
+    consequence: Text
     outcome: str
 
 

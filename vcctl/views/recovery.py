@@ -6,6 +6,7 @@ from itertools import groupby
 
 from vcctl.actions.recovery.records import Entry, Report
 from vcctl.analysis.recovery.waits import Turn
+from vcctl.sentences import Text
 from vcctl.views import diagnosis, waits
 from vcctl.views.render import cells
 from vcctl.views.render.live import Log
@@ -40,7 +41,7 @@ def view(report: Report) -> View[Entry]:
             yield prose((target, "bold"), f" ({namespace})  ", (state, style), f"  {cause or ''}", hang=4)
             for entry in own:
                 if entry.outcome:
-                    yield prose((f"{_phrase(entry)}:", _STYLES[entry.outcome]), f" {entry.detail}", indent=2, hang=2)
+                    yield prose((f"{_phrase(entry)}:", _STYLES[entry.outcome]), " " + entry.detail, indent=2, hang=2)
 
     return View(
         rows=rows,
@@ -79,7 +80,7 @@ class WatchLog:
     def __init__(self, terminal: Terminal) -> None:
         self._log = Log(terminal)
 
-    def state(self, stale: str | None, warnings: Sequence[str]) -> None:
+    def state(self, stale: str | None, warnings: Sequence[Text]) -> None:
         self._log.mark(stale)
         self._log.warn(warnings)
 
@@ -89,7 +90,7 @@ class WatchLog:
     def entry(self, entry: Entry, now: float) -> None:
         finding, style = entry.finding, _STYLES[entry.outcome or "skipped"]
         spans = f"{entry.action:<9}", (finding.target, "bold"), f" ({finding.namespace})  ", (f"{entry.outcome}", style)
-        self._log.write(now, {"event": "action", **item(entry, now)}, *spans, f": {entry.detail}")
+        self._log.write(now, {"event": "action", **item(entry, now)}, *spans, ": " + entry.detail)
 
 
 def _phrase(entry: Entry) -> str:

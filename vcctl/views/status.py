@@ -4,10 +4,12 @@ from collections.abc import Iterator
 
 from msgspec.structs import asdict
 
+from vcctl import sentences
 from vcctl.analysis import words
 from vcctl.analysis.queues.report import Report
 from vcctl.analysis.status import Status
 from vcctl.objects import quantity, resources
+from vcctl.sentences import Text
 from vcctl.views import audit, diagnosis
 from vcctl.views.gpu import nodes as gpu_nodes
 from vcctl.views.queues import shares as queue_shares
@@ -18,7 +20,7 @@ from vcctl.views.render.view import Column, Screen, View
 _FEW_QUEUES, _FEW_CAUSES = 8, 5
 
 
-def view(status: Status) -> View[tuple[str, str]]:
+def view(status: Status) -> View[tuple[str, Text]]:
     warnings = [*status.pending.warnings, *status.queues.warnings, *status.audit.warnings]
     return View(
         rows=_summary(status),
@@ -47,9 +49,9 @@ def _data(status: Status) -> dict[str, object]:
     }
 
 
-def _summary(status: Status) -> list[tuple[str, str]]:
+def _summary(status: Status) -> list[tuple[str, Text]]:
     states = {True: "ready", False: "NOT READY", None: "not found" if status.sees_deployments else "unknown"}
-    rows = [("Cluster", status.origin)]
+    rows: list[tuple[str, Text]] = [("Cluster", status.origin)]
     for each in status.schedulers:
         facts = [each.version, states[each.ready], ", ".join(each.actions or ())]
         rows.append(("Scheduler", "  ".join(filter(None, [each.names[0], *facts]))))
@@ -63,7 +65,7 @@ def _summary(status: Status) -> list[tuple[str, str]]:
     rows.append(("Pending", pending + ", in what could be read" * (not status.sees_all_work)))
     if status.holds:
         held = words.few(f"{hold.label} ({hold.state})" for hold in status.holds)
-        rows.append(("Held", f"{held}; see `vcctl release`"))
+        rows.append(("Held", f"{held}; see `" + sentences.vcctl("release") + "`"))
     return rows
 
 
@@ -79,11 +81,13 @@ def _screen(status: Status, screen: Screen) -> Iterator[Line]:
         yield line()
         yield from queue_shares.table(shown, screen)
         if more := len(busy) - len(shown):
-            yield line((f"and {more} more; see vcctl queue tree", "dim"))
+            yield line((f"and {more} more; see " + sentences.vcctl("queue", "tree"), "dim"))
     blocked = [group for group in diagnosis.by_cause(status.pending.items) if group[0] not in diagnosis.STYLES]
     if blocked:
         yield line()
-        yield line(("What blocks most work", "bold"), ("  (vcctl diagnose pending -A)", "dim"))
+        yield line(
+            ("What blocks most work", "bold"), ("  (" + sentences.vcctl("diagnose", "pending", "-A") + ")", "dim")
+        )
     first = blocked[: None if screen.wide else _FEW_CAUSES]
     width = max((len(code) for code, _ in first), default=0) + 2
     for code, findings in first:
@@ -93,5 +97,5 @@ def _screen(status: Status, screen: Screen) -> Iterator[Line]:
         yield line((f"and {words.count(more, 'more cause')}", "dim"), indent=2)
     if status.audit.items:
         yield line()
-        yield line(("Mistakes in the set-up", "bold"), ("  (vcctl diagnose cluster)", "dim"))
+        yield line(("Mistakes in the set-up", "bold"), ("  (" + sentences.vcctl("diagnose", "cluster") + ")", "dim"))
     yield from (audit.headline(problem, 2) for problem in status.audit.items)

@@ -17,5 +17,5 @@ def write(log: Log, turn: Turn, now: float) -> None:
     else:
         spans.append((f"{finding.verdict} {waited}", diagnosis.STYLES[finding.verdict]))
         if cause := finding.main_cause:
-            spans.append(f"  {cause.code}  {cause.message}")
+            spans.append(f"  {cause.code}  " + cause.message)
     log.write(now, data, *spans)

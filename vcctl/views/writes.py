@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from vcctl.actions.writes import Write
 from vcctl.objects import ownership
+from vcctl.sentences import Text
 from vcctl.views.render.view import Column, View
 
 _DONE = {"suspend": "suspended", "open": "opened", "resubmit": "resubmitted"}
@@ -25,7 +26,7 @@ def sentence(write: Write) -> str:
     return f"asked Volcano to {write.action} {subject}" if by_command else f"{subject} {done}"
 
 
-def view(writes: Sequence[Write], more: dict[str, object] | None = None, warnings: Sequence[str] = ()) -> View[Write]:
+def view(writes: Sequence[Write], more: dict[str, object] | None = None, warnings: Sequence[Text] = ()) -> View[Write]:
     def item(write: Write) -> dict[str, object]:
         return {
             "target": target(write),

@@ -5,6 +5,7 @@ from functools import partial
 
 import msgspec
 
+from vcctl import sentences
 from vcctl.actions import events
 from vcctl.actions.eviction.author import Author
 from vcctl.analysis.eviction.plans import Victim
@@ -55,7 +56,7 @@ class Announcer:
             beneficiary=author.beneficiary_for(namespace),
             gpu_hours=round(victim.gpu_hours, 3),
             retries=victim.consequence.retries,
-            consequence=victim.consequence.text,
+            consequence=sentences.render(victim.consequence.text, tenant=victim.work.namespace),
             lever=victim.hold.lever if victim.hold else "",
             cancelled=cancelled,
         )

@@ -7,6 +7,7 @@ from typing import Literal
 
 from msgspec import Struct
 
+from vcctl import sentences
 from vcctl.actions import commands
 from vcctl.actions.eviction import lifting
 from vcctl.actions.eviction.announcing import Announcer
@@ -33,8 +34,6 @@ _BUDGET_POLL_SECONDS, _RESTART_SECONDS = 2.0, 1.0
 _UNSETTLED_PAUSES = (0.5, 1.0, 2.0, 4.0)
 _REQUEST_SECONDS = 35.0  # an admission webhook may take 30
 
-_NOT_YET = "its controller has not deleted it yet"
-
 State = Literal["evicted", "already-gone", "terminating", "blocked", "failed", "not-tried"]
 _WORST_FIRST: tuple[State, ...] = ("failed", "blocked", "not-tried", "terminating", "evicted", "already-gone")
 
@@ -55,6 +54,7 @@ class Outcome(Struct, frozen=True):
 
 
 NOT_TRIED, ACCEPTED = Outcome("not-tried"), Outcome("terminating")
+_NOT_DELETED = Outcome("terminating", "its controller has not deleted it yet")
 
 
 def current(cluster: Cluster, pod: Pod) -> Pod | None:
@@ -200,13 +200,13 @@ class Eviction:
             self.poll()
         resumed = {each.found.subject.uid for each in self.released if each.outcome == "released"}
         for victim in (each for each in self.plan.victims if each.hold and each.hold.subject.uid in resumed):
-            stayed = (pod.uid for pod in victim.pods if self.outcomes[pod.uid].detail == _NOT_YET)
+            stayed = (pod.uid for pod in victim.pods if self.outcomes[pod.uid] is _NOT_DELETED)
             self.outcomes |= dict.fromkeys(stayed, Outcome("failed", "its controller did not delete it in time"))
 
     def raise_if_held(self, before: str) -> None:
         if stuck := [each for each in self.released if each.outcome in ("failed", "left")]:
             left = f"{count(len(stuck), 'hold')} could not be lifted ({stuck[0].found.label}: {stuck[0].detail})"
-            raise Incomplete(f"{before}, and {left}", hint="Run `vcctl release`.")
+            raise Incomplete(f"{before}, and {left}", hint="Run `" + sentences.vcctl("release") + "`.")
 
     def wake_restarted(self) -> None:
         """Have the job controller look again at each Job that its policy restarted and that has no podgroup.
@@ -274,7 +274,7 @@ class Eviction:
                 if fresh is None:
                     self.outcomes[pod.uid] = Outcome("evicted")
                 elif pod.uid in held:
-                    self.outcomes[pod.uid] = Outcome("terminating", "" if fresh.is_terminating else _NOT_YET)
+                    self.outcomes[pod.uid] = ACCEPTED if fresh.is_terminating else _NOT_DELETED
         except VcctlError as error:
             self.warn([f"Could not check on the pods: {error.message}"])
         return all(outcome.state != "terminating" for outcome in self.outcomes.values())
@@ -371,7 +371,9 @@ class Eviction:
                 if "unchecked" in self.plan.lifted and victim.by_eviction
                 else f"its budgets could not be read: {error.message}"
             )
-        return next((each.reason for each in protection.overspent(fresh, self._staying(victim.going))), "")
+        return sentences.render(
+            next((each.reason for each in protection.overspent(fresh, self._staying(victim.going))), "")
+        )
 
     def _staying(self, pods: Iterable[Pod]) -> list[Pod]:
         return [pod for pod in pods if not self.outcomes.get(pod.uid, NOT_TRIED).is_leaving]

@@ -7,6 +7,7 @@ import time
 from collections.abc import Callable, Sequence
 from functools import partial
 
+from vcctl import sentences
 from vcctl.actions.eviction.author import Author
 from vcctl.actions.eviction.evictor import POLL_SECONDS, Eviction
 from vcctl.actions.eviction.holds import Contested, InDoubt, Run
@@ -88,9 +89,9 @@ class Attempt:
         if failure:
             harmed = self.eviction.has_changed_anything
             after = "Every hold is lifted, so the victims queue again." if harmed else "Nothing was evicted."
-            failure.hint = f"{after} {failure.hint}".strip()
+            failure.hint = sentences.join(" ", [after, failure.hint])
             if harmed and not isinstance(failure, Stopped):
-                raise Incomplete(failure.message, hint=failure.hint) from failure
+                raise Incomplete(failure.sentence, hint=failure.hint) from failure
             raise failure
 
     def _make_room(self, timeout: float) -> None:
@@ -187,7 +188,9 @@ class Attempt:
                     raise
                 self._progress(f"The API server does not answer, so vcctl tries again: {error.message}")
             if time.monotonic() >= deadline:
-                raise VcctlError(late, hint=f"`vcctl diagnose pending {self._plan.target}` says why.")
+                raise VcctlError(
+                    late, hint="`" + sentences.vcctl("diagnose", "pending", self._plan.target) + "` says why."
+                )
             self._stop.wait(_EAGER_POLL_SECONDS if self._is_eager() else pause)
             self._stop.check()
 

@@ -1,18 +1,19 @@
 """Suspending, resuming and awaiting a Job. The rules are those of the job controller's states."""
 
-import shlex
 from collections.abc import Callable
 
+from vcctl import sentences
 from vcctl.analysis import job_progress
 from vcctl.errors import Incomplete, Refused, VcctlError
 from vcctl.objects.stored import holds
 from vcctl.objects.volcano.jobs import ABORTED, JOB, Job
+from vcctl.sentences import Sentence
 from vcctl.sources.cluster import lookup
 from vcctl.sources.source import Source
 
 
-def resubmit_hint(job: Job) -> str:
-    return f"vcctl job resubmit {shlex.quote(job.name)} -n {shlex.quote(job.namespace)} --patch '[]'"
+def resubmit_hint(job: Job) -> Sentence:
+    return sentences.vcctl("job", "resubmit", job.name, "-n", job.namespace, "--patch", "[]")
 
 
 def check_not_held(job: Job) -> None:
@@ -20,7 +21,7 @@ def check_not_held(job: Job) -> None:
     if hold := holds.on(JOB, job):
         raise Refused(
             f"job {job.name!r} has been {hold.state} by an eviction or preemption",
-            hint=f"Undo that with: {shlex.join(['vcctl', 'release', hold.label, '-n', job.namespace])}",
+            hint="Undo that with: " + sentences.vcctl("release", hold.label, "-n", job.namespace),
         )
 
 
@@ -49,7 +50,7 @@ def check_resume(job: Job, *, force: bool) -> None:
     if not job.restarts_left and not force:
         raise Refused(
             f"resuming job {job.name!r} would fail it: a resume counts as a retry, and this would be {_retry(job)}",
-            hint=f"Add --force to resume regardless, or start it afresh with all its retries:\n  {resubmit_hint(job)}",
+            hint="Add --force to resume regardless, or start it afresh with all its retries:\n  " + resubmit_hint(job),
         )
 
 

@@ -9,7 +9,6 @@ import contextlib
 import copy
 import os
 import re
-import shlex
 import time
 from collections.abc import Callable
 from typing import Any
@@ -19,12 +18,14 @@ import jsonpointer
 import msgspec
 from msgspec import Struct
 
+from vcctl import sentences
 from vcctl.actions import manifests, writes
 from vcctl.actions.jobs import lifecycle, removal, unfinished
 from vcctl.errors import Incomplete, NotFound, Refused, UsageError, VcctlError
 from vcctl.objects import decoding
 from vcctl.objects.manifest import Manifest
 from vcctl.objects.volcano.jobs import JOB, Job
+from vcctl.sentences import Sentence, Text
 from vcctl.sources.client.api import ApiError
 from vcctl.sources.cluster import lookup
 from vcctl.sources.cluster.live import Cluster
@@ -165,7 +166,7 @@ def save(plan: Plan, path: str = "") -> str:
 
 
 def carry_out(
-    cluster: Cluster, plan: Plan, saved: str, *, force: bool, seconds: float, tell: Callable[[str], None]
+    cluster: Cluster, plan: Plan, saved: str, *, force: bool, seconds: float, tell: Callable[[Text], None]
 ) -> None:
     """`tell` is given what the user should know while it works."""
     job = lookup.require(cluster, JOB, plan.job.name, plan.job.namespace)
@@ -175,7 +176,7 @@ def carry_out(
     try:
         unfinished.begin(cluster, job, saved)
     except OSError as error:
-        tell(f"No note can be kept ({error.strerror}). If this is killed, restore the job with: {_run_copy(saved)}")
+        tell(f"No note can be kept ({error.strerror}). If this is killed, restore the job with: " + _run_copy(saved))
     deadline = _deadline(plan, seconds)
     try:
         removal.start(cluster, job)
@@ -205,8 +206,8 @@ def _await_removal(cluster: Cluster, job: Job, deadline: float) -> None:
         raise VcctlError("timed out waiting for the old pods to go")
 
 
-def _run_copy(saved: str) -> str:
-    return f"vcctl job run -f {shlex.quote(saved)}"
+def _run_copy(saved: str) -> Sentence:
+    return sentences.vcctl("job", "run", "-f", saved)
 
 
 def _is_created(cluster: Cluster, plan: Plan) -> bool:
@@ -227,7 +228,7 @@ def _holds(stored: object, sent: object) -> bool:
 
 
 def _put_back(
-    cluster: Cluster, plan: Plan, saved: str, cause: BaseException, deadline: float, tell: Callable[[str], None]
+    cluster: Cluster, plan: Plan, saved: str, cause: BaseException, deadline: float, tell: Callable[[Text], None]
 ) -> BaseException:
     """Create the old job again, and return the error that says how things stand."""
     namespace, name = plan.job.key
@@ -245,7 +246,7 @@ def _put_back(
         return Incomplete(
             f"job {name!r} may be gone: it was not replaced ({why}) and could not be put back"
             + ("" if again == why else f" ({again})"),
-            hint=unfinished.advice(cluster, record) if record else f"Submit the saved copy:\n  {_run_copy(saved)}",
+            hint=unfinished.advice(cluster, record) if record else "Submit the saved copy:\n  " + _run_copy(saved),
         )
     unfinished.end(cluster, name, namespace)
     if there and there.uid != plan.job.uid:

@@ -7,7 +7,6 @@ import contextlib
 import glob
 import hashlib
 import os
-import shlex
 import time
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Literal
@@ -15,9 +14,11 @@ from typing import TYPE_CHECKING, Literal
 import msgspec
 from msgspec import Struct
 
+from vcctl import sentences
 from vcctl.errors import VcctlError
 from vcctl.objects import clock
 from vcctl.objects.volcano.jobs import Job
+from vcctl.sentences import Sentence, Text
 
 if TYPE_CHECKING:  # `job list` loads this module, and a file needs no HTTP stack
     from vcctl.sources.cluster.live import Cluster
@@ -85,44 +86,46 @@ def _read(path: str) -> Record | None:
         ) from error
 
 
-def _restore_command(record: Record) -> str:
-    return shlex.join(["vcctl", "job", "resubmit", record.name, "-n", record.namespace, "--restore"])
+def _restore_command(record: Record) -> Sentence:
+    return sentences.vcctl("job", "resubmit", record.name, "-n", record.namespace, "--restore")
 
 
-def warnings(cluster: "Cluster", namespace: str | None, job_named: Callable[[str, str], Job | None]) -> list[str]:
+def warnings(cluster: "Cluster", namespace: str | None, job_named: Callable[[str, str], Job | None]) -> list[Text]:
     """One for each resubmit on this cluster that has left no job. `job_named` takes a name and a namespace."""
-    found = []
+    found: list[Text] = []
     for path in sorted(glob.glob(os.path.join(glob.escape(state_folder("resubmits")), "*.json"))):
         try:
             record = _read(path)
         except VcctlError as error:
-            found.append(f"{error.message}. {error.hint}")
+            found.append(f"{error.message}. " + error.hint)
             continue
         if not record or namespace not in (None, record.namespace):
             continue
         is_here = path == _path(cluster, record.name, record.namespace)
         if is_here and record.is_open(job_named(record.name, record.namespace)):
             found.append(
-                f"A resubmit of job {record.name!r} began at {record.since} and has not finished. "
-                f"To bring the job back: {_restore_command(record)}"
+                f"A resubmit of job {record.name!r} began at {record.since} and has not finished. To bring the job back: "
+                + _restore_command(record)
             )
     return found
 
 
-def advice(cluster: "Cluster", record: Record) -> str:
+def advice(cluster: "Cluster", record: Record) -> Sentence:
+    note = _path(cluster, record.name, record.namespace)
     return (
-        f"To bring the job back:\n  {_restore_command(record)}\n"
-        f"Its copy is {record.saved}. If the job is not wanted, delete {_path(cluster, record.name, record.namespace)}"
+        "To bring the job back:\n  "
+        + _restore_command(record)
+        + f"\nIts copy is {record.saved}. If the job is not wanted, delete {note}"
     )
 
 
-def hints(cluster: "Cluster", name: str) -> list[str]:
+def hints(cluster: "Cluster", name: str) -> list[Text]:
     """For a name that was not found, in whatever namespace."""
     paths = sorted(glob.glob(f"{glob.escape(_start_of_path(cluster, name))}*.json"))
     try:
         records = [record for record in map(_read, paths) if record]
     except VcctlError as error:
-        return [f"{error.message}. {error.hint}"]
+        return [f"{error.message}. " + error.hint]
     return [
         f"A resubmit of job {name!r} in namespace {each.namespace!r} began at {each.since} and has not finished. "
         + advice(cluster, each)

@@ -14,6 +14,7 @@ from vcctl.objects.manifest import Manifest
 from vcctl.objects.meta import Object
 from vcctl.objects.stored import recovery
 from vcctl.objects.stored.recovery import R
+from vcctl.sentences import Text
 from vcctl.sources.cluster.live import Cluster
 
 Outcome = Literal["done", "incomplete", "failed", "would", "could", "skipped"]
@@ -25,7 +26,7 @@ class Entry(Struct):
     finding: Finding
     action: str | None = None
     outcome: Outcome | None = None
-    detail: str = ""
+    detail: Text = ""
 
 
 class Report(Struct):
@@ -33,7 +34,7 @@ class Report(Struct):
 
     entries: Sequence[Entry]
     now: float
-    warnings: Sequence[str]
+    warnings: Sequence[Text]
     empty: str
     """What to say if there are no entries."""
 

@@ -13,6 +13,7 @@ from typing import TypeVar
 
 from msgspec.structs import replace
 
+from vcctl import sentences
 from vcctl.actions import editing, events, writes
 from vcctl.actions.console import Console
 from vcctl.actions.eviction import evictor, lifting, release
@@ -37,6 +38,7 @@ from vcctl.objects.stored import recovery
 from vcctl.objects.stored.recovery import Attempt, Ledger
 from vcctl.objects.volcano.jobs import JOB, Job
 from vcctl.objects.volcano.scheduling import PODGROUP
+from vcctl.sentences import Text
 from vcctl.sources.cluster.live import Cluster
 
 V = TypeVar("V")
@@ -77,14 +79,14 @@ class Remedies:
                 self._patiently(lambda: self._amend(proposal, replace(attempt, failed=True)))
         elif not proposal.finishes:
             self._limit.spend(attempt.id)
-        detail = "; ".join(filter(None, (proposal.summary, trouble)))
+        detail = sentences.join("; ", (proposal.summary, trouble))
         if action == "suspend" and outcome != "failed":
-            detail += f". To resume it: vcctl release {finding.target} -n {finding.namespace}"
+            detail += ". To resume it: " + sentences.vcctl("release", finding.target, "-n", finding.namespace)
         # A preemption's error may name its victims, who can be other tenants.
-        public = f"{proposal.summary}; this did not go as planned" if trouble and action == "preempt" else detail
+        public = proposal.summary + "; this did not go as planned" if trouble and action == "preempt" else detail
         counted = {} if outcome == "failed" or proposal.finishes else {recovery.ATTEMPT: attempt.id}
         reason, kind = ("RecoveryFailed", "Warning") if outcome == "failed" else (REASONS[action], "Normal")
-        message = f"{recovery.REASON}, run by {self._user}: {public}"
+        message = f"{recovery.REASON}, run by {self._user}: {sentences.render(public, tenant=finding.namespace)}"
         announce = partial(records.tell, self._cluster, subject, reason, message, attempt.id, kind, counted)
         try:
             self._patiently(announce)
@@ -133,7 +135,7 @@ class Remedies:
         assert proposal.case.subject
         records.store(self._cluster, proposal.case.subject, Ledger, amended)
 
-    def _act(self, proposal: Proposal) -> tuple[Outcome, str]:
+    def _act(self, proposal: Proposal) -> tuple[Outcome, Text]:
         author = Author(self._user, f"{recovery.REASON}, {proposal.action}")
         try:
             if proposal.action == "clean":
@@ -146,16 +148,16 @@ class Remedies:
             else:
                 self._evict(proposal, author)
         except Incomplete as error:
-            return "incomplete", error.message
+            return "incomplete", error.sentence
         except VcctlError as error:
             try:
                 landed = self._patiently(lambda: self._has_landed(proposal))
             except VcctlError:
                 return "incomplete", f"whether it took effect is not known: {error.message}"
             if not landed:
-                return "failed", error.message
+                return "failed", error.sentence
             if proposal.action in ("restart", "preempt"):
-                return "incomplete", error.message
+                return "incomplete", error.sentence
         return "done", ""
 
     def _has_landed(self, proposal: Proposal) -> bool:

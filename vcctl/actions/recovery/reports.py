@@ -13,6 +13,7 @@ from functools import partial
 from msgspec import Struct
 from msgspec.structs import replace
 
+from vcctl import sentences
 from vcctl.actions.recovery import records
 from vcctl.actions.recovery.options import Options
 from vcctl.actions.recovery.records import Entry
@@ -28,6 +29,7 @@ from vcctl.objects.snapshot import Snapshot
 from vcctl.objects.stored import recovery
 from vcctl.objects.stored.recovery import Notice, Published
 from vcctl.objects.volcano.scheduling import PODGROUP
+from vcctl.sentences import Text
 from vcctl.sources.client.api import ApiError
 from vcctl.sources.cluster.live import Cluster
 
@@ -39,7 +41,7 @@ class Notification(Struct):
     entry: Entry
     """As a dry run shows it."""
     slot: tuple[str, ...]
-    run: Callable[[Cluster], str | None]
+    run: Callable[[Cluster], Text | None]
     """Returns what was done; None if nothing is worth saying."""
 
 
@@ -61,7 +63,7 @@ class Reporter:
         self, planner: RecoveryPlanner, told: Sequence[Finding], waiting: Collection[Finding], now: float
     ) -> list[Notification]:
         """For the findings to be `told`, and for records left on what is no longer among the `waiting`."""
-        snapshot, allowed = planner.snapshot, planner.policy.allowed
+        allowed = planner.policy.allowed
         found: list[Notification] = []
         if allowed.isdisjoint(("notify", "publish")):
             return found
@@ -70,7 +72,7 @@ class Reporter:
             if case.finding.verdict != "starting" and not waits.is_held(case.finding) and (carrier := _carrier(case)):
                 carried.setdefault(carrier[1].uid, (case, carrier))
         for case, carrier in carried.values():
-            found += self._opening(snapshot, case, carrier, now)
+            found += self._opening(case, carrier, now)
         live = {carrier[1].uid for each in waiting if (carrier := _carrier(planner.case(each)))}
         found += self._closing(planner, live)
         self._by_wait = {key: self._by_wait[key] for key in map(waits.key_of, waiting) if key in self._by_wait}
@@ -93,7 +95,7 @@ class Reporter:
         self._failures.pop(notification.slot, None)
         return replace(notification.entry, outcome="done", detail=detail) if detail else None
 
-    def _opening(self, snapshot: Snapshot, case: Case, carrier: Subject, now: float) -> Iterator[Notification]:
+    def _opening(self, case: Case, carrier: Subject, now: float) -> Iterator[Notification]:
         finding, subject = case.finding, carrier[1]
         if case.allows("notify"):
             last = self._notices[subject.uid][1] if subject.uid in self._notices else recovery.peek(subject, Notice)
@@ -105,7 +107,7 @@ class Reporter:
             ):
                 entry = Entry(finding, "notify", "would", self._channels)
                 slot = "notify", subject.uid, waits.state_of(finding)
-                yield Notification(entry, slot, partial(self._notify, snapshot, case, carrier))
+                yield Notification(entry, slot, partial(self._notify, case, carrier))
         if case.allows("publish") and finding.verdict != "unknown" and carrier[0] == PODGROUP:
             stored = (
                 self._published[subject.uid][1] if subject.uid in self._published else recovery.peek(subject, Published)
@@ -113,9 +115,7 @@ class Reporter:
             if not published.is_current(stored, finding, now):
                 entry = Entry(finding, "publish", "would", f"on podgroup {subject.name}")
                 is_news = not stored or stored.state != published.state_of(finding)
-                yield Notification(
-                    entry, ("publish", subject.uid), partial(self._publish, snapshot, entry, carrier, is_news)
-                )
+                yield Notification(entry, ("publish", subject.uid), partial(self._publish, entry, carrier, is_news))
 
     def _closing(self, planner: RecoveryPlanner, live: Collection[str]) -> Iterator[Notification]:
         snapshot = planner.snapshot
@@ -150,7 +150,7 @@ class Reporter:
         stored, ours = recovery.peek(subject, Notice), self._notices.get(subject.uid, (None, None))[1]
         return ours if subject.uid in self._unsaved or not stored else stored
 
-    def _notify(self, snapshot: Snapshot, case: Case, carrier: Subject, cluster: Cluster) -> str | None:
+    def _notify(self, case: Case, carrier: Subject, cluster: Cluster) -> str | None:
         finding, uid = case.finding, carrier[1].uid
         if not (subject := _current(cluster, carrier)):
             self._notices[uid] = carrier, Notice(uid=uid, id="", state=waits.state_of(finding), posted=True)
@@ -159,8 +159,8 @@ class Reporter:
         if not notice and (earlier := self._by_wait.get(case.key)):
             notice = replace(earlier, uid=uid)
             self._unsaved.add(uid)
-        shown, now = tenancy.for_tenant(snapshot, finding), time.time()
-        causes = " ".join(f"{cause.code}: {cause.message} {cause.detail}".strip() for cause in shown.causes)
+        shown, now = tenancy.for_tenant(finding), time.time()
+        causes = " ".join(sentences.render(f"{c.code}: " + c.message + " " + c.detail).strip() for c in shown.causes)
         message = f"Pending for {clock.age(now - (finding.since or now))}, verdict {finding.verdict}. {causes}".strip()
         if not notice or notice.state != state:
             identity = _identity(uid, notice.id if notice else int(finding.since or 0), state)
@@ -203,7 +203,7 @@ class Reporter:
             identity, message = _identity(uid, notice.id, "started"), "It has started."
             records.tell(cluster, case.subject or carrier, "PendingEnded", message, identity, "Normal")
             if self._webhook:
-                data = self._describe(case.finding, time.time()) | {"verdict": None}
+                data = self._describe(tenancy.for_tenant(case.finding), time.time()) | {"verdict": None}
                 self._post(identity, "started", case.finding, message, data)
         self._notices[uid] = carrier, None
         self._unsaved.add(uid)
@@ -220,10 +220,8 @@ class Reporter:
         text = html.escape(f"{finding.target} ({finding.namespace}): {message}", quote=False)
         self._webhook.post({"version": recovery.VERSION, "id": identity, "event": event, "text": text, **data})
 
-    def _publish(
-        self, snapshot: Snapshot, entry: Entry, carrier: Subject, is_news: bool, cluster: Cluster
-    ) -> str | None:
-        record = published.record(tenancy.for_tenant(snapshot, entry.finding), time.time())
+    def _publish(self, entry: Entry, carrier: Subject, is_news: bool, cluster: Cluster) -> Text | None:
+        record = published.record(entry.finding, time.time())
         stored = records.store(cluster, carrier, Published, lambda _: record)
         self._published[carrier[1].uid] = carrier, record
         return entry.detail if stored and is_news else None

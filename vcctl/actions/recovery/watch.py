@@ -14,6 +14,7 @@ from typing import Protocol
 
 from msgspec import Struct
 
+from vcctl import sentences
 from vcctl.actions import signals
 from vcctl.actions.console import Console
 from vcctl.actions.eviction import release
@@ -35,6 +36,7 @@ from vcctl.errors import VcctlError
 from vcctl.objects.snapshot import Snapshot
 from vcctl.objects.stored import holds
 from vcctl.objects.stored.policy import ACTIONS, REMEDIES
+from vcctl.sentences import Text
 from vcctl.sources import reading
 from vcctl.sources.cluster.live import Cluster
 from vcctl.sources.source import Source
@@ -66,7 +68,7 @@ class Round(Struct):
 class Log(Protocol):
     """What a watch tells the user, from any of its threads."""
 
-    def state(self, stale: str | None, warnings: Sequence[str]) -> None:
+    def state(self, stale: str | None, warnings: Sequence[Text]) -> None:
         """Why the view is out of date, if it is, and the warnings that hold now."""
 
     def turn(self, turn: waits.Turn, now: float) -> None: ...
@@ -111,7 +113,7 @@ class Watcher:
         cluster, options, tracker = self._cluster, self._options, waits.Tracker(SETTLE)
         for work, wake in zip((self._report, self._remedy), self._wakes, strict=True):
             threading.Thread(target=self._serve, args=(work, wake), daemon=True).start()
-        planner, warnings, handed = None, list[str](), 0.0
+        planner, warnings, handed = None, list[Text](), 0.0
         for result, stale in diagnoses.updates(cluster, self._examine, debug=options.debug):
             if result:
                 snapshot, diagnosis = result
@@ -219,7 +221,10 @@ class Watcher:
                 entry = Entry(entry.finding, entry.action, "skipped", bar)
             seen.append(entry)
         # Figures in a detail move with every change, so only its first words decide whether it is news.
-        news = [((e.action or "", waits.key_of(e.finding)), (e.outcome, e.detail.split()[:3]), e) for e in seen]
+        news = [
+            ((e.action or "", waits.key_of(e.finding)), (e.outcome, sentences.render(e.detail).split()[:3]), e)
+            for e in seen
+        ]
         self._log_changes("remedies", news)
         self._examined = {slot: self._examined[slot] for slot, _, _ in news if slot in self._examined}
         if not seconds or all(entry.detail != UNEXAMINED for entry in seen):

@@ -12,6 +12,7 @@ from vcctl.objects.volcano.scheduling import HYPERNODE
 from vcctl.scheduler import installation
 from vcctl.scheduler.api.gangs import Gang
 from vcctl.scheduler.simulation import Simulation
+from vcctl.sentences import Text
 
 TIMED_OUT = "The search reached its time limit, so some verdicts are unknown."
 
@@ -63,7 +64,7 @@ def _against_stuck(simulation: Simulation, finding: Finding, codes: set[str]) ->
         yield "Jobs could not be read, so the pods that they will create are not known."
 
 
-def _against_starting(simulation: Simulation, gang: Gang, finding: Finding, contested: bool) -> Iterator[str]:
+def _against_starting(simulation: Simulation, gang: Gang, finding: Finding, contested: bool) -> Iterator[Text]:
     snapshot = simulation.snapshot
     yield from simulation.scheduler.doubts
     yield from filter(None, (simulation.inter_pod.doubt, *(task.shape.doubt for task in gang.tasks if task.shape)))

@@ -6,6 +6,7 @@ from itertools import islice
 
 import numpy as np
 
+from vcctl import sentences
 from vcctl.analysis import words
 from vcctl.analysis.diagnosis.findings import Cause
 from vcctl.analysis.holds import status as hold_status
@@ -94,8 +95,8 @@ def static(simulation: Simulation, name: str, needed: Sequence[Task], lifted: Co
             message = f"It would fit with cordoned nodes: {nodes}."
             cordoned = node_table.named(shut_out(simulation, name, task))
             if hold := next(iter(hold_status.on(NODE, cordoned, simulation.snapshot.now).values()), None):
-                detail = f"{hold.name} was {hold.summary}. {hold.outlook}"
-                return Cause(name, message, detail=detail, public=(message, ""))
+                detail = f"{hold.name} was {hold.summary}. " + hold.outlook
+                return Cause(name, message, detail=sentences.private(detail, public=""))
         case filters.NOT_READY:
             message = f"It would fit with nodes that are not ready: {nodes}."
         case filters.TAINT:

@@ -10,6 +10,7 @@ from vcctl.objects.quantity import Amounts
 from vcctl.objects.volcano.jobs import Job
 from vcctl.objects.volcano.scheduling import PodGroup
 from vcctl.scheduler.api.queues import Shortage
+from vcctl.sentences import Text
 
 Verdict = Literal["starting", "waiting", "stuck", "unknown"]
 Change = dict[str, Any]
@@ -26,29 +27,28 @@ class Holder(Struct, frozen=True):
     """How long it has run, or held its reservation."""
     key: tuple[str, str] = ("", "")
     """Its podgroup, or its pod if it has none."""
+    queue: str = ""
 
 
 class Cause(Struct):
     code: str
-    message: str
+    message: Text
     resource: str | None = None
     needed: int | None = None
     available: int | None = None
     holders: Sequence[Holder] = ()
     """The largest ones."""
-    detail: str = ""
+    detail: Text = ""
     """The arithmetic behind the message."""
     subject: str = ""
     """The queue, claim, role or other thing that is at fault."""
     shortages: Sequence[Shortage] = ()
-    public: tuple[str, str] | None = None
-    """The message and detail for tenants' eyes, where the usual ones quote a hold on something that is not theirs."""
 
 
 class Fix(Struct, kw_only=True):
     summary: str
     verified: bool
-    commands: list[str]
+    commands: list[Text]
     changes: list[Change]
     preempts: bool = False
     """It is the plan of `vcctl preempt`, which holds victims back in stages and so is no list of changes."""
@@ -85,10 +85,10 @@ class Finding(Struct, kw_only=True):
     """Those pods, as count and request."""
     place: tuple[int, int] | None = None
     """Its place among the gangs that wait in its queue, from 1, and their number."""
-    evicts: Sequence[str] = ()
+    evicts: Sequence[Text] = ()
     """The work that the scheduler itself will evict for it."""
     scheduler_message: str | None = None
-    notes: list[str] = []
+    notes: list[Text] = []
     """Why the verdict is unknown, and other things worth knowing."""
     funnel: Sequence[Stage] = ()
 
@@ -100,5 +100,5 @@ class Finding(Struct, kw_only=True):
 
 class Diagnosis(Struct):
     items: list[Finding]
-    warnings: list[str]
+    warnings: list[Text]
     now: float

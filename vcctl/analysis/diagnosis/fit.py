@@ -6,6 +6,7 @@ from operator import or_
 
 import numpy as np
 
+from vcctl import sentences
 from vcctl.analysis import words
 from vcctl.analysis.diagnosis import filter_words
 from vcctl.analysis.diagnosis.findings import Cause, Stage
@@ -229,10 +230,13 @@ class Fit:
         leaving = [task for node in nodes for task in self.simulation.residents[node] if task.state == RELEASING]
         leaving.sort(key=lambda task: (-task.request.get(resource, 0), task.pod.key))
         holders = [self.holders.holder(task, task.request.get(resource, 0)) for task in leaving[:10]]
-        names = words.few(f"{task.pod.namespace}/{task.pod.name}" for task in leaving)
+        names = words.several(
+            sentences.work("/".join(task.pod.key), task.pod.namespace, task.gang.queue if task.gang else "")
+            for task in leaving
+        )
         return Cause(
             "waiting-for-terminating-pods",
-            f"It fits once terminating pods are gone: {names}.",
+            "It fits once terminating pods are gone: " + names + ".",
             resource,
             holders=holders,
         )

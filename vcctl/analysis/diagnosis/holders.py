@@ -63,7 +63,8 @@ class Holders:
             seconds = None if since is None else max(int(snapshot.now - since), 0)
             self._names[unit] = ownership.label_of(snapshot, subject), subject.key, seconds
         target, key, seconds = self._names[unit]
-        return Holder(target, key[0], amount, seconds, key)
+        gang = unit if isinstance(unit, Gang) else unit.gang
+        return Holder(target, key[0], amount, seconds, key, gang.queue if gang else "")
 
     def _kept(self, question: object, amounts: Callable[[], Iterable[tuple[Unit, int]]]) -> list[Holder]:
         if question not in self._answers:

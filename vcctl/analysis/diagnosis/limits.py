@@ -5,6 +5,7 @@ from functools import partial
 
 from msgspec.structs import replace
 
+from vcctl import sentences
 from vcctl.analysis import words
 from vcctl.analysis.diagnosis.findings import Cause, Holder
 from vcctl.analysis.diagnosis.holders import Holders
@@ -70,9 +71,11 @@ class Limits:
         for parent in self.queues.crowded_parents:
             misplaced = [g for g in self.simulation.gangs.values() if g.queue_state is parent and g is not gang]
             if holders := [self.holders.holder(each, 0) for each in sorted(misplaced, key=lambda g: g.key)]:
-                names = words.few(f"{h.target} ({h.namespace})" for h in holders)
-                message = f"No queue is served, because the parent queue {parent.name} holds {names}."
-                yield Cause("queue-hierarchy-broken", message, holders=holders, subject=parent.name)
+                names = words.several(
+                    sentences.work(f"{h.target} ({h.namespace})", h.namespace, h.queue) for h in holders
+                )
+                why = f"No queue is served, because the parent queue {parent.name} holds " + names + "."
+                yield Cause("queue-hierarchy-broken", why, holders=holders, subject=parent.name)
         if not queue_state.queue.is_open:
             state = queue_state.queue.status.state or "not open yet"
             yield Cause("queue-closed", f"Queue {queue_state.name} is {state}.", subject=queue_state.name)

@@ -113,7 +113,7 @@ def _not_created(simulation: Simulation, gang: Gang, unborn: Sequence[Task]) -> 
         usage = quantity.total(admission.quota_usage(task.pod.spec) for task in unborn)
         if shortages := list(simulation.admission.shortages(gang.group.namespace, usage, scoped=False)):
             cause = quota_cause("pod-creation-refused", shortages[0], gang.group.namespace)
-            yield replace(cause, message=f"Not all of its pods can be created. {cause.message}", shortages=shortages)
+            yield replace(cause, message="Not all of its pods can be created. " + cause.message, shortages=shortages)
     for refusal in dict.fromkeys(simulation.admission.refusal(gang.job, task.pod) for task in unborn):
         if refusal:
             yield Cause("pod-creation-refused", f"The API server refuses its pods: {refusal}")

@@ -3,6 +3,7 @@
 import time
 from collections.abc import Iterable, Iterator
 
+from vcctl import sentences
 from vcctl.analysis import words
 from vcctl.analysis.diagnosis import blockers, catalogue, doubts, held, membership, placed, reserved, unscheduled, waits
 from vcctl.analysis.diagnosis.blockers import Blockers
@@ -27,6 +28,7 @@ from vcctl.scheduler.api.filters import NOW
 from vcctl.scheduler.api.gangs import BOUND, PENDING, UNBORN, Gang
 from vcctl.scheduler.controllers import job_controller, podgroup_controller
 from vcctl.scheduler.simulation import Simulation
+from vcctl.sentences import Text
 
 SECONDS = 60.0
 """How long the model may search before it answers `unknown`."""
@@ -106,8 +108,8 @@ class Examination:
         return Diagnosis(self.findings, self.warnings, self.snapshot.now)
 
     @property
-    def warnings(self) -> list[str]:
-        found = self.snapshot.warnings(*blockers.WHOLE, JOB, PRIORITY_CLASS, *self._missed())
+    def warnings(self) -> list[Text]:
+        found: list[Text] = [*self.snapshot.warnings(*blockers.WHOLE, JOB, PRIORITY_CLASS, *self._missed())]
         found += hold_status.warnings(self.snapshot)
         for simulation in self.simulations:
             found += simulation.scheduler.warnings + simulation.scheduler.doubts
@@ -158,25 +160,31 @@ class Examination:
         started = {g for g in waiting if g.has_started and not (g in surplus and simulation.unplaced(g))}
         names = {gang: ownership.label_of(self.snapshot, gang.group) for gang in sorted(started, key=lambda g: g.key)}
         self.starting |= {f"{name} ({gang.key[0]})" for gang, name in names.items()}
-        ahead: dict[str, list[str]] = {}
-        for gang, name in names.items():
-            ahead.setdefault(gang.queue, []).append(name)
-        anyone, victims = list(names.values())[:3], dict[Gang, set[str]]()
+        ahead: dict[str, list[Gang]] = {}
+        for gang in names:
+            ahead.setdefault(gang.queue, []).append(gang)
+        anyone, victims = list(names)[:3], dict[Gang, dict[str, Text]]()
         for task, beneficiary, _ in simulation.evicted:
             self._evicted.add(task.gang)
-            victims.setdefault(beneficiary, set()).add(ownership.label_of(self.snapshot, task.pod))
+            name, queue = ownership.label_of(self.snapshot, task.pod), task.gang.queue if task.gang else ""
+            victims.setdefault(beneficiary, {})[name] = sentences.work(name, task.pod.namespace, queue)
         self._is_contested = bool(simulation.evicted) or len(started) < len(waiting)
         state, reasons = Blockers(simulation), NoEviction(simulation)
         for gang, finding in findings.items():
             if gang in started:
-                finding.evicts = sorted(victims.get(gang, ()))
+                finding.evicts = sorted(victims.get(gang, {}).values(), key=sentences.render)
                 finding.verdict = "starting"
                 doubts.temper(simulation, gang, finding, contested=self._is_contested, evicted=gang in self._evicted)
                 continue
             finding.causes, needed = state.of(gang), simulation.needed(gang)
             if gang in free_to_go and finding.causes and started:
-                first = words.few(ahead.get(gang.queue, anyone)[:3], total=len(started))
-                finding.causes.append(Cause("outranked", f"It would start now, but the room goes to {first} first."))
+                first = words.several(
+                    (sentences.work(names[g], g.key[0], g.queue) for g in ahead.get(gang.queue, anyone)[:3]),
+                    total=len(started),
+                )
+                finding.causes.append(
+                    Cause("outranked", "It would start now, but the room goes to " + first + " first.")
+                )
             if not self.is_blind and any(cause.code in catalogue.ROOM for cause in finding.causes):
                 finding.no_eviction = list(reasons.causes(gang, needed))
             if self.funnel and needed and state.on_nodes(gang, needed):

@@ -4,8 +4,7 @@ To the scheduler a reservation is a taint and a guarantee like any other, but it
 compared with its twin, the same gang in a replay without reservations. Only what blocks the twin is a lasting cause.
 """
 
-from msgspec.structs import replace
-
+from vcctl import sentences
 from vcctl.analysis.diagnosis import catalogue
 from vcctl.analysis.diagnosis.findings import IGNORED, Cause, Finding
 from vcctl.analysis.holds import reservations
@@ -75,7 +74,7 @@ def _closed_nodes(simulation: Simulation, gang: Gang) -> dict[str, list[str]]:
 def _cause(reservation: Reservation, nodes: list[str], gang: Gang) -> Cause:
     cause = Cause(CODE, reservation.sentence(nodes), subject=reservation.run)
     if reservation.is_expired:
-        cause.detail = "Its command has stopped renewing it; `vcctl release` lifts it."
+        cause.detail = "Its command has stopped renewing it; `" + sentences.vcctl("release") + "` lifts it."
     elif _is_for(reservation, gang):
         cause.detail = "The reservation is for this job, whose pods do not tolerate it yet."
-    return replace(cause, public=(reservation.sentence(nodes, public=True), cause.detail))
+    return cause

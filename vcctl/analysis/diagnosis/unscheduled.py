@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Iterator, Sequence
 
+from vcctl import sentences
 from vcctl.analysis import words
 from vcctl.analysis.diagnosis import blockers, membership, waits
 from vcctl.analysis.diagnosis.findings import Cause, Finding, Verdict
@@ -52,8 +53,9 @@ def of_pods(simulation: Simulation, pods: Sequence[Pod], served: Collection[str]
         cause, verdict = kueue_cause(workload), "waiting"
     elif name in served and pod.group and snapshot.sees(PODGROUP, pod.namespace):
         elsewhere = words.few(group.namespace for group in snapshot.all(PODGROUP) if group.name == pod.group)
-        hint = f" One of that name is in namespace {elsewhere}." if elsewhere else ""
-        cause = Cause("podgroup-missing", f"Podgroup {pod.group} does not exist here.{hint}", subject=pod.group)
+        where = sentences.private(f"namespace {elsewhere}", public="another namespace")
+        hint = " One of that name is in " + where + "." if elsewhere else ""
+        cause = Cause("podgroup-missing", f"Podgroup {pod.group} does not exist here." + hint, subject=pod.group)
     elif name in served and simulation.controller_is_down:
         cause = Cause("controller-down", _CONTROLLER_DOWN)
     elif near and not message and len(name) <= len(near) + 2:

@@ -6,6 +6,7 @@ Each kind's rules are in the table of workloads. An eviction under a kind that i
 from collections import defaultdict
 from collections.abc import Sequence
 
+from vcctl import sentences
 from vcctl.analysis.eviction.work import Work, is_placed
 from vcctl.analysis.words import count
 from vcctl.objects import ownership, workloads
@@ -35,7 +36,7 @@ def of(snapshot: Snapshot, work: Work, pods: Sequence[Pod], hold: Hold | None = 
                 notes.append(f"the gang falls below its minimum, and {count(len(left), 'pod')} left will wait idle")
         elif not snapshot.sees(PODGROUP, work.namespace):
             notes.append("its gang's minimum is unknown")
-    result.text = result.text if result.ends else "; ".join(notes)
+    result.text = result.text if result.ends else sentences.join("; ", notes)
     return result
 
 

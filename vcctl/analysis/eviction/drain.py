@@ -1,10 +1,10 @@
 """Draining a node gang by gang."""
 
-import shlex
 from collections.abc import Sequence
 
 from msgspec.structs import replace
 
+from vcctl import sentences
 from vcctl.analysis.eviction import consequences, levers, plans, protection, work
 from vcctl.analysis.eviction.plans import Plan, Spared, Victim
 from vcctl.analysis.eviction.protection import Rules
@@ -32,11 +32,11 @@ def plan(snapshot: Snapshot, name: str, rules: Rules, scheduler: Scheduler | Non
     _annotate(snapshot, node, victims, scheduler)
 
     result = plans.plan(snapshot, victims, rules)
-    waits = [f"It waits until --timeout, as {each.reason}." for each in result.objections if each.code == "budget"]
+    waits = ["It waits until --timeout, as " + each.reason + "." for each in result.objections if each.code == "budget"]
     result.objections = [each for each in result.objections if each.code != "budget"]
     result.spared = [Spared(f"pod/{pod.name}", pod.namespace, "it belongs to the node") for pod in staying]
     result.holds = [] if node.spec.unschedulable else [levers.cordon(node)]
-    undo = f"To lift the cordon: {shlex.join(['vcctl', 'release', f'node/{name}'])}"
+    undo = "To lift the cordon: " + sentences.vcctl("release", f"node/{name}")
     result.notes = [*waits, undo if result.holds else f"node/{name} is cordoned already."]
     return result
 

@@ -6,6 +6,7 @@ from itertools import pairwise
 
 import msgspec
 
+from vcctl import sentences
 from vcctl.analysis.eviction import consequences, protection
 from vcctl.analysis.eviction.work import Work
 from vcctl.objects import keys
@@ -19,6 +20,7 @@ from vcctl.objects.stored.holds import Change, Hold
 from vcctl.objects.volcano.jobs import ABORTED, JOB, Job
 from vcctl.objects.volcano.scheduling import PODGROUP, PodGroup
 from vcctl.objects.workloads.base import REPLICAS, WorkloadKind, at
+from vcctl.sentences import Text
 
 _KEEPERS = {
     "argocd.argoproj.io/tracking-id": "Argo CD",
@@ -31,7 +33,7 @@ _INSTANCE = "app.kubernetes.io/instance"
 """By which Argo CD 2.x tracks what it manages. Helm charts set it too."""
 
 
-def keep_away(snapshot: Snapshot, work: Work) -> Hold | str:
+def keep_away(snapshot: Snapshot, work: Work) -> Hold | Text:
     """The gentlest hold that removes all of the work's pods until it is released, or why there is none."""
     if obstacle := _obstacle(snapshot, work):
         return obstacle
@@ -50,7 +52,7 @@ def warning(hold: Hold) -> str:
     return ""
 
 
-def trim(snapshot: Snapshot, work: Work, pods: Sequence[Pod]) -> Hold | str:
+def trim(snapshot: Snapshot, work: Work, pods: Sequence[Pod]) -> Hold | Text:
     """The hold that keeps just these surplus pods away, or why there is none."""
     if obstacle := _obstacle(snapshot, work):
         return obstacle
@@ -114,16 +116,16 @@ def cordon(node: Node) -> Hold:
     return Hold(NODE, node, "cordon", (Change(holds.UNSCHEDULABLE, None, True),), deliberate=True)
 
 
-def held_by(kind: AnyKind, subject: Object) -> str:
+def held_by(kind: AnyKind, subject: Object) -> Text:
     """Who already holds it, as a reason to leave it alone; empty if nobody does."""
     found = holds.on(kind, subject)
     if not found:
         return ""
     by = f" by {found.record.by}" if found.record and found.record.by else ""
-    return f"already {found.state}{by}; `vcctl release` lifts a hold that was left behind"
+    return f"already {found.state}{by}; `" + sentences.vcctl("release") + "` lifts a hold that was left behind"
 
 
-def _obstacle(snapshot: Snapshot, work: Work) -> str:
+def _obstacle(snapshot: Snapshot, work: Work) -> Text:
     if not work.owner:
         return "it has no owner to scale or suspend"
     kind, owner = work.owner.kind, work.owner.found
@@ -158,7 +160,7 @@ def _scaled(snapshot: Snapshot) -> dict[tuple[str, str, str], str]:
     return {(each.namespace, target.kind, target.name): each.name for each, target in scalers}
 
 
-def _for_job(snapshot: Snapshot, work: Work, job: Job) -> Hold | str:
+def _for_job(snapshot: Snapshot, work: Work, job: Job) -> Hold | Text:
     """Scaling to zero costs nothing unless a policy fires or finished pods rerun. Aborting always costs one retry."""
     if job.is_finished or job.phase in ABORTED:
         return f"it is already {job.phase}"

@@ -1,12 +1,12 @@
 """A plan: who goes, what that costs, who is spared, and what stands against it."""
 
-import shlex
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
 from msgspec import Struct
 from msgspec.structs import replace
 
+from vcctl import sentences
 from vcctl.analysis import words
 from vcctl.analysis.eviction import consequences, levers, protection, work
 from vcctl.analysis.eviction.consequences import Consequence
@@ -21,6 +21,7 @@ from vcctl.objects.snapshot import Snapshot
 from vcctl.objects.stored.holds import Hold
 from vcctl.objects.volcano.jobs import JOB, Job
 from vcctl.objects.volcano.scheduling import PODGROUP, PodGroup
+from vcctl.sentences import Sentence, Text
 
 _NAMED = 4
 
@@ -36,15 +37,15 @@ class Victim(Struct, eq=False):
     core_hours: float
     """The same for pods with no GPU."""
     hold: Hold | None = None
-    note: str = ""
+    note: Text = ""
     """Anything more that the command has to say about it."""
     fits: bool | None = None
     """Whether it finds room again, where a drain has worked that out."""
     at_once: bool = False
     """Whether its pods must go together or not at all, when a drain waits for budgets."""
 
-    def add_note(self, note: str) -> None:
-        self.note = "; ".join(filter(None, [self.note, note]))
+    def add_note(self, note: Text) -> None:
+        self.note = sentences.join("; ", [self.note, note])
 
     @property
     def going(self) -> list[Pod]:
@@ -59,7 +60,7 @@ class Victim(Struct, eq=False):
 class Spared(Struct):
     target: str
     namespace: str
-    reason: str
+    reason: Text
     flag: str | None = None
 
 
@@ -76,11 +77,11 @@ class Plan(Struct, kw_only=True):
     """Those on anything but a victim."""
     optimal: bool | None = None
     """Whether no gentler plan exists; None where the user chose the victims."""
-    notes: Sequence[str] = ()
+    notes: Sequence[Text] = ()
     warnings: Sequence[str] = ()
-    refusal: str = ""
+    refusal: Text = ""
     """Why no plan exists."""
-    hint: str = ""
+    hint: Text = ""
 
     @property
     def is_empty(self) -> bool:
@@ -104,7 +105,10 @@ class Plan(Struct, kw_only=True):
         """What the user agrees to. Two plans with equal terms need only one confirmation."""
         held = (*self.holds, *(victim.hold for victim in self.victims if victim.hold))
         return (
-            sorted((v.work.key, sorted(pod.uid for pod in v.going), v.consequence.text) for v in self.victims),
+            sorted(
+                (v.work.key, sorted(pod.uid for pod in v.going), sentences.render(v.consequence.text))
+                for v in self.victims
+            ),
             {(hold.subject.uid, hold.lever, hold.changes) for hold in held},
             sorted(objection.code for objection in self.objections),
         )
@@ -114,10 +118,10 @@ class Plan(Struct, kw_only=True):
             raise Refused(self.refusal, hint=self.hint)
         if self.objections:
             lines = [
-                f"  {_names(each.pods)}: {each.reason}" + (f" (override with {each.flag})" if each.flag else "")
+                f"  {_names(each.pods)}: " + each.reason + (f" (override with {each.flag})" if each.flag else "")
                 for each in self.objections
             ]
-            hint = "\n".join(filter(None, [*lines, self.hint]))
+            hint = sentences.join("\n", [*lines, self.hint])
             raise Refused("nothing was evicted, because some of it is protected", hint=hint)
 
 
@@ -151,10 +155,10 @@ def victims(snapshot: Snapshot, pods: Iterable[Pod]) -> list[Victim]:
     return [victim(snapshot, each, own) for each, own in work.by_work(snapshot, pods).items()]
 
 
-def held(snapshot: Snapshot, of: Work, *, deliberate: bool = False) -> Victim | str:
+def held(snapshot: Snapshot, of: Work, *, deliberate: bool = False) -> Victim | Text:
     """All of the work under a hold, or why it can have none. A `deliberate` hold stays until it is released."""
     hold = levers.keep_away(snapshot, of)
-    if isinstance(hold, str):
+    if isinstance(hold, Text):
         return hold
     hold.deliberate = deliberate
     return victim(snapshot, of, levers.removed_by(of, hold), hold)
@@ -170,14 +174,14 @@ def safe(snapshot: Snapshot, one: Victim, rules: Rules) -> Victim:
     if one.work.entry and not one.work.entry.hold_saves and not rules.preempting:
         return one  # a preemption is meant to stop a service, and its plan says what that ends
     kept = held(snapshot, one.work)
-    if isinstance(kept, str):
-        text = f"{one.consequence.text}; it cannot be suspended first: {kept}"
+    if isinstance(kept, Text):
+        text = one.consequence.text + "; it cannot be suspended first: " + kept
         return replace(one, consequence=replace(one.consequence, text=text))
     if kept.consequence.ends or kept.consequence.stops:
         return one
     if objections(snapshot, kept, rules) and not objections(snapshot, one, rules):
         return one  # the user allows its end, and something forbids the hold
-    kept.add_note(f"with no hold, {one.consequence.text}")
+    kept.add_note("with no hold, " + one.consequence.text)
     return kept
 
 
@@ -190,7 +194,7 @@ def gentlest(snapshot: Snapshot, one: Victim, rules: Rules) -> Victim:
         return safe(snapshot, one, rules)
     if (plain.stops or plain.retries) and len(one.pods) == len(one.work.placed):
         kept = held(snapshot, one.work)
-        if not (isinstance(kept, str) or kept.consequence.ends or kept.consequence.stops):
+        if not (isinstance(kept, Text) or kept.consequence.ends or kept.consequence.stops):
             return kept if plain.stops or kept.consequence.retries < plain.retries else one
     return one
 
@@ -203,7 +207,7 @@ def objections(snapshot: Snapshot, one: Victim, rules: Rules) -> list[Objection]
 
 def plan(snapshot: Snapshot, chosen: Sequence[Victim], rules: Rules) -> Plan:
     """With every objection to taking all of them together."""
-    causes = defaultdict[tuple[str, str], list[Pod]](list)
+    causes = defaultdict[tuple[str, Text], list[Pod]](list)
     for one in chosen:
         for each in protection.objections(snapshot, one.pods, one.consequence, rules, by_eviction=one.by_eviction):
             causes[each.code, each.reason] += each.pods
@@ -221,15 +225,15 @@ def of_pods(snapshot: Snapshot, pods: Iterable[Pod], rules: Rules) -> Plan:
     for one in victims(snapshot, pods):
         kept, named = safe(snapshot, one, rules), {pod.name for pod in one.pods}
         if kept.hold and any(pod.name not in named for pod in one.work.placed):
-            hints.append(f"To suspend all of {one.work.label} and resume it instead: {_command(one)}")
+            hints.append(f"To suspend all of {one.work.label} and resume it instead: " + _command(one))
             kept = one
         chosen.append(kept)
     result = plan(snapshot, chosen, rules)
-    result.hint = "" if "ends-job" in rules.lifted else "\n".join(hints)
+    result.hint = "" if "ends-job" in rules.lifted else sentences.join("\n", hints)
     return result
 
 
-def _command(one: Victim) -> str:
+def _command(one: Victim) -> Sentence:
     """What takes the whole of its job."""
     own = one.work
     if own.job:
@@ -238,7 +242,7 @@ def _command(one: Victim) -> str:
         target = ["podgroup", own.placed[0].group]
     else:
         target = ["pod", *(pod.name for pod in own.placed)]
-    return shlex.join(["vcctl", "evict", *target, "-n", own.namespace])
+    return sentences.vcctl("evict", *target, "-n", own.namespace)
 
 
 def whole(snapshot: Snapshot, gang: Job | PodGroup, rules: Rules, *, hold: bool = False) -> Plan:
@@ -253,9 +257,9 @@ def whole(snapshot: Snapshot, gang: Job | PodGroup, rules: Rules, *, hold: bool 
     if any(pod.name not in placed for pod in own.placed):
         raise Refused(f"{label} cannot be held alone, as {own.label} also runs other pods", hint="Leave out --hold.")
     one = held(snapshot, own, deliberate=True)
-    if isinstance(one, str):
-        raise Refused(f"{label} cannot be held: {one}", hint="Without --hold it is only evicted.")
+    if isinstance(one, Text):
+        raise Refused(f"{label} cannot be held: " + one, hint="Without --hold it is only evicted.")
     others = [safe(snapshot, each, rules) for each in victims(snapshot, placed.values()) if each.work is not own]
     result = plan(snapshot, [one, *others], rules)
-    result.notes = [f"It stays away until: {shlex.join(['vcctl', 'release', own.label, '-n', own.namespace])}"]
+    result.notes = ["It stays away until: " + sentences.vcctl("release", own.label, "-n", own.namespace)]
     return result

@@ -14,6 +14,7 @@ from vcctl.objects.meta import AnyKind
 from vcctl.objects.snapshot import Snapshot
 from vcctl.objects.volcano.scheduling import PODGROUP
 from vcctl.scheduler.api import gangs
+from vcctl.sentences import Text
 
 FLAGS = {
     "no-controller": "--force",
@@ -57,7 +58,7 @@ class Rules(Struct, frozen=True):
 
 class Objection(Struct):
     code: str
-    reason: str
+    reason: Text
     """Says what is wrong with the pods, without naming them."""
     pods: Sequence[Pod]
     flag: str | None = None
@@ -68,7 +69,7 @@ def objections(
     snapshot: Snapshot, pods: Sequence[Pod], consequence: Consequence, rules: Rules, *, by_eviction: bool = True
 ) -> list[Objection]:
     """To removing these pods of one job, and those that go with them. Budgets are counted by `overspent`."""
-    found: dict[tuple[str, str], list[Pod]] = {}
+    found: dict[tuple[str, Text], list[Pod]] = {}
     going = [pod for pod in (*pods, *consequence.also) if not pod.is_terminating]
     for pod in going:
         for cause in _against(snapshot, pod, rules):

@@ -6,12 +6,14 @@ from typing import Any
 
 import msgspec
 
+from vcctl import sentences
 from vcctl.analysis.diagnosis.findings import Change
 from vcctl.objects import kinds
 from vcctl.objects.kubernetes.core import CONFIG_MAP, ConfigMap
 from vcctl.objects.kubernetes.deployments import USUAL_SCHEDULER_CONF
 from vcctl.objects.meta import AnyKind, Object
 from vcctl.objects.volcano.jobs import JOB
+from vcctl.sentences import Text
 
 Operation = dict[str, Any]
 """One step of a JSON patch."""
@@ -126,7 +128,7 @@ def combined(changes: Iterable[Change]) -> list[Change]:
     return sorted(found.values(), key=lambda change: change["op"] == "resubmit")
 
 
-def command(change: Change) -> str:
+def command(change: Change) -> Text:
     """A line that can be pasted into a shell."""
     op, _, namespace, name, _ = identity(change)
     subject = change.get("object", change)
@@ -136,33 +138,36 @@ def command(change: Change) -> str:
     if kind.name == "Command":
         target, action = subject["target"]["name"], subject["action"]
         if action == "OpenQueue":
-            return shlex.join(["vcctl", "queue", "operate", target, "-a", "open"])
-        return shlex.join(["vcctl", "job", "suspend" if action == "AbortJob" else "resume", target, *scope])
+            return sentences.vcctl("queue", "operate", target, "-a", "open")
+        return sentences.vcctl("job", "suspend" if action == "AbortJob" else "resume", target, *scope)
     # Other products also have a Queue or a PodGroup, so Volcano's kinds are named in full.
     named = [repr(kind) if kind.group.endswith("volcano.sh") else kind.name.lower(), name, *scope]
     if op == "create":
-        return f"printf %s {shlex.quote(as_json(subject))} | kubectl create -f -"
+        return f"printf %s {shlex.quote(as_json(subject))} | " + sentences.kubectl("create", "-f", "-")
     if op == "delete":
-        return shlex.join(["kubectl", "delete", *named])
+        return sentences.kubectl("delete", *named)
     if op == "patch" and change["patch"] == {"spec": {"unschedulable": None}}:
-        return shlex.join(["kubectl", "uncordon", name])
+        return sentences.kubectl("uncordon", name)
     if op == "patch":
-        return shlex.join(["kubectl", "patch", *named, "--type", "merge", "-p", as_json(change["patch"])])
+        return sentences.kubectl("patch", *named, "--type", "merge", "-p", as_json(change["patch"]))
     if kind == JOB:
         operations = as_json([each for operation in change["jsonPatch"] for each in key_by_key(operation)])
-        return shlex.join(["vcctl", "job", "resubmit", name, *scope, "--patch", operations])
+        return sentences.vcctl("job", "resubmit", name, *scope, "--patch", operations)
     operations = as_json(change["jsonPatch"])
-    edit = ["kubectl", "patch", "--local", "-f", "-", "--type", "json", "-p", operations, "-o", "json"]
-    steps = ["kubectl", "get", *named, "-o", "json"], edit, ["kubectl", "replace", "--force", "-f", "-"]
-    return " | ".join(map(shlex.join, steps))
+    edit = ["patch", "--local", "-f", "-", "--type", "json", "-p", operations, "-o", "json"]
+    return piped(["get", *named, "-o", "json"], edit, ["replace", "--force", "-f", "-"])
 
 
-def _setting_command(namespace: str, name: str, key: str, settings: dict[str, dict[str, str]]) -> str:
-    words = ["vcctl", "scheduler", "set", *(f"{setting}={each['new']}" for setting, each in settings.items())]
+def piped(*calls: Sequence[str]) -> Text:
+    return sentences.join(" | ", (sentences.kubectl(*words) for words in calls))
+
+
+def _setting_command(namespace: str, name: str, key: str, settings: dict[str, dict[str, str]]) -> Text:
+    words = ["scheduler", "set", *(f"{setting}={each['new']}" for setting, each in settings.items())]
     words += (word for setting, each in settings.items() for word in ("--was", f"{setting}={each['old']}"))
     if (namespace, name, key) != USUAL_SCHEDULER_CONF:
         words += ["-n", namespace, "--configmap", name, "--key", key]
-    return shlex.join(words)
+    return sentences.vcctl(*words)
 
 
 def key_by_key(operation: Operation) -> list[Operation]:

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 
 import msgspec
 
+from vcctl import sentences
 from vcctl.analysis.diagnosis import held
 from vcctl.analysis.diagnosis.findings import Cause, Change, Finding, Fix
 from vcctl.analysis.fixes import changes
@@ -84,7 +85,7 @@ def _release(case: Case, cause: Cause) -> Iterator[Step]:
                 "deserved": dict.fromkeys(old.deserved) | new.deserved,
             }
             edits.append(changes.patch(QUEUE, hold.found.subject, _UNMARKED | {"spec": spec}))
-        yield Step(Harm.REPAIR, "Lift the expired reservation", edits, commands=["vcctl release"])
+        yield Step(Harm.REPAIR, "Lift the expired reservation", edits, commands=[sentences.vcctl("release")])
 
 
 REMEDIES: dict[str, Sequence[Remedy]] = {reservations.CODE: [_release]}

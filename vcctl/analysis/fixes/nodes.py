@@ -1,11 +1,11 @@
 """Remedies on the side of the nodes: opening some that exist, and adding new ones."""
 
-import shlex
 from collections.abc import Iterator, Sequence
 
 import msgspec
 import numpy as np
 
+from vcctl import sentences
 from vcctl.analysis import words
 from vcctl.analysis.diagnosis import filter_words
 from vcctl.analysis.diagnosis.findings import Cause
@@ -71,7 +71,7 @@ def _repair(case: Case, cause: Cause) -> Iterator[Step]:
             Harm.RAISE_LIMIT,
             f"Repair {words.few(names)}",
             edits,
-            commands=[shlex.join(["kubectl", "describe", "node", *names])],
+            commands=[sentences.kubectl("describe", "node", *names)],
         )
 
 

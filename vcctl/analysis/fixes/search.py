@@ -1,11 +1,11 @@
 """Finding fixes: take the gentlest step for the first blocker, replay the scheduler, and go on until it starts."""
 
 import heapq
-import shlex
 from collections.abc import Iterator, Sequence
 
 import msgspec
 
+from vcctl import sentences
 from vcctl.analysis import words
 from vcctl.analysis.diagnosis import catalogue, doubts
 from vcctl.analysis.diagnosis.findings import IGNORED, Cause, Change, Diagnosis, Finding, Fix
@@ -23,6 +23,7 @@ from vcctl.objects.volcano.jobs import JOB
 from vcctl.objects.volcano.scheduling import PODGROUP
 from vcctl.scheduler.api.gangs import Gang
 from vcctl.scheduler.simulation import Simulation
+from vcctl.sentences import Text
 
 _ENOUGH = 3
 _MOST_STEPS = 10
@@ -157,7 +158,7 @@ def _preemption(now: Examination, finding: Finding) -> Iterator[Fix]:
             summary=f"Preempt {words.few(victims)}, losing {plan.gpu_hours:.1f} GPU-hours",
             verified=False,
             preempts=True,
-            commands=[shlex.join(["vcctl", "preempt", finding.target, "-n", finding.namespace])],
+            commands=[sentences.vcctl("preempt", finding.target, "-n", finding.namespace)],
             changes=[],
             delays=victims,
         )
@@ -217,7 +218,7 @@ def _topics(steps: Sequence[Step]) -> set[str]:
     return {step.topic or step.summary for step in steps}
 
 
-def _command(snapshot: Snapshot, change: Change) -> str:
+def _command(snapshot: Snapshot, change: Change) -> Text:
     resubmits = change["op"] == "resubmit" and change["kind"] == JOB.name
     job = snapshot.get(JOB, change["name"], change["namespace"]) if resubmits else None
     return changes.command(change) + " --force" * bool(job and job.status.running)
@@ -236,7 +237,7 @@ def _described(steps: Sequence[Step], blocked: Finding, before: Examination, aft
         edits = [step.template_edit for step in steps if step.template_edit]
         commands += templates.commands(before.snapshot, blocked, edits)
     assumed = any(after.simulation_of(finding).scheduler.is_assumed for finding in after.findings)
-    evicted = {f"{name} (evicted)" for finding in after.findings for name in finding.evicts}
+    evicted = {f"{sentences.render(name)} (evicted)" for finding in after.findings for name in finding.evicts}
     return Fix(
         summary="; ".join([first, *(summary[0].lower() + summary[1:] for summary in rest)]),
         verified=not assumed and all(finding.verdict == "starting" for finding in after.findings),

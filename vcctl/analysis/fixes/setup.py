@@ -1,10 +1,10 @@
 """Remedies for what is missing or broken around a job: its queue, podgroup, claims, and Volcano itself."""
 
-import shlex
 from collections.abc import Iterator, Sequence
 
 import msgspec
 
+from vcctl import sentences
 from vcctl.analysis import words
 from vcctl.analysis.diagnosis.findings import Cause
 from vcctl.analysis.fixes import changes, configuration
@@ -33,8 +33,10 @@ def _restore(case: Case, cause: Cause) -> Iterator[Step]:
         stopped = down.spec.replicas == 0
         edits = [changes.patch(DEPLOYMENT, down, {"spec": {"replicas": 1}})] * stopped
         edits.append(changes.patch(DEPLOYMENT, down, {"status": {"readyReplicas": 1}}, "status"))
-        command = ["kubectl", "scale", *named, "--replicas=1"] if stopped else ["kubectl", "describe", *named]
-        yield Step(Harm.REPAIR, f"Get deployment/{down.name} running again", edits, commands=[shlex.join(command)])
+        command = ["scale", *named, "--replicas=1"] if stopped else ["describe", *named]
+        yield Step(
+            Harm.REPAIR, f"Get deployment/{down.name} running again", edits, commands=[sentences.kubectl(*command)]
+        )
 
 
 def _reactivate(case: Case, cause: Cause) -> Iterator[Step]:
@@ -54,7 +56,7 @@ def _queue_missing(case: Case, cause: Cause) -> Iterator[Step]:
         Harm.REPAIR,
         f"Create queue {cause.subject}",
         [create],
-        commands=[shlex.join(["vcctl", "queue", "create", cause.subject])],
+        commands=[sentences.vcctl("queue", "create", cause.subject)],
     )
 
 
@@ -185,7 +187,7 @@ def _claim_unbound(case: Case, cause: Cause) -> Iterator[Step]:
         ),
         changes.patch(CLAIM, claim, {"status": {"phase": "Bound"}}, "status"),
     ]
-    look = shlex.join(["kubectl", "describe", "pvc", claim.name, "-n", claim.namespace])
+    look = sentences.kubectl("describe", "pvc", claim.name, "-n", claim.namespace)
     yield Step(Harm.REPAIR, f"Get a volume bound to claim {claim.name}", edits, commands=[look])
 
 

@@ -17,6 +17,7 @@ from vcctl.objects.workloads.batch import BATCH_JOB
 from vcctl.scheduler.api import gangs
 from vcctl.scheduler.api.gangs import UNBORN, Gang, Task
 from vcctl.scheduler.simulation import Simulation
+from vcctl.sentences import Text
 
 
 class Harm(IntEnum):
@@ -45,7 +46,7 @@ class Step(Struct):
     changes: list[Change]
     topic: str = ""
     """A later step on the same topic takes over this one's summary."""
-    commands: list[str] | None = None
+    commands: list[Text] | None = None
     """In place of those that follow from the changes; empty for what only a person can do."""
     template_edit: templates.Edit | None = None
     """To the templates of a job that is no Volcano Job. The commands for all of a fix's edits are made together."""

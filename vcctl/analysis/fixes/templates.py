@@ -1,11 +1,11 @@
 """The commands that carry a fix into the pod templates of a job that is no Volcano Job, and get it new pods."""
 
-import shlex
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import msgspec
 
+from vcctl import sentences
 from vcctl.analysis.diagnosis.findings import Finding
 from vcctl.analysis.eviction import levers, work
 from vcctl.analysis.fixes import changes
@@ -16,6 +16,7 @@ from vcctl.objects.ownership import Link
 from vcctl.objects.snapshot import Snapshot
 from vcctl.objects.workloads.base import Path
 from vcctl.objects.workloads.batch import BATCH_JOB
+from vcctl.sentences import Text
 
 Edit = Callable[[PodTemplate | Pod], list[Operation]]
 
@@ -54,7 +55,7 @@ def operations(link: Link, edits: Sequence[Edit]) -> list[Operation]:
     return found
 
 
-def commands(snapshot: Snapshot, finding: Finding, edits: Sequence[Edit]) -> list[str]:
+def commands(snapshot: Snapshot, finding: Finding, edits: Sequence[Edit]) -> list[Text]:
     if not (edits and (link := owner(snapshot, finding))):
         return []
     entry, named = workloads.of(link.kind), [repr(link.kind), link.reference.name, "-n", finding.namespace]
@@ -66,16 +67,16 @@ def commands(snapshot: Snapshot, finding: Finding, edits: Sequence[Edit]) -> lis
         # A rolling update that keeps names waits for ever for a pod that cannot start.
         return [change, *(map(_deletion, waiting) if entry.keeps_names or not entry.replaces_pods else ())]
     if found := operations(link, edits):
-        change = shlex.join(["kubectl", "patch", *named, "--type", "json", "-p", changes.as_json(found)])
+        change = sentences.kubectl("patch", *named, "--type", "json", "-p", changes.as_json(found))
     else:
-        change = shlex.join(["kubectl", "edit", *named])
+        change = sentences.kubectl("edit", *named)
     if not (entry and waiting) or entry.replaces_pods:
         return [change]
     own, scope = work.of(snapshot, waiting[0]), ["-n", finding.namespace]
-    if finding.group and not isinstance(levers.keep_away(snapshot, own), str):
-        suspend = ["vcctl", "evict", "podgroup", finding.group.name, *scope, "--hold"]
-        return [shlex.join(suspend), change, shlex.join(["vcctl", "release", own.label, *scope])]
-    return [change, shlex.join(["vcctl", "evict", "pod", *(pod.name for pod in waiting), *scope])]
+    if finding.group and not isinstance(levers.keep_away(snapshot, own), Text):
+        suspend = sentences.vcctl("evict", "podgroup", finding.group.name, *scope, "--hold")
+        return [suspend, change, sentences.vcctl("release", own.label, *scope)]
+    return [change, sentences.vcctl("evict", "pod", *(pod.name for pod in waiting), *scope)]
 
 
 def _templates(link: Link) -> dict[Path, PodTemplate]:
@@ -91,7 +92,7 @@ def _templates(link: Link) -> dict[Path, PodTemplate]:
     return read if len(read) == len(found) else {}
 
 
-def _for_built_in(link: Link, named: Sequence[str], pods: Sequence[Pod], edits: Sequence[Edit]) -> str:
+def _for_built_in(link: Link, named: Sequence[str], pods: Sequence[Pod], edits: Sequence[Edit]) -> Text:
     """The template was not read, and a pod has more than its template. So only what differs is sent, and by name."""
     pod = next((pod for pod in pods if any(edit(pod) for edit in edits)), pods[0])
     old = new = PodTemplate(spec=pod.spec)
@@ -101,13 +102,13 @@ def _for_built_in(link: Link, named: Sequence[str], pods: Sequence[Pod], edits: 
     added = difference.pop("tolerations", [])[len(old.spec.tolerations) :]
     rest = [["-p", changes.as_json({"spec": {"template": {"spec": difference}}})]] if difference else []
 
-    def line(patches: Sequence[list[str]]) -> str:
+    def line(patches: Sequence[list[str]]) -> Text:
         if link.kind == BATCH_JOB:
             return _recreation(named, patches)
         *first, last = patches
         if not first:
-            return shlex.join(["kubectl", "patch", *named, *last])
-        return _piped(["get", *named, "-o", "json"], *map(_local, patches), ["replace", "-f", "-"])
+            return sentences.kubectl("patch", *named, *last)
+        return changes.piped(["get", *named, "-o", "json"], *map(_local, patches), ["replace", "-f", "-"])
 
     if not added:
         return line(rest)
@@ -116,7 +117,7 @@ def _for_built_in(link: Link, named: Sequence[str], pods: Sequence[Pod], edits: 
     append = [changes.put([*_TOLERATIONS, "-"], each) for each in added]
     has_own = any(not each.key.startswith("node.kubernetes.io/") for each in old.spec.tolerations)
     ways = (append, begin) if has_own else (begin, append)
-    return " || ".join(line([["--type", "json", "-p", changes.as_json(way)], *rest]) for way in ways)
+    return sentences.join(" || ", (line([["--type", "json", "-p", changes.as_json(way)], *rest]) for way in ways))
 
 
 def _difference(old: dict[str, Any], new: dict[str, Any]) -> dict[str, Any]:
@@ -135,14 +136,14 @@ def _difference(old: dict[str, Any], new: dict[str, Any]) -> dict[str, Any]:
     return patch
 
 
-def _recreation(named: Sequence[str], patches: Sequence[list[str]]) -> str:
+def _recreation(named: Sequence[str], patches: Sequence[list[str]]) -> Text:
     """A batch Job's template cannot change. The old Job is deleted only if the server accepts a copy of the new one."""
 
     def as_new(name: str | None, prefix: str | None) -> list[str]:
         body = changes.merge(_AS_NEW_JOB, {"metadata": {"name": name, "generateName": prefix}}, keep_nulls=True)
         return _local(["--type", "merge", "-p", changes.as_json(body)])
 
-    return _piped(
+    return changes.piped(
         ["get", *named, "-o", "json"],
         *map(_local, patches),
         as_new(None, "check-"),
@@ -156,11 +157,7 @@ def _local(patch: Sequence[str]) -> list[str]:
     return ["patch", "--local", "-f", "-", *patch, "-o", "json"]
 
 
-def _piped(*calls: Sequence[str]) -> str:
-    return " | ".join(shlex.join(["kubectl", *words]) for words in calls)
-
-
-def _deletion(pod: Pod) -> str:
+def _deletion(pod: Pod) -> Text:
     """Only if it still has no node."""
     unplaced = f"metadata.name={pod.name},spec.nodeName="
-    return shlex.join(["kubectl", "delete", "pod", "-n", pod.namespace, "--field-selector", unplaced])
+    return sentences.kubectl("delete", "pod", "-n", pod.namespace, "--field-selector", unplaced)

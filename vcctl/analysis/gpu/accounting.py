@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 from msgspec import Struct
 
+from vcctl import sentences
 from vcctl.analysis.gpu import stacks
 from vcctl.analysis.gpu.stacks import DRA, NONE, Fitting, GpuDevice
 from vcctl.analysis.words import few
@@ -22,6 +23,7 @@ from vcctl.objects.stored import holds
 from vcctl.objects.volcano.scheduling import PODGROUP
 from vcctl.scheduler.api.devices import ledger
 from vcctl.scheduler.api.devices.ledger import VGPU, Load
+from vcctl.sentences import Text
 
 POD_SIZES = (1, 2, 4, 8)
 BESIDE = {CPU: (UNIT, "no CPU left"), MEMORY: (UNIT << 30, "no memory left"), PODS: (UNIT, "no room for a pod")}
@@ -52,7 +54,7 @@ class NodeAccount(Struct, kw_only=True):
     free_slots: int | None = None
     largest_share: int | None = None
     """Where memory is shared out: the most bytes that one more container could get."""
-    problems: Sequence[str] = ()
+    problems: Sequence[Text] = ()
 
     @property
     def allocated(self) -> int | None:
@@ -139,7 +141,7 @@ def warnings(snapshot: Snapshot, nodes: Sequence[NodeAccount]) -> list[str]:
         unread = "The device ConfigMap is not in the file" * (CONFIG_MAP not in snapshot.objects)
         if doubt := snapshot.derived(device_settings.vgpu).doubt or unread:
             found.append(f"{doubt}, so vGPU memory is taken to be in MiB (gpuMemoryFactor 1).")
-    if problems := [f"On {node.node.name}, {problem}" for node in nodes for problem in node.problems]:
+    if problems := [f"On {node.node.name}, {sentences.render(problem)}" for node in nodes for problem in node.problems]:
         found.append(problems[0] + (f" (and {len(problems) - 1} more such)." if problems[1:] else "."))
     failures = defaultdict(list)
     for reading in snapshot.all(READING):

@@ -22,6 +22,7 @@ from vcctl.objects.quantity import UNIT
 from vcctl.objects.resources import is_gpu
 from vcctl.objects.snapshot import Snapshot
 from vcctl.scheduler.api.devices.ledger import HAMI, MIB, MOST_CARDS, Card, Share, SharedGpuNode
+from vcctl.sentences import Text
 
 NONE, TIME_SLICING, MPS, MIG, DRA = "none", "time-slicing", "mps", "mig", "dra"
 _NEURON, _NEURON_CORE = "aws.amazon.com/neuron", "aws.amazon.com/neuroncore"
@@ -68,7 +69,7 @@ class Fitting(Struct, kw_only=True):
     """A bound on whole cards, where some are unhealthy and nothing says which."""
     unhealthy: int = 0
     """How many those are."""
-    problems: Sequence[str] = ()
+    problems: Sequence[Text] = ()
 
 
 def readings(snapshot: Snapshot) -> Mapping[str, list[CardReading]]:

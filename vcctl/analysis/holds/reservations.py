@@ -3,6 +3,7 @@
 from msgspec import Struct
 from msgspec.structs import replace
 
+from vcctl import sentences
 from vcctl.analysis import words
 from vcctl.analysis.holds import status as hold_status
 from vcctl.analysis.holds.status import HoldStatus
@@ -12,6 +13,7 @@ from vcctl.objects.meta import AnyKind, Object
 from vcctl.objects.snapshot import Snapshot
 from vcctl.objects.stored import holds
 from vcctl.objects.volcano.scheduling import QUEUE, Guarantee, PodGroup, Queue
+from vcctl.sentences import Text
 
 CODE = "nodes-reserved"
 _BY_QUEUE = "work in queue "
@@ -33,26 +35,27 @@ class Reservation(Struct):
     def is_expired(self) -> bool:
         return self.hold is not None and self.hold.status == "expired"
 
-    def terms(self, *, public: bool = False) -> str:
-        """`by alice for job/train (ml) until ...`. The `public` form names no person, job or reason."""
+    @property
+    def terms(self) -> Text:
+        """` by alice for job/train (ml) until ...`. Tenants are told of no person, job or reason."""
         if not (self.hold and (record := self.hold.found.record)):
-            return f"by a {holds.RESERVED} taint that has no record; see `vcctl diagnose cluster`"
-        origin = self.hold.origin(self.target).strip()
-        if public:
-            is_by_queue = record.beneficiary.startswith(_BY_QUEUE)
-            origin = f"for {hold_status.shortened(record.beneficiary) if is_by_queue else 'other work'}"
+            return (
+                f" by a {holds.RESERVED} taint that has no record; see `" + sentences.vcctl("diagnose", "cluster") + "`"
+            )
+        beneficiary = record.beneficiary if record.beneficiary.startswith(_BY_QUEUE) else "other work"
+        origin = sentences.private(self.hold.origin(self.target), public=f" for {hold_status.shortened(beneficiary)}")
         if self.hold.expiry is None:
-            return f"{origin} until someone releases it".strip()
-        until = f"{origin} until {clock.stamp(self.hold.expiry)}".strip()
-        return f"{until}, which has passed" if self.is_expired else f"{until}, or longer if its command renews that"
+            return origin + " until someone releases it"
+        until = origin + f" until {clock.stamp(self.hold.expiry)}"
+        return until + (", which has passed" if self.is_expired else ", or longer if its command renews that")
 
-    def sentence(self, nodes: list[str], *, public: bool = False) -> str:
+    def sentence(self, nodes: list[str]) -> Text:
         """About these of its nodes; with none, about its guarantees."""
         if nodes:
             subject = f"Node {nodes[0]} is" if len(nodes) == 1 else f"Nodes {words.few(nodes)} are"
-            return f"{subject} reserved {self.terms(public=public)}."
+            return f"{subject} reserved" + self.terms + "."
         queues = words.few(hold.found.subject.name for hold in self.guarantees)
-        return f"The guarantee of queue {queues} is raised {self.terms(public=public)}."
+        return f"The guarantee of queue {queues} is raised" + self.terms + "."
 
 
 def every(snapshot: Snapshot) -> list[Reservation]:

@@ -1,11 +1,11 @@
 """What the holds in a snapshot mean to a reader: which stop a job, which have expired, and how to say so."""
 
-import shlex
 from collections.abc import Iterable
 from typing import Literal
 
 from msgspec import Struct
 
+from vcctl import sentences
 from vcctl.objects import clock, ownership, workloads
 from vcctl.objects.kubernetes.owners import Owner
 from vcctl.objects.meta import AnyKind, Object
@@ -13,6 +13,7 @@ from vcctl.objects.snapshot import Snapshot, Want
 from vcctl.objects.stored import holds
 from vcctl.objects.stored.holds import Found
 from vcctl.objects.volcano.jobs import ABORTED, Job
+from vcctl.sentences import Sentence, Text
 
 CODE = "held-by-vcctl"
 """The cause of work that a hold has stopped."""
@@ -36,9 +37,9 @@ class HoldStatus(Struct):
         return f"{self.found.label} ({namespace})" if namespace else self.found.label
 
     @property
-    def release_command(self) -> str:
+    def release_command(self) -> Sentence:
         namespace = self.found.subject.namespace
-        return shlex.join(["vcctl", "release", self.found.label, *(["-n", namespace] if namespace else [])])
+        return sentences.vcctl("release", self.found.label, *(["-n", namespace] if namespace else []))
 
     def origin(self, beneficiary: str = "") -> str:
         """` by alice for job/train (a deadline)`, or as much of that as is recorded."""
@@ -53,15 +54,15 @@ class HoldStatus(Struct):
         return self.found.state + self.origin()
 
     @property
-    def outlook(self) -> str:
+    def outlook(self) -> Text:
         """When or how it ends, as a sentence."""
         match self.status:
             case "active":
                 return f"The hold ends with its command, or at {clock.stamp(self.expiry or 0)} unless that renews it."
             case "expired":
-                return f"The hold expired at {clock.stamp(self.expiry or 0)}; `{self.release_command}` lifts it."
+                return f"The hold expired at {clock.stamp(self.expiry or 0)}; `" + self.release_command + "` lifts it."
             case "deliberate":
-                return f"The hold stays until someone runs `{self.release_command}`."
+                return "The hold stays until someone runs `" + self.release_command + "`."
         return f"Its {holds.KEY} annotation is damaged, or is from a later vcctl."
 
 

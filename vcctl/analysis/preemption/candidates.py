@@ -7,6 +7,7 @@ from functools import cached_property
 
 from msgspec import Struct
 
+from vcctl import sentences
 from vcctl.analysis.eviction import budgets, consequences, levers, plans, work
 from vcctl.analysis.eviction.plans import Spared, Victim
 from vcctl.analysis.eviction.protection import Rules
@@ -18,6 +19,7 @@ from vcctl.objects.quantity import Amounts
 from vcctl.objects.snapshot import Snapshot
 from vcctl.objects.stored import holds
 from vcctl.objects.volcano.scheduling import PodGroup
+from vcctl.sentences import Text
 
 
 class Choice(Struct, eq=False, dict=True):
@@ -53,7 +55,7 @@ class Candidates:
         self._snapshot, self._rules = snapshot, rules
         self._must_hold = must_hold
         self._rows = list[Row]()
-        self._spared: dict[tuple[str, str, str], Spared] = {}
+        self._spared: dict[tuple[str, str, Text], Spared] = {}
         self._offered = set[object]()
 
     @property
@@ -100,8 +102,8 @@ class Candidates:
 
     def _offer_held(self, each: Work) -> None:
         held = plans.held(self._snapshot, each)
-        if isinstance(held, str):
-            self._spare(each, f"it would come straight back, and cannot be held: {held}")
+        if isinstance(held, Text):
+            self._spare(each, "it would come straight back, and cannot be held: " + held)
         else:
             self._offer([held])
 
@@ -165,10 +167,10 @@ class Candidates:
     def _trimmable(self, each: Work, group: PodGroup) -> list[list[Pod]]:
         lines = [line for line in levers.trim_order(each) or () if line and line[0].group == group.name]
         firsts = {line[0].role: line[0] for line in lines}
-        roles = {role for role, pod in firsts.items() if not isinstance(levers.trim(self._snapshot, each, [pod]), str)}
+        roles = {role for role, pod in firsts.items() if not isinstance(levers.trim(self._snapshot, each, [pod]), Text)}
         return [line for line in lines if line[0].role in roles]
 
-    def _spare(self, each: Work, reason: str, flag: str | None = None) -> None:
+    def _spare(self, each: Work, reason: Text, flag: str | None = None) -> None:
         self._spared[(*each.key, reason)] = Spared(each.label, each.namespace, reason, flag)
 
 
@@ -188,22 +190,22 @@ def kept_away(snapshot: Snapshot, one: Victim, rules: Rules) -> Victim:
         held = plans.held(snapshot, one.work)
     else:
         hold = levers.trim(snapshot, one.work, one.pods)
-        held = hold if isinstance(hold, str) else plans.victim(snapshot, one.work, one.pods, hold)
-    return one if isinstance(held, str) or held.consequence.stops or plans.objections(snapshot, held, rules) else held
+        held = hold if isinstance(hold, Text) else plans.victim(snapshot, one.work, one.pods, hold)
+    return one if isinstance(held, Text) or held.consequence.stops or plans.objections(snapshot, held, rules) else held
 
 
 def _placed(snapshot: Snapshot, group: PodGroup) -> list[Pod]:
     return [pod for pod in ownership.members(snapshot, group) if work.is_placed(pod)]
 
 
-def _taken(each: Work) -> str:
+def _taken(each: Work) -> Text:
     """Why it belongs to another command."""
     if any(holds.on(POD, pod) for pod in each.placed):
-        return "another preempt has taken it; if that one died, run `vcctl release`"
+        return "another preempt has taken it; if that one died, run `" + sentences.vcctl("release") + "`"
     return levers.held_by(each.owner.kind, each.owner.found) if each.owner and each.owner.found else ""
 
 
-def _reasons(snapshot: Snapshot, one: Victim, rules: Rules, going: set[str]) -> Iterator[tuple[str, str | None]]:
+def _reasons(snapshot: Snapshot, one: Victim, rules: Rules, going: set[str]) -> Iterator[tuple[Text, str | None]]:
     yield from ((each.reason, each.flag) for each in plans.objections(snapshot, one, rules))
     if one.consequence.stops:
         yield one.consequence.text, None

@@ -1,9 +1,9 @@
 """A preemption: the victims, the reservation that makes the room go to the gang, or why there is no such plan."""
 
 import math
-import shlex
 from collections.abc import Sequence
 
+from vcctl import sentences
 from vcctl.analysis.diagnosis import blockers, catalogue, pending, scope
 from vcctl.analysis.eviction import levers, plans
 from vcctl.analysis.eviction.plans import Plan, Victim
@@ -32,6 +32,7 @@ from vcctl.scheduler.api.gangs import Gang
 from vcctl.scheduler.controllers import podgroup_controller
 from vcctl.scheduler.installation import Scheduler
 from vcctl.scheduler.simulation import Simulation
+from vcctl.sentences import Sentence, Text
 
 DEFAULT_RULES, DEFAULT_REACH = Rules(preempting=True), Reach()
 UNMODELLED = "unmodelled"
@@ -52,6 +53,8 @@ class Preemption(Plan, kw_only=True):
     """The fraction by which another plan might lose less."""
     joined: Joined | None = None
     """The podgroups that `group` stands for, if it is not one of the cluster's own."""
+    needs_diagnosis: bool = False
+    """Whether it is refused for a reason that the gang's diagnosis explains."""
 
     @property
     def groups(self) -> Sequence[PodGroup]:
@@ -105,14 +108,14 @@ def for_target(
         why = f"{target.label} has no podgroup that waits, so eviction cannot help it"
         why = f"{target.label} is scheduled by {others}, and preempt plans only for Volcano" if others else why
         nothing = PodGroup(Meta(namespace=target.namespace))
-        hint = _diagnose(target.label, target.namespace)
+        hint = _diagnose(target)
         return Preemption(
             target=target.label, group=nothing, snapshot=snapshot, scheduler=scheduler, refusal=why, hint=hint
         )
     result = plan(simulation, gang, target.label, rules, reach, seconds, joined=joined)
     result.warnings = [*result.warnings, *scheduler.warnings]
-    if result.hint == _diagnose(target.label, target.namespace):
-        result.hint = "\n".join([*_causes(snapshot, target, version), result.hint])
+    if result.needs_diagnosis:
+        result.hint = sentences.join("\n", [*_causes(snapshot, target, version), _diagnose(target)])
     return result
 
 
@@ -148,10 +151,10 @@ def plan(
     with simulation.supposing():
         if reason := _needs_nothing(simulation, gang):
             result.notes = [f"{label} {reason}, so nothing is evicted."]
-        elif reason := max(levers.held_by(PODGROUP, group) for group in result.groups):
-            result.refusal = f"{label} is {reason}"
-        elif reason := _obstacle(simulation, gang, rules):
-            result.refusal, result.hint = f"{label} {reason}", _diagnose(label, gang.group.namespace)
+        elif held := next(filter(None, (levers.held_by(PODGROUP, group) for group in result.groups)), ""):
+            result.refusal = f"{label} is " + held
+        elif obstacle := _obstacle(simulation, gang, rules):
+            result.refusal, result.needs_diagnosis = f"{label} " + obstacle, True
         else:
             _search(result, VictimSearch(simulation, gang, reach, seconds), rules, explain)
     if simulation.timed_out:
@@ -185,7 +188,7 @@ def _needs_nothing(simulation: Simulation, gang: Gang) -> str:
     return "starts once the pods that are terminating have gone" if gang.has_started else ""
 
 
-def _obstacle(simulation: Simulation, gang: Gang, rules: Rules) -> str:
+def _obstacle(simulation: Simulation, gang: Gang, rules: Rules) -> Text:
     if simulation.scheduler.is_down or simulation.controller_is_down:
         return (
             f"cannot be helped while Volcano's {'scheduler' if simulation.scheduler.is_down else 'controller'} is down"
@@ -209,10 +212,10 @@ def _obstacle(simulation: Simulation, gang: Gang, rules: Rules) -> str:
     return _doubted(next(filter(None, doubts), ""), rules)
 
 
-def _doubted(doubt: str, rules: Rules) -> str:
+def _doubted(doubt: Text, rules: Rules) -> Text:
     if not doubt or UNMODELLED in rules.lifted:
         return ""
-    return f"might not start whatever is evicted (override with --allow-unmodelled). {doubt.rstrip('.')}"
+    return "might not start whatever is evicted (override with --allow-unmodelled). " + sentences.unstopped(doubt)
 
 
 def _search(result: Preemption, search: VictimSearch, rules: Rules, explain: bool) -> None:
@@ -248,6 +251,7 @@ def _reserve(
 ) -> Sequence[Gang]:
     """Fill in the plan, or its refusal. Returns who would be served in the gang's place."""
     simulation, gang, label = search.simulation, search.gang, result.target
+    result.refusal, result.hint, result.needs_diagnosis = "", "", False
     ahead = [] if search.reach.any_priority else _ahead(search)
     with simulation.supposing():
         search.vacate(found.chosen)
@@ -265,13 +269,12 @@ def _reserve(
             if others
             else f"the scheduler would not give the freed room to {label}"
         )
-        result.hint = _diagnose(label, gang.group.namespace)
+        result.needs_diagnosis = True
         return outcome.winners
-    result.refusal, result.hint = "", ""
     if doubt := _doubted(outcome.doubt, rules):
-        result.refusal = f"{label} {doubt}"
-    elif taken := [f"{h.label} is {why}" for h in outcome.queues if (why := levers.held_by(h.kind, h.subject))]:
-        result.refusal = f"the share of {label} cannot be secured: {taken[0]}"
+        result.refusal = f"{label} " + doubt
+    elif taken := [f"{h.label} is " + why for h in outcome.queues if (why := levers.held_by(h.kind, h.subject))]:
+        result.refusal = f"the share of {label} cannot be secured: " + taken[0]
     else:
         own = (levers.admit(g) if g.status.phase in ("", "Pending") else levers.claim(g) for g in result.groups)
         result.holds = [*own, *reservation.taints(simulation, nodes), *outcome.queues]
@@ -324,9 +327,9 @@ def _explain(result: Preemption, search: VictimSearch, candidates: Candidates) -
     label, most = result.target, search.reach.max_gpu_hours
     if refusals.is_hopeless(search):
         result.refusal = f"eviction cannot help {label}, which would not start even with all other work gone"
-        result.spared, result.hint = [], _diagnose(label, search.gang.group.namespace)
+        result.spared, result.needs_diagnosis = [], True
         return
-    result.spared = [*result.spared, *search.out_of_reach()]
+    result.spared, result.needs_diagnosis = [*result.spared, *search.out_of_reach()], False
     hints = refusals.flags(result.spared)
     if math.isfinite(most) and (least := search.least_loss(candidates)):
         over = f"{least.loss[0]:,.2f} GPU-hours, which is {least.loss[0] - most:,.2f} more"
@@ -340,10 +343,10 @@ def _explain(result: Preemption, search: VictimSearch, candidates: Candidates) -
     result.hint = "\n".join(hints)
 
 
-def _causes(snapshot: Snapshot, target: Target, version: str) -> list[str]:
+def _causes(snapshot: Snapshot, target: Target, version: str) -> list[Text]:
     findings = pending.Examination(snapshot, scope.Scope.of(target), version=version).findings
     return [cause.message for finding in findings for cause in finding.causes if cause.code not in catalogue.ROOM]
 
 
-def _diagnose(label: str, namespace: str) -> str:
-    return f"For more: {shlex.join(['vcctl', 'diagnose', 'pending', label, '-n', namespace])}"
+def _diagnose(target: Target) -> Sentence:
+    return "For more: " + sentences.vcctl("diagnose", "pending", target.label, "-n", target.namespace)

@@ -17,6 +17,7 @@ from vcctl.analysis.pressure.gauges import Gauge, NodePressure
 from vcctl.objects.integrations.yarn import YarnContainer
 from vcctl.objects.kubernetes.pods import Pod
 from vcctl.objects.snapshot import Snapshot
+from vcctl.sentences import Text
 
 Candidate = Pod | YarnContainer
 Key = tuple[str, str]
@@ -136,8 +137,10 @@ class Choice:
                 self._hopeless.add((own, pod.role))
                 return
             if "ends-job" not in self._rules.lifted:
-                why = f"its eviction may end the job, which cannot be suspended instead: {against[0]}"
-                self.spared[pod.key] = Spared(own.label, pod.namespace, why, against[1] or self._rules.flag("ends-job"))
+                cost = "its eviction may end the job, which cannot be suspended instead: " + against[0]
+                self.spared[pod.key] = Spared(
+                    own.label, pod.namespace, cost, against[1] or self._rules.flag("ends-job")
+                )
                 self._hopeless.add((own, pod.role))
                 return
         ends = consequence.ends and "ends-job" not in self._rules.lifted
@@ -181,7 +184,7 @@ class Choice:
         consequence: consequences.Consequence,
         *,
         by_eviction: bool = True,
-    ) -> tuple[str, str | None] | None:
+    ) -> tuple[Text, str | None] | None:
         """To taking these pods on top of those already taken: the reason, and the flag that lifts it."""
         if other := next((each for each in new if not self._may_go(each)), None):
             return f"pod/{other.name} would go with it, and is not best-effort work", None

@@ -1,10 +1,11 @@
 """What a change to a queue would do to the gangs: the scheduler model is run with it and without it."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, Literal
 
 from msgspec import Struct
 
+from vcctl import sentences
 from vcctl.analysis.diagnosis import pending
 from vcctl.analysis.diagnosis.findings import Finding
 from vcctl.analysis.diagnosis.scope import EVERYTHING, Key
@@ -15,6 +16,7 @@ from vcctl.objects.volcano.scheduling import QUEUE
 from vcctl.scheduler.api import gangs
 from vcctl.scheduler.api.gangs import RUNNING, Gang
 from vcctl.scheduler.simulation import Simulation
+from vcctl.sentences import Text
 
 Kind = Literal["starts", "stalls", "reclaimable", "unknown"]
 _PROSPECTS = {"stuck": 0, "waiting": 1, "starting": 2}
@@ -25,13 +27,13 @@ class Effect(Struct):
     namespace: str
     queue: str | None
     effect: Kind
-    reason: str
+    reason: Text
 
 
 class Effects(Struct):
     items: list[Effect] | None
     """None if too little could be read to tell."""
-    warnings: list[str]
+    warnings: Sequence[Text]
 
 
 def with_spec(snapshot: Snapshot, name: str, patch: Mapping[str, Any]) -> Snapshot:
@@ -71,17 +73,19 @@ def _identity(finding: Finding) -> tuple[str, str, str]:
 
 
 def _compared(old: Finding | None, new: Finding) -> Effect | None:
-    def effect(kind: Kind, reason: str) -> Effect:
+    def effect(kind: Kind, reason: Text) -> Effect:
         return Effect(new.target, new.namespace, new.queue, kind, reason)
 
     if old is None or old.verdict == new.verdict:
         return None
     if "unknown" in (old.verdict, new.verdict):
-        return effect("unknown", " ".join([f"From {old.verdict} to {new.verdict}.", *new.notes, *old.notes]))
+        return effect("unknown", sentences.join(" ", [f"From {old.verdict} to {new.verdict}.", *new.notes, *old.notes]))
     if _PROSPECTS[new.verdict] > _PROSPECTS[old.verdict]:
         return effect("starts", "At once." if new.verdict == "starting" else "Once other work ends.")
     until = "until other work ends" if new.verdict == "waiting" else "for good"
-    return effect("stalls", f"It would wait {until}. {new.main_cause.message if new.main_cause else ''}".strip())
+    return effect(
+        "stalls", sentences.join(" ", [f"It would wait {until}.", new.main_cause.message if new.main_cause else ""])
+    )
 
 
 def _exposed(examination: pending.Examination) -> dict[Key, tuple[Gang, bool]]:

@@ -21,6 +21,7 @@ from vcctl.objects.stored.policy import ACTIONS, Policy, Terms
 from vcctl.objects.stored.recovery import Ledger
 from vcctl.objects.volcano.jobs import JOB, Job
 from vcctl.objects.volcano.scheduling import PODGROUP, PodGroup
+from vcctl.sentences import Text
 
 GROW = "grow"
 """The second half of `shrink`."""
@@ -57,9 +58,9 @@ class Case(Struct, eq=False):
 class Proposal(Struct, eq=False):
     action: str
     case: Case
-    summary: str = ""
+    summary: Text = ""
     """What it does and what that brings. It names other namespaces' work by queue alone."""
-    obstacle: str = ""
+    obstacle: Text = ""
     """Why it must not be done."""
     plan: Plan | None = None
     hold: Hold | None = None

@@ -25,6 +25,7 @@ from vcctl.objects.volcano.scheduling import PODGROUP
 from vcctl.objects.workloads.base import WorkloadKind, at
 from vcctl.scheduler.controllers import what_if
 from vcctl.scheduler.installation import Scheduler
+from vcctl.sentences import Text
 
 SHRUNK = f"{recovery.REASON}, shrink"
 
@@ -45,7 +46,7 @@ def shrink(snapshot: Snapshot, scheduler: Scheduler, case: Case) -> Proposal:
         task, floor = _workers(job)
     except ValueError as error:
         return Proposal("shrink", case, obstacle=str(error))
-    if isinstance(obstacle := levers.keep_away(snapshot, own), str):
+    if isinstance(obstacle := levers.keep_away(snapshot, own), Text):
         return Proposal("shrink", case, obstacle=obstacle)
 
     def is_too_many(workers: int) -> bool:
@@ -71,7 +72,7 @@ def _lower_minimum(snapshot: Snapshot, scheduler: Scheduler, case: Case, entry: 
         floor = _floor(kind, owner)
     except ValueError as error:
         return Proposal("shrink", case, obstacle=str(error))
-    if isinstance(obstacle := levers.keep_away(snapshot, own), str):
+    if isinstance(obstacle := levers.keep_away(snapshot, own), Text):
         return Proposal("shrink", case, obstacle=obstacle)
     if at(msgspec.to_builtins(owner), entry.minimum) is not None:
         return Proposal("shrink", case, obstacle="it sets its own schedulingPolicy.minAvailable")

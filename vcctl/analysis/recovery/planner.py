@@ -25,6 +25,7 @@ from vcctl.objects.stored.policy import REMEDIES, Policy
 from vcctl.objects.volcano.scheduling import PODGROUP
 from vcctl.scheduler import installation
 from vcctl.scheduler.api.gangs import Gang
+from vcctl.sentences import Text
 
 Question = tuple[str, waits.Key]
 UNEXAMINED = "there was no time to look into it"
@@ -192,7 +193,7 @@ class RecoveryPlanner:
             return Proposal(action, case, obstacle="its podgroup has yet to be created")
         own = work.of(self.snapshot, case.finding.job or group)
         victim = plans.held(self.snapshot, own, deliberate=True)
-        if isinstance(victim, str):
+        if isinstance(victim, Text):
             return Proposal(action, case, obstacle=victim)
         if any(pod.group != group.name for pod in own.placed):
             return Proposal(action, case, obstacle=f"{own.label} also runs pods outside this gang")
@@ -306,5 +307,5 @@ def _checked(proposal: Proposal) -> Proposal:
         if cost.stops or (job and cost.retries >= max(job.restarts_left, 1)):
             proposal.obstacle = cost.text if cost.stops else "it would cost the job its last retry"
     objections = proposal.plan.objections if proposal.plan else ()
-    proposal.obstacle = proposal.obstacle or (f"protected: {objections[0].reason}" if objections else "")
+    proposal.obstacle = proposal.obstacle or ("protected: " + objections[0].reason if objections else "")
     return proposal

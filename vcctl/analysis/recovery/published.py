@@ -4,9 +4,10 @@ import zlib
 
 import msgspec
 
+from vcctl import sentences
 from vcctl.analysis.diagnosis import catalogue
 from vcctl.analysis.diagnosis.findings import Cause, Diagnosis, Finding, Holder
-from vcctl.analysis.recovery import waits
+from vcctl.analysis.recovery import tenancy, waits
 from vcctl.objects import clock
 from vcctl.objects.stored import recovery
 from vcctl.objects.stored.recovery import Published, PublishedCause
@@ -22,7 +23,7 @@ def state_of(finding: Finding) -> str:
 
 
 def record(finding: Finding, now: float) -> Published:
-    """`finding` must be fit for its tenant's eyes."""
+    finding = tenancy.for_tenant(finding)
     assert finding.group
     causes, no_eviction = (
         msgspec.convert(each, list[PublishedCause], from_attributes=True)
@@ -36,7 +37,7 @@ def record(finding: Finding, now: float) -> Published:
         spec=_digest(finding.group),
         causes=causes,
         no_eviction=no_eviction,
-        notes=finding.notes,
+        notes=list(map(sentences.render, finding.notes)),
     )
 
 

@@ -58,7 +58,7 @@ def restart(snapshot: Snapshot, at_rest: RecoverySimulation, gang: Gang, case: C
     else:
         what = f"replace its {words.count(len(pods), 'placed pod')}, after which the whole gang fits"
     how = "its operator does that as it is suspended and resumed" if victim.hold else victim.consequence.text
-    return Proposal("restart", case, f"{what} ({how})", plan=plan, serves=frozenset({gang.key}))
+    return Proposal("restart", case, f"{what} (" + how + ")", plan=plan, serves=frozenset({gang.key}))
 
 
 def _restarted(case: Case, pods: list[Pod]) -> str:

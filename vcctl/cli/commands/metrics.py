@@ -8,10 +8,12 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from vcctl import sentences
 from vcctl.actions import signals
 from vcctl.cli.commands.gpu import options as gpu_options
 from vcctl.cli.env import Env
 from vcctl.errors import UsageError
+from vcctl.sentences import Text
 
 if TYPE_CHECKING:
     from vcctl.cli.metrics_server import Server
@@ -65,7 +67,7 @@ def _export(env: Env, serve: str | None, volcano_names: bool, timeout: float | N
     from vcctl.views import metrics
 
     server = None if serve is None else metrics_server.Server(*metrics_server.address(serve))
-    source, warned = env.source, set[str]()
+    source, warned = env.source, set[Text]()
     wants = [*reading.wants(source.namespace), Want(SLICE), Want(DEVICE_CLAIM, fallback=source.namespace)]
     wants = list({want.kind: want for want in (*hold_status.wants(source.namespace), *wants)}.values())
 
@@ -102,7 +104,8 @@ def _open(env: Env, server: "Server", text: bytes, is_stale: Callable[[], object
 
 def _follow(env: Env, server: "Server", informer: "Informer", page: Callable[["Snapshot"], bytes]) -> None:
     """Rests as long as it works, so that a busy cluster never takes more than half a core."""
-    trouble, took = None, 0.0
+    trouble: Text | None = None
+    took = 0.0
     gc.disable()  # the model's garbage would age unseen, and a full collection keeps scrapes waiting
     while not signals.Terminated.is_due:
         time.sleep(max(took, SHORTEST_REST))
@@ -111,11 +114,15 @@ def _follow(env: Env, server: "Server", informer: "Informer", page: Callable[["S
         try:
             text = None if trouble else page(informer.snapshot())
         except Exception as error:  # one odd object must not end the service; the next change may fix it
-            trouble = f"internal error ({type(error).__name__}); 'vcctl metrics -v 1' gives a traceback to report"
+            trouble = (
+                f"internal error ({type(error).__name__}); '"
+                + sentences.vcctl("metrics", "-v", "1")
+                + "' gives a traceback to report"
+            )
         server.publish(text)
         gc.collect(1)
         if trouble and not before:
-            env.terminal.warn(f"Serving only vcctl_up 0: {trouble}")
+            env.terminal.warn("Serving only vcctl_up 0: " + trouble)
         elif before and not trouble:
             env.terminal.note("The figures are current again.")
         took = time.monotonic() - started

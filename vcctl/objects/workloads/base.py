@@ -10,6 +10,7 @@ from vcctl.objects.kubernetes.pods import Pod, PodTemplate
 from vcctl.objects.manifest import Manifest
 from vcctl.objects.meta import AnyKind, Object
 from vcctl.objects.snapshot import Snapshot
+from vcctl.sentences import Text
 
 Path = tuple[str | int, ...]
 """Keys and list indexes from the top of a manifest."""
@@ -80,7 +81,7 @@ class Loss(Struct, kw_only=True):
 
 
 class Consequence(Struct):
-    text: str
+    text: Text
     retries: int = 0
     ends: bool = False
     """The job fails or ends for good, or might."""

@@ -12,6 +12,7 @@ from vcctl.objects.quantity import PODS, Amounts
 from vcctl.objects.stored import holds
 from vcctl.scheduler.api.devices.state import Demand
 from vcctl.scheduler.api.node_table import Mask, NodeTable
+from vcctl.sentences import Text
 
 if TYPE_CHECKING:
     from vcctl.scheduler.api.gangs import Gang
@@ -60,7 +61,8 @@ class Shape:
         eligible: dict[tuple[str, ...], Mask],
     ) -> None:
         self.pod, self.queue, self.request, self.passes = pod, queue, request, passes
-        self.faults, self.doubt = reach.faults, reach.doubt
+        self.faults = reach.faults
+        self.doubt: Text = reach.doubt
         self.cards: Demand | None = None
         self._eligible = eligible
 

@@ -18,6 +18,7 @@ import msgspec
 from msgspec import Raw, Struct
 
 from vcctl.errors import VcctlError
+from vcctl.sentences import Text
 
 MOST_BYTES = 2 << 30
 """Of a file, after decompression."""
@@ -39,7 +40,7 @@ _TOO_DEEP = f"it is nested more than {MOST_DEPTH} levels deep"
 
 
 class BadFile(VcctlError):
-    def __init__(self, file: str, why: str, *, line: int | None = None, hint: str = "") -> None:
+    def __init__(self, file: str, why: str, *, line: int | None = None, hint: Text = "") -> None:
         super().__init__(f"cannot read {describe(file, line)}: {why}", hint=hint)
 
 

@@ -8,11 +8,13 @@ from typing import Any, Literal
 
 import msgspec
 
+from vcctl import sentences
 from vcctl.errors import VcctlError
 from vcctl.objects import clock, decoding
 from vcctl.objects.kubernetes import selectors
 from vcctl.objects.meta import AnyKind, Kind, Object, Part, T
 from vcctl.objects.snapshot import Gap, Snapshot, Want
+from vcctl.sentences import Sentence
 from vcctl.sources.files import archive, documents
 from vcctl.sources.files.documents import BadFile, Document
 from vcctl.sources.source import Source
@@ -20,7 +22,8 @@ from vcctl.sources.source import Source
 _GroupAndName = tuple[str, str]
 _Part = tuple[Literal["namespace", "owner"], str] | None
 """The objects in one namespace, those with an owner of one kind, or all."""
-_HOW = "Give it the output of 'vcctl snapshot FILE' or of 'kubectl get KINDS -A -o json'."
+_DUMP = sentences.kubectl("get", "KINDS", "-A", "-o", "json")
+_HOW = "Give it the output of '" + sentences.vcctl("snapshot", "FILE") + "' or of '" + _DUMP + "'."
 
 
 def load(paths: Sequence[str]) -> Source:
@@ -116,7 +119,8 @@ class Files:
         unread = key not in self._documents or bool(gap and gap.readable and namespace)
         if want.required and gap and (unread or gap.why == "not-installed"):
             scope = f" of namespace {namespace!r}" if gap.readable else ""
-            hint = f"Add them: kubectl get {kind!r} -A -o json > more.json, then repeat --from with that file."
+            dump = Sentence(sentences.Command("kubectl", f"get {kind!r} -A -o json > more.json"))
+            hint = "Add them: " + dump + ", then repeat --from with that file."
             raise VcctlError(
                 f"{self.origin} holds no {kind.plural}{scope}",
                 hint=hint if gap.why == "not-in-file" else f"When it was saved: {gap.message}",

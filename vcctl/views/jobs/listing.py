@@ -10,6 +10,7 @@ from vcctl.analysis import job_progress
 from vcctl.objects import clock, keys, quantity, resources
 from vcctl.objects.kubernetes import pods
 from vcctl.objects.volcano.jobs import JOB, Job
+from vcctl.sentences import Text
 from vcctl.views.render.view import Column, View
 
 Causes = Mapping[tuple[str, str], str]
@@ -23,7 +24,7 @@ _HOLD = keys.OURS + "hold"
 class ShownHold(NamedTuple):
     stops: bool
     cell: str
-    outlook: str
+    outlook: Text
     item: dict[str, object]
 
 
@@ -97,7 +98,7 @@ def listing(
     *,
     namespaces: bool = False,
     causes: Causes | None = None,
-    warnings: Sequence[str] = (),
+    warnings: Sequence[Text] = (),
 ) -> View[Job]:
     """Go vcctl's columns, in its order. Its `Min` is the controller's copy, and so 0 until that has seen the job."""
     cause_of = (causes or {}).get

@@ -17,6 +17,7 @@ _LEAST_TELLING = (
 def table(rows: Sequence[R], columns: Sequence[Column[R]], screen: Screen, indent: int = 0) -> list[Line]:
     """With the gaps closed up as far as the screen needs."""
     width = screen.width if screen.is_terminal else None
+    columns = formats.with_options(columns, screen.cluster_options)
     return formats.table(rows, columns, wide=screen.wide, indent=indent, width=width)
 
 

@@ -3,13 +3,16 @@
 import io
 import re
 from collections.abc import Iterable, Sequence
-from functools import lru_cache
+from functools import lru_cache, partial
 from itertools import groupby
 from typing import Any, TypeVar
 
 import msgspec
+from msgspec.structs import replace
 
-from vcctl.views.render import suggestions, text
+from vcctl import sentences
+from vcctl.sentences import Sentence
+from vcctl.views.render import text
 from vcctl.views.render.text import Line, Span
 from vcctl.views.render.view import Column, View
 
@@ -54,16 +57,24 @@ def _padded(rows: Sequence[R], columns: Sequence[Column[R]], room: int | None = 
     return result
 
 
-def document(view: View[Any], cluster_options: str = "") -> dict[str, object]:
-    data = {**view.data(), "warnings": list(view.warnings)}
-    if cluster_options:
-        suggestions.aim_in_document(data, cluster_options)
-    return data
+def with_options(columns: Sequence[Column[R]], cluster_options: str) -> Sequence[Column[R]]:
+    """The same columns, with the options that choose the cluster in each suggested command."""
+
+    def cell(column: Column[R], row: R) -> object:
+        value = column.cell(row)
+        return sentences.render(value, cluster_options) if isinstance(value, Sentence) else value
+
+    return [replace(column, cell=partial(cell, column)) for column in columns] if cluster_options else columns
 
 
-def as_json(data: object, *, indent: int = 2) -> str:
+def document(view: View[Any]) -> dict[str, object]:
+    return {**view.data(), "warnings": list(view.warnings)}
+
+
+def as_json(data: object, cluster_options: str = "", *, indent: int = 2) -> str:
     """JSON on several lines, or with `indent` 0 on one."""
-    return inert_json(msgspec.json.format(msgspec.json.encode(data), indent=indent).decode()) + "\n"
+    encoded = msgspec.json.encode(data, enc_hook=sentences.encoder(cluster_options))
+    return inert_json(msgspec.json.format(encoded, indent=indent).decode()) + "\n"
 
 
 def inert_json(encoded: str) -> str:
@@ -75,7 +86,7 @@ def inert_json(encoded: str) -> str:
     return re.sub(r"[^\n -~]", lambda c: c[0] if c[0].isprintable() else json.dumps(c[0])[1:-1], encoded)
 
 
-def as_yaml(data: object) -> str:
+def as_yaml(data: object, cluster_options: str = "") -> str:
     """Straight to libyaml's emitter: `yaml.dump` first builds a node for each value, which takes five times as long."""
     import yaml
 
@@ -112,7 +123,7 @@ def as_yaml(data: object) -> str:
 
     dumper.open()
     dumper.emit(yaml.DocumentStartEvent())
-    emit(msgspec.to_builtins(data))
+    emit(msgspec.to_builtins(data, enc_hook=sentences.encoder(cluster_options)))
     dumper.emit(yaml.DocumentEndEvent())
     dumper.close()
     return out.getvalue()

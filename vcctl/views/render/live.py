@@ -8,6 +8,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from itertools import islice
 from typing import Any
 
+from vcctl import sentences
 from vcctl.errors import UsageError
 from vcctl.objects import clock
 from vcctl.views.render import fitting, formats, text
@@ -79,9 +80,9 @@ class Warnings:
     """Warnings on stderr, each once for as long as it holds."""
 
     def __init__(self, terminal: Terminal) -> None:
-        self._terminal, self._warned, self._stale = terminal, set[str](), False
+        self._terminal, self._warned, self._stale = terminal, set[sentences.Text](), False
 
-    def warn(self, warnings: Sequence[str]) -> None:
+    def warn(self, warnings: Sequence[sentences.Text]) -> None:
         for warning in warnings:
             if warning not in self._warned:
                 self._terminal.warn(warning)
@@ -107,7 +108,7 @@ class Rows:
         if not view:
             return
         form = self._terminal.format
-        head, lines = self._text(view)
+        head, lines = self._text(self._terminal.with_options(view))
         columns = [c for c in view.columns if c.header != "Age" and (form != "table" or not c.wide)]
         place = next((column.cell for column in view.columns if column.header == "Namespace"), lambda _: "")
         rows: dict[object, tuple[object, str]] = {
@@ -119,7 +120,7 @@ class Rows:
         gone = [line for key, (_, line) in known.items() if key not in rows]
         if form in ("json", "yaml"):
             if new or gone or self._known is None:
-                _write_document(form, formats.document(view, self._terminal.cluster_options))
+                _write_document(self._terminal, formats.document(view))
         else:
             new += (f"{line}   (deleted)" for line in gone if form in ("table", "wide"))
             sys.stdout.write("".join(f"{line}\n" for line in [*(head if self._known is None else ()), *new]))
@@ -150,11 +151,14 @@ class Log(Warnings):
     def write(self, now: float, data: Mapping[str, object], *spans: text.Span) -> None:
         with self._lock:
             if self._terminal.is_structured:
-                _write_document(self._terminal.format, {"time": clock.stamp(now), **data})
+                _write_document(self._terminal, {"time": clock.stamp(now), **data})
                 sys.stdout.flush()
             else:
                 self._terminal.write([text.line((clock.stamp(now), "dim"), "  ", *spans)], sys.stdout)
 
 
-def _write_document(form: str, data: object) -> None:
-    sys.stdout.write(formats.as_json(data, indent=0) if form == "json" else f"---\n{formats.as_yaml(data)}")
+def _write_document(terminal: Terminal, data: object) -> None:
+    if terminal.format == "json":
+        sys.stdout.write(formats.as_json(data, terminal.cluster_options, indent=0))
+    else:
+        sys.stdout.write(f"---\n{formats.as_yaml(data, terminal.cluster_options)}")

@@ -10,8 +10,12 @@ from functools import cache
 from itertools import accumulate
 from typing import Any, TextIO, cast
 
+from msgspec.structs import replace
+
+from vcctl import sentences
 from vcctl.errors import Refused, UsageError
-from vcctl.views.render import fitting, formats, suggestions, text
+from vcctl.sentences import Text
+from vcctl.views.render import fitting, formats, text
 from vcctl.views.render.text import Line
 from vcctl.views.render.view import Screen, View
 
@@ -33,19 +37,22 @@ class Terminal:
     def screen(self, stream: TextIO) -> Screen:
         return Screen(self.format == "wide", stream.isatty(), shutil.get_terminal_size().columns, self.cluster_options)
 
+    def with_options(self, view: View[Any]) -> View[Any]:
+        return replace(view, columns=formats.with_options(view.columns, self.cluster_options))
+
     def show(self, view: View[Any]) -> None:
         """Print a result in the chosen format."""
         match self.format:
             case "json":
-                sys.stdout.write(formats.as_json(formats.document(view, self.cluster_options)))
+                sys.stdout.write(formats.as_json(formats.document(view), self.cluster_options))
             case "yaml":
-                sys.stdout.write(formats.as_yaml(formats.document(view, self.cluster_options)))
+                sys.stdout.write(formats.as_yaml(formats.document(view), self.cluster_options))
             case "name":
                 sys.stdout.write(formats.as_names(view))
             case "csv":
-                sys.stdout.write(formats.as_csv(view))
+                sys.stdout.write(formats.as_csv(self.with_options(view)))
             case "markdown":
-                sys.stdout.write(formats.as_markdown(view))
+                sys.stdout.write(formats.as_markdown(self.with_options(view)))
             case _:
                 self.draw(view, sys.stdout)
         if self.format not in ("json", "yaml"):
@@ -62,22 +69,22 @@ class Terminal:
         elif screen.is_terminal:
             self.write(fitting.listing(view.rows, view.columns, screen), stream)
         else:
-            stream.write(formats.plain_table(view, wide=screen.wide))
+            stream.write(formats.plain_table(self.with_options(view), wide=screen.wide))
         stream.flush()
 
     def write(self, lines: Iterable[Line], stream: TextIO) -> None:
         stream.write("".join(f"{row}\n" for row in render(lines, self.screen(stream))))
         stream.flush()
 
-    def say(self, sentence: str) -> None:
+    def say(self, sentence: Text) -> None:
         """A result that is one line."""
         self.write([text.line(sentence)], sys.stdout)
 
-    def note(self, sentence: str) -> None:
+    def note(self, sentence: Text) -> None:
         self._wipe_progress()
         self.write([text.prose(sentence)], sys.stderr)
 
-    def warn(self, sentence: str) -> None:
+    def warn(self, sentence: Text) -> None:
         self.write([text.prose(("warning: ", "yellow"), sentence, hang=2)], sys.stderr)
 
     def confirm(self, question: str, *, yes: bool) -> None:
@@ -112,13 +119,12 @@ def render(lines: Iterable[Line], screen: Screen) -> Iterator[str]:
     """Rows of text: wrapped and coloured for a terminal, plain for a pipe."""
     coloured = screen.is_terminal and not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
     for line in lines:
-        spans = [(text.safe(s), "") if isinstance(s, str) else (text.safe(s[0]), s[1]) for s in line.spans]
-        if screen.cluster_options and (line.hang is not None or len(spans) == 1):
-            aim = suggestions.aimed if line.hang is None else suggestions.aimed_in_prose
-            spans = [(aim(words, text.safe(screen.cluster_options)), style) for words, style in spans]
+        styled = [span if isinstance(span, tuple) else (span, "") for span in line.spans]
+        spans = [(text.safe(sentences.render(words, screen.cluster_options)), style) for words, style in styled]
         rows = [spans]
         if screen.is_terminal and line.hang is not None:
-            rows = _wrapped(spans, screen.width - line.indent, line.hang)
+            glued = "".join(_glued(words, screen.cluster_options) for words, _ in styled)
+            rows = _wrapped(spans, glued, screen.width - line.indent, line.hang)
         for row in rows:
             painted = [words.join(_escapes(style)) if coloured and style and words else words for words, style in row]
             yield (" " * line.indent + "".join(painted)).rstrip()
@@ -134,18 +140,16 @@ def _escapes(style: str) -> list[str]:
     return Style.parse(legible).render("\0", color_system=ColorSystem.EIGHT_BIT).split("\0")
 
 
-def _wrapped(spans: list[tuple[str, str]], width: int, hang: int) -> list[list[tuple[str, str]]]:
-    # A line break in a command would be copied with it, and run half of it.
-    glued = "".join(suggestions.IN_PROSE.sub(lambda command: _glued(command[0]), words) for words, _ in spans)
+def _wrapped(spans: list[tuple[str, str]], glued: str, width: int, hang: int) -> list[list[tuple[str, str]]]:
     if glued.isascii() and len(glued) <= width:
         return [spans]
-    from rich.text import Text
+    from rich.text import Text as RichText
 
     # rich cuts a word that is wider than a row, so it is only asked how many words go on each. It needs no console.
-    rows = Text(glued[hang:]).wrap(cast(Any, None), max(width - hang, 20), overflow="crop")
+    rows = RichText(glued[hang:]).wrap(cast(Any, None), max(width - hang, 20), overflow="crop")
     starts = [hang + word.start() for word in re.finditer(r"\S+", glued[hang:])]
     breaks = [starts[count] for count in accumulate(len(row.plain.split()) for row in rows[:-1])]
-    whole = Text.assemble(*((words, style or "none") for words, style in spans))
+    whole = RichText.assemble(*((words, style or "none") for words, style in spans))
     wrapped: list[list[tuple[str, str]]] = []
     for row in whole.divide(breaks):
         row.rstrip()
@@ -154,6 +158,7 @@ def _wrapped(spans: list[tuple[str, str]], width: int, hang: int) -> list[list[t
     return wrapped
 
 
-def _glued(command: str) -> str:
-    """One word of the same length, behind the same indent."""
-    return ("x" * len(command.lstrip())).rjust(len(command))
+def _glued(sentence: Text, cluster_options: str) -> str:
+    """With each command as one word of the same length. A line break in it would be copied, and run half of it."""
+    pieces = sentences.pieces(sentence, cluster_options)
+    return "".join("x" * len(text.safe(words)) if is_command else text.safe(words) for words, is_command in pieces)

@@ -4,8 +4,10 @@ from collections.abc import Iterable
 
 from msgspec import Struct
 
+from vcctl.sentences import Sentence, Text
+
 NONE = "<none>"
-Span = str | tuple[str, str]
+Span = Text | tuple[Text, str]
 """Plain text, or text and a rich style. Text is never read as markup."""
 
 
@@ -34,7 +36,8 @@ def fields(pairs: Iterable[tuple[str, object]], indent: int = 0) -> list[Line]:
     """Labels and values in two aligned columns."""
     pairs = list(pairs)
     width = max((len(label) for label, _ in pairs), default=0) + 3
-    return [prose((f"{label}:".ljust(width), "bold"), cell(value), indent=indent, hang=width) for label, value in pairs]
+    texts = ((label, value if isinstance(value, Sentence) else cell(value)) for label, value in pairs)
+    return [prose((f"{label}:".ljust(width), "bold"), value, indent=indent, hang=width) for label, value in texts]
 
 
 def cell(value: object) -> str:

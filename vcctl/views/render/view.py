@@ -5,6 +5,7 @@ from typing import Generic, TypeVar
 
 from msgspec import Struct
 
+from vcctl.sentences import Text
 from vcctl.views.render.text import Line
 
 R = TypeVar("R")
@@ -36,7 +37,7 @@ class View(Struct, Generic[R], kw_only=True):
     """A row under `-o name`: `queue/research`."""
     data: Callable[[], dict[str, object]]
     """The result under `-o json` and `-o yaml`. The printer adds `warnings`."""
-    warnings: Sequence[str] = ()
+    warnings: Sequence[Text] = ()
     screen: Callable[[Screen], Iterable[Line]] | None = None
     """Replaces the plain table under `-o table` and `-o wide`."""
     empty: str = "No resources found"

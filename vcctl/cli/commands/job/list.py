@@ -6,6 +6,7 @@ from vcctl.cli import options, upstream
 from vcctl.cli.completion import names
 from vcctl.cli.env import Env
 from vcctl.errors import UsageError
+from vcctl.sentences import Text
 
 PHASES = (
     *("Pending", "Running", "Restarting", "Aborting", "Aborted"),
@@ -68,7 +69,7 @@ def run(
         and scheduler in ("", job.spec.scheduler_name)
         and (not wanted or is_wanted(job))
     ]
-    warnings = read.warnings()
+    warnings: list[Text] = [*read.warnings()]
     if env.is_live:
         from vcctl.actions.jobs import unfinished
 

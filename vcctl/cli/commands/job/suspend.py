@@ -39,7 +39,8 @@ def run(
         write.outcome = "done"
     if not found.restarts_left:
         env.terminal.warn(
-            f"job {found.name!r} has no retry left to resume with; start it again with {lifecycle.resubmit_hint(found)}"
+            f"job {found.name!r} has no retry left to resume with; start it again with "
+            + lifecycle.resubmit_hint(found)
         )
     upstream.report(env, [write])
     if wait and not dry_run:

@@ -56,7 +56,7 @@ def run(
         if hold and hold.status in ("deliberate", "damaged"):
             raise Refused(f"job {name!r} is held: {hold.summary}", hint=hold.outlook)
         if hold and hold.status != told:
-            env.terminal.note(f"job/{name} is held: {hold.summary}. {hold.outlook}")
+            env.terminal.note(f"job/{name} is held: {hold.summary}. " + hold.outlook)
         told = hold.status if hold else None
         return not hold and is_there(now)
 

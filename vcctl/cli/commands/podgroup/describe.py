@@ -2,6 +2,7 @@ from typing import Annotated
 
 import typer
 
+from vcctl import sentences
 from vcctl.cli import options
 from vcctl.cli.completion import names
 from vcctl.cli.env import Env
@@ -37,7 +38,9 @@ def run(
     from vcctl.views import podgroups
 
     if not (given or name) or (given and name and given != name):
-        raise UsageError("one podgroup name is needed", hint="Try 'vcctl podgroup describe NAME'.")
+        raise UsageError(
+            "one podgroup name is needed", hint="Try '" + sentences.vcctl("podgroup", "describe", "NAME") + "'."
+        )
     env, wanted = Env.of(ctx), given or name
     noun, _, bare = wanted.rpartition("/")
     scope, source = env.scope(namespace, all_namespaces), env.source

@@ -8,6 +8,7 @@ from collections.abc import Iterable, Mapping, Sequence
 
 from msgspec import Struct
 
+from vcctl import sentences
 from vcctl.objects import ownership, quantity
 from vcctl.objects.integrations import device_settings, gpu_marks
 from vcctl.objects.integrations.gpu_marks import Grant, Registered
@@ -16,6 +17,7 @@ from vcctl.objects.kubernetes.pods import POD, Container, Pod
 from vcctl.objects.quantity import UNIT
 from vcctl.objects.resources import is_gpu
 from vcctl.objects.snapshot import Snapshot
+from vcctl.sentences import Text
 
 HAMI, VGPU, GPU_SHARE = "hami", "volcano-vgpu", "gpu-share"
 SHARE_NUMBER, SHARE_MEMORY = "volcano.sh/gpu-number", "volcano.sh/gpu-memory"
@@ -76,7 +78,7 @@ class SharedGpuNode(Struct, kw_only=True):
     block: int = MIB
     """Bytes in the unit that requests count in."""
     shares: list[Share] = []
-    problems: list[str] = []
+    problems: list[Text] = []
 
 
 def shared_nodes(snapshot: Snapshot) -> Mapping[str, SharedGpuNode]:
@@ -87,7 +89,9 @@ def shared_nodes(snapshot: Snapshot) -> Mapping[str, SharedGpuNode]:
             try:
                 shared_node.shares += shares(pod, shared_node.sharing, shared_node.block)
             except ValueError as error:
-                shared_node.problems.append(f"the cards of pod {pod.namespace}/{pod.name} are unreadable: {error}")
+                problem = f"the cards of pod {pod.namespace}/{pod.name} are unreadable: {error}"
+                public = "the cards of another pod are unreadable"
+                shared_node.problems.append(sentences.private(problem, namespace=pod.namespace, public=public))
     return found
 
 
@@ -234,7 +238,7 @@ def _registered(node: Node, sharing: str, resource: str, register: str, block: i
     try:
         listed = gpu_marks.hami_register(register) if sharing == HAMI else gpu_marks.vgpu_register(register)
     except ValueError as error:
-        problems = [f"its list of cards is unreadable: {error}"]
+        problems: list[Text] = [f"its list of cards is unreadable: {error}"]
         return SharedGpuNode(sharing=sharing, resource=resource, cards=None, block=block, problems=problems)
     return SharedGpuNode(sharing=sharing, resource=resource, cards=[card(each) for each in listed], block=block)
 

@@ -17,6 +17,7 @@ from vcctl.scheduler.api.devices import fit, ledger
 from vcctl.scheduler.api.devices.claims import ClaimAsk, ClaimKey, Missing, Need, Stock, Undecidable
 from vcctl.scheduler.api.devices.fit import CardDemand
 from vcctl.scheduler.api.devices.ledger import HAMI, VGPU, Load, Share, SharedGpuNode
+from vcctl.sentences import Text
 
 PodKey = tuple[str, str]
 _SETTINGS = {HAMI: device_settings.hami, VGPU: device_settings.vgpu}
@@ -27,7 +28,7 @@ class Demand(Struct, frozen=True, cache_hash=True):
 
     cards: CardDemand | None = None
     claims: tuple[ClaimAsk, ...] = ()
-    undecidable: str = ""
+    undecidable: Text = ""
     """A sentence, if the model cannot decide it. Refusals are then only those that are certain."""
     fault: str = ""
 
@@ -154,7 +155,7 @@ class Rules:
             fault = str(error)
         except Undecidable as error:
             doubt = str(error)
-        undecidable = f"Which devices the pod would get is unknown: {doubt}." if doubt else ""
+        undecidable = "Which devices the pod would get is unknown: " + doubt + "." if doubt else ""
         return Demand(cards, claims, undecidable, fault) if cards or claims or doubt or fault else None
 
     def _cards(self, pod: Pod) -> CardDemand | None:
@@ -166,7 +167,7 @@ class Rules:
             found = fit.share_demand(pod, by_memory=self.by_memory)
         return found or (fit.hami_demand(pod, self.snapshot.derived(device_settings.hami)) if self.hami else None)
 
-    def _doubt(self, pod: Pod, demand: CardDemand) -> str:
+    def _doubt(self, pod: Pod, demand: CardDemand) -> Text:
         settings = _SETTINGS.get(demand.sharing)
         nodes = (
             node for node in self._murky.get(demand.sharing, ()) if pod.spec.node_selector.items() <= node[0].items()
@@ -189,9 +190,9 @@ class Rules:
         return "" if self.snapshot.sees(POD) else "other namespaces' pods, which may hold the cards, could not be read"
 
     @cached_property
-    def _murky(self) -> Mapping[str, list[tuple[Mapping[str, str], bool, str]]]:
+    def _murky(self) -> Mapping[str, list[tuple[Mapping[str, str], bool, Text]]]:
         """By stack, the nodes whose cards the model cannot judge: labels, whether MIG is why, and the reason."""
-        found: dict[str, list[tuple[Mapping[str, str], bool, str]]] = {}
+        found: dict[str, list[tuple[Mapping[str, str], bool, Text]]] = {}
         for node in self.snapshot.all(NODE):
             if (shared_node := self.shared_nodes.get(node.name)) and (shared_node.problems or _is_mig(shared_node)):
                 why = (
@@ -200,7 +201,7 @@ class Rules:
                     else "MIG instances are made on demand, which is not modelled"
                 )
                 found.setdefault(shared_node.sharing, []).append(
-                    (node.labels, not shared_node.problems, f"on {node.name}, {why}")
+                    (node.labels, not shared_node.problems, f"on {node.name}, " + why)
                 )
         return found
 
