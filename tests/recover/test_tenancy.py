@@ -9,6 +9,7 @@ from pathlib import Path
 import msgspec
 import pytest
 
+from tests.gpu import stacks
 from tests.model.scenes import config, snapshot_of
 from tests.support import build
 from vcctl import sentences
@@ -90,6 +91,14 @@ def test_what_the_scheduler_will_evict():
     new = build.gang("new", gpus=4, phase="Inqueue", priorityClassName="high", group={"priorityClassName": "high"})
     snapshot = snapshot_of(build.volcano(config("preempt")), build.nodes(1), build.queue(), ranks, old, new)
     assert list(hidden_in(snapshot)) == ["evicts"]
+
+
+def test_a_pod_whose_cards_cannot_be_read():
+    held = stacks.vgpu_held("n", 1000)
+    held["annotations"]["volcano.sh/vgpu-ids-new"] = "GPU-n-0,NVIDIA,lots,0:"
+    work = build.gang("secret", on="n", namespace="rivals", **held), build.gang("mine", **stacks.vgpu(memory=1000))
+    snapshot = snapshot_of(build.volcano(stacks.deviceshare()), stacks.vgpu_node("n"), build.queue(), work)
+    assert list(hidden_in(snapshot)) == ["notes"]
 
 
 def test_a_name_that_two_tenants_use_is_hidden_when_it_is_the_others():

@@ -104,7 +104,8 @@ def warnings(cluster: "Cluster", namespace: str | None, job_named: Callable[[str
         is_here = path == _path(cluster, record.name, record.namespace)
         if is_here and record.is_open(job_named(record.name, record.namespace)):
             found.append(
-                f"A resubmit of job {record.name!r} began at {record.since} and has not finished. To bring the job back: "
+                f"A resubmit of job {record.name!r} began at {record.since} and has not finished. "
+                + "To bring the job back: "
                 + _restore_command(record)
             )
     return found
