@@ -52,13 +52,13 @@ SCENES = {
         ],
         "waiting",
         "queue-capability-full",
-        "Raise queue a to 12 GPUs",
+        "Raise the capability of queue a to 12 GPUs",
     ),
     "two resources are short at once": Scene(
         [nodes(2), queue("a", capability=amounts(2, 3)), train(4, "a")],
         "stuck",
         "exceeds-queue-capability",
-        "Raise queue a to 4 GPUs and 4 cores",
+        "Raise the capability of queue a to 4 GPUs and 4 cores",
     ),
     "three blockers need one complete fix": Scene(
         [
@@ -68,7 +68,7 @@ SCENES = {
         ],
         "stuck",
         "exceeds-queue-capability node-selector-mismatch taint-not-tolerated",
-        "Raise queue a to 2 GPUs; select gpu=h100; tolerate team=vision:NoSchedule",
+        "Raise the capability of queue a to 2 GPUs; select gpu=h100; tolerate team=vision:NoSchedule",
     ),
     "a key is misspelt in a node affinity": Scene(
         [nodes(1, labels={"accelerator": "a100"}), train(affinity=among("acelerator", "a100"))],
@@ -98,7 +98,7 @@ SCENES = {
         [nodes(2), queue("org", capability=amounts(4)), queue("a", parent="org", capability=amounts(4)), train(6, "a")],
         "stuck",
         "exceeds-queue-capability ancestor-queue-full",
-        "Raise queue a and its ancestors to 6 GPUs",
+        "Raise the capability of queue a and its ancestors to 6 GPUs",
         TREE,
     ),
     "a leaked podgroup is deleted, not a node added": Scene(
@@ -123,7 +123,7 @@ SCENES = {
         [nodes(1, memory=100), train(memory=101)],
         "stuck",
         "cluster-too-small pod-larger-than-any-node",
-        "Ask for 100Gi of memory a pod",
+        "Request 100Gi of memory per pod",
     ),
     "anti-affinity becomes a preference": Scene(
         [nodes(2), train(3, affinity=required("podAntiAffinity", "train"))],

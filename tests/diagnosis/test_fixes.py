@@ -79,7 +79,9 @@ def is_placed(cluster):
 def test_an_assumed_configuration_verifies_no_fix(offline, saved):
     path = saved(nodes(1), queue("a", capability=amounts(1)), gang("train", 2, queue="a"))
     answer = offline.json("diagnose", "pending", "train", "--from", path)
-    assert [(f["summary"], f["verified"]) for f in answer["items"][0]["fixes"]] == [("Raise queue a to 2 GPUs", False)]
+    assert [(f["summary"], f["verified"]) for f in answer["items"][0]["fixes"]] == [
+        ("Raise the capability of queue a to 2 GPUs", False)
+    ]
     assert any("shipped one is assumed" in warning for warning in answer["warnings"])
 
 
@@ -94,7 +96,10 @@ def test_a_fix_says_whom_it_delays(offline, saved):
     config = build.scheduler_config(shares="capacity", drop=["overcommit"])
     path = saved(build.volcano(config), nodes(1), queue("a", capability=amounts(4)), queue("b"), waiting)
     fix = diagnosed(offline, path)["fixes"][0]
-    assert (fix["summary"], fix["delays"]) == ("Raise queue a to 8 GPUs", ["podgroup/other (default)"])
+    assert (fix["summary"], fix["delays"]) == (
+        "Raise the capability of queue a to 8 GPUs",
+        ["podgroup/other (default)"],
+    )
 
 
 def test_shrinking_and_preempting_come_after_harmless_fixes(offline):
@@ -162,13 +167,16 @@ def test_a_gang_whose_new_node_others_would_take_is_let_go_first(few_tries):
 
 def test_a_limit_and_the_nodes_are_mended_in_one_try(few_tries):
     assert summaries(contested(capability=amounts(12))) == [
-        "Raise queue a to 20 GPUs; add 1 node like gpu-0; serve queue a before others, with priority 1"
+        "Raise the capability of queue a to 20 GPUs; add 1 node like gpu-0; "
+        "serve queue a before others, with priority 1"
     ]
 
 
 def test_a_limit_that_is_raised_twice_is_named_once_with_its_last_amounts():
     waiting = gang("rival", gpus=4, cpu=1, queue="a", hours=2), gang("train", gpus=4, cpu=4, queue="a", hours=1)
-    assert summaries(nodes(1), queue("a", capability=amounts(2, 3)), waiting) == ["Raise queue a to 8 GPUs and 5 cores"]
+    assert summaries(nodes(1), queue("a", capability=amounts(2, 3)), waiting) == [
+        "Raise the capability of queue a to 8 GPUs and 5 cores"
+    ]
 
 
 def test_the_priority_class_is_the_lowest_that_passes_a_rival(few_tries):
@@ -181,7 +189,7 @@ def test_the_priority_class_is_the_lowest_that_passes_a_rival(few_tries):
 def test_as_many_are_withdrawn_as_it_takes_for_the_share_to_grow(few_tries):
     lost = [gang(f"lost-{i}", gpus=8, queue="b", nodeSelector={"pool": "none"}) for i in range(7)]
     found = summaries(nodes(3), queue("a"), queue("b"), lost, gang("train", 2, gpus=8, queue="a"))
-    assert found[-1].endswith("and 3 more, which claims 48 nvidia.com/gpu and cannot run")
+    assert found[-1].endswith("and 3 more, which requests 48 GPUs and cannot run")
 
 
 def test_past_its_time_the_diagnosis_blames_no_node():

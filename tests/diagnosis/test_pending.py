@@ -42,10 +42,10 @@ def test_a_days_work(cluster, vcctl, kubelet):
 
 def test_the_screen_leads_with_the_verdict_and_shows_its_arithmetic(offline):
     assert offline("diagnose", "pending", "job/train", "--demo", code=0).stdout.splitlines()[:4] == [
-        "job/train (ml)  waiting 42m  queue vision  2 x 4 GPUs",
+        "job/train (ml)  waiting  pending for 42m  queue vision  2 pods x 4 GPUs",
         "",
-        "  queue-capability-full  Queue vision is 4 GPUs short.",
-        "    capability 16 = 12 running + 4 free; the job needs 8",
+        "  queue-capability-full  Queue vision would be 4 GPUs above its capability.",
+        "    capability 16 GPUs: 12 used, 4 free; the job needs 8 GPUs",
     ]
 
 
@@ -174,10 +174,11 @@ def test_a_tenant_gets_what_can_be_proved_and_no_guess(cluster, vcctl):
 def test_a_misspelt_target_or_code_gets_the_nearest(offline):
     assert "Did you mean 'job/train'?" in offline("diagnose", "pending", "job/trian", "--demo", code=1).stderr
     assert "Did you mean 'fragmentation'?" in offline("diagnose", "pending", "--explain", "fragmented", code=2).stderr
-    assert "job/pretrain is not pending" in offline("diagnose", "pending", "pretrain", "--demo", code=0).stderr
+    assert (
+        "job/pretrain is not pending: its phase is Running."
+        in offline("diagnose", "pending", "pretrain", "--demo", code=0).stderr
+    )
 
 
 def test_explain_needs_no_cluster(offline):
-    assert (
-        "not in pieces that the pods fit" in offline("diagnose", "pending", "--explain", "fragmentation", code=0).stdout
-    )
+    assert "spread over nodes" in offline("diagnose", "pending", "--explain", "fragmentation", code=0).stdout

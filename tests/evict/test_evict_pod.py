@@ -34,7 +34,7 @@ def test_nothing_is_written_without_consent(cluster, proxy, vcctl):
     web(cluster)
     assert "web-0" in vcctl("evict", "pod", "web-0", "--dry-run", code=0).stdout
     assert "--yes" in vcctl("evict", "pod", "web-0", code=2).stderr
-    assert "Go ahead on context" in vcctl.tty("evict", "pod", "web-0", stdin="n\n", code=3).plain
+    assert "Continue on context" in vcctl.tty("evict", "pod", "web-0", stdin="n\n", code=3).plain
     assert "Did you mean 'web-0'" in vcctl("evict", "pod", "web-0", "web-o", "--yes", code=1).stderr
     vcctl("evict", "pod", "--yes", code=2)
     assert not proxy.writes

@@ -176,7 +176,7 @@ def test_a_command_that_acts_lifts_expired_holds(cluster, vcctl, line):
     left_behind(cluster, "2020-01-01T00:02:00Z")
     vcctl(*line.split(), "--dry-run", code=0)
     assert held(cluster) == ["gpu-0", "kept", "train"]
-    assert "Lifted an expired hold: node/gpu-0 was reserved" in vcctl(*line.split(), code=0).stderr
+    assert "Released an expired hold: node/gpu-0 was reserved" in vcctl(*line.split(), code=0).stderr
     assert (set(held(cluster)) - {"kept"}, counts(cluster)) == (set(), (0, [(5, 0)]))
     assert [taint["key"] for taint in cluster.get("Node", "gpu-0")["spec"]["taints"]] == ["theirs"]
     assert ("kept" in held(cluster)) == ("delete" not in line)
@@ -193,7 +193,7 @@ def test_a_watching_recover_lifts_expired_holds_also_those_that_state_no_expiry(
     left_behind(cluster, "2020-01-01T00:02:00Z")
     command = vcctl.start("recover", "-A", "--watch", "--allow", "notify", "--yes")
     eventually(lambda: held(cluster) == ["kept"])
-    assert command.signal().stderr.count("Lifted an expired hold") == 3
+    assert command.signal().stderr.count("Released an expired hold") == 3
 
 
 @pytest.mark.parametrize(

@@ -185,8 +185,8 @@ def task(**options):
 SPARED = {
     "preemptable=false": task(annotations={"volcano.sh/preemptable": "false"}),
     "emptyDir": task(volumes=[{"name": "scratch", "emptyDir": {}}]),
-    "fails it for good": {"policies": RESTART, "maxRetry": 1},
-    "ends the job for good": {"policies": [{"event": "PodEvicted", "action": "TerminateJob"}]},
+    "fails it permanently": {"policies": RESTART, "maxRetry": 1},
+    "ends the job permanently": {"policies": [{"event": "PodEvicted", "action": "TerminateJob"}]},
 }
 
 
@@ -277,10 +277,10 @@ def test_a_name_that_spares_nothing_is_an_error(name):
 
 def test_a_refusal_says_how_much_is_missing():
     objects = old("a", gpus=3, rank="high"), old("b", gpus=5), waiting(size=2, gpus=8)
-    assert "The nodes are 3 GPUs short, for 1 pod of 2." in plan(objects, nodes=2).hint
+    assert "The nodes lack 3 GPUs, for 1 pod of 2." in plan(objects, nodes=2).hint
     team = build.queue("team", capability=build.amounts(8))
     hint = plan(team, old("a", gpus=6, rank="high", queue="team"), waiting(queue="team"), nodes=2).hint
-    assert "The capability of queue team is 2 GPUs short." in hint
+    assert "It needs 2 GPUs more than the capability of queue team allows." in hint
 
 
 def test_any_queue_finds_the_plan_in_which_the_victims_queue_gives_up_its_share():
@@ -298,7 +298,7 @@ def test_through_the_command_line(offline, saved):
     assert (found["gpuHours"], found["optimal"], found["victims"][0]["pods"]) == (16, True, ["a-worker-0"])
     assert "starts by itself" in preempt(old("a"), waiting(), code=0).json["notes"][0]
     hopeless = preempt(old("a", gpus=8), waiting(gpus=9), code=3)
-    assert "even with all other work gone" in hopeless.stderr and hopeless.json["victims"] == []
+    assert "even if all other jobs ended" in hopeless.stderr and hopeless.json["victims"] == []
     unmodelled = saved(
         build.volcano(build.scheduler_config(add=["usage"])), RANKS, build.nodes(1), old("a", gpus=8), waiting()
     )

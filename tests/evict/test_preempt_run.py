@@ -47,7 +47,7 @@ def test_a_victim_is_told_first_and_everything_is_given_back_once_the_target_is_
     assert queue["guarantee"]["resource"] == queue["deserved"] == {build.GPU: "8"}
     (condition,) = [c for c in cluster.get("Pod", "old-worker-0", "other")["status"]["conditions"] if "reason" in c]
     assert condition["type"] == "DisruptionTarget"
-    assert condition["message"].endswith("to make room for work in queue mine: deadline")
+    assert condition["message"].endswith("to start work in queue mine: deadline")
     assert {event["message"] for event in cluster.items("Event")} == {condition["message"]}
     assert "train" not in cluster.get("Job", "old", "other")["metadata"]["annotations"][HOLD]
     real = [request.path for request in proxy.writes if not request.query]

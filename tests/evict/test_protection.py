@@ -71,7 +71,7 @@ def in_task(policies):
 
 
 JOBS = {
-    "no policy": ({}, 0, "is re-created; the gang falls below its minimum, and 1 pod left will wait idle"),
+    "no policy": ({}, 0, "is re-created; the gang falls below its minimum, and 1 pod will be left idle"),
     "surplus": ({"minimum": 1}, 0, "is re-created"),
     "a restart": ({"policies": RESTART}, 0, "policy RestartJob restarts the job, spending 1 retry; it survives 1 more"),
     "the last retry": ({"policies": RESTART, "status": {"retryCount": 2}}, 3, "retryCount 2 + 1 reaches maxRetry 3"),
@@ -87,7 +87,7 @@ JOBS = {
         3,
         "if a pod exits with an error, policy TerminateJob",
     ),
-    "an exit code": ({"policies": [{"exitCode": 137, "action": "TerminateJob"}]}, 3, "ends the job for good"),
+    "an exit code": ({"policies": [{"exitCode": 137, "action": "TerminateJob"}]}, 3, "ends the job permanently"),
     "another exit code": ({"policies": [{"exitCode": 3, "action": "TerminateJob"}], "minimum": 1}, 0, "is re-created"),
     "the task's policy first": (
         {"tasks": in_task(on("*", "RestartTask")), "policies": on("*", "TerminateJob"), "maxRetry": 6},

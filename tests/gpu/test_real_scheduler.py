@@ -170,7 +170,7 @@ def test_the_fix_for_a_share_that_is_too_large_starts_the_job(cluster, vcctl, vo
     cluster.create(build.job("big", 3, **vgpu(1, 9000)))
     volcano.settle()
     [item] = vcctl.json("diagnose", "pending", "big")["items"]
-    assert (item["verdict"], item["fixes"][0]["summary"]) == ("stuck", "Ask for 8000 volcano.sh/vgpu-memory")
+    assert (item["verdict"], item["fixes"][0]["summary"]) == ("stuck", "Request 8000 volcano.sh/vgpu-memory")
     [change] = item["fixes"][0]["changes"]
     cluster.start_controllers("garbagecollector")
     vcctl("job", "resubmit", "big", "--patch", json.dumps(change["jsonPatch"]), "--yes", code=0)

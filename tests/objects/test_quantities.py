@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.support import build
-from vcctl.objects import quantity
+from vcctl.objects import quantity, resources
 
 SCALES = {
     "": 1,
@@ -52,3 +52,17 @@ def test_the_api_server_reads_them_alike(cluster):
     stored = cluster.create(build.obj("Node", "n", status={"capacity": capacity}))["status"]["capacity"]
     assert stored != capacity
     assert quantity.amounts(stored) == quantity.amounts(capacity)
+
+
+@pytest.mark.parametrize(
+    ("resource", "amount", "down", "up"),
+    [
+        ("nvidia.com/gpu", 72_888, "72.8 GPUs", "72.9 GPUs"),
+        ("cpu", 1_001, "1 core", "1.1 cores"),
+        ("cpu", 1_250, "1.25 cores", "1.25 cores"),
+        ("cpu", 1, "0.001 cores", "0.001 cores"),
+        ("memory", ((8 << 30) + 1) * 1000, "8Gi of memory", "8.1Gi of memory"),
+    ],
+)
+def test_rounding_never_hides_a_shortage(resource, amount, down, up):
+    assert [resources.phrase(resource, amount, way) for way in (math.floor, math.ceil)] == [down, up]

@@ -35,7 +35,7 @@ def test_it_evicts_what_it_planned_and_a_second_run_waits_for_a_newer_sample(clu
     result = vcctl.json(*COMMAND, "--yes", "--reason", "too hot")
     assert [(v["pods"], v["outcome"]) for v in result["victims"]] == [(["a"], "evicted")]
     told = {event["reason"]: event["message"] for event in cluster.items("Event")}
-    assert told["PressureRelieved"].endswith(": too hot. Shed: pod default/a")
+    assert told["PressureRelieved"].endswith(": too hot. Evicted: pod default/a")
     assert gauge(vcctl.json(*COMMAND, "--yes"))["state"] == "waiting"
     assert cluster.names("Pod") == ["b", "c"]
 
@@ -67,7 +67,7 @@ def test_settings_are_read_live(cluster, vcctl):
     cluster.create(scenes.volcano_map({"globalConfig": {}}))
     assert going(vcctl.json("evict", "pressure", "--dry-run")) == ["a", "b", "c"]
     cluster.create(scenes.node_slo())
-    assert "Marks from Koordinator's NodeSLO." in vcctl("evict", "pressure", "--dry-run", code=0).stdout
+    assert "Thresholds from Koordinator's NodeSLO." in vcctl("evict", "pressure", "--dry-run", code=0).stdout
 
 
 def test_the_next_pod_goes_in_the_place_of_one_that_will_not(cluster, proxy, vcctl):
@@ -81,7 +81,7 @@ def test_the_next_pod_goes_in_the_place_of_one_that_will_not(cluster, proxy, vcc
 def test_a_person_is_asked_again_before_a_pod_that_the_plan_did_not_name(cluster, proxy, vcctl):
     scenes.hot(cluster, 90, USES)
     proxy.fail(403, "/pods/a/eviction")
-    assert "Go on with this" in vcctl.tty(*COMMAND, stdin="y\nn\n", code=1).plain
+    assert vcctl.tty(*COMMAND, stdin="y\nn\n", code=1).plain.count("Continue on") == 2
     assert leaving(cluster) == []
 
 
@@ -133,7 +133,7 @@ def test_a_node_that_stays_under_pressure_is_never_exit_0(cluster, kubelet, vcct
     scenes.hot(cluster, 99, {"a": 5})
     assert "still pressure on n1" in vcctl(*COMMAND, "--yes", code=4).stderr
     assert kubelet.removed == ["a"]
-    assert "too little was shed from n1" in vcctl(*COMMAND, "--yes", code=3).stderr
+    assert "too little was freed on n1" in vcctl(*COMMAND, "--yes", code=3).stderr
     measure(cluster, 50, {})
     vcctl(*COMMAND, "--yes", code=0)
 
@@ -173,7 +173,7 @@ def test_an_eviction_that_was_refused_does_not_count_after_a_restart(cluster, ku
     words = (*WATCH, "--max-evictions", "1")
     proxy.fail(403, "/eviction", times=None)
     first = vcctl.start(*words)
-    first.expect("nothing was shed")
+    first.expect("nothing was evicted")
     first.signal()
     proxy.clear()
     vcctl.start(*words)
@@ -217,5 +217,5 @@ def test_a_watch_lifts_an_expired_hold(cluster, vcctl):
     marks = {"annotations": {holds.KEY: json.dumps(record)}, "labels": {holds.LABEL: "true"}}
     cluster.patch("Node", "n1", {"metadata": marks})
     command = vcctl.start(*WATCH)
-    command.expect("Lifted an expired hold: node/n1")
+    command.expect("Released an expired hold: node/n1")
     command.signal()

@@ -87,7 +87,7 @@ def test_a_selector_marks_more_and_what_is_missing_is_said(plan, offline, saved)
     assert (going(result), gauge(result)["missing"]) == (["a", "b"], 18 * GI)
     assert spared(result) == {"pod/c": "no fresh sample says what it uses"}
     shown = offline("evict", "pressure", "--dry-run", "--memory", "80:70", "--from", saved(objects), code=0).stdout
-    assert "25Gi of memory must go; this plan frees 3Gi; still missing: 22Gi" in shown
+    assert "25Gi of memory must be freed; this plan frees 3Gi; still missing: 22Gi" in shown
 
 
 def test_a_hot_node_with_nothing_to_shed_is_a_no(plan):
@@ -150,7 +150,7 @@ def test_a_policy_never_takes_down_work_that_is_not_best_effort(plan):
     members = job("j", 2, on="n1", policies=RESTART)
     del members[-1]["metadata"]["labels"]["koordinator.sh/qosClass"]
     result = plan([node(), members, node_metric(95, {"j-w-0": 30})], "--memory", "80", code=3)
-    assert "pod/j-w-1 would go with it" in spared(result)["job/j"]
+    assert "pod/j-w-1 would be deleted too" in spared(result)["job/j"]
 
 
 def test_the_cap_holds_for_one_run_too(plan):
@@ -212,8 +212,8 @@ def test_an_anonymized_snapshot_gives_the_same_amounts(plan, offline, saved):
 
 
 NO_MARKS = {
-    "disabled": ([node(), node_slo(enable=False)], "Give the marks"),
-    "a node that is not oversubscribed": ([node(), scenes.volcano_map(AGENT)], "Give the marks"),
+    "disabled": ([node(), node_slo(enable=False)], "Give the thresholds"),
+    "a node that is not oversubscribed": ([node(), scenes.volcano_map(AGENT)], "Give the thresholds"),
     "a tenant's ConfigMap": ([node(labels=POOL), scenes.volcano_map(AGENT, "default")], "ConfigMap was not read"),
     "broken JSON": ([node(), scenes.koordinator_map('{"clusterStrategy": ')], "is not valid"),
     "low above high": ([node(), node_slo(memoryEvictLowerPercent=80)], "70:80"),
@@ -357,4 +357,4 @@ def test_as_a_last_choice_it_is_suspended_whole(offline, saved):
 def test_it_is_not_suspended_if_a_part_of_it_is_not_best_effort(offline, saved):
     plan = offline(*with_a_fragile_job(saved, 5, other={}), "-o", "json").json
     assert going(plan) == ["web"]
-    assert "pod/t-1 would go with it" in scenes.spared(plan)["pytorchjob/t"]
+    assert "pod/t-1 would be deleted too" in scenes.spared(plan)["pytorchjob/t"]

@@ -30,7 +30,7 @@ def test_gangs_wait_for_six_different_reasons(offline):
 )
 def test_reading_commands_need_no_namespace_and_find_nothing_unreadable(offline, command):
     result = offline(*command.split(), "--demo", code=0)
-    assert result.stdout and "holds no" not in result.stderr
+    assert result.stdout and "contains no" not in result.stderr
 
 
 def test_the_real_scheduler_leaves_the_demo_as_it_is(cluster, volcano):

@@ -52,8 +52,8 @@ def test_a_file_as_people_save_it_gives_the_same_answer(offline, data):
 LAUGHS = "a0: &a0 [x, x]\n" + "".join(f"a{n + 1}: &a{n + 1} [{f'*a{n}, ' * 9}]\n" for n in range(12))
 TOWER = "a0: &a0 []\n" + "".join(f"a{n + 1}: &a{n + 1} [*a{n}]\n" for n in range(2000))
 REFUSED = {
-    "empty": (b"", "holds no Kubernetes objects"),
-    "foreign": (b'{"name": "left-pad", "items": [1]}', "holds no Kubernetes objects"),
+    "empty": (b"", "contains no Kubernetes objects"),
+    "foreign": (b'{"name": "left-pad", "items": [1]}', "contains no Kubernetes objects"),
     "a table": (b"NAME   STATUS\na      Running\n", "line 1: it holds something other than a JSON or YAML mapping"),
     "binary": (b"\x89PNG\r\n\x1a\n\x00\x00", "not UTF-8 or UTF-16 text"),
     "cut json": (JSON.encode()[:200], "ends in the middle of its JSON"),
@@ -106,7 +106,7 @@ def test_a_malformed_object_is_placed_and_hides_no_other(offline, tmp_path, writ
 def test_a_kind_that_a_file_lacks_is_unknown_until_another_file_supplies_it(offline, saved):
     queues, groups = saved(build.queue()), saved(GROUPS)
     assert offline.json("queue", "list", "--from", queues)["items"][0]["podGroups"] is None
-    assert "holds no queues" in offline("queue", "list", "--from", groups, code=1).stderr
+    assert "contains no queues" in offline("queue", "list", "--from", groups, code=1).stderr
     later = saved(build.podgroup("a", phase="Running"))
     reply = offline.json("queue", "list", "--from", queues, "--from", groups, "--from", later)
     assert (reply["items"][0]["podGroups"]["running"], reply["warnings"]) == (2, [])

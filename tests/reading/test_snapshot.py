@@ -84,7 +84,9 @@ def test_a_tenants_snapshot_remembers_their_namespace_and_what_was_hidden(secret
     assert "lacks some or all" in vcctl("snapshot", "mine.json", kubeconfig=alice, code=0).stderr
     for command in ("queue list", "podgroup list", "podgroup list -A", "pod list -A"):
         assert vcctl.json(*command.split(), "--from", "mine.json") == vcctl.json(*command.split(), kubeconfig=alice)
-    assert "holds no pods of namespace 'cv'" in vcctl("pod", "list", "-n", "cv", "--from", "mine.json", code=1).stderr
+    assert (
+        "contains no pods of namespace 'cv'" in vcctl("pod", "list", "-n", "cv", "--from", "mine.json", code=1).stderr
+    )
 
 
 def test_the_file_is_private_and_a_failure_leaves_the_old_one(offline, tmp_path):

@@ -144,7 +144,7 @@ def test_a_replica_that_leads_again_lifts_what_another_left(cluster, proxy, vcct
     left = {"version": 1, "kind": "jobs.batch.volcano.sh", "lever": "scale", "reason": "vcctl recover, preempt"}
     cluster.create(build.job("victim", 0, annotations={scenes.HOLD: json.dumps(left | {"changes": [scaled]})}))
     hand_to("")
-    process.expect("Lifted the hold")
+    process.expect("Released the hold")
     assert replicas(cluster, "victim") == 2
 
 
@@ -163,7 +163,7 @@ def test_nothing_is_done_on_a_stale_view(cluster, proxy, vcctl):
     scenes.base(cluster.create)
     scenes.hog(cluster.create)
     process = vcctl.start(*SUSPEND, "--watch", "--yes")
-    process.expect("no other work would start")
+    process.expect("that would start no other job")
     proxy.fail(500, "/nodes.*watch=true", times=None)
     proxy.fail(500, "/nodes", times=None)
     proxy.disconnect()
@@ -243,7 +243,7 @@ def test_a_tenant_falls_back_to_what_was_published_while_it_holds(cluster, vcctl
     vcctl(*NOW, "--allow=publish", "--yes", code=0)
     watching.expect("queue-capability-full")
     shown = vcctl("diagnose", "pending", "job/train", kubeconfig=alice, code=0)
-    assert "Queue team is 4 GPUs short" in shown.stdout
+    assert "Queue team would be 4 GPUs above its capability" in shown.stdout
     assert "`vcctl recover` published" in shown.stderr
     (group,) = cluster.items("PodGroup", "default")
     for edit in ({"at": build.ago(2)}, {"uid": "another"}, {"version": 2}, {"spec": "edited"}, {"causes": 1}):

@@ -49,10 +49,10 @@ def test_with_nothing_allowed_it_only_reports(create, offline, saved):
     result = offline("recover", "--from", saved(create.objects), code=0)
     assert result.stdout == (
         "job/hog (default)  stuck 60m  node-selector-mismatch\n"
-        "  could suspend: suspend it, which frees room for job/next\n"
+        "  could suspend: suspend it, which frees resources for job/next\n"
         "job/next (default)  stuck 60m  cluster-overcommitted\n"
     )
-    assert "Nothing is allowed" in result.stderr
+    assert "No action is allowed" in result.stderr
     assert "live cluster" in offline("recover", "--from", saved(create.objects), "--allow=suspend", "-y", code=2).stderr
 
 
@@ -65,7 +65,7 @@ HOGS = {
     "a ledger from a later release": ({"annotations": {OURS + "attempts": '{"version":2}'}}, "later vcctl"),
     "its last retry": ({"policies": RESTART, "status": {"retryCount": 1}}, "last retry"),
     "no retry left": ({"policies": RESTART, "status": {"retryCount": 2}}, "last retry"),
-    "ends when a pod goes": ({"policies": [{"event": "PodEvicted", "action": "TerminateJob"}]}, "for good"),
+    "ends when a pod goes": ({"policies": [{"event": "PodEvicted", "action": "TerminateJob"}]}, "permanently"),
     "kept by GitOps": ({"labels": {"argocd.argoproj.io/instance": "a"}}, "Argo CD"),
 }
 
@@ -87,7 +87,7 @@ def test_old_attempts_and_spare_retries_do_not(create, report, options):
 def test_a_stuck_job_in_nobodys_way_stays_until_the_policy_gives_up(create, report):
     base(create)
     hog(create)
-    assert detail(report("allow: suspend"), "job/hog", "suspend") == "no other work would start without it"
+    assert detail(report("allow: suspend"), "job/hog", "suspend") == "that would start no other job"
     assert outcomes(report("allow: suspend\ngiveUpAfter: 2h")) == {("job/hog", "suspend"): "skipped"}
     assert outcomes(report("allow: suspend\ngiveUpAfter: 30m")) == {("job/hog", "suspend"): "would"}
 
@@ -166,7 +166,7 @@ def test_suspending_an_operators_job(create, report, version, kind, outcome):
     [
         (2, ELASTIC, "from 8 to 6 workers"),
         (6, ELASTIC, "from 8 to 2 workers"),
-        (7, ELASTIC, "even at its floor of 2"),
+        (7, ELASTIC, "even at its minimum of 2"),
         (2, {OURS + "min-workers": "two"}, "whole number"),
         (2, ELASTIC | {OURS + "elastic-task": "wroker"}, "must name the task"),
     ],
@@ -184,7 +184,7 @@ def test_shrinking_to_what_fits(create, report, used, marks, words):
         ("CreateContainerError", {}, "replace train-worker-1 on gpu-0"),
         ("InvalidImageName", {}, "would meet InvalidImageName too"),
         ("ContainerCreating", {}, "verdict is unknown"),
-        ("CreateContainerError", {"policies": RESTART, "status": {"retryCount": 2}}, "fails it for good"),
+        ("CreateContainerError", {"policies": RESTART, "status": {"retryCount": 2}}, "fails it permanently"),
     ],
 )
 def test_restarting_a_pod_that_cannot_start(create, report, reason, options, words):

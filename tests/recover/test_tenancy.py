@@ -106,4 +106,4 @@ def test_a_name_that_two_tenants_use_is_hidden_when_it_is_the_others():
     done = build.gang("train", gpus=0, on="gpu-0")
     snapshot = snapshot_of(build.volcano(), build.nodes(1), build.queue(), first, done, build.gang("late", gpus=8))
     (late,) = (each for each in pending.diagnose(snapshot).items if each.target == "podgroup/late")
-    assert "the room goes to work in queue default first" in tenancy.for_tenant(late).causes[-1].message
+    assert "the resources go to work in queue default first" in tenancy.for_tenant(late).causes[-1].message

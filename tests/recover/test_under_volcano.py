@@ -136,7 +136,7 @@ def test_holds_left_by_a_crash_in_a_preemption_are_lifted(cluster, kubelet, vcct
     crashing.signal(signal.SIGKILL)
     assert holds()
     successor = vcctl.start(*words)
-    successor.expect("Lifted the hold")
+    successor.expect("Released the hold")
     assert successor.signal(signal.SIGTERM).code == 0
     assert (holds(), replicas(cluster, "low")) == ([], 1)
 

@@ -94,7 +94,7 @@ def test_help_gives_defaults_with_their_units(shown):
     assert "How long to wait. Default: 10m." in said and "grace period. At least 1." in said
 
 
-@pytest.mark.parametrize("sentence", ["To lift the cordon: {}", "It is still held; `{}` lifts that.", "  {}"])
+@pytest.mark.parametrize("sentence", ["To uncordon: {}", "It is still held; `{}` lifts that.", "  {}"])
 def test_a_command_inside_prose_stays_on_one_row(sentence):
     command, (before, after) = sentences.vcctl("release", f"node/{'gke-pool-' * 6}0", "-n", "ml"), sentence.split("{}")
     wrapped = terminal.render([text.prose(before + command + after)], Screen(False, True, 80))
@@ -151,10 +151,10 @@ def test_progress_never_wraps(capsys, monkeypatch):
 
 def test_a_queue_with_many_holders_does_not_show_some_as_all(shown, saved):
     gangs = (build.gang(f"g{number}", gpus=1, on=f"gpu-{number % 2}") for number in range(11))
-    assert "among others" in " ".join(
+    assert "and others" in " ".join(
         shown("queue describe default --from", saved(build.volcano(), build.nodes(2), gangs)).split()
     )
-    assert "among others" not in " ".join(shown("queue describe research --demo").split())
+    assert "and others" not in " ".join(shown("queue describe research --demo").split())
 
 
 def test_status_counts_the_causes_that_it_leaves_out(shown):
@@ -198,7 +198,7 @@ def test_every_suggested_command_in_every_format_has_the_options(shown, saved, m
 def test_notes_and_watch_lines_have_the_options_too(cluster, vcctl):
     cluster.create(build.volcano(), build.nodes(1))
     plan = vcctl.json("evict", "node", "gpu-0", "--dry-run", "--context", "test")
-    assert plan["notes"] == ["To lift the cordon: vcctl --context test release node/gpu-0"]
+    assert plan["notes"] == ["To uncordon: vcctl --context test release node/gpu-0"]
     cluster.create(build.job("train", hours=1))
     cluster.patch("Job", "train", {"status": {"state": {"phase": "Aborted"}}})
     cluster.patch("Job", "train", {"metadata": {"annotations": world.held(world.JOBS, "abort")}})

@@ -38,22 +38,22 @@ def retained(**policy):
 
 
 ENDS = {
-    "a PyTorchJob under Never": (training(), WORKER, "fails the job for good under restartPolicy Never"),
+    "a PyTorchJob under Never": (training(), WORKER, "fails the job permanently under restartPolicy Never"),
     "a master that would restart": (training(restart="OnFailure"), LEADER, "may end with its master"),
     "a worker whose master is not restarted": (training(restart=["Never", "Always"]), WORKER, "its master exits"),
     "ExitCode": (training(restart="ExitCode"), WORKER, "under restartPolicy ExitCode"),
     "a backoffLimit": (training(restart="Always", spec={"runPolicy": {"backoffLimit": 3}}), WORKER, "backoffLimit 3"),
     "a TFJob": (training("TFJob", lead="Chief", restart="OnFailure"), WORKER, "under any restartPolicy"),
-    "an XGBoostJob": (training("XGBoostJob", restart="OnFailure"), WORKER, "for good under restartPolicy OnFailure"),
+    "an XGBoostJob": (training("XGBoostJob", restart="OnFailure"), WORKER, "permanently under restartPolicy OnFailure"),
     "a JAXJob that sets no policy": (training("JAXJob", restart=""), WORKER, "restartPolicy Never"),
     "the training operator's MPIJob": (training("MPIJob", lead="Launcher"), WORKER, "mpirun fails"),
     "the MPI operator's launcher": (scenes.mpi_v2(), LEADER, "without this launcher"),
     "a batch Job": (scenes.batch_job(backoffLimit=0), WORKER, "exceeds backoffLimit 0"),
-    "a JobSet with no policy": (job_set(), WORKER, "fails for good"),
+    "a JobSet with no policy": (job_set(), WORKER, "fails permanently"),
     "a rule before maxRestarts": (job_set(rule("FailJobSet", targetReplicatedJobs=["node"])), WORKER, "FailJobSet"),
     "a rule that might match": (job_set(rule("FailJobSet", onJobFailureMessagePatterns=["x"])), WORKER, "FailJobSet"),
     "a JobSet out of restarts": (job_set({"maxRestarts": 2}, status={"restarts": 2}), WORKER, "maxRestarts 2 is used"),
-    "a TrainJob": (scenes.train_job(), WORKER, "fails for good"),
+    "a TrainJob": (scenes.train_job(), WORKER, "fails permanently"),
     "a Ray head": (scenes.ray_job(backoffLimit=2), LEADER, "Ray head"),
     "a RayJob's worker": (scenes.ray_job(), WORKER, "unless its program survives"),
     "a SparkApplication's driver": (scenes.spark(), LEADER, "Spark driver"),
@@ -163,7 +163,7 @@ def test_naming_every_pod_suspends_the_job_and_allowing_its_end_takes_only_a_par
 
 def test_a_deliberate_hold_is_not_said_to_be_resumed(plan):
     (victim,) = plan(training(), "evict", "podgroup", "j", "--hold").json["victims"]
-    assert victim["consequence"] == "starts again when the hold is lifted"
+    assert victim["consequence"] == "starts again when the hold is released"
 
 
 def test_the_job_is_the_nearest_owner_in_the_table(plan):

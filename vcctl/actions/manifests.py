@@ -20,7 +20,7 @@ def load(paths: Sequence[str], kind: AnyKind, namespace: str | None) -> list[tup
     for path in paths:
         found = [document for document in documents.read(path) if document.kind != f"{kind.name}List"]
         if not found:
-            raise VcctlError(f"{documents.describe(path)} holds no {kind.name}")
+            raise VcctlError(f"{documents.describe(path)} contains no {kind.name}")
         loaded += [(document.where, checked(document, kind, namespace)) for document in found]
     return loaded
 

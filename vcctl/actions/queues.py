@@ -151,7 +151,7 @@ def check_delete(source: Source, queue: Queue) -> None:
     ]
     if live:
         work = words.few(f"{label} ({namespace})" for namespace, label in live)
-        raise Refused(f"queue {queue.name!r} still has work: {work}", hint=f"Close it and let that end, or {force}")
+        raise Refused(f"queue {queue.name!r} still has jobs: {work}", hint=f"Close it and let that end, or {force}")
     if not (read.sees(PODGROUP) and read.sees(JOB)):
         why = " ".join(read.warnings(PODGROUP, JOB))
-        raise Refused(f"cannot tell whether queue {queue.name!r} still has work", hint=f"{why} If you know, {force}")
+        raise Refused(f"cannot tell whether queue {queue.name!r} still has jobs", hint=f"{why} If you know, {force}")

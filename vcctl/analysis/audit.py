@@ -87,7 +87,7 @@ def _holds(snapshot: Snapshot) -> Iterator[Problem]:
         names = words.few(f"{hold.name} is {hold.found.state}" for hold in run)
         message = f"Holds{run[0].origin()} expired at {clock.stamp(run[0].expiry or 0)}: {names}."
         yield Problem(
-            "error", "hold-expired", message, "Their command has stopped. Lift them.", [sentences.vcctl("release")]
+            "error", "hold-expired", message, "Their command has stopped. Release them.", [sentences.vcctl("release")]
         )
 
 
@@ -124,7 +124,10 @@ def _settings(simulation: Simulation) -> Iterator[Problem]:
     settings, names = simulation.config, [plugin.name for plugin in simulation.config.plugins]
     if "allocate" not in settings.actions:
         yield Problem(
-            "error", "scheduler-config-invalid", "The actions lack allocate, so nothing is placed.", "Add it."
+            "error",
+            "scheduler-config-invalid",
+            "The scheduler's actions lack allocate, so no pod is scheduled.",
+            "Add it.",
         )
     for plugin, key, meant in sorted(settings.misspelt_switches()):
         remedy = f"Write {meant}." if meant else "Move it under arguments, or remove it."
@@ -138,7 +141,7 @@ def _settings(simulation: Simulation) -> Iterator[Problem]:
         message = "Both proportion and capacity are on, and a queue must satisfy the two; vcctl follows the first."
         yield Problem("warning", "share-plugins-conflict", message, "Keep one of them.")
     if not simulation.all_or_nothing:
-        message = "Without the gang plugin pods bind one by one, and half-started jobs hold room."
+        message = "Without the gang plugin pods bind one by one, and partly started jobs use resources."
         yield Problem("warning", "gang-plugin-off", message, "Add gang to the first tier.")
     evicting = settings.evicting
     if len({action.startswith("gang") for action in evicting}) > 1:
@@ -178,15 +181,15 @@ def _tree(simulation: Simulation) -> Iterator[Problem]:
         return
     for name, fault in simulation.queue_tree_faults():
         yield Problem(
-            "error", "queue-hierarchy-broken", f"No queue is served, because {fault}.", f"Repair queue {name}."
+            "error", "queue-hierarchy-broken", f"No queue is scheduled, because {fault}.", f"Repair queue {name}."
         )
     members = defaultdict(list)
     for gang in simulation.gangs.values():
         members[gang.queue_state].append(gang.key)
     for parent in queues.crowded_parents:
         held = words.few(sorted(map("/".join, members[parent])))
-        message = f"No queue is served, because the parent queue {parent.name} holds podgroup {held}."
-        yield Problem("error", "queue-hierarchy-broken", message, "Move that work to a leaf queue, or delete it.")
+        message = f"No queue is scheduled, because the parent queue {parent.name} contains podgroup {held}."
+        yield Problem("error", "queue-hierarchy-broken", message, "Move that podgroup to a leaf queue, or delete it.")
 
 
 def _guarantees(simulation: Simulation) -> Iterator[Problem]:
@@ -221,4 +224,4 @@ def _podgroups(simulation: Simulation) -> Iterator[Problem]:
     if snapshot.sees(QUEUE) and (lost := [gang for gang in everyone if not gang.queue_state]):
         names = words.few(f"{ownership.label_of(snapshot, gang.group)} ({gang.key[0]})" for gang in lost)
         message = f"The scheduler does not see {names}: there is no queue {words.few(gang.queue for gang in lost)}."
-        yield Problem("error", "queue-missing", message, "Create the queue, or move the work.")
+        yield Problem("error", "queue-missing", message, "Create the queue, or move the jobs.")

@@ -34,13 +34,15 @@ DoNotDisrupt = Annotated[
 DaemonSet = Annotated[bool, _switch("--allow-daemonset", "Also evict DaemonSet pods.")]
 Critical = Annotated[bool, _switch("--allow-critical", "Also evict system-critical and kube-system pods.")]
 NodeManager = Annotated[bool, _switch("--allow-node-manager", "Also evict YARN NodeManager pods.")]
-JobEnd = Annotated[bool, _switch("--allow-job-end", "Evict even if that ends a job for good.")]
-Unchecked = Annotated[bool, _switch("--allow-unchecked", "Evict even if budgets or the pod's Job cannot be read.")]
+JobEnd = Annotated[bool, _switch("--allow-job-end", "Evict even if that ends a job permanently.")]
+Unchecked = Annotated[
+    bool, _switch("--allow-unchecked", "Evict even if disruption budgets or the pod's Job cannot be read.")
+]
 Reason = Annotated[str, typer.Option("--reason", metavar="TEXT", help="Why, for the victims' Events.")]
 Grace = Annotated[
     int | None, typer.Option("--grace-period", metavar="SECONDS", min=1, help="Replaces each pod's own grace period.")
 ]
-Keep = Annotated[bool, _switch("--hold", "Keep it away until `vcctl release`.")]
+Keep = Annotated[bool, _switch("--hold", "Keep it stopped until `vcctl release`.")]
 
 
 class Options(NamedTuple):
@@ -122,7 +124,7 @@ def agree(
             terminal.say("")
         elif not yes:
             terminal.draw(shown, sys.stderr)
-        terminal.confirm(f"Go ahead on {origin}?", yes=yes)
+        terminal.confirm(f"Continue on {origin}?", yes=yes)
         agreed, plan = plan, plan if yes else make()
         if plan.terms == agreed.terms:
             return plan

@@ -41,7 +41,7 @@ def causes(env: Env, jobs: Sequence[Job]) -> tuple[dict[Key, str], list[Text]]:
     try:
         snapshot = _surveyed(env, jobs[0].namespace)
     except VcctlError as error:
-        return {job.key: "unknown" for job in jobs}, [f"Cannot work out the causes: {error.message}"]
+        return {job.key: "unknown" for job in jobs}, [f"Cannot find the causes: {error.message}"]
     examined = pending.Examination(snapshot, _scope(jobs), version=env.volcano_version, seconds=SECONDS)
     found = {f.job.key: f.main_cause.code if f.main_cause else f.verdict for f in examined.findings if f.job}
     return found, examined.warnings
@@ -71,7 +71,7 @@ def warn_if_stuck(env: Env, submitted: Sequence[Write]) -> None:
     for finding in found.items:
         if finding.verdict == "stuck":
             why = finding.main_cause.message if finding.main_cause else ""
-            env.terminal.warn(sentences.join(" ", [f"{finding.target} can never start as things are.", why]))
+            env.terminal.warn(sentences.join(" ", [f"{finding.target} cannot start unless something is changed.", why]))
             if submitted[0].outcome == "done":
                 command = sentences.vcctl("diagnose", "pending", finding.target, "-n", finding.namespace)
                 env.terminal.note("For the fixes: " + command)

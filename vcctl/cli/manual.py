@@ -21,7 +21,7 @@ _EXIT_CODES = (
     ("3", "The answer is no: no plan exists, a safeguard refused, or the job can never start."),
     ("4", "An action was only partly carried out."),
     ("130", "Interrupted."),
-    ("141", "The reader of the output went away."),
+    ("141", "The output pipe was closed."),
 )
 
 

@@ -38,7 +38,7 @@ Labels = Annotated[
     str, typer.Option("-l", "--labels", metavar="SELECTOR", parser=_selector, help="Only objects with these labels.")
 ]
 InQueue = Annotated[
-    str, typer.Option("-q", "--queue", metavar="NAME", help="Only work in this queue.", autocompletion=names.queues)
+    str, typer.Option("-q", "--queue", metavar="NAME", help="Only jobs in this queue.", autocompletion=names.queues)
 ]
 DryRun = Annotated[bool, typer.Option("--dry-run", help="Show what would be done, and change nothing.")]
 Yes = Annotated[bool, typer.Option("-y", "--yes", help="Do not ask for confirmation.")]

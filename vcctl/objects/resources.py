@@ -1,7 +1,7 @@
 """Which resources are GPUs, and how amounts read in a sentence."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from functools import cache
 
 from vcctl.objects import quantity
@@ -29,19 +29,25 @@ def importance(resource: str) -> tuple[int, str]:
     return 0 if is_gpu(resource) else {CPU: 2, MEMORY: 3, PODS: 4}.get(resource, 1), resource
 
 
-def figure(resource: str, amount: int) -> str:
-    """A short, rounded figure: `4`, `0.5`, `12.3Gi`."""
-    value, suffix = amount / UNIT, ""
+def figure(resource: str, amount: int, rounding: Callable[[float], int] | None = None) -> str:
+    """A short figure: `4`, `0.5`, `12.3Gi`. With `rounding`, 72.888 also keeps one decimal, but 1.25 stays.
+
+    Use `floor` for what is free and `ceil` for what is needed or missing, so that a shortage never reads as enough.
+    """
+    unit, suffix = UNIT, ""
     if quantity.is_bytes(resource):
         for prefix in "KMGTP":
-            if abs(value) >= 1024:
-                value, suffix = value / 1024, f"{prefix}i"
+            if abs(amount) >= unit * 1024:
+                unit, suffix = unit * 1024, f"{prefix}i"
+    is_long = suffix or (amount > UNIT and amount % 10)
+    value = rounding(amount * 10 / unit) / 10 if rounding and is_long else amount / unit
     return f"{value:.{1 if suffix else 3}f}".rstrip("0").rstrip(".") + suffix
 
 
-def phrase(resource: str, amount: int) -> str:
+def phrase(resource: str, amount: int, rounding: Callable[[float], int] | None = None) -> str:
     """`4 GPUs`, `1 core`, `8Gi of memory`, `2 example.com/fpga`."""
     noun = {CPU: "core", PODS: "pod", "nvidia.com/gpu": "GPU"}.get(resource)
+    number = figure(resource, amount, rounding)
     if noun:
-        return f"{figure(resource, amount)} {noun}{'' if amount == UNIT else 's'}"
-    return f"{figure(resource, amount)} {'of ' if quantity.is_bytes(resource) else ''}{resource}"
+        return f"{number} {noun}{'' if number == '1' else 's'}"
+    return f"{number} {'of ' if quantity.is_bytes(resource) else ''}{resource}"

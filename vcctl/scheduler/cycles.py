@@ -106,7 +106,9 @@ def _create_side_by_side(session: Session, candidates: Iterable[Gang]) -> None:
                 and gang.is_valid
                 and (gang.policies or len(gang.role_minimums) > 1)
             ):
-                session.unsure.setdefault(gang, "The quota has room for only some of its pods, and which is luck.")
+                session.unsure.setdefault(
+                    gang, "The quota allows only some of its pods, and which ones depends on timing."
+                )
     for namespace, losers in refused.items():
         if losers and served[namespace] and len(rivals := {*losers, *served[namespace]}) > 1:
             for gang in rivals:

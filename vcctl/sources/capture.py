@@ -14,7 +14,7 @@ _SUBJECTS = ("Job", "PodGroup", "Queue", "Pod")
 
 
 def everything(source: Source, namespace: str, *, scrape: bool) -> Snapshot:
-    """A survey, with events, every other kind that vcctl knows and, if `scrape`, what exporters and kubelets say."""
+    """The cluster with events, every kind that vcctl knows and, if `scrape`, what exporters and kubelets say."""
     snapshot = reading.read_cluster(source, namespace)
     declared = [*kinds.known().values(), *(want.kind for want in holds.wants(None))]
     further = [

@@ -24,7 +24,7 @@ _OPTIONAL: tuple[AnyKind, ...] = (
 
 
 def wants(namespace: str) -> list[Want]:
-    """The first round of a survey. A tenant who may not list a kind everywhere gets it for `namespace`."""
+    """The first round of reading the cluster. A tenant who may not list a kind everywhere gets it for `namespace`."""
     return [
         *(Want(kind, fallback=namespace) for kind in _OPTIONAL),
         Want(PODGROUP, fallback=namespace, required=True),

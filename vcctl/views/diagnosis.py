@@ -11,6 +11,7 @@ from vcctl.analysis.diagnosis.findings import Cause, Diagnosis, Finding, Fix, Ho
 from vcctl.analysis.holds import reservations
 from vcctl.analysis.holds import status as hold_status
 from vcctl.objects import clock, quantity, resources
+from vcctl.objects.ownership import Target
 from vcctl.objects.quantity import PODS
 from vcctl.sentences import Text
 from vcctl.views.render import cells, fitting
@@ -18,6 +19,7 @@ from vcctl.views.render.text import Line, line, prose
 from vcctl.views.render.view import Column, Screen, View
 
 STYLES = {"starting": "green", "waiting": "yellow", "stuck": "red", "unknown": "magenta"}
+_HOLDER_VERBS = {"queue-held-by-inqueue": "reserved", "cluster-overcommitted": "used or reserved"}
 _FUNNEL: list[Column[Stage]] = [
     Column("Pod", lambda stage: stage.pod),
     Column("Nodes left after", lambda stage: stage.constraint),
@@ -38,6 +40,14 @@ def view(diagnosis: Diagnosis, *, in_full: bool, empty: str = "Nothing is pendin
         screen=partial(_details if in_full else _overview, diagnosis) if diagnosis.items else None,
         empty=empty,
     )
+
+
+def state(target: Target) -> str:
+    """What a target is when it is not pending, to end a sentence: `: its phase is Running`."""
+    pods = target.pods if target.label.startswith("pod/") else ()
+    jobs = [] if pods else [job.phase for job in target.jobs]
+    phase = words.few(filter(None, jobs or [each.status.phase for each in pods or target.groups or target.pods]))
+    return phase and f": its phase is {phase}"
 
 
 def columns(now: float) -> list[Column[Finding]]:
@@ -105,7 +115,7 @@ def _fix(fix: Fix) -> dict[str, object]:
 
 
 def by_cause(findings: Sequence[Finding]) -> list[tuple[str, list[Finding]]]:
-    """Grouped by first cause, the one that blocks most GPUs first. Work that has none comes last."""
+    """Grouped by first cause, the one that blocks most GPUs first. Gangs that have none come last."""
     groups: dict[str, list[Finding]] = {}
     for finding in sorted(findings, key=lambda f: (-resources.gpus(f.needs), f.since or 0)):
         groups.setdefault(finding.main_cause.code if finding.main_cause else finding.verdict, []).append(finding)
@@ -133,7 +143,7 @@ def _overview(diagnosis: Diagnosis, screen: Screen) -> Iterator[Line]:
     if screen.is_terminal:
         yield line()
         yield line(
-            ("For the arithmetic and fixes: ", "dim"),
+            ("For details and fixes: ", "dim"),
             sentences.vcctl("diagnose", "pending", ordered[0].target, "-n", ordered[0].namespace),
         )
 
@@ -147,10 +157,10 @@ def _details(diagnosis: Diagnosis, screen: Screen) -> Iterator[Line]:
 def lines(finding: Finding, now: float, screen: Screen, indent: int = 0) -> Iterator[Line]:
     """One finding in full."""
     facts = [f"queue {finding.queue}"] if finding.queue else []
-    facts += [f"place {finding.place[0]} of {finding.place[1]}"] if finding.place and finding.place[1] > 1 else []
-    waited = f" {cells.age(finding.since, now)}" if finding.since and now > finding.since else ""
-    verdict = (finding.verdict + waited, f"bold {STYLES[finding.verdict]}")
-    rest = "".join(f"  {fact}" for fact in (*facts, _size(finding)) if fact)
+    facts += [f"position {finding.place[0]} of {finding.place[1]}"] if finding.place and finding.place[1] > 1 else []
+    waited = f"pending for {cells.age(finding.since, now)}" if finding.since and now > finding.since else ""
+    verdict = (finding.verdict, f"bold {STYLES[finding.verdict]}")
+    rest = "".join(f"  {fact}" for fact in (waited, *facts, _size(finding)) if fact)
     yield prose((finding.target, "bold"), f" ({finding.namespace})  ", verdict, rest, indent=indent, hang=2)
     yield line()
     for cause in finding.causes:
@@ -164,9 +174,11 @@ def lines(finding: Finding, now: float, screen: Screen, indent: int = 0) -> Iter
         yield line()
         yield from fitting.table(finding.funnel, _FUNNEL, screen, indent + 2)
     yield from [line()] * bool(finding.causes)
-    yield prose(_outlook(finding) + _lead_in(finding), indent=indent + 2)
+    yield prose(_outlook(finding), indent=indent + 2)
+    if finding.fixes:
+        yield prose(_lead_in(finding), indent=indent + 2)
     for number, fix in enumerate(finding.fixes, 1):
-        mark = " (not checked)" * (not _is_checked(fix) and any(map(_is_checked, finding.fixes)))
+        mark = " (not verified)" * (not _is_checked(fix) and any(map(_is_checked, finding.fixes)))
         yield prose((f"{number}. {fix.summary}", "bold"), mark, indent=indent + 2, hang=3)
         yield from [prose(f"This delays {words.few(fix.delays)}.", indent=indent + 5)] * bool(
             fix.delays and not fix.preempts
@@ -180,23 +192,24 @@ def _size(finding: Finding) -> str:
         return "no requests" if resource == PODS else resources.phrase(resource, request[resource])
 
     if claims := [claim.name for pod in finding.pods[:1] for claim in pod.spec.resource_claims]:
-        return f"{sum(count for count, _ in finding.shapes)} x claim {words.few(claims)}"
+        return f"{words.count(sum(count for count, _ in finding.shapes), 'pod')} x claim {words.few(claims)}"
     counts: dict[str, int] = {}
     for count, request in finding.shapes:
         counts[main(request)] = counts.get(main(request), 0) + count
-    sizes = [f"{count} x {size}" for size, count in counts.items()]
+    sizes = [f"{words.count(count, 'pod')} x {size}" for size, count in counts.items()]
     return " + ".join([*sizes[:3], "..."][: len(sizes)]) or (main(finding.needs) if finding.needs else "")
 
 
 def holdings(resource: str, holders: Sequence[Holder], *, more: bool) -> str:
-    """`job/a (8 for 6h) and job/b (4 for 2h)`; with `more`, there are others."""
-    named = [f"{h.target} ({resources.figure(resource, h.amount)} for {clock.age(h.seconds)})" for h in holders]
-    return words.few(named, len(named)) + " among others" * more
+    """`job/a (8 GPUs, 6h) and job/b (4 GPUs, 2h)`; with `more`, there are others."""
+    named = [f"{h.target} ({resources.phrase(resource, h.amount)}, {clock.age(h.seconds)})" for h in holders]
+    return words.few([*named, "others"] if more else named, len(named) + 1)
 
 
 def _held(cause: Cause) -> str:
     first = [holder for holder in cause.holders if holder.amount and holder.namespace][:3]
-    return f"held by {holdings(cause.resource or PODS, first, more=len(cause.holders) > 3)}" if first else ""
+    verb = _HOLDER_VERBS.get(cause.code, "used")
+    return f"{verb} by {holdings(cause.resource or PODS, first, more=len(cause.holders) > 3)}" if first else ""
 
 
 def _outlook(finding: Finding) -> Text:
@@ -209,14 +222,14 @@ def _outlook(finding: Finding) -> Text:
             placed = "With nothing changed, the scheduler's next cycles place it" + evicts + "." + notes
             return "It is starting." if cause else placed
         case _ if cause and cause.code == hold_status.CODE:
-            return "It goes back to the scheduler once the hold is lifted."
+            return "It is scheduled again once the hold is released."
         case "waiting" if cause and cause.code == reservations.CODE:
             return "It gets its turn once the reservation ends." + notes
         case "waiting" if cause and cause.code == "held-by-kueue":
             return "It reaches Volcano once Kueue admits it."
         case "waiting":
             holders = {h.target for each in finding.causes for h in each.holders if h.namespace}
-            until = f"{holders.pop()} ends" if len(holders) == 1 and len(finding.causes) == 1 else "other work ends"
+            until = f"{holders.pop()} ends" if len(holders) == 1 and len(finding.causes) == 1 else "other jobs end"
             return f"It starts by itself when {until}." + notes
         case "stuck":
             return "It will not start until someone changes something." + notes
@@ -229,10 +242,8 @@ def _is_checked(fix: Fix) -> bool:
 
 
 def _lead_in(finding: Finding) -> str:
-    if not finding.fixes:
-        return ""
-    how = "checked against the scheduler's rules" if any(map(_is_checked, finding.fixes)) else "not checked"
-    return f" Or, {how}:" if finding.verdict == "waiting" else f" Fixes, {how}:"
+    how = "verified" if any(map(_is_checked, finding.fixes)) else "not verified"
+    return f"{'To start it sooner' if finding.verdict == 'waiting' else 'Fixes'} ({how} in the model):"
 
 
 def manual(entry: catalogue.Entry) -> View[catalogue.Entry]:

@@ -76,4 +76,4 @@ def _screen(history: History, now: float) -> Iterator[Line]:
         yield text.prose(f"The job is {job.phase or 'new'} and {retries}.", indent=2)
     for hold in history.holds:
         release = sentences.vcctl("release", hold.label, "-n", history.namespace)
-        yield text.prose(f"It is still {hold.state}; `" + release + "` lifts that.", indent=2)
+        yield text.prose(f"It is still {hold.state}; `" + release + "` undoes that.", indent=2)

@@ -28,7 +28,7 @@ def view(results: Sequence[Released], snapshot: Snapshot) -> View[Released]:
         name=lambda each: each.found.label,
         data=lambda: {"items": [data(each) for each in results]},
         warnings=_unsearched(snapshot),
-        empty="Nothing is held.",
+        empty="No holds found.",
     )
 
 
@@ -37,7 +37,9 @@ def _unsearched(snapshot: Snapshot) -> list[str]:
     hidden = [kind for kind, gap in snapshot.gaps.items() if gap.why in ("forbidden", "not-in-file")]
     rest = [gap.message for gap in snapshot.gaps.values() if gap.why in ("failed", "malformed")]
     kinds = ", ".join(dict.fromkeys(kind.plural for kind in hidden))
-    return [f"Holds may have been missed on what could not be listed everywhere: {kinds}."] * bool(hidden) + rest
+    return [f"There may be more holds. These kinds could not be listed in all namespaces: {kinds}."] * bool(
+        hidden
+    ) + rest
 
 
 def data(each: Released) -> dict[str, object]:

@@ -26,8 +26,8 @@ from vcctl.views.render import text
 R = TypeVar("R")
 Samples = Iterable[tuple[Sequence[str], float | None]]
 _QUEUE_AMOUNTS: dict[str, tuple[str, Callable[[queue_report.Report], quantity.Amounts | None]]] = {
-    "allocated": ("What the queue's pods hold", lambda report: report.allocated),
-    "reserved": ("What its admitted gangs do not hold yet", lambda report: report.reserved),
+    "allocated": ("What the queue's pods use", lambda report: report.allocated),
+    "reserved": ("What its admitted gangs do not use yet", lambda report: report.reserved),
     "deserved": ("Its share", lambda report: report.deserved),
     "available": ("The most that a new gang could get", lambda report: report.available),
     "guarantee": ("Its guarantee", lambda report: report.count.queue.guarantee),
@@ -163,8 +163,8 @@ def _nodes(snapshot: Snapshot) -> Iterator[Metric]:
         [((node.node.name, node.model, node.sharing), node) for node in nodes],
         {
             "node_cards": ("Physical cards.", lambda n: n.cards),
-            "node_allocated_cards": ("Cards with a holder.", lambda n: n.allocated),
-            "node_free_cards": ("Cards with no holder.", lambda n: n.free),
+            "node_allocated_cards": ("Allocated cards.", lambda n: n.allocated),
+            "node_free_cards": ("Free cards.", lambda n: n.free),
             "node_usable_cards": ("Free cards that a pod could get.", lambda n: n.usable),
             "node_unhealthy_cards": ("Cards or MIG instances that are unhealthy.", lambda n: n.unhealthy),
             "node_free_slots": ("Free time-slices, MIG instances or places on shared cards.", lambda n: n.free_slots),
@@ -206,10 +206,10 @@ def _containers(snapshot: Snapshot) -> Iterator[Metric]:
         "namespace pod container workload queue node",
         [((*h.pod.key, h.container, h.job, h.queue or "", h.node), h) for h in holders],
         {
-            "container_gpus": ("Physical cards held; a share is a fraction.", lambda h: h.gpus),
-            "container_gpu_memory_allocated_bytes": ("Card memory held.", lambda h: h.memory),
+            "container_gpus": ("Physical cards allocated; a share is a fraction.", lambda h: h.gpus),
+            "container_gpu_memory_allocated_bytes": ("Card memory allocated.", lambda h: h.memory),
             "container_gpu_memory_used_bytes": ("Card memory in use.", lambda h: h.memory_used),
-            "container_gpu_cores_allocated_ratio": ("Cores held of each card.", lambda h: _ratio(h.cores)),
+            "container_gpu_cores_allocated_ratio": ("Compute quota on each card.", lambda h: _ratio(h.cores)),
             "container_gpu_utilization_ratio": ("Mean use of its cards.", lambda h: _ratio(h.utilization)),
             "container_gpu_last_kernel_seconds": ("Time since its last kernel.", lambda h: h.last_kernel),
         },

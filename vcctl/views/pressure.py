@@ -46,7 +46,7 @@ class TerminalOutput:
             sys.stdout.flush()
 
     def further(self, plan: PressurePlan) -> None:
-        self._terminal.note("Part of the plan would not go, so this is what comes next.")
+        self._terminal.note("Some evictions failed. These are the next candidates.")
         self._terminal.draw(view(plan), sys.stderr)
 
     def report(self, shedding: "Shedding") -> None:
@@ -180,7 +180,7 @@ def _nodes(plan: PressurePlan, node_pressures: Sequence[NodePressure], screen: S
         yield text.line(f"and {len(notable) - _SHOWN} more; -o wide lists them all")
         yield from _shortfalls(plan, after={node_pressure.name for node_pressure in notable[:_SHOWN]})
     origins = dict.fromkeys(trigger.origin for node_pressure in node_pressures for trigger in node_pressure.triggers)
-    yield text.prose((f"Marks from {' and '.join(origins)}.", "dim"))
+    yield text.prose((f"Thresholds from {' and '.join(origins)}.", "dim"))
 
 
 def _gauge(plan: PressurePlan, node_pressure: NodePressure, gauge: Gauge) -> Iterator[Line]:
@@ -196,7 +196,7 @@ def _gauge(plan: PressurePlan, node_pressure: NodePressure, gauge: Gauge) -> Ite
         (node_pressure.name, "bold"),
         f"  {what} ",
         (level, "red" if gauge.state == "pressed" else ""),
-        f"  marks {float(trigger.at):g}:{float(trigger.to):g}",
+        f"  thresholds {float(trigger.at):g}:{float(trigger.to):g}",
         (source + (", stale" if gauge.state == "stale" else ""), "dim"),
         hang=2,
     )
@@ -205,7 +205,7 @@ def _gauge(plan: PressurePlan, node_pressure: NodePressure, gauge: Gauge) -> Ite
     elif gauge.state == "waiting":
         yield text.prose("Waiting for a sample taken wholly after the last eviction here.", indent=2)
     elif gauge.state == "pressed":
-        said = f"{phrase(resource, gauge.excess)} must go"
+        said = f"{phrase(resource, gauge.excess)} must be freed"
         said += f"; terminating pods free {_figure(resource, gauge.leaving)}" if gauge.leaving else ""
         said += f"; this plan frees {_figure(resource, freed)}" if (freed := plan.freed.get(gauge)) else ""
         short = f"; still missing: {_figure(resource, missing)}" if (missing := plan.missing(gauge)) else ""

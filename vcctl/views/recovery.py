@@ -15,7 +15,7 @@ from vcctl.views.render.text import Line, prose
 from vcctl.views.render.view import Column, Screen, View
 
 _STYLES = {"done": "green", "would": "cyan", "could": "cyan", "skipped": "dim", "incomplete": "red", "failed": "red"}
-_PHRASES = {"would": "would {}", "could": "could {}", "skipped": "no {}"}
+_PHRASES = {"would": "would {}", "could": "could {}", "skipped": "will not {}"}
 
 
 def view(report: Report) -> View[Entry]:

@@ -86,7 +86,7 @@ def _screen(status: Status, screen: Screen) -> Iterator[Line]:
     if blocked:
         yield line()
         yield line(
-            ("What blocks most work", "bold"), ("  (" + sentences.vcctl("diagnose", "pending", "-A") + ")", "dim")
+            ("Why jobs are pending", "bold"), ("  (" + sentences.vcctl("diagnose", "pending", "-A") + ")", "dim")
         )
     first = blocked[: None if screen.wide else _FEW_CAUSES]
     width = max((len(code) for code, _ in first), default=0) + 2

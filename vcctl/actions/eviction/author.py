@@ -18,5 +18,5 @@ class Author(Struct, frozen=True):
         return f"work in queue {self.beneficiary_queue}"
 
     def sentence(self, verb: str, namespace: str) -> str:
-        purpose = f" to make room for {self.beneficiary_for(namespace)}" if self.beneficiary else ""
+        purpose = f" to start {self.beneficiary_for(namespace)}" if self.beneficiary else ""
         return f"{verb} by {self.user}{purpose}" + (f": {self.reason}" if self.reason else "")

@@ -172,7 +172,7 @@ class Eviction:
         return Outcome("evicted") if victim.hold and worst.state == "already-gone" else worst
 
     def carry_out(self, timeout: float, *, patient: bool = False) -> None:
-        """Evict, and wait up to `timeout` for the pods to go. If `patient`, also wait for disruption budgets.
+        """Evict, and wait up to `timeout` for the pods to terminate. If `patient`, also wait for disruption budgets.
 
         A job that is held only for its eviction is resumed once its pods are gone, however long that takes.
         """
@@ -205,7 +205,7 @@ class Eviction:
 
     def raise_if_held(self, before: str) -> None:
         if stuck := [each for each in self.released if each.outcome in ("failed", "left")]:
-            left = f"{count(len(stuck), 'hold')} could not be lifted ({stuck[0].found.label}: {stuck[0].detail})"
+            left = f"{count(len(stuck), 'hold')} could not be released ({stuck[0].found.label}: {stuck[0].detail})"
             raise Incomplete(f"{before}, and {left}", hint="Run `" + sentences.vcctl("release") + "`.")
 
     def wake_restarted(self) -> None:
@@ -245,7 +245,7 @@ class Eviction:
         self.warn(self._announcer.retract({victim: self._staying(victim.pods) for victim in self.plan.victims}))
 
     def wait(self, deadline: float) -> None:
-        """For the pods to go. Each is asked after by itself, so many pods are asked after less often."""
+        """For the pods to terminate. Each is asked after by itself, so many pods are asked after less often."""
         while True:
             began = time.monotonic()
             if self.poll() or (now := time.monotonic()) >= deadline:

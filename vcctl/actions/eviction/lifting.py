@@ -55,7 +55,7 @@ def telling(say: Callable[[str], object], gives_up: Callable[[], bool] = lambda:
     def patience(waiting: Sequence[Found]) -> bool:
         for name in sorted({found.name for found in waiting} - told):
             told.add(name)
-            say(f"Waiting for the old pods of {name} to go, before it is resumed.")
+            say(f"Waiting for the old pods of {name} to terminate, before it is resumed.")
         return not gives_up()
 
     return patience
@@ -104,7 +104,7 @@ def lift(cluster: Cluster | None, found: Found, *, restore: bool = True) -> Rele
         if update(cluster, found.kind, found.subject, edit) is None:
             return Released(found, "gone", "it has been deleted")
     except _Lifted:
-        return Released(found, "gone", "the hold was lifted already")
+        return Released(found, "gone", "the hold was released already")
     except VcctlError as error:
         return _failed(found, error)
     changed = kept and found.record.lever != "admit"  # the scheduler moves a podgroup's phase on by itself

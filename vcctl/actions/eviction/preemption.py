@@ -69,7 +69,7 @@ class Attempt:
         self._said = "", 0.0
 
     def carry_out(self, timeout: float | None = None) -> None:
-        """Return only if the target's minimum is bound and every hold is lifted.
+        """Return only if the target's minimum is bound and every hold is released.
 
         By default it waits five minutes longer than the slowest victim may take to stop.
         """
@@ -88,7 +88,7 @@ class Attempt:
         self.eviction.raise_if_held(failure.message if failure else f"{self._plan.target} is placed")
         if failure:
             harmed = self.eviction.has_changed_anything
-            after = "Every hold is lifted, so the victims queue again." if harmed else "Nothing was evicted."
+            after = "Every hold is released, so the victims queue again." if harmed else "Nothing was evicted."
             failure.hint = sentences.join(" ", [after, failure.hint])
             if harmed and not isinstance(failure, Stopped):
                 raise Incomplete(failure.sentence, hint=failure.hint) from failure
@@ -166,7 +166,7 @@ class Attempt:
         if self.started:
             return True
         if result.lost:
-            raise Lost(f"the room for {self._plan.target} was lost: {result.lost}")
+            raise Lost(f"the resources for {self._plan.target} were lost: {result.lost}")
         if confined and self._reservation.is_late:
             self._unsecured = list(result.queues)
         else:
@@ -188,9 +188,8 @@ class Attempt:
                     raise
                 self._progress(f"The API server does not answer, so vcctl tries again: {error.message}")
             if time.monotonic() >= deadline:
-                raise VcctlError(
-                    late, hint="`" + sentences.vcctl("diagnose", "pending", self._plan.target) + "` says why."
-                )
+                diagnose = sentences.vcctl("diagnose", "pending", self._plan.target, "-n", self._plan.group.namespace)
+                raise VcctlError(late, hint="`" + diagnose + "` says why.")
             self._stop.wait(_EAGER_POLL_SECONDS if self._is_eager() else pause)
             self._stop.check()
 

@@ -55,7 +55,7 @@ def lift_expired(cluster: Cluster, console: Console, wants: Sequence[Want] = ())
     alive = _left_alone(cluster, snapshot, expired, _CONFIRMING_SECONDS)
     for each in lifting.lift_all(cluster, [hold for hold in expired if id(hold) not in alive]):
         if each.outcome == "released":
-            console.note(f"Lifted an expired hold: {each.found.name} was {each.found.state}.")
+            console.note(f"Released an expired hold: {each.found.name} was {each.found.state}.")
 
 
 def has_expired_reservation(cluster: Cluster) -> bool:
@@ -74,7 +74,7 @@ def _expired(snapshot: Snapshot) -> list[Found]:
 def raise_if_incomplete(results: Sequence[Released], snapshot: Snapshot) -> None:
     error = Incomplete if any(each.outcome == "released" for each in results) else VcctlError
     if failed := [each for each in results if each.outcome == "failed" or each.awaits_pods]:
-        raise error(f"{count(len(failed), 'hold')} could not be lifted; {failed[0].found.label}: {failed[0].detail}")
+        raise error(f"{count(len(failed), 'hold')} could not be released; {failed[0].found.label}: {failed[0].detail}")
     if broken := [gap.message for gap in snapshot.gaps.values() if gap.why == "failed"]:
         raise error(f"some holds may have been missed. {broken[0]}", hint="Run it again.")
 
@@ -103,10 +103,8 @@ def _left_alone(cluster: Cluster | None, snapshot: Snapshot, found: Sequence[Fou
     recent = {record.run for hold, record in records if not record.deliberate and ages[id(hold)] < patience}
     watched = [(hold, record) for hold, record in records if record.run in recent]
     alive = _running(cluster, watched, seconds) if cluster else recent
-    left = {id(hold): "the command that placed it is still running" for hold, record in records if record.run in alive}
-    return left | {
-        id(hold): "it was placed on purpose, so release it by name" for hold, record in records if record.deliberate
-    }
+    left = {id(hold): "its command is still running" for hold, record in records if record.run in alive}
+    return left | {id(hold): "deliberate; release it by name" for hold, record in records if record.deliberate}
 
 
 def _running(cluster: Cluster, watched: Sequence[tuple[Found, Record]], seconds: float) -> set[str]:

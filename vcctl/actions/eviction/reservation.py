@@ -107,4 +107,4 @@ def _needing_rights() -> Iterator[None]:
         if error.code != 403:
             raise
         hint = "A reservation needs `get` and `patch` on nodes, queues, podgroups and pods."
-        raise Refused(f"the room cannot be reserved: {error.message}", hint=hint) from error
+        raise Refused(f"the resources cannot be reserved: {error.message}", hint=hint) from error

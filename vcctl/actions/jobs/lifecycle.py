@@ -50,7 +50,7 @@ def check_resume(job: Job, *, force: bool) -> None:
     if not job.restarts_left and not force:
         raise Refused(
             f"resuming job {job.name!r} would fail it: a resume counts as a retry, and this would be {_retry(job)}",
-            hint="Add --force to resume regardless, or start it afresh with all its retries:\n  " + resubmit_hint(job),
+            hint="Add --force to resume regardless, or resubmit it, which resets its retries:\n  " + resubmit_hint(job),
         )
 
 

@@ -48,7 +48,7 @@ def create(cluster: Cluster, write: writes.Write, *, tell: Callable[[str], None]
         if not old.sees(JOB, write.namespace):
             raise
         if job := old.get(JOB, write.name, write.namespace):
-            tell(f"Waiting for the old job {write.name} and its pods to go")
+            tell(f"Waiting for the old job {write.name} and its pods to terminate")
             if not wait(cluster, job, time.monotonic() + _NAME_SECONDS):
                 error.hint = "See what keeps it or its pods, such as a finalizer or a node that is down."
                 raise

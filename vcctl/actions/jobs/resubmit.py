@@ -106,7 +106,9 @@ def _check(job: Job, *, force: bool) -> None:
         raise Refused(f"job {job.name!r} is being deleted")
     lifecycle.check_not_held(job)
     if job.metadata.finalizers:
-        raise Refused(f"job {job.name!r} has the finalizer {job.metadata.finalizers[0]}, so it might not go in time")
+        raise Refused(
+            f"job {job.name!r} has the finalizer {job.metadata.finalizers[0]}, so it might not be deleted in time"
+        )
     if force:
         return
     if job.status.running or job.phase == "Running":
@@ -203,7 +205,7 @@ def _deadline(plan: Plan, seconds: float) -> float:
 
 def _await_removal(cluster: Cluster, job: Job, deadline: float) -> None:
     if not removal.wait(cluster, job, deadline):
-        raise VcctlError("timed out waiting for the old pods to go")
+        raise VcctlError("timed out waiting for the old pods to terminate")
 
 
 def _run_copy(saved: str) -> Sentence:
@@ -281,7 +283,7 @@ def restore(cluster: Cluster, plan: Plan, seconds: float) -> None:
     """The note stays unless this succeeds, so it can be tried again."""
     if not removal.wait(cluster, plan.job, _deadline(plan, seconds)):
         raise VcctlError(
-            f"timed out waiting for the old pods of job {plan.job.name!r} to go",
+            f"timed out waiting for the old pods of job {plan.job.name!r} to terminate",
             hint="See what keeps them, such as a finalizer or a node that is down, and run this again.",
         )
     writes.create(cluster, writes.creation(JOB, plan.new), writes.STRICT)

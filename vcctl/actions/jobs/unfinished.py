@@ -82,7 +82,7 @@ def _read(path: str) -> Record | None:
     except ValueError as error:
         raise VcctlError(
             f"cannot read {path}, the note of a resubmit that has not finished: {error}",
-            hint=f"The copies of resubmitted jobs are in {state_folder('jobs')}. Delete the note to go on.",
+            hint=f"The copies of resubmitted jobs are in {state_folder('jobs')}. Delete the note to continue.",
         ) from error
 
 

@@ -45,7 +45,7 @@ class PressureRateLimit(HourlyCap):
             if gap.why == "forbidden":
                 return f"You may not list Events in namespace default, {_FORGETS}."
             if gap.why != "malformed":
-                raise VcctlError(f"cannot tell how much was shed in the last hour: {gap.message}")
+                raise VcctlError(f"cannot tell how many pods were evicted in the last hour: {gap.message}")
         found = []
         for event in read.all(EVENT):
             try:

@@ -24,7 +24,7 @@ class Options(Struct, frozen=True, kw_only=True):
     grace: int | None
     yarn_grace: float
     timeout: float
-    """For the pods to go; 0 does not wait."""
+    """For the pods to terminate; 0 does not wait."""
 
 
 class Output(Protocol):
@@ -52,7 +52,7 @@ class Runner:
             self.shedding = shedding = Shedding(cluster, plan, author, killing, options.grace, cap, stop=stop, say=say)
             try:
                 shedding.carry_out(self._accept)
-                with self.console.progress("Waiting for the pods to go"):
+                with self.console.progress("Waiting for the pods to terminate"):
                     shedding.wait(options.timeout)
             finally:
                 shedding.eviction.lift_holds()
@@ -64,7 +64,7 @@ class Runner:
         if not self.options.yes:
             self.output.further(further)
         try:
-            self.console.confirm(f"Go on with this on {self.cluster.origin}?", yes=self.options.yes)
+            self.console.confirm(f"Continue on {self.cluster.origin}?", yes=self.options.yes)
         except VcctlError:
             return False
         return True

@@ -113,7 +113,7 @@ class Shedding:
 
         def post(name: str) -> str:
             note = {usage.RELIEF_NOTE: msgspec.json.encode(usage.ReliefNote(1, name in short)).decode()}
-            node, message = nodes.get(NODE, name) or Node(Meta(name=name)), f"{lead}. Shed: {', '.join(names[name])}"
+            node, message = nodes.get(NODE, name) or Node(Meta(name=name)), f"{lead}. Evicted: {', '.join(names[name])}"
             return events.post(self._cluster, NODE, node, usage.RELIEVED, message, annotations=note)
 
         self.eviction.warn(side_by_side([partial(post, name) for name in names]))
@@ -127,14 +127,14 @@ class Shedding:
         refusals = [outcome for _, outcome in self.tried if not outcome.is_leaving]
         if refusals and not self.gone:
             error = Refused if all(each.state == "blocked" for each in refusals) else VcctlError
-            raise error(f"nothing was shed: {refusals[0].detail}")
+            raise error(f"nothing was evicted: {refusals[0].detail}")
         result = self.result
         if refusals and any(result.missing(gauge) > self._plan.missing(gauge) for gauge in self._plan.freed):
             raise Incomplete(f"less was freed than planned: {refusals[0].detail}")
         if unsure := [outcome for outcome in self.killing.outcomes.values() if outcome.state == "terminating"]:
             raise Incomplete(f"{count(len(unsure), 'container')} may still run: {unsure[0].detail}")
         if short := result.short:
-            raise Incomplete(f"too little could be shed, so there is still pressure on {some(short)}")
+            raise Incomplete(f"too little could be freed, so there is still pressure on {some(short)}")
         if waited and (slow := sum(outcome.state == "terminating" for outcome in self.eviction.outcomes.values())):
             raise Incomplete(f"timed out with {count(slow, 'pod')} still terminating", hint="The eviction stands.")
 

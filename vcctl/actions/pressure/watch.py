@@ -26,7 +26,7 @@ def follow(runner: Runner, request: Request, *, interval: float, samples: int, c
     history = _History(cooldown, samples, interval + request.max_age)
     cap = PressureRateLimit(cluster, request.limit or 0, request.node)
     if not dry_run:
-        console.confirm(f"Shed work on {cluster.origin} from now on, without asking again?", yes=runner.options.yes)
+        console.confirm(f"Evict pods on {cluster.origin} from now on, without asking again?", yes=runner.options.yes)
     runner.options = replace(runner.options, yes=True, timeout=0)
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     told, next_sweep = None, time.monotonic()

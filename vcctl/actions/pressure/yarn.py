@@ -91,7 +91,7 @@ class Killing:
             return yarn.explain(error)
 
     def _await(self, containers: Sequence[YarnContainer], seconds: float) -> list[YarnContainer]:
-        """Returns those that were signalled and not seen to go."""
+        """Returns those that were signalled and not seen to stop."""
         deadline = time.monotonic() + seconds
         while waiting := [each for each in containers if self.outcomes[each].state == "terminating"]:
             time.sleep(POLL_SECONDS)
@@ -104,7 +104,7 @@ class Killing:
                     self.outcomes[each] = self.outcomes[each] if each.id in alive else _KILLED
                 elif is_late:
                     self._unseen.add(each)
-                    self.outcomes[each] = Outcome("terminating", f"signalled, but not seen to go: {alive}")
+                    self.outcomes[each] = Outcome("terminating", f"signalled, but not seen to stop: {alive}")
             if is_late:
                 return [each for each in waiting if self.outcomes[each] != _KILLED]
         return []

@@ -61,11 +61,11 @@ def run(source: Source, options: Options, reporter: Reporter, console: Console, 
     if not cluster or not (ready or notifications):
         output.show(plan)
         if not options.policy.allowed and seen.overdue:
-            console.note("Nothing is allowed, so nothing was done; see --allow and --policy.")
+            console.note("No action is allowed, so nothing was changed. See --allow and --policy.")
         return
     if not options.yes:
         output.preview(plan)
-        console.confirm(f"Go ahead on {source.origin}?", yes=False)
+        console.confirm(f"Continue on {source.origin}?", yes=False)
     done: list[Entry] = []
     try:
         with console.progress("Acting"):

@@ -106,7 +106,7 @@ class Remedies:
         unread = any(gap.why == "failed" for gap in snapshot.gaps.values())
         for each in results:
             if each.outcome == "released":
-                console.note(f"Lifted the hold that an interrupted recover left on {each.found.name}.")
+                console.note(f"Released the hold that an interrupted recover left on {each.found.name}.")
         return unread or any(each.outcome in ("left", "failed") for each in results)
 
     def _claim(self, proposal: Proposal, attempt: Attempt) -> None:
@@ -186,7 +186,7 @@ class Remedies:
         writes.delete(self._cluster, writes.Write("delete", PODGROUP, group.namespace, group.name), uid=group.uid)
 
     def _evict(self, proposal: Proposal, author: Author) -> None:
-        """Suspending and shrinking are holds that stay. A restart's hold is lifted once the pods have gone."""
+        """Suspending and shrinking are holds that stay. A restart's hold is released once the pods have gone."""
         assert proposal.plan
         passing = proposal.action == "restart"
         run = Run(self._cluster, author, deliberate=not passing)

@@ -77,12 +77,13 @@ class Blockers:
         if gang.has_started:
             waiting = words.count(len(self.simulation.unplaced(gang)), "pod")
             yield Cause(
-                "surplus-pods-pending", f"It runs with {gang.bound}, and waits for {waiting} above its minimum."
+                "surplus-pods-pending",
+                f"It runs with {words.count(gang.bound, 'pod')}, and waits for {waiting} above its minimum.",
             )
         elif gang.allocated.get("pods") and self.simulation.all_or_nothing:
             yield Cause(
                 "gang-broken",
-                f"It holds room for {gang.bound} of the {gang.minimum} pods that it needs.",
+                f"It has nodes for only {gang.bound} of the {gang.minimum} pods that it needs.",
             )
 
 

@@ -1,4 +1,4 @@
-"""The manual of causes, in the order that work meets them. `--explain` and docs/causes.md both print it."""
+"""The manual of causes, in the order that a job meets them. `--explain` and docs/causes.md both print it."""
 
 from msgspec import Struct
 
@@ -18,7 +18,7 @@ _MANUAL: dict[str, dict[str, tuple[str, str]]] = {
         ),
         "held-by-vcctl": (
             "vcctl has suspended the job or scaled it to 0. The message says who did that, and why.",
-            "Wait for the command that holds it. Lift an expired hold, or one that is no longer needed, with "
+            "Wait for the command that placed it. Release an expired hold, or one that is no longer needed, with "
             "vcctl release.",
         ),
         "held-by-kueue": (
@@ -39,7 +39,7 @@ _MANUAL: dict[str, dict[str, tuple[str, str]]] = {
         ),
         "job-setup-failed": (
             "The controller could not run a job plugin or create the podgroup.",
-            "Mend what the message names.",
+            "Fix what the message names.",
         ),
         "scheduler-name-mismatch": (
             "Members of the gang name a scheduler that no Volcano serves, so they never count towards its minimum.",
@@ -65,7 +65,7 @@ _MANUAL: dict[str, dict[str, tuple[str, str]]] = {
             "Lower minResources to the sum of the minimum's requests.",
         ),
         "resource-not-offered": (
-            "The gang asks for a resource that no node has.",
+            "The gang requests a resource that no node has.",
             "Correct the resource's name, or repair the device plugin.",
         ),
         "cluster-too-small": (
@@ -73,11 +73,11 @@ _MANUAL: dict[str, dict[str, tuple[str, str]]] = {
             "Add nodes, or submit a smaller gang.",
         ),
         "cluster-overcommitted": (
-            "Running and admitted work together reach the cluster's size times overcommit-factor, 1.2 by default.",
+            "Running and admitted gangs together reach the cluster's size times overcommit-factor, 1.2 by default.",
             "Wait, clear admitted gangs that cannot run, or raise the factor.",
         ),
         "queue-not-leaf": (
-            "Under a capacity hierarchy only queues without children take work.",
+            "Under a capacity hierarchy only queues without children accept jobs.",
             "Move the job to a leaf queue. Until then its podgroup stops every queue.",
         ),
         "queue-hierarchy-broken": (
@@ -90,23 +90,23 @@ _MANUAL: dict[str, dict[str, tuple[str, str]]] = {
             "Raise the capability, or submit a smaller gang.",
         ),
         "queue-capability-full": (
-            "What the queue already holds leaves too little of its capability.",
-            "Wait for its jobs to end, or raise the capability by the gap.",
+            "The queue already uses too much of its capability.",
+            "Wait for its jobs to end, or raise the capability by the missing amount.",
         ),
         "queue-held-by-inqueue": (
-            "Gangs that were admitted but do not run reserve the room. A reservation never times out.",
-            "Mend or remove those gangs.",
+            "Gangs that were admitted but do not run reserve the resources, with no time limit.",
+            "Fix or delete those gangs.",
         ),
         "guarantee-reserved-by-others": (
-            "Other queues' guarantees are set aside even when idle, and leave too little.",
-            "Lower one of them by the gap.",
+            "Other queues' guarantees are kept even when idle, and leave too little.",
+            "Lower one of them by the missing amount.",
         ),
         "ancestor-queue-full": (
             "A queue higher in the tree is at its capability.",
-            "Wait for work under it to end, or raise its capability.",
+            "Wait for its child queues' jobs to end, or raise its capability.",
         ),
         "cluster-full-at-enqueue": (
-            "The queue has no limit below the cluster's size, and its own work fills that.",
+            "The queue has no limit below the cluster's size, and its own jobs fill the cluster.",
             "Wait, preempt, or add nodes.",
         ),
         "queue-dra-quota": (
@@ -115,13 +115,13 @@ _MANUAL: dict[str, dict[str, tuple[str, str]]] = {
         ),
         "namespace-quota": (
             "The resourcequota plugin finds too little left of a ResourceQuota.",
-            "Wait, or raise the quota by the gap.",
+            "Wait, or raise the quota by the missing amount.",
         ),
     },
     "Pod creation": {
         "pod-creation-refused": (
             "The API server refuses some of the Job's pods: a quota, a LimitRange, a missing class or a webhook.",
-            "Mend what the message names.",
+            "Fix what the message names.",
         ),
         "depends-on-deadlock": (
             "The minimum includes pods that are created only after others run, and those wait for the minimum.",
@@ -147,8 +147,8 @@ _MANUAL: dict[str, dict[str, tuple[str, str]]] = {
         ),
         "queue-share-exceeded": (
             "Under proportion a queue never goes above its weighted share. Shares ignore gangs, and pods that "
-            "can never run still claim one.",
-            "Raise the queue's weight, or remove rival demand.",
+            "can never run still raise their queue's share.",
+            "Raise the queue's weight, or remove other queues' pending jobs.",
         ),
         "scheduling-gated": (
             "Pods that the minimum needs have scheduling gates.",
@@ -168,7 +168,7 @@ _MANUAL: dict[str, dict[str, tuple[str, str]]] = {
             "Create it, or free a device.",
         ),
         "node-selector-mismatch": (
-            "The gang would fit but for its node selector or required node affinity.",
+            "The gang would fit without its node selector or required node affinity.",
             "Correct the selector, or label nodes.",
         ),
         "nodes-cordoned": ("The gang would fit with cordoned nodes.", "Uncordon the fewest that it needs."),
@@ -179,19 +179,19 @@ _MANUAL: dict[str, dict[str, tuple[str, str]]] = {
         ),
         "nodes-reserved": (
             "vcctl has reserved nodes that the gang could use, or a share of the cluster, for another job.",
-            "Wait until that job starts. Lift an expired reservation with vcctl release.",
+            "Wait until that job starts. Release an expired reservation with vcctl release.",
         ),
         "nodegroup-mismatch": (
             "The queue's node group affinity keeps it off the nodes that it needs.",
             "Add the group to the queue's affinity, or label the nodes.",
         ),
         "volume-topology-conflict": (
-            "A volume ties the gang to nodes that lack room.",
-            "Free room there, or move the volume.",
+            "A volume ties the gang to nodes without enough free resources.",
+            "Free resources there, or move the volume.",
         ),
         "pod-larger-than-any-node": (
-            "One pod asks for more than any eligible node has when empty.",
-            "Ask for less, or add a larger node.",
+            "One pod requests more than any eligible node has when empty.",
+            "Request less, or add a larger node.",
         ),
         "gang-larger-than-eligible-nodes": (
             "The minimum does not fit on the eligible nodes even when they are empty.",
@@ -202,20 +202,23 @@ _MANUAL: dict[str, dict[str, tuple[str, str]]] = {
             "Wait, preempt, or add nodes.",
         ),
         "fragmentation": (
-            "Enough is free in total, but not in pieces that the pods fit.",
+            "Enough is free in total, but it is spread over nodes so that the pods do not fit.",
             "Wait, preempt, or use smaller pods.",
         ),
         "greedy-placement-failed": (
             "A packing exists, but the scheduler places pods one by one and never backtracks.",
-            "Give the large pods a higher volcano.sh/task-priority, so that they go first.",
+            "Give the large pods a higher volcano.sh/task-priority, so that they are placed first.",
         ),
         "gpu-card-unavailable": (
             "The node has the count, but too few shared cards have the slots, memory or cores that the pod wants.",
-            "Wait, or ask for less of each card.",
+            "Wait, or request less of each card.",
         ),
-        "node-pod-limit": ("The nodes with room are at their limit of pods.", "Wait, or raise the kubelet's maxPods."),
+        "node-pod-limit": (
+            "The nodes with free resources are at their limit of pods.",
+            "Wait, or raise the kubelet's maxPods.",
+        ),
         "volume-attach-limit": (
-            "The nodes with room cannot attach more volumes of the driver.",
+            "The nodes with free resources cannot attach more volumes of the driver.",
             "Wait, or mount fewer volumes.",
         ),
         "host-port-conflict": (
@@ -223,7 +226,7 @@ _MANUAL: dict[str, dict[str, tuple[str, str]]] = {
             "Drop the host port, or add nodes.",
         ),
         "pod-affinity-unsatisfied": (
-            "No pod that the required affinity names runs where there is room.",
+            "No pod that the required affinity names runs on a node where the pod fits.",
             "Start that pod, or make the affinity a preference.",
         ),
         "pod-anti-affinity-conflict": (
@@ -233,14 +236,14 @@ _MANUAL: dict[str, dict[str, tuple[str, str]]] = {
         "topology-spread-unsatisfied": (
             "A DoNotSchedule spread cannot be kept. Domains with no suitable node count too, and Volcano never "
             "retries a node that refused one pod of a role, so a tight skew can stop a gang on an empty cluster.",
-            "Use ScheduleAnyway, add room in the short domain, or turn predicateErrorCacheEnable off.",
+            "Use ScheduleAnyway, add nodes to the domain that lacks them, or turn predicateErrorCacheEnable off.",
         ),
         "network-topology-unsatisfied": (
             "The gang fits the cluster, but no single HyperNode of an allowed tier. Its surplus pods count too.",
             "Allow a higher tier, or wait for one domain to clear.",
         ),
         "plugin-filter-rejected": (
-            "By the scheduler's own message, a plugin that vcctl does not model turns nodes down.",
+            "By the scheduler's own message, a plugin that vcctl does not model rejects nodes.",
             "Depends on the plugin.",
         ),
         "waiting-for-terminating-pods": (
@@ -248,7 +251,7 @@ _MANUAL: dict[str, dict[str, tuple[str, str]]] = {
             "Wait. Look into pods that are past their grace period.",
         ),
         "outranked": (
-            "The gang would start now, but gangs ahead of it take the room first.",
+            "The gang would start now, but gangs ahead of it get the resources first.",
             "Wait, or raise its priority.",
         ),
         "backfill-disabled": (
@@ -257,14 +260,14 @@ _MANUAL: dict[str, dict[str, tuple[str, str]]] = {
         ),
     },
     "After placement": {
-        "bind-failed": ("The scheduler chose a node, and binding failed.", "Mend what the message names."),
+        "bind-failed": ("The scheduler chose a node, and binding failed.", "Fix what the message names."),
         "gang-broken": (
-            "Some members run and hold their room, but the gang is below its minimum.",
+            "Some members run and use resources, but the gang is below its minimum.",
             "Clear the other causes, or restart the job.",
         ),
         "surplus-pods-pending": ("The gang runs. Only pods above its minimum wait.", "None is needed for the gang."),
         "bound-not-started": (
-            "The pods have nodes but do not run. That is the kubelet's doing: an image, a mount or an init container.",
+            "The pods have nodes but do not run. The kubelet waits for an image, a mount or an init container.",
             "Read the pod's events.",
         ),
     },
@@ -278,8 +281,8 @@ _MANUAL: dict[str, dict[str, tuple[str, str]]] = {
             "Remove that obstacle, or use vcctl preempt.",
         ),
         "no-eligible-victims": (
-            "What could go is not enough: the rest has equal or higher priority, or a plugin shields it.",
-            "Raise the gang's priority, or use vcctl preempt, which can take whole gangs.",
+            "The possible victims free too little: the rest have equal or higher priority, or are protected.",
+            "Raise the gang's priority, or use vcctl preempt, which can evict whole gangs.",
         ),
         "reclaim-not-entitled": (
             "Its queue would be above its deserved share, or no reclaimable queue is above its own.",
@@ -295,7 +298,7 @@ ROOM = {
     *("queue-share-exceeded", "insufficient-free-resources", "fragmentation", "node-pod-limit", "outranked"),
     *("gpu-card-unavailable", "network-topology-unsatisfied"),
 }
-"""Causes that evicting running work can cure."""
+"""Causes that evicting running jobs can fix."""
 NODES = {
     *("resource-not-offered", "cluster-too-small", "cluster-overcommitted", "cluster-full-at-enqueue"),
     *("guarantee-reserved-by-others", "queue-share-exceeded", "no-nodes-in-scope", "node-selector-mismatch"),

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from vcctl.analysis import words
 from vcctl.analysis.diagnosis import blockers, catalogue, membership, placed, unscheduled
 from vcctl.analysis.diagnosis.findings import Cause, Finding
 from vcctl.objects.kubernetes.core import PRIORITY_CLASS, QUOTA
@@ -33,7 +34,7 @@ def temper(simulation: Simulation, gang: Gang, finding: Finding, *, contested: b
     elif (blind or simulation.timed_out) and not codes.isdisjoint(catalogue.SELF_EVIDENT):
         finding.verdict = "stuck"
     elif blind:
-        finding.notes = ["The cluster could not be read whole, so the scheduler's decision cannot be replayed."]
+        finding.notes = [_partial(snapshot)]
     elif finding.verdict == "stuck":
         finding.notes = list(_against_stuck(simulation, finding, codes))
     else:
@@ -49,7 +50,15 @@ def temper(simulation: Simulation, gang: Gang, finding: Finding, *, contested: b
         finding.verdict, finding.causes = "unknown", [evidence]
     autoscaler = snapshot.derived(installation.autoscaler) if gang.job and codes & catalogue.NODES else None
     if autoscaler and not any(snapshot.get(POD, pod.name, pod.namespace) for pod in finding.pods):
-        finding.notes.append(f"A Job that is held at enqueue has no pods, so {autoscaler} does not see its demand.")
+        finding.notes.append(f"A Job that has not passed enqueue has no pods, so {autoscaler} does not see its demand.")
+
+
+def _partial(snapshot: Snapshot) -> str:
+    hidden = [kind for kind in blockers.WHOLE if not snapshot.sees(kind)]
+    kinds = words.few((kind.plural for kind in hidden), len(hidden))
+    if all((gap := snapshot.gaps.get(kind)) and gap.why == "forbidden" for kind in hidden):
+        return f"You cannot list all {kinds} of the cluster, so this answer is partial."
+    return f"Not all {kinds} could be read, so this answer is partial."
 
 
 def _against_stuck(simulation: Simulation, finding: Finding, codes: set[str]) -> Iterator[str]:

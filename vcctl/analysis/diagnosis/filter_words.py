@@ -90,9 +90,9 @@ def static(simulation: Simulation, name: str, needed: Sequence[Task], lifted: Co
             if not passing.any():
                 near = unmet and misspelling(simulation, unmet)
                 message = f"No node matches {_selector([unmet] if unmet else needs)}."
-                message += f" Some have {near[0]}={near[1]}." if near else ""
+                message += f" Some nodes have {near[0]}={near[1]}." if near else ""
         case filters.CORDON:
-            message = f"It would fit with cordoned nodes: {nodes}."
+            message = f"It would fit if these nodes were uncordoned: {nodes}."
             cordoned = node_table.named(shut_out(simulation, name, task))
             if hold := next(iter(hold_status.on(NODE, cordoned, simulation.snapshot.now).values()), None):
                 detail = f"{hold.name} was {hold.summary}. " + hold.outlook
@@ -125,32 +125,32 @@ def dynamic(simulation: Simulation, gang: Gang, name: str, needed: Sequence[Task
     open_nodes = words.count(int(left.sum()), "node")
     match name:
         case filters.POD_SLOTS:
-            message = f"The nodes with room have too few pod slots left: {_listed(node_table, roomy)}."
+            message = f"The nodes with free resources are at their pod limit: {_listed(node_table, roomy)}."
         case filters.ATTACH:
-            message = f"The nodes with room cannot attach its volumes: {_listed(node_table, roomy)}."
+            message = f"The nodes with free resources cannot attach its volumes: {_listed(node_table, roomy)}."
         case filters.PORTS:
             ports = words.few(str(number) for _, number, _ in filters.host_ports(pod))
-            message = f"Each of its {members} needs host port {ports}, which is free on {open_nodes} with room."
+            message = f"Each of its {members} needs host port {ports}, which is free on {open_nodes} where a pod fits."
         case filters.AFFINITY:
             term = filters.attractions(pod)[0]
             message = f"It must share its {term.topology_key} with a pod that has {_labels(term.label_selector)}"
             alive = simulation.inter_pod.passing(name, pod, shape).any()
-            message += ", and there is too little room there." if alive else ", and none runs."
+            message += ", and too few resources are free there." if alive else ", and none runs."
         case filters.ANTI_AFFINITY:
             terms = filters.repulsions(pod)
-            message = f"Other pods' anti-affinity leaves {open_nodes} with room for its {members}."
+            message = f"Other pods' anti-affinity leaves {open_nodes} with free resources for its {members}."
             if terms:
                 key = terms[0].topology_key
                 places = len(set(node_table.domains(key)[0][left].tolist()))
                 message = (
                     f"No pod with {_labels(terms[0].label_selector)} may share a {key} with its own, "
-                    f"which leaves {words.count(places, 'place')} with room for its {members}."
+                    f"which leaves {words.count(places, 'place')} with free resources for its {members}."
                 )
         case filters.SPREAD:
             rule = filters.spreads(pod)[0]
             barren = words.few(node_table.domains_without(rule.topology_key, roomy))
             message = f"Its pods cannot be spread over {rule.topology_key} with a skew of at most {rule.max_skew}"
-            message += f": {barren} has no room for one." if barren else "."
+            message += f": no pod fits in {barren}." if barren else "."
         case _:
             wishes = [gang.group.spec.network_topology, *(policy.network_topology for policy in gang.policies)]
             tier = min(tier for wish in wishes if (tier := simulation.network.highest_tier(wish)) is not None)

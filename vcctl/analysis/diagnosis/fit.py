@@ -1,7 +1,8 @@
-"""Causes that lie in the nodes. A filter is a cause when the gang would fit with it lifted."""
+"""Causes that lie in the nodes. A filter is a cause when the gang would fit without it."""
 
 from collections.abc import Callable, Collection, Iterator, Sequence
 from functools import reduce
+from math import ceil, floor
 from operator import or_
 
 import numpy as np
@@ -125,7 +126,7 @@ class Fit:
         suspects = [name for name in DYNAMIC if name in {*self.applying, POD_SLOTS, ATTACH}]
         if not self._fits(lifted | set(suspects)):
             first = self.needed[0].pod.name
-            message = f"Its pods can be packed, but the scheduler starts with {first} and leaves no room for the rest."
+            message = f"All its pods could fit, but the scheduler places {first} first, and then the rest do not."
             yield Cause("greedy-placement-failed", message)
             return
         for name in _culprits(suspects, lambda more: bool(self._fits(lifted | more))):
@@ -167,22 +168,25 @@ class Fit:
                 if (free := node_table.summed(node_table.future, resource, nodes)) < (need := wanted[resource]):
                     total = node_table.summed(node_table.allocatable, resource, nodes)
                     holders = [h for h in self.holders.on_nodes(nodes, resource) if h.key != self.gang.key]
-                    message = f"It needs {phrase(resource, need - free)} more than is free in {_where(nodes)}."
-                    figures = (figure(resource, amount) for amount in (total, total - free, free, need))
-                    detail = "{} = {} held + {} free; the job needs {}".format(*figures)
+                    message = f"It needs {phrase(resource, need - free, ceil)} more than is free in {_where(nodes)}."
+                    detail = f"{phrase(resource, total, floor)}: {figure(resource, total - free, ceil)} used, "
+                    detail += f"{figure(resource, free, floor)} free; the job needs {phrase(resource, need, ceil)}"
                     return Cause("insufficient-free-resources", message, resource, need, free, holders, detail)
         nodes, wanted = asks[0]
         lot, resource = self._tightest(lifted, node_table.future)
         free, size = node_table.summed(node_table.future, resource, nodes), lot.request[resource]
         slots = int(node_table.slots(lot.request, node_table.future, lot.nodes).sum())
         largest = node_table.largest(node_table.future, resource, lot.nodes)
-        message = f"Enough is free in {_where(nodes)} ({phrase(resource, free)}), but in the wrong pieces."
-        detail = f"room for {slots} of its {words.count(lot.count, 'pod')} of {phrase(resource, size)}"
-        detail += (
-            f"; the most free on one node is {figure(resource, largest)}"
-            if slots < lot.count
-            else ", but not for all kinds at once"
-        )
+        each = phrase(resource, size, ceil)
+        if slots >= lot.count:
+            but = "its pods of different sizes do not all fit together"
+        elif slots:
+            but = f"only {slots} of its {lot.count} pods would fit"
+        else:
+            but = f"no node has {each} free" if largest < size else "no node has all that one pod requests"
+        message = f"There is enough in {_where(nodes)} ({phrase(resource, free, floor)} free), but {but}."
+        detail = f"{words.count(lot.count, 'pod')} x {each}; "
+        detail += f"the most free on one node is {phrase(resource, largest, floor)}"
         holders = [h for h in self.holders.on_nodes(nodes, resource) if h.key != self.gang.key]
         return Cause("fragmentation", message, resource, wanted[resource], free, holders, detail)
 
@@ -195,15 +199,16 @@ class Fit:
         lot, resource = self._tightest(lifted, node_table.allocatable)
         size, nodes = lot.request[resource], _eligible_nodes(lot.nodes)
         largest = node_table.largest(node_table.allocatable, resource, lot.nodes)
+        each = phrase(resource, size, ceil)
         if not node_table.total.get(resource) or (explained and not largest):
             return
         if not lot.nodes.any():
             yield from self._all_filters(lifted)
             yield from self._too_large(STATIC, explained=False)
         elif not node_table.fitting(lot.request, node_table.allocatable, lot.nodes).any():
-            message = f"One pod asks for {phrase(resource, size)}; its {nodes} have up to {figure(resource, largest)}."
+            message = f"One pod requests {each}; its largest eligible node has {phrase(resource, largest, floor)}."
             if largest >= size:
-                message = f"None of its {nodes} has all that one pod asks for."
+                message = f"None of its {nodes} has all that one pod requests."
             yield Cause("pod-larger-than-any-node", message, resource, size, largest)
         else:
             slots, wanted = (
@@ -211,10 +216,10 @@ class Fit:
                 gangs.demand(self.needed)[resource],
             )
             message = (
-                f"Even when empty, its {nodes} would hold {slots} of its {lot.count} pods of {phrase(resource, size)}."
+                f"Even when empty, its {nodes} would fit {slots} of its {words.count(lot.count, 'pod')} ({each} each)."
             )
             if slots >= lot.count:
-                message = f"Even when empty, its {nodes} would not hold all of its {len(self.needed)} pods."
+                message = f"Even when empty, its {nodes} would not fit all of its {len(self.needed)} pods."
             total = node_table.summed(room, resource, self._eligible(lifted))
             yield Cause("gang-larger-than-eligible-nodes", message, resource, wanted, total)
 

@@ -1,7 +1,7 @@
 """Causes that lie in a queue, a quota or the cluster's size: the enqueue gates, and allocate's check of the queue."""
 
 from collections.abc import Iterator, Sequence
-from functools import partial
+from math import ceil, floor
 
 from msgspec.structs import replace
 
@@ -38,7 +38,7 @@ class Limits:
         if at_enqueue and (real := self.real_minimum(gang, needed)) is not None:
             resource = min((s.resource for s in at_enqueue), key=resources.importance)
             stated, true = (gang.needs or {}).get(resource, 0), real.get(resource, 0)
-            message = f"Its minResources says {phrase(resource, stated)}, but its pods need {figure(resource, true)}."
+            message = f"Its minResources says {phrase(resource, stated)}, but its pods need {phrase(resource, true)}."
             yield Cause("min-resources-overstated", message, resource, stated, true)
         unborn = gangs.demand(gang.having(UNBORN))
         later = list(self.queues.allocation(queue_state, wanted, unborn)) if queue_state else []
@@ -64,17 +64,19 @@ class Limits:
     def _shut(self, gang: Gang, queue_state: QueueState) -> Iterator[Cause]:
         if queue_state.children:
             children = words.few(child.name for child in queue_state.children)
-            message = f"Queue {queue_state.name} has children ({children}), so it takes no work."
+            message = f"Queue {queue_state.name} has child queues ({children}), so it accepts no jobs."
             yield Cause("queue-not-leaf", message, subject=queue_state.name)
         if malformed := self.queues.malformed:
-            yield Cause("queue-hierarchy-broken", f"No queue is served, because {malformed[1]}.", subject=malformed[0])
+            yield Cause(
+                "queue-hierarchy-broken", f"No queue is scheduled, because {malformed[1]}.", subject=malformed[0]
+            )
         for parent in self.queues.crowded_parents:
             misplaced = [g for g in self.simulation.gangs.values() if g.queue_state is parent and g is not gang]
             if holders := [self.holders.holder(each, 0) for each in sorted(misplaced, key=lambda g: g.key)]:
                 names = words.several(
                     sentences.work(f"{h.target} ({h.namespace})", h.namespace, h.queue) for h in holders
                 )
-                why = f"No queue is served, because the parent queue {parent.name} holds " + names + "."
+                why = f"No queue is scheduled, because the parent queue {parent.name} contains " + names + "."
                 yield Cause("queue-hierarchy-broken", why, holders=holders, subject=parent.name)
         if not queue_state.queue.is_open:
             state = queue_state.queue.status.state or "not open yet"
@@ -133,8 +135,8 @@ class Limits:
         queue_state, resource = shortage.queue_state, shortage.resource
         name, short, need = (
             queue_state.name if queue_state else "",
-            phrase(resource, shortage.gap),
-            phrase(resource, shortage.needed),
+            phrase(resource, shortage.gap, ceil),
+            phrase(resource, shortage.needed, ceil),
         )
         total = self.simulation.node_table.total.get(resource, 0)
         everywhere = self.simulation.node_table.everywhere
@@ -143,42 +145,45 @@ class Limits:
         )
         reserving = self.holders.reserving(queue_state, resource) if shortage.reserved else []
         running, reserving = ([h for h in each if h.key != gang.key] for each in (running, reserving))
-        limit, holders = "capability", running
+        most = phrase(resource, shortage.limit, floor)
+        limit, holders, others = f"capability {most}", running, ""
         match code:
             case "cluster-too-small":
-                message = f"It needs {need}, and the whole cluster has {figure(resource, total)}."
+                message = f"It needs {need}, and the whole cluster has {phrase(resource, total, floor)}."
                 return Cause(code, message, resource, shortage.needed, total)
             case "exceeds-queue-capability":
-                message = f"It needs {need}, and the capability of queue {name} is {figure(resource, shortage.limit)}."
+                message = f"It needs {need}, and the capability of queue {name} is {most}."
                 return Cause(code, message, resource, shortage.needed, shortage.limit)
             case "namespace-quota":
                 return quota_cause(code, shortage, gang.group.namespace)
             case "cluster-overcommitted":
-                message = f"The cluster admits nothing more for now: it is {short} short."
-                limit = f"{figure(resource, total)} x {float(self.gates.overcommit.factor):g} ="
+                factor = self.gates.overcommit.factor
+                message = f"Admitting it would exceed the cluster's overcommit limit by {short}."
+                limit = f"limit {most} ({figure(resource, total)} x overcommit-factor {float(factor):g})"
                 holders = sorted(reserving + running, key=lambda holder: -holder.amount)
             case "queue-held-by-inqueue":
                 message = (
                     f"Admitted gangs that do not run reserve {phrase(resource, shortage.reserved)} of queue {name}."
                 )
-                limit, holders = "limit", reserving
+                limit, holders = f"limit {most}", reserving
             case "guarantee-reserved-by-others":
-                message = f"Other queues' guarantees leave queue {name} {short} short."
+                message = f"Queue {name} needs {short} more than other queues' guarantees leave."
                 holders = self._rivals(queue_state, resource, guaranteed=True)
-                limit = f"after the guarantees of {_named(resource, holders)}:"
+                limit, others = f"limit {most}", _named("guarantees", resource, holders)
             case "queue-share-exceeded":
                 message = f"Queue {name} would be {short} above its share."
                 rivals = self._rivals(queue_state, resource, guaranteed=False)
-                limit, holders = f"beside {_named(resource, rivals)}: share" if rivals else "share", running + rivals
+                limit, holders, others = f"its share is {most}", running + rivals, _named("shares", resource, rivals)
             case "cluster-full-at-enqueue":
-                message, limit = f"Queue {name} fills the cluster, and is {short} short.", "cluster"
+                message, limit = f"Queue {name} fills the cluster, and needs {short} more.", f"the cluster has {most}"
             case _:
-                message = f"{'Parent queue' if code == 'ancestor-queue-full' else 'Queue'} {name} is {short} short."
-        shown, free = partial(figure, resource), shortage.needed - shortage.gap
-        detail = f"{limit} {shown(shortage.limit)} = {shown(shortage.allocated)} running"
-        detail += f" + {shown(shortage.reserved)} reserved" if shortage.reserved else ""
-        detail += f" + {shown(free)} free" if free >= 0 else f" - {shown(-free)} over"
-        detail += f"; the job needs {shown(shortage.needed)}"
+                which = "Parent queue" if code == "ancestor-queue-full" else "Queue"
+                message = f"{which} {name} would be {short} above its capability."
+        free = shortage.needed - shortage.gap
+        detail = f"{limit}: {figure(resource, shortage.allocated, ceil)} used"
+        detail += f", {figure(resource, shortage.reserved, ceil)} reserved" if shortage.reserved else ""
+        detail += f", {figure(resource, free, floor)} free" if free >= 0 else f", {figure(resource, -free, ceil)} over"
+        detail += f"; the job needs {need}{others}"
         return Cause(code, message, resource, shortage.needed, shortage.available, holders, detail)
 
     def _rivals(self, queue_state: QueueState | None, resource: str, *, guaranteed: bool) -> list[Holder]:
@@ -197,13 +202,13 @@ class Limits:
 def quota_cause(code: str, shortage: Shortage, namespace: str) -> Cause:
     key = shortage.resource
     resource = key.removeprefix("requests.").removeprefix("limits.")
-    limit, used, free, need = (
-        figure(resource, amount) for amount in (shortage.limit, shortage.allocated, shortage.available, shortage.needed)
-    )
-    message = f"ResourceQuota {shortage.quota} of namespace {namespace} is {phrase(resource, shortage.gap)} short."
-    detail = f"{key} {limit} = {used} used + {free} free; the job needs {need}"
+    limit, free = (figure(resource, amount, floor) for amount in (shortage.limit, shortage.available))
+    gap, need = (phrase(resource, amount, ceil) for amount in (shortage.gap, shortage.needed))
+    message = f"It would exceed ResourceQuota {shortage.quota} of namespace {namespace} by {gap}."
+    detail = f"{key} is {limit}: {figure(resource, shortage.allocated, ceil)} used, {free} free; the job needs {need}"
     return Cause(code, message, resource, shortage.needed, shortage.available, (), detail, shortage.quota, [shortage])
 
 
-def _named(resource: str, holders: Sequence[Holder]) -> str:
-    return words.few((f"{holder.target} ({figure(resource, holder.amount)})" for holder in holders), 2)
+def _named(what: str, resource: str, holders: Sequence[Holder]) -> str:
+    named = words.few((f"{holder.target} ({phrase(resource, holder.amount, floor)})" for holder in holders), 2)
+    return named and f". Other {what}: {named}"

@@ -31,7 +31,7 @@ def has_live_owner(snapshot: Snapshot, group: PodGroup) -> bool:
             return False
         if isinstance(link.found, Owner) and link.found.spec.replicas == 0:
             owners = (holds.on(each.kind, each.found) for each in links if each.found)
-            return any(map(hold_status.stops, filter(None, owners)))  # it comes back when the hold is lifted
+            return any(map(hold_status.stops, filter(None, owners)))  # it comes back when the hold is released
     return bool(links)
 
 
@@ -68,7 +68,7 @@ def causes(simulation: Simulation, gang: Gang, needed: Sequence[Task]) -> Iterat
     if gated := [task for task in needed if simulation.is_gated(task)]:
         gates = words.few(gate.name for task in gated for gate in task.pod.spec.scheduling_gates)
         yield Cause(
-            "scheduling-gated", f"Scheduling gate {gates} holds {words.count(len(gated), 'pod')} that it needs."
+            "scheduling-gated", f"Scheduling gate {gates} blocks {words.count(len(gated), 'pod')} that it needs."
         )
     for code, what in dict.fromkeys(fault for task in needed for fault in simulation.shape(task).faults):
         yield claim_cause(simulation.snapshot, code, what, gang.group.namespace)
@@ -122,7 +122,7 @@ def _not_created(simulation: Simulation, gang: Gang, unborn: Sequence[Task]) -> 
         first = [task for task in gang.valid_tasks + gang.having(UNBORN) if task.role not in later]
         if len(first) < gang.minimum or any(gang.role_minimums.get(role) for role in later):
             message = (
-                f"Its minimum of {gang.minimum} includes {words.few(sorted(later))}, which dependsOn holds back "
+                f"Its minimum of {gang.minimum} includes {words.few(sorted(later))}, which dependsOn delays "
                 f"until the other {words.count(len(first), 'pod')} run."
             )
             yield Cause("depends-on-deadlock", message, quantity.PODS, gang.minimum * UNIT, len(first) * UNIT)

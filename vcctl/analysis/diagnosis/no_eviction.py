@@ -63,12 +63,12 @@ class NoEviction:
             candidates = (task for task in candidates if task.gang and task.gang.priority < gang.priority)
         offered = list(islice(candidates, _SAMPLE))
         if not offered or not needed:
-            return f"No preemptable work of {'lower priority runs in its queue' if own else 'other queues runs'}."
+            return f"No preemptable job of {'lower priority runs in its queue' if own else 'another queue runs'}."
         voters = (plugin.name for tier in simulation.voters(action) for plugin in tier)
         if shields := [name for name in voters if not simulation.victims(needed[0], offered, action, name)]:
-            hint = " gang spares every pod that a running gang needs for its minimum." if "gang" in shields else ""
-            return f"The {words.few(shields)} plugin lets {action} take none of the pods in reach.{hint}"
-        return f"What {action} may take would not make room for its whole minimum."
+            hint = " Running gangs keep the pods that they need for their minimum." if "gang" in shields else ""
+            return f"The {words.few(shields)} plugin protects every possible victim of {action}.{hint}"
+        return f"The pods that {action} may evict do not free enough for its minimum."
 
     @cached_property
     def _running(self) -> dict[str, list[Task]]:

@@ -182,9 +182,7 @@ class Examination:
                     (sentences.work(names[g], g.key[0], g.queue) for g in ahead.get(gang.queue, anyone)[:3]),
                     total=len(started),
                 )
-                finding.causes.append(
-                    Cause("outranked", "It would start now, but the room goes to " + first + " first.")
-                )
+                finding.causes.append(Cause("outranked", "It fits now, but the resources go to " + first + " first."))
             if not self.is_blind and any(cause.code in catalogue.ROOM for cause in finding.causes):
                 finding.no_eviction = list(reasons.causes(gang, needed))
             if self.funnel and needed and state.on_nodes(gang, needed):

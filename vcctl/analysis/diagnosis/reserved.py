@@ -74,7 +74,7 @@ def _closed_nodes(simulation: Simulation, gang: Gang) -> dict[str, list[str]]:
 def _cause(reservation: Reservation, nodes: list[str], gang: Gang) -> Cause:
     cause = Cause(CODE, reservation.sentence(nodes), subject=reservation.run)
     if reservation.is_expired:
-        cause.detail = "Its command has stopped renewing it; `" + sentences.vcctl("release") + "` lifts it."
+        cause.detail = "Its command has stopped renewing it; `" + sentences.vcctl("release") + "` releases it."
     elif _is_for(reservation, gang):
         cause.detail = "The reservation is for this job, whose pods do not tolerate it yet."
     return cause

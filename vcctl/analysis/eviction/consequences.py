@@ -33,7 +33,7 @@ def of(snapshot: Snapshot, work: Work, pods: Sequence[Pod], hold: Hold | None = 
         if group := snapshot.get(PODGROUP, name, work.namespace):
             if left := stranded(snapshot, group, gone):
                 result.stranded = [*result.stranded, *left]
-                notes.append(f"the gang falls below its minimum, and {count(len(left), 'pod')} left will wait idle")
+                notes.append(f"the gang falls below its minimum, and {count(len(left), 'pod')} will be left idle")
         elif not snapshot.sees(PODGROUP, work.namespace):
             notes.append("its gang's minimum is unknown")
     result.text = result.text if result.ends else sentences.join("; ", notes)

@@ -36,7 +36,7 @@ def plan(snapshot: Snapshot, name: str, rules: Rules, scheduler: Scheduler | Non
     result.objections = [each for each in result.objections if each.code != "budget"]
     result.spared = [Spared(f"pod/{pod.name}", pod.namespace, "it belongs to the node") for pod in staying]
     result.holds = [] if node.spec.unschedulable else [levers.cordon(node)]
-    undo = "To lift the cordon: " + sentences.vcctl("release", f"node/{name}")
+    undo = "To uncordon: " + sentences.vcctl("release", f"node/{name}")
     result.notes = [*waits, undo if result.holds else f"node/{name} is cordoned already."]
     return result
 
@@ -63,9 +63,7 @@ def _annotate(snapshot: Snapshot, node: Node, victims: Sequence[Victim], schedul
                 one.add_note("whether it fits elsewhere is not known")
             else:
                 one.fits = not lacking
-                one.add_note(
-                    f"no room elsewhere for {count(lacking, 'pod')} at present" if lacking else "fits elsewhere"
-                )
+                one.add_note(f"no other node now fits {count(lacking, 'pod')}" if lacking else "fits elsewhere")
 
 
 def _breaks_a_gang(snapshot: Snapshot, one: Victim) -> bool:

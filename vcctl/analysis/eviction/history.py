@@ -39,8 +39,8 @@ _BY_CONDITION = {
     "TerminationByKubelet": "the kubelet",
 }
 _VOLCANO_WHY = {
-    "preempt": "preempted for work of higher priority in its queue; Volcano does not record which",
-    "reclaim": "its room was reclaimed for another queue; Volcano does not record which",
+    "preempt": "preempted for a job of higher priority in its queue; Volcano does not record which",
+    "reclaim": "its resources were reclaimed for another queue; Volcano does not record which",
 }
 _STOPS = ("Restarting", "Aborting", "Terminating", "Failed")
 
@@ -197,7 +197,7 @@ def _price(incident: Incident, target: Target, job: Job | None) -> None:
     evicted = [p for p in target.pods if p.name in incident.pods and p.started and p.started <= time]
     phases = [(clock.moment(c.last_transition_time) or 0.0, c.status) for c in job.status.conditions] if job else []
     stop = next((phase for at, phase in phases if phase in _STOPS and -1 <= at - time <= 2 * _SAME_SECONDS), "")
-    incident.consequence = f"the job went to {stop}" if stop else ""
+    incident.consequence = f"the job's phase became {stop}" if stop else ""
     if evicted and len(evicted) == len(incident.pods) and not stop:
         incident.gpu_hours = sum(_gpus(pod) * (time - (pod.started or time)) for pod in evicted) / 3600
     elif job and (stop or incident.pods) and (since := _running_since(phases, time)) is not None:

@@ -122,7 +122,7 @@ def held_by(kind: AnyKind, subject: Object) -> Text:
     if not found:
         return ""
     by = f" by {found.record.by}" if found.record and found.record.by else ""
-    return f"already {found.state}{by}; `" + sentences.vcctl("release") + "` lifts a hold that was left behind"
+    return f"already {found.state}{by}; `" + sentences.vcctl("release") + "` undoes a hold left by a stopped command"
 
 
 def _obstacle(snapshot: Snapshot, work: Work) -> Text:

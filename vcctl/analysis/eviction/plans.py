@@ -122,7 +122,7 @@ class Plan(Struct, kw_only=True):
                 for each in self.objections
             ]
             hint = sentences.join("\n", [*lines, self.hint])
-            raise Refused("nothing was evicted, because some of it is protected", hint=hint)
+            raise Refused("nothing was evicted, because some pods are protected", hint=hint)
 
 
 def _names(pods: Sequence[Pod]) -> str:

@@ -91,7 +91,7 @@ def objections(
 
 
 def overspent(snapshot: Snapshot, pods: Sequence[Pod]) -> list[Objection]:
-    """One objection for each budget that does not allow all of these pods to go."""
+    """One objection for each budget that does not allow all of these pods to terminate."""
     found = []
     for charge in budgets.charges(snapshot, pods):
         if len(charge.pods) > charge.allowed:

@@ -26,7 +26,7 @@ def for_held(snapshot: Snapshot, finding: Finding) -> list[Fix]:
     hold = snapshot.derived(held.stopped)[finding.namespace, finding.target]
     if hold.status != "expired":
         return []
-    return [Fix(summary="Lift the expired hold", verified=False, commands=[hold.release_command], changes=[])]
+    return [Fix(summary="Release the expired hold", verified=False, commands=[hold.release_command], changes=[])]
 
 
 def can_release(snapshot: Snapshot, finding: Finding) -> bool:
@@ -85,7 +85,7 @@ def _release(case: Case, cause: Cause) -> Iterator[Step]:
                 "deserved": dict.fromkeys(old.deserved) | new.deserved,
             }
             edits.append(changes.patch(QUEUE, hold.found.subject, _UNMARKED | {"spec": spec}))
-        yield Step(Harm.REPAIR, "Lift the expired reservation", edits, commands=[sentences.vcctl("release")])
+        yield Step(Harm.REPAIR, "Release the expired reservation", edits, commands=[sentences.vcctl("release")])
 
 
 REMEDIES: dict[str, Sequence[Remedy]] = {reservations.CODE: [_release]}

@@ -15,7 +15,7 @@ from vcctl.objects.kubernetes.core import PRIORITY_CLASS, QUOTA
 from vcctl.objects.kubernetes.pods import POD
 from vcctl.objects.meta import AnyKind, Object
 from vcctl.objects.quantity import UNIT, Amounts
-from vcctl.objects.resources import figure, phrase
+from vcctl.objects.resources import phrase
 from vcctl.objects.volcano.jobs import JOB
 from vcctl.objects.volcano.scheduling import PODGROUP, QUEUE
 from vcctl.scheduler.api import gangs, packing
@@ -57,7 +57,9 @@ def _raise_capability(case: Case, cause: Cause) -> Iterator[Step]:
     ]
     if raised:
         whole = _so_far(case, QUEUE, queue_state.queue, lambda queue: queue.capability) | raised
-        summary = f"Raise queue {queue_state.name}{' and its ancestors' * bool(edits)} to {_phrases(whole)}"
+        summary = (
+            f"Raise the capability of queue {queue_state.name}{' and its ancestors' * bool(edits)} to {_phrases(whole)}"
+        )
         edits.append(changes.patch(QUEUE, queue_state.queue, {"spec": {"capability": _stated(raised)}}))
         yield Step(Harm.RAISE_LIMIT, summary, edits, f"capability {queue_state.name}")
 
@@ -176,8 +178,8 @@ def _clear_the_way(case: Case, cause: Cause) -> Iterator[Step]:
     ):
         gentle = all(gang.job for gang in idle)
         names = words.few(ownership.label_of(case.snapshot, gang.group) for gang in idle)
-        claimed = figure(resource, sum(map(claim, idle)))
-        summary = f"{'Suspend' if gentle else 'Withdraw'} {names}, which claims {claimed} {resource} and cannot run"
+        claimed = phrase(resource, sum(map(claim, idle)))
+        summary = f"{'Suspend' if gentle else 'Withdraw'} {names}, which requests {claimed} and cannot run"
         yield Step(Harm.PUSH_ASIDE if gentle else Harm.DESTROY, summary, [c for gang in idle for c in _withdrawn(gang)])
 
 

@@ -106,7 +106,7 @@ def _let_go(case: Case, cause: Cause) -> Iterator[Step]:
     }
     pod = next((leaving[h.key] for h in cause.holders if h.key in leaving and leaving[h.key].metadata.finalizers), None)
     if pod:
-        summary = f"Clear finalizer {words.few(pod.metadata.finalizers)} of pod {pod.name}, once its work is done"
+        summary = f"Clear finalizer {words.few(pod.metadata.finalizers)} of pod {pod.name}, once its cleanup is done"
         yield Step(Harm.PUSH_ASIDE, summary, [changes.patch(POD, pod, {"metadata": {"finalizers": None}})])
 
 

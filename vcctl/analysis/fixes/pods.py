@@ -90,7 +90,7 @@ def _rename_resource(case: Case, cause: Cause) -> Iterator[Step]:
         found = _in_resources(each, wrong)
         return [step for path, amount in found for step in (remove([*path, wrong]), put([*path, right], amount))]
 
-    for step in case.edit_pods(Harm.OWN_MISTAKE, f"Ask for {right}, not {wrong}", edit) if right else ():
+    for step in case.edit_pods(Harm.OWN_MISTAKE, f"Request {right}, not {wrong}", edit) if right else ():
         stated = case.finding.group.spec.min_resources if case.finding.group and not case.job else None
         if stated and wrong in stated:
             for more in case.edit_group(step.harm, "", "minResources", {wrong: None, right: stated[wrong]}):
@@ -132,7 +132,7 @@ def _smaller_pod(case: Case, cause: Cause) -> Iterator[Step]:
         )
 
     harm = Harm.RELAX if resource in (CPU, MEMORY) and fitting * 10 >= size * 9 else Harm.SHRINK
-    yield from case.edit_pods(harm, f"Ask for {phrase(resource, fitting)} a pod", edit)
+    yield from case.edit_pods(harm, f"Request {phrase(resource, fitting)} per pod", edit)
 
 
 def _smaller_share(case: Case, cause: Cause) -> Iterator[Step]:
@@ -146,7 +146,7 @@ def _smaller_share(case: Case, cause: Cause) -> Iterator[Step]:
         ) -> list[Operation]:
             return [put([*path, resource], stated) for path, _ in _in_resources(each, resource)]
 
-        yield from case.edit_pods(Harm.SHRINK, f"Ask for {phrase(resource, amount)}", edit)
+        yield from case.edit_pods(Harm.SHRINK, f"Request {phrase(resource, amount)}", edit)
 
 
 def _give_requests(case: Case, cause: Cause) -> Iterator[Step]:

@@ -47,7 +47,7 @@ def diagnose(
     unsteady = _hangs_on_chance(now, version)
     result = now.looking_ahead()
     for finding in unsteady:
-        finding.notes.append("The outcome hangs on the scheduler's random choice among equal nodes or pods.")
+        finding.notes.append("The outcome depends on the scheduler's random choice among equal nodes or pods.")
     for finding in exhausted:
         finding.notes.append("The search for a fix reached its limit without finding one.")
     return result
@@ -154,8 +154,10 @@ def _preemption(now: Examination, finding: Finding) -> Iterator[Fix]:
         plan = planner.find(simulation, simulation.gangs[finding.group.key])
     if plan:
         victims = [victim.work.label for victim in plan.victims]
+        loss = f"{plan.gpu_hours:.1f}" if plan.gpu_hours >= 0.05 else "under 0.1"
+        summary = f"Preempt {words.few(victims)}, losing {loss} GPU-hours"
         yield Fix(
-            summary=f"Preempt {words.few(victims)}, losing {plan.gpu_hours:.1f} GPU-hours",
+            summary=summary if victims else "Reserve resources for it, with no eviction",
             verified=False,
             preempts=True,
             commands=[sentences.vcctl("preempt", finding.target, "-n", finding.namespace)],

@@ -176,7 +176,7 @@ def _claim_missing(case: Case, cause: Cause) -> Iterator[Step]:
         "volumeName": f"{namespace}-{name}",
     }
     create = changes.create(CLAIM, name, namespace, spec=spec, status={"phase": "Bound"})
-    yield Step(Harm.REPAIR, f"Create claim {name}, with a volume that holds its data", [create], commands=[])
+    yield Step(Harm.REPAIR, f"Create PersistentVolumeClaim {name}, with a volume for its data", [create], commands=[])
 
 
 def _claim_unbound(case: Case, cause: Cause) -> Iterator[Step]:
@@ -188,7 +188,7 @@ def _claim_unbound(case: Case, cause: Cause) -> Iterator[Step]:
         changes.patch(CLAIM, claim, {"status": {"phase": "Bound"}}, "status"),
     ]
     look = sentences.kubectl("describe", "pvc", claim.name, "-n", claim.namespace)
-    yield Step(Harm.REPAIR, f"Get a volume bound to claim {claim.name}", edits, commands=[look])
+    yield Step(Harm.REPAIR, f"Bind a volume to PersistentVolumeClaim {claim.name}", edits, commands=[look])
 
 
 REMEDIES: dict[str, Sequence[Remedy]] = {

@@ -83,7 +83,7 @@ class Case:
                 edits = [changes.resubmit(link.kind, link.found, operations)]
             summary += f", in the pod template of {ownership.label(link.kind, link.reference.name)}"
             if link.kind == BATCH_JOB:
-                summary += ", which starts afresh"
+                summary += ", which starts it from the beginning"
                 harm = max(harm, Harm.DESTROY) if self.gang and self.gang.occupied else harm
             elif self.gang and self.gang.bound:
                 harm, summary = max(harm, Harm.DESTROY), f"{summary}, which restarts its running pods"

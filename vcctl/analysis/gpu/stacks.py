@@ -64,7 +64,7 @@ class Fitting(Struct, kw_only=True):
     """What the node advertises for them."""
     model: str = ""
     counted: bool = True
-    """False if the seats do not stand for all that is advertised."""
+    """False if the devices do not stand for all that is advertised."""
     most_usable: int | None = None
     """A bound on whole cards, where some are unhealthy and nothing says which."""
     unhealthy: int = 0
@@ -262,7 +262,7 @@ def _fills(rest: Sequence[tuple[Pod, str]], devices: Sequence[GpuDevice], replic
 
 
 def _mark_unhealthy(devices: Sequence[GpuDevice], count: int) -> int:
-    """The plugin says only how many are unhealthy. Returns how many cannot be pinned on particular seats."""
+    """The plugin says only how many are unhealthy. Returns how many cannot be pinned on particular devices."""
     count -= sum(bool(gpu.fatal_xid) for gpu in devices)
     if count <= 0:
         return 0

@@ -1,4 +1,4 @@
-"""What each container asked for against what it uses, and which GPUs are held and not used."""
+"""What each container asked for against what it uses, and which GPUs are allocated and not used."""
 
 import re
 from collections import defaultdict

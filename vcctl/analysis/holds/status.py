@@ -58,9 +58,11 @@ class HoldStatus(Struct):
         """When or how it ends, as a sentence."""
         match self.status:
             case "active":
-                return f"The hold ends with its command, or at {clock.stamp(self.expiry or 0)} unless that renews it."
+                return f"The hold ends with its command, or at {clock.stamp(self.expiry or 0)} if the command crashes."
             case "expired":
-                return f"The hold expired at {clock.stamp(self.expiry or 0)}; `" + self.release_command + "` lifts it."
+                return (
+                    f"The hold expired at {clock.stamp(self.expiry or 0)}; `" + self.release_command + "` releases it."
+                )
             case "deliberate":
                 return "The hold stays until someone runs `" + self.release_command + "`."
         return f"Its {holds.KEY} annotation is damaged, or is from a later vcctl."
@@ -72,7 +74,7 @@ def shortened(text: str) -> str:
 
 
 def wants(namespace: str) -> list[Want]:
-    """For a survey's first round. A hold can remove every pod and podgroup that would lead to its object."""
+    """For the first round of `read_cluster`. A hold can remove every pod and podgroup that would lead to its object."""
     return [Want(kind, fallback=namespace) for kind in workloads.holdable()]
 
 

@@ -103,7 +103,7 @@ class Candidates:
     def _offer_held(self, each: Work) -> None:
         held = plans.held(self._snapshot, each)
         if isinstance(held, Text):
-            self._spare(each, "it would come straight back, and cannot be held: " + held)
+            self._spare(each, "its pods would be re-created at once, and it cannot be held: " + held)
         else:
             self._offer([held])
 

@@ -67,7 +67,11 @@ class Entitlement:
             return "it is in no Volcano queue", ANY_QUEUE
         if queue_state is None or queue_state is self._own:
             outranked = priority < self._gang.priority or self._reach.any_priority
-            return None if outranked else (f"its priority {priority} is not below {self._gang.priority}", ANY_PRIORITY)
+            return (
+                None
+                if outranked
+                else (f"its priority {priority} is not below the target's {self._gang.priority}", ANY_PRIORITY)
+            )
         why = "" if self._reach.any_queue else self._against_queue(queue_state)
         return (why, ANY_QUEUE) if why else None
 

@@ -159,7 +159,7 @@ def plan(
             _search(result, VictimSearch(simulation, gang, reach, seconds), rules, explain)
     if simulation.timed_out:
         if explain:
-            raise VcctlError("the scheduler model did not come to rest in time, so no plan could be checked")
+            raise VcctlError("the scheduler model did not finish in time, so no plan could be checked")
         result.holds = ()
     return result
 
@@ -182,7 +182,9 @@ def _needs_nothing(simulation: Simulation, gang: Gang) -> str:
     simulation.settle(until=gang)
     if gang.has_started:
         by_eviction = any(beneficiary is gang for _, beneficiary, _ in simulation.evicted)
-        return "gets its room from Volcano's own preemption" if by_eviction else "starts by itself in the next cycles"
+        return (
+            "gets its resources from Volcano's own preemption" if by_eviction else "starts by itself in the next cycles"
+        )
     if simulation.finish_terminating():
         simulation.settle(until=gang)
     return "starts once the pods that are terminating have gone" if gang.has_started else ""
@@ -196,7 +198,7 @@ def _obstacle(simulation: Simulation, gang: Gang, rules: Rules) -> Text:
     if simulation.is_barred(gang):
         return f"cannot be helped by eviction, as queue {gang.queue} is missing or admits nothing"
     if not (needed := simulation.needed(gang)):
-        return "has no pod waiting for Volcano, so the room that it needs is not known"
+        return "has no pod waiting for Volcano, so the resources that it needs are not known"
     doubts = [
         *simulation.scheduler.doubts,
         *(simulation.shape(task).doubt for task in needed),
@@ -258,7 +260,9 @@ def _reserve(
         nodes = simulation.nodes_for(gang)
         passed = [each for each in ahead if simulation.fits(each, queue=True) == NOW]
     if passed:
-        result.refusal = f"the freed room would go to {refusals.named(search, passed)}, of higher priority than {label}"
+        result.refusal = (
+            f"the freed resources would go to {refusals.named(search, passed)}, of higher priority than {label}"
+        )
         result.hint = f"With {ANY_PRIORITY}, it is reserved for {label} all the same."
         return ()
     outcome = reservation.play(simulation, Reserved(gang, nodes), victims)
@@ -267,7 +271,7 @@ def _reserve(
         result.refusal = (
             f"the freed quota would go to {others}, and not to {label}"
             if others
-            else f"the scheduler would not give the freed room to {label}"
+            else f"the scheduler would not give the freed resources to {label}"
         )
         result.needs_diagnosis = True
         return outcome.winners
@@ -306,7 +310,7 @@ def _accept(result: Preemption, search: VictimSearch, found: Found, victims: Seq
         quality = f"This is the least loss{'' if search.reach.any_priority else ' among the lowest-priority victims'}."
     result.notes = [
         *checked.notes,
-        *(f"{refusals.limit(each)}, so the victims free that much of it." for each in refusals.worst(search)),
+        *(f"The job needs {refusals.limit(each)}. The victims free that too." for each in refusals.worst(search)),
         f"In the scheduler model, {result.target} then starts. {quality} Holds end when the job starts.",
     ]
 
@@ -320,13 +324,15 @@ def _outsiders(search: VictimSearch, victims: Sequence[Victim]) -> list[str]:
     if not rivals:
         return []
     pods = f"{count(len(rivals), 'pod')} ({rivals[0].namespace}/{rivals[0].name})"
-    return [f"Other schedulers have {pods} waiting for GPUs with a toleration of every taint, which may take the room."]
+    return [
+        f"Other schedulers have {pods} waiting for GPUs with a toleration of every taint, which may take the resources."
+    ]
 
 
 def _explain(result: Preemption, search: VictimSearch, candidates: Candidates) -> None:
     label, most = result.target, search.reach.max_gpu_hours
     if refusals.is_hopeless(search):
-        result.refusal = f"eviction cannot help {label}, which would not start even with all other work gone"
+        result.refusal = f"eviction cannot help {label}, which would not start even if all other jobs ended"
         result.spared, result.needs_diagnosis = [], True
         return
     result.spared, result.needs_diagnosis = [*result.spared, *search.out_of_reach()], False
@@ -335,10 +341,10 @@ def _explain(result: Preemption, search: VictimSearch, candidates: Candidates) -
         over = f"{least.loss[0]:,.2f} GPU-hours, which is {least.loss[0] - most:,.2f} more"
         result.refusal = f"the least loss that starts {label} is {over} than --max-gpu-hours allows"
     elif not search.is_exhaustive:
-        result.refusal = f"no way to make room for {label} was found, though one may exist"
+        result.refusal = f"no plan that starts {label} was found, though one may exist"
         hints = hints or ["Try a longer --solver-timeout."]
     else:
-        result.refusal = f"the work that may be evicted does not make enough room for {label}"
+        result.refusal = f"the allowed victims do not free enough resources for {label}"
         hints = [*refusals.missing(search, candidates.choices), *hints]
     result.hint = "\n".join(hints)
 

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from math import ceil
 
 from vcctl.analysis import words
 from vcctl.analysis.eviction.plans import Spared
@@ -13,7 +14,7 @@ from vcctl.scheduler.api.queues import Shortage
 
 
 def is_hopeless(search: VictimSearch) -> bool:
-    """Whether the gang would not start even with all other work gone."""
+    """Whether the gang would not start even if all other jobs ended."""
     simulation, gang = search.simulation, search.gang
     with simulation.supposing():
         others = [each for each in search.simulation.gangs.values() if each is not gang]
@@ -30,12 +31,12 @@ def missing(search: VictimSearch, choices: Sequence[Choice]) -> list[str]:
     """What is still missing with everything gone that may be evicted."""
     with search.simulation.supposing():
         search.vacate(choices)
-        found = [*_on_nodes(search), *(f"{limit(each)}." for each in worst(search))]
+        found = [*_on_nodes(search), *(f"It needs {limit(each)}." for each in worst(search))]
     if found:
-        return ["Even with that work gone:", *(f"  {sentence}" for sentence in found)]
+        return ["Even with all allowed victims evicted:", *(f"  {sentence}" for sentence in found)]
     need = resources.phrase(search.resource, search.need.get(search.resource, 0))
     if over := search.rights.excess:
-        over_by = resources.phrase(search.resource, over)
+        over_by = resources.phrase(search.resource, over, ceil)
         return [f"It needs {need}, which would take queue {search.gang.queue} {over_by} above its share."]
     return [f"It needs {need}. Queue shares, guarantees or disruption budgets let too little be evicted together."]
 
@@ -51,17 +52,17 @@ def worst(search: VictimSearch) -> list[Shortage]:
 
 
 def limit(shortage: Shortage) -> str:
-    """`The share of queue a is 8 GPUs short`."""
-    gap = resources.phrase(shortage.resource.removeprefix("requests."), shortage.gap)
+    """`8 GPUs more than the share of queue a allows`."""
+    gap = resources.phrase(shortage.resource.removeprefix("requests."), shortage.gap, ceil)
     if not shortage.queue_state:
-        return f"ResourceQuota {shortage.quota} is {gap} short"
+        return f"{gap} more than ResourceQuota {shortage.quota} allows"
     which = "share" if shortage.gate == "share" else "capability"
-    return f"The {which} of queue {shortage.queue_state.name} is {gap} short"
+    return f"{gap} more than the {which} of queue {shortage.queue_state.name} allows"
 
 
 def flags(spared: Sequence[Spared]) -> list[str]:
     counts = Counter(each.flag for each in spared if each.flag)
-    return [f"These flags would let more go: {', '.join(flag for flag, _ in counts.most_common())}."] if counts else []
+    return [f"These flags allow more victims: {', '.join(flag for flag, _ in counts.most_common())}."] if counts else []
 
 
 def named(search: VictimSearch, gangs: Sequence[Gang]) -> str:
@@ -84,6 +85,6 @@ def _on_nodes(search: VictimSearch) -> Iterator[str]:
                 for nth in range(1, min(whole // want, count) + 1)
             )
             if lacking := [gap for gap in sorted(places)[:count] if gap]:
-                short = resources.phrase(resource, sum(lacking))
-                yield f"The nodes are {short} short, for {words.count(len(lacking), 'pod')} of {count}."
+                short = resources.phrase(resource, sum(lacking), ceil)
+                yield f"The nodes lack {short}, for {words.count(len(lacking), 'pod')} of {count}."
                 break

@@ -190,7 +190,7 @@ class VictimSearch:
         return None
 
     def least_loss(self, candidates: Candidates, bound: Sequence[Limit] = ()) -> Found | None:
-        """Among all that the menu offers."""
+        """Among all the candidates."""
         results = [
             found for limits in self._regimes(candidates) if (found := self._solve(candidates, [*limits, *bound]))
         ]

@@ -187,9 +187,9 @@ class Choice:
     ) -> tuple[Text, str | None] | None:
         """To taking these pods on top of those already taken: the reason, and the flag that lifts it."""
         if other := next((each for each in new if not self._may_go(each)), None):
-            return f"pod/{other.name} would go with it, and is not best-effort work", None
+            return f"pod/{other.name} would be deleted too, and is not best-effort", None
         if other := next((each for each in new if gauge.objection(each)), None):
-            return f"pod/{other.name} would go with it, and {gauge.objection(other)}", None
+            return f"pod/{other.name} would be deleted too, and {gauge.objection(other)}", None
         if found := protection.objections(self._snapshot, pods, consequence, self._rules, by_eviction=by_eviction):
             worst = min(found, key=lambda each: bool(each.flag))
             return worst.reason, worst.flag

@@ -102,7 +102,7 @@ class Planner:
             unread = snapshot.warnings(colocation.NODE_SLO, CONFIG_MAP)
             raise UsageError(
                 f"found no Koordinator or Volcano setting that enables eviction on {where}",
-                hint=" ".join([*self._troubles(), *unread, "Give the marks, as in --memory 85:75 or --cpu 90."]),
+                hint=" ".join([*self._troubles(), *unread, "Give the thresholds, as in --memory 85:75 or --cpu 90."]),
             )
 
     def as_of_newest_sample(self) -> Snapshot:
@@ -176,7 +176,7 @@ class Planner:
         choice.settle(done, failed)
         past = {key_of(each) for each in done}
         checked = plans.plan(self.snapshot, choice.victims(past), request.rules)
-        relief = PressurePlan(
+        plan = PressurePlan(
             planner=self,
             victims=checked.victims,
             objections=checked.objections,
@@ -186,11 +186,11 @@ class Planner:
             spared=[*self._spared_yarn(listed.values()), *choice.spared.values()],
             warnings=[*self._warnings(), *checked.warnings],
         )
-        relief.frees = {victim: _annotate(victim, choice) for victim in relief.victims}
-        relief.notes = list(self._notes(relief, choice.is_capped))
-        if relief.is_empty and not done:
-            relief.refusal, relief.hint = self._refusal(relief)
-        return relief
+        plan.frees = {victim: _annotate(victim, choice) for victim in plan.victims}
+        plan.notes = list(self._notes(plan, choice.is_capped))
+        if plan.is_empty and not done:
+            plan.refusal, plan.hint = self._refusal(plan)
+        return plan
 
     def _spared_yarn(self, containers: Iterable[YarnContainer]) -> Iterator[Spared]:
         for pod in self._managers():
@@ -204,22 +204,22 @@ class Planner:
                 why = "an ApplicationMaster" if each.master == "yes" else "may be an ApplicationMaster"
                 yield Spared(f"container/{each.id}", each.manager.namespace, why, "--yarn-masters")
 
-    def _notes(self, relief: PressurePlan, capped: bool) -> Iterator[str]:
+    def _notes(self, plan: PressurePlan, capped: bool) -> Iterator[str]:
         if resting := [s.name for s in self.node_pressures if s.name in self.request.resting and s.state == "pressed"]:
             yield f"Cooling down after an eviction: {some(resting)}."
         if capped:
             yield "The cap of --max-evictions keeps more from going."
-        if relief.containers:
+        if plan.containers:
             yield "A container frees its allocation only by estimate, so measure again before taking more."
-        if not relief.is_empty:
-            yield "If one of these will not go, the next in line is taken."
+        if not plan.is_empty:
+            yield "If an eviction fails, the next candidate is evicted."
 
-    def _refusal(self, relief: PressurePlan) -> tuple[str, str]:
+    def _refusal(self, plan: PressurePlan) -> tuple[str, str]:
         if pressed := [node_pressure.name for node_pressure in self.pressed]:
-            hint = "" if relief.spared or relief.notes else "No best-effort work frees anything there; -l marks more."
-            return f"nothing can be shed from {some(pressed)}", hint
+            hint = "" if plan.spared or plan.notes else "No best-effort pod frees anything there; -l selects more."
+            return f"nothing can be evicted from {some(pressed)}", hint
         if short := [s.name for s in self.node_pressures if s.state == "waiting" and s.was_left_short]:
-            return f"too little was shed from {some(short)} last time", "Run this again once there is a newer sample."
+            return f"too little was freed on {some(short)} last time", "Run this again once there is a newer sample."
         if all(node_pressure.state in ("stale", "unknown") for node_pressure in self.node_pressures):
             return (
                 "no sample is fresh enough to judge by",
@@ -230,7 +230,7 @@ class Planner:
     def raise_if_unmeasured(self) -> None:
         if all(node_pressure.state == "unknown" for node_pressure in self.node_pressures):
             where = f"node {self.request.node!r}" if self.request.node else f"any node of {self.snapshot.origin}"
-            hint = "It reads Koordinator's NodeMetric, metrics.k8s.io, or the kubelets of nodes with best-effort work."
+            hint = "It reads Koordinator's NodeMetric, metrics.k8s.io, or the kubelets of nodes with best-effort pods."
             raise VcctlError(f"found no usage sample for {where}", hint=" ".join([*self._unread(), hint]))
 
     def _troubles(self) -> Iterator[str]:

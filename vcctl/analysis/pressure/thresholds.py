@@ -46,9 +46,9 @@ def parse(resource: str, text: str) -> Trigger:
     high = Fraction(found[1])
     low = Fraction(found[2]) if found[2] else max(high - GAP, Fraction(0))
     if not 1 < high <= 100 or (found[2] and 0 < low < 1):
-        raise ValueError(f"in {text!r} the marks must be percentages above 1 and up to 100: write 85, not 0.85")
+        raise ValueError(f"in {text!r} the thresholds must be percentages above 1 and up to 100: write 85, not 0.85")
     if low > high:
-        raise ValueError(f"in {text!r} the low mark is above the high one; the order is HIGH:LOW")
+        raise ValueError(f"in {text!r} the low threshold is above the high one; the order is HIGH:LOW")
     return Trigger("usage", resource, high, low, "flags")
 
 
@@ -147,13 +147,15 @@ class Settings:
                     node, resource, high, low, "Volcano's node annotations" if any(written) else origin
                 )
             elif not self._volcano:
-                self._trouble(node, f"Volcano's {resource} marks are unknown, as its agent's ConfigMap was not read")
+                self._trouble(
+                    node, f"Volcano's {resource} thresholds are unknown, as its agent's ConfigMap was not read"
+                )
 
     def _usage(self, node: Node, resource: str, high: int, low: int, origin: str) -> Iterator[Trigger]:
         if high > 0 and 0 <= low <= high:
             yield Trigger("usage", resource, high, low, origin)
         else:
-            self._trouble(node, f"The {resource} marks {high}:{low} in {origin} are not valid")
+            self._trouble(node, f"The {resource} thresholds {high}:{low} in {origin} are not valid")
 
 
 def _annotated(node: Node, name: str) -> str | None:

@@ -64,7 +64,7 @@ def effects(before: Snapshot, after: Snapshot, *, version: str = "") -> Effects:
         if key not in exposed_before or is_taken > exposed_before[key][1]:
             fate = "The scheduler would evict it" if is_taken else "It could be evicted"
             label = ownership.label_of(after, gang.group)
-            found.append(Effect(label, key[0], gang.queue, "reclaimable", f"{fate} for another queue's work."))
+            found.append(Effect(label, key[0], gang.queue, "reclaimable", f"{fate} for another queue's jobs."))
     return Effects(found, now.warnings)
 
 
@@ -81,8 +81,8 @@ def _compared(old: Finding | None, new: Finding) -> Effect | None:
     if "unknown" in (old.verdict, new.verdict):
         return effect("unknown", sentences.join(" ", [f"From {old.verdict} to {new.verdict}.", *new.notes, *old.notes]))
     if _PROSPECTS[new.verdict] > _PROSPECTS[old.verdict]:
-        return effect("starts", "At once." if new.verdict == "starting" else "Once other work ends.")
-    until = "until other work ends" if new.verdict == "waiting" else "for good"
+        return effect("starts", "Immediately." if new.verdict == "starting" else "When other jobs end.")
+    until = "until other jobs end" if new.verdict == "waiting" else "permanently"
     return effect(
         "stalls", sentences.join(" ", [f"It would wait {until}.", new.main_cause.message if new.main_cause else ""])
     )

@@ -54,7 +54,7 @@ def shrink(snapshot: Snapshot, scheduler: Scheduler, case: Case) -> Proposal:
         return not RecoverySimulation(edited, scheduler).is_placed(group.key)
 
     if is_too_many(floor):
-        return Proposal("shrink", case, obstacle=f"it would not start even at its floor of {count(floor, 'worker')}")
+        return Proposal("shrink", case, obstacle=f"it would not start even at its minimum of {count(floor, 'worker')}")
     workers = floor + bisect_left(range(floor + 1, task.replicas), True, key=is_too_many)
     hold = Hold(JOB, job, "scale", _lowered(job, task, workers))
     names = {f"{job.name}-{task.name}-{index}" for index in range(workers, task.replicas)}
@@ -80,12 +80,12 @@ def _lower_minimum(snapshot: Snapshot, scheduler: Scheduler, case: Case, entry: 
         return Proposal("shrink", case, obstacle="its operator has yet to create its pods, so their fit is not known")
     leaders = {pod.name for pod in own.pods if entry.role(pod) != "worker"}
     if (minimum := floor + len(leaders)) >= group.spec.min_member:
-        return Proposal("shrink", case, obstacle="it is at its floor already")
+        return Proposal("shrink", case, obstacle="it is at its minimum already")
     lowered = replace(group, spec=replace(group.spec, min_member=minimum))
     at_rest = RecoverySimulation(what_if.updated(snapshot, PODGROUP, lowered), scheduler)
     left = {task.pod.name for task in at_rest.simulation.unplaced(at_rest.simulation.gangs[group.key])}
     if not at_rest.is_placed(group.key, whole=False) or left & leaders:
-        return Proposal("shrink", case, obstacle=f"it would not start even at its floor of {count(floor, 'worker')}")
+        return Proposal("shrink", case, obstacle=f"it would not start even at its minimum of {count(floor, 'worker')}")
     hold = Hold(kind, owner, "scale", (Change(entry.minimum, None, minimum),))
     plan = plans.plan(snapshot, [plans.victim(snapshot, own, [], hold)], Rules())
     workers = count(len(own.pods) - len(leaders) - len(left), "worker")
@@ -110,7 +110,7 @@ def grow(snapshot: Snapshot, scheduler: Scheduler, case: Case) -> Proposal:
         obstacle = "" if whole else "its minimum is restored once all of its pods have nodes"
         return Proposal(GROW, case, "restore its minimum, now that its workers are back", obstacle, finishes=True)
     if not RecoverySimulation(_edited(snapshot, job, raised), scheduler).is_placed(group.key):
-        return Proposal(GROW, case, obstacle=f"there is no room yet for {raised[0].held} workers")
+        return Proposal(GROW, case, obstacle=f"{raised[0].held} workers do not fit yet")
     summary = f"raise task {raised[0].path[2]} from {raised[0].before} back to {raised[0].held} workers"
     return Proposal(GROW, case, summary, hold=Hold(JOB, job, "scale", raised))
 
@@ -147,7 +147,7 @@ def _workers(job: Job) -> tuple[Task, int]:
     if tasks[0].partition_policy:
         raise ValueError("Volcano does not let a task with a partitionPolicy change its replicas")
     if tasks[0].replicas <= floor:
-        raise ValueError("it is at its floor already")
+        raise ValueError("it is at its minimum already")
     return tasks[0], floor
 
 

@@ -69,7 +69,7 @@ class RecoveryPlanner:
             return "whether the scheduler is up cannot be read"
         if self._live and (failed := [gap for gap in snapshot.gaps.values() if gap.why == "failed"]):
             return f"the view has a gap ({failed[0].message})"
-        return "another command is making room" if now - self._last_renewal < _LIVE_HOLD_SECONDS else ""
+        return "another command is preempting" if now - self._last_renewal < _LIVE_HOLD_SECONDS else ""
 
     def proposals(
         self,
@@ -106,7 +106,7 @@ class RecoveryPlanner:
                 if answer and answer.action != action:
                     continue
                 if answer and answer.serves and answer.serves <= served and group and group.key not in pipelined:
-                    answer = Proposal(action, case, obstacle="another remedy is enough for the work that it holds up")
+                    answer = Proposal(action, case, obstacle="another remedy is enough for the jobs that it blocks")
                 yield answer or Proposal(action, case, obstacle=barred or UNEXAMINED)
                 if answer and not answer.obstacle and group:
                     served |= answer.serves | {group.key}
@@ -176,12 +176,12 @@ class RecoveryPlanner:
         needed, freed = ([], []) if at_rest.doubt else self._freed(action, at_rest, gang, peers)
         if freed:
             others = f"with {words.count(len(needed) - 1, 'other')} " if len(needed) > 1 else ""
-            result.summary += f", which {others}frees room for {at_rest.named(freed, gang.key[0])}"
+            result.summary += f", which {others}frees resources for {at_rest.named(freed, gang.key[0])}"
             result.serves, result.together = (frozenset(each.key for each in some) for some in (freed, needed))
         elif case.is_given_up(now):
             result.summary += f", as the policy gives up after {clock.age(case.terms.give_up_after)}"
         else:
-            result.obstacle = at_rest.doubt or "no other work would start without it"
+            result.obstacle = at_rest.doubt or "that would start no other job"
         return result
 
     def _removal(self, action: str, case: Case) -> Proposal:
@@ -225,7 +225,7 @@ class RecoveryPlanner:
         plan = None if likeness in self._planless else planner.find(simulation, gang, seconds)
         if not plan:
             self._planless.add(likeness)
-            return Proposal("preempt", case, obstacle="no eviction was found that it is entitled to and that starts it")
+            return Proposal("preempt", case, obstacle="no allowed victims were found that would start it")
         if plan.gpu_hours > (limit := case.terms.max_gpu_hours):
             why = f"the plan loses {plan.gpu_hours:.2f} GPU-hours, and the policy allows {limit:g}"
             return Proposal("preempt", case, obstacle=why)

@@ -60,7 +60,7 @@ def fall_back(diagnosis: Diagnosis) -> None:
         age = diagnosis.now - (clock.moment(stored.at) or 0)
         said = f"`vcctl recover` published {clock.age(age)} ago"
         if age > TRUSTED:
-            finding.notes = [*finding.notes, f"The diagnosis that {said} is too old to go by."]
+            finding.notes = [*finding.notes, f"The diagnosis that {said} is too old to use."]
             continue
         diagnosis.warnings = [warning for warning in diagnosis.warnings if warning not in finding.notes]
         diagnosis.warnings.append(f"The diagnosis of {finding.target} is the one that {said}, at {stored.at}.")

@@ -45,12 +45,12 @@ def restart(snapshot: Snapshot, at_rest: RecoverySimulation, gang: Gang, case: C
         return Proposal("restart", case, obstacle=f"the restart at {when} did not help")
     victim = plans.safe(snapshot, plans.victim(snapshot, work.of(snapshot, pods[0]), pods), Rules())
     if at_rest.doubt or not at_rest.starts_afresh(gang, victim.going, whole=False):
-        return Proposal("restart", case, obstacle=at_rest.doubt or "it would not start if it were placed afresh")
+        return Proposal("restart", case, obstacle=at_rest.doubt or "it would not start after a restart")
     if on_nodes and not at_rest.starts_afresh(gang, victim.going, whole=True):
         return Proposal("restart", case, obstacle="not all of its pods would get a node again")
     # A job that is suspended or restarted by policy gets a new podgroup, at the back of its queue.
     if (victim.hold or (gang.job and victim.consequence.retries)) and (rivals := at_rest.freed_without([gang])):
-        return Proposal("restart", case, obstacle=f"its room might go to {at_rest.named(rivals, gang.key[0])}")
+        return Proposal("restart", case, obstacle=f"its resources might go to {at_rest.named(rivals, gang.key[0])}")
     unstarted = all(pod.status.phase == "Pending" for pod in victim.going)  # so their emptyDirs hold no work
     plan = plans.plan(snapshot, [victim], Rules(frozenset({"emptydir"} if unstarted else ())))
     if on_nodes:

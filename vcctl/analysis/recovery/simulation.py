@@ -14,7 +14,7 @@ from vcctl.scheduler.simulation import Simulation
 
 class RecoverySimulation:
     def __init__(self, snapshot: Snapshot, scheduler: Scheduler) -> None:
-        # A bench is kept for as long as the cluster is quiet; the model's limit on cycles bounds each use.
+        # This is kept for as long as the cluster is quiet; the model's limit on cycles bounds each use.
         self.simulation = simulation = Simulation(snapshot, scheduler, seconds=float("inf"))
         for gang in simulation.gangs.values():
             if gang.job and not gang.job.replicas and gang.phase != "Completed":
@@ -28,7 +28,7 @@ class RecoverySimulation:
     @property
     def doubt(self) -> str:
         """Why a gang that starts in the model might not in the cluster."""
-        timed_out = "The model does not come to rest." if self.simulation.timed_out else ""
+        timed_out = "The model does not reach a stable state." if self.simulation.timed_out else ""
         said = next(filter(None, (*self.simulation.scheduler.doubts, self.simulation.inter_pod.doubt, timed_out)), "")
         return said and f"the outcome cannot be checked ({said.rstrip('.')})"
 

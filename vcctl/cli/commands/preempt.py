@@ -42,7 +42,7 @@ def run(
         bool, typer.Option("--any-priority", help="Choose by the loss alone, whatever the priorities.")
     ] = False,
     any_queue: Annotated[
-        bool, typer.Option("--any-queue", help="Also take work of other queues whatever their share, and of no queue.")
+        bool, typer.Option("--any-queue", help="Also evict from queues within their share, and pods in no queue.")
     ] = False,
     ignore_preemptable: Annotated[
         bool, typer.Option("--ignore-preemptable", help="Also evict pods marked volcano.sh/preemptable=false.")
@@ -70,10 +70,10 @@ def run(
     job_end: evicting.JobEnd = False,
     unchecked: evicting.Unchecked = False,
 ) -> None:
-    """Make room for a pending job with the least harm.
+    """Start a pending job by evicting others, with the least loss.
 
-    Takes work of lower priority in the job's queue, and work of other queues above their share. It first reserves
-    the nodes and the queue's share, so that the room goes to the job. After a crash, `vcctl release` undoes that.
+    Evicts jobs of lower priority in the job's queue, and jobs of other queues above their share. It first reserves
+    the nodes and the queue's share, so that the job gets what is freed. After a crash, `vcctl release` undoes that.
 
     \b
     Examples:
@@ -109,7 +109,7 @@ def run(
     how = replanning.Options(reason=reason, grace=grace_period, timeout=timeout)
     placed = replanning.preempt(env.cluster, plan, how, env.terminal, replan=agree, report=partial(_report, env))
     if placed and not env.terminal.is_structured:
-        env.terminal.say(f"{placed.target} is placed, and every hold is lifted.")
+        env.terminal.say(f"{placed.target} is placed, and every hold is released.")
 
 
 def _report(env: Env, attempt: "Attempt") -> None:

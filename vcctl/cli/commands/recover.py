@@ -22,7 +22,7 @@ def run(
     watch: options.Watch = False,
     after: Annotated[
         float | None,
-        typer.Option(metavar="DURATION", parser=options.seconds, help="How long work may wait. Default: 15m."),
+        typer.Option(metavar="DURATION", parser=options.seconds, help="How long a job may be pending. Default: 15m."),
     ] = None,
     allow: Annotated[
         list[str] | None,
@@ -33,7 +33,8 @@ def run(
         ),
     ] = None,
     policy: Annotated[
-        str | None, typer.Option("--policy", metavar="FILE", help="Thresholds, actions and limits, by kind of work.")
+        str | None,
+        typer.Option("--policy", metavar="FILE", help="Thresholds, actions and limits, for each kind of job."),
     ] = None,
     webhook: Annotated[
         str,
@@ -55,7 +56,7 @@ def run(
     """Act on long-pending jobs by policy.
 
     With nothing allowed it only reports what it could do. A remedy is taken only if the scheduler model shows that it
-    starts the job or frees others, or if the policy gives up on the job. A job opts out with the annotation
+    starts the job or unblocks others, or if the policy gives up on the job. A job opts out with the annotation
     vcctl.volcano.sh/recover=false.
 
     \b

@@ -30,14 +30,14 @@ def run(
         typer.Option(
             metavar="DURATION",
             parser=options.seconds,
-            help="How long a command may be silent before it counts as dead.",
+            help="How long a command may go without renewing its holds before it counts as crashed.",
         ),
     ] = 10,
 ) -> None:
     """Undo holds that a command left behind.
 
     With no argument it leaves alone deliberate holds (--hold, a cordon) and those of a command that is still running.
-    A named hold is always lifted. A field that someone has changed since keeps its new value. A suspended job is
+    A named hold is always released. A field that someone has changed since keeps its new value. A suspended job is
     resumed only once its old pods are gone.
 
     \b

@@ -19,7 +19,7 @@ def run(
     """Save the cluster to a file for --from.
 
     It keeps only what vcctl's answers depend on: no environment values, commands or secrets, and few annotations.
-    It covers every namespace that you may read; -n names the one to settle for, and the file's default.
+    It covers every namespace that you may read; -n names the fallback, and the file's default.
 
     \b
     Examples:

@@ -4,7 +4,7 @@ from vcctl.cli.env import Env
 
 
 def run(ctx: typer.Context) -> None:
-    """Show Volcano's health, GPUs, queues and what blocks most work.
+    """Show Volcano's health, GPUs, queues and why jobs are pending.
 
     \b
     Examples:

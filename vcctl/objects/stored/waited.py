@@ -1,4 +1,4 @@
-"""How long a job had waited when a hold stopped it. The annotation stays on the job after the hold is lifted.
+"""How long a job had waited when a hold stopped it. The annotation stays on the job after the hold is released.
 
 Stored in users' clusters: fields may be added, and none may change its meaning.
 """

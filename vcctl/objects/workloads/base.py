@@ -71,7 +71,7 @@ class Loss(Struct, kw_only=True):
     @property
     def after_hold(self) -> str:
         if self.deliberate:
-            return "starts again when the hold is lifted"
+            return "starts again when the hold is released"
         return "is resumed only after its pods are gone, and queues again"
 
     def sharing(self, unit: Callable[[Pod], object]) -> list[Pod]:

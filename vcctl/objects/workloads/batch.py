@@ -74,7 +74,9 @@ class BatchJobs(WorkloadKind):
         return worst(self._outcomes(loss))
 
     def failed(self, loss: Loss, failures: Sequence[Failure]) -> Consequence:
-        return Consequence(f"the job fails for good ({failures[0].why})", len(loss.pods), ends=True, also=loss.others)
+        return Consequence(
+            f"the job fails permanently ({failures[0].why})", len(loss.pods), ends=True, also=loss.others
+        )
 
     def _outcomes(self, loss: Loss) -> Iterator[Consequence]:
         by_job, failures = defaultdict[str, list[Pod]](list), []

@@ -55,4 +55,4 @@ class ElasticJobs(WorkloadKind):
         limit = (job.spec.replica_specs if job else {}).get(self.role(pod), Relaunching()).restart_count
         if int(text) >= limit:
             return Consequence(f"DLRover has used up restartCount {limit} for it, so the job may end", ends=True)
-        return Consequence(f"is relaunched by DLRover, for time {int(text) + 1} of {limit} allowed", 1)
+        return Consequence(f"is relaunched by DLRover (relaunch {int(text) + 1} of {limit})", 1)

@@ -142,9 +142,9 @@ def _outcome(loss: Loss, owner: JobSet, policy: FailurePolicy, failures: Sequenc
         return Consequence(f"{what}, which does not count against maxRestarts", also=also)
     used = _restarts_used(owner, policy) + spent
     if used > policy.max_restarts:
-        text = f"the job fails for good ({why}, and maxRestarts {policy.max_restarts} is used up)"
+        text = f"the job fails permanently ({why}, and maxRestarts {policy.max_restarts} is used up)"
         return Consequence(text, spent, ends=True, also=loss.others)
-    return Consequence(f"{what}, for time {used} of {policy.max_restarts} allowed", spent, also=also)
+    return Consequence(f"{what} (restart {used} of {policy.max_restarts})", spent, also=also)
 
 
 def _restarts_used(owner: JobSet, policy: FailurePolicy) -> int:

@@ -123,7 +123,7 @@ class _TrainingJobs(WorkloadKind):
         # Pods that lose a peer usually exit with 1, which only these policies restart.
         if strict := next((role for role, policy in policies.items() if policy not in _RESTARTING), None):
             why = f"its {strict} exits with an error, under restartPolicy {policies[strict]}"
-            return Consequence(f"the job fails for good if {why}", ends=True)
+            return Consequence(f"the job fails permanently if {why}", ends=True)
         if (limit := job.spec.run_policy.backoff_limit) is not None:
             return Consequence(f"the restarts of its pods may use up backoffLimit {limit}, and fail it", ends=True)
         return Consequence("is re-created")
@@ -132,7 +132,7 @@ class _TrainingJobs(WorkloadKind):
         """Why a failed replica of this role fails the job; empty if it does not."""
         if policy in self.survives:
             return ""
-        return f"its operator counts the pod as failed, which fails the job for good under restartPolicy {policy}"
+        return f"its operator counts the pod as failed, which fails the job permanently under restartPolicy {policy}"
 
 
 class PyTorchJobs(_TrainingJobs):
@@ -162,7 +162,7 @@ class TFJobs(_TrainingJobs):
     def _fatal(self, job: TrainingJob, role: str, policy: str) -> str:
         if job.spec.enable_dynamic_worker and role == "worker":
             return ""
-        return "its operator counts the pod as failed, which fails a TFJob for good under any restartPolicy"
+        return "its operator counts the pod as failed, which fails a TFJob permanently under any restartPolicy"
 
 
 class MPIJobs(_TrainingJobs):

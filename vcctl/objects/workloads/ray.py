@@ -132,7 +132,7 @@ class RayJobs(RayClusters):
         if job.status.failed < job.spec.backoff_limit:
             retry = f"retry {job.status.failed + 1} of {job.spec.backoff_limit} allowed"
             return Consequence(f"is re-created; if its program fails for that, the job restarts, as {retry}", 1)
-        return Consequence("the job fails for good unless its program survives the loss of a worker", ends=True)
+        return Consequence("the job fails permanently unless its program survives the loss of a worker", ends=True)
 
     def held(self, loss: Loss) -> Consequence:
         return Consequence(loss.after_hold)

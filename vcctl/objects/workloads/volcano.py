@@ -87,10 +87,10 @@ class VolcanoJobs(WorkloadKind):
         when = gravest.condition + (f"unless it runs again within {policy.timeout}, " if policy.timeout else "")
         lead = f"{when}policy {policy.action}"
         if policy.action in ("TerminateJob", "CompleteJob"):
-            return Consequence(f"{lead} ends the job for good", ends=True, also=loss.others)
+            return Consequence(f"{lead} ends the job permanently", ends=True, also=loss.others)
         if policy.action == "AbortJob":
             ends = not job.restarts_left
-            fate = "for good, as no retry is left to resume it with" if ends else "until someone resumes it"
+            fate = "permanently, as no retry is left to resume it with" if ends else "until someone resumes it"
             return Consequence(f"{lead} stops the job {fate}", ends=ends, stops=not ends, also=loss.others)
         scopes = {_scope(each.policy.action, each.pod) for each in fired}
         also = [pod for pod in loss.others if any(_scope(action, pod) in scopes for action in _RESTARTS)]
@@ -116,7 +116,7 @@ def _scope(action: str, pod: Pod) -> tuple[str, ...]:
 def _spending(job: Job, retries: int, what: str, also: Sequence[Pod]) -> Consequence:
     if retries > job.restarts_left:
         used = f"retryCount {job.status.retry_count} + {retries} reaches maxRetry {job.spec.max_retry or 3}"
-        return Consequence(f"{what}, which fails it for good ({used})", retries, ends=True, also=also)
+        return Consequence(f"{what}, which fails it permanently ({used})", retries, ends=True, also=also)
     left = job.restarts_left - retries
     spent = "1 retry" if retries == 1 else f"up to {retries} retries"
     return Consequence(f"{what}, spending {spent}; it survives {left or 'no'} more", retries, also=also)

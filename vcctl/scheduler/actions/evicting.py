@@ -26,7 +26,7 @@ def obstacle(session: Session, gang: Gang, action: str) -> str:
     """What keeps an action from evicting for this gang, whoever the victims might be; empty if nothing does."""
     waiting = gang.having(PENDING)
     if gang.phase == "Pending":
-        return "it is held at enqueue, and only admitted gangs evict"
+        return "it has not passed enqueue, and only admitted gangs evict"
     if not allocate.is_considered(session, gang) or allocate.is_barred(session, gang):
         return "the scheduler does not try to place it"
     if action == "preempt" and gang.has_topology and session.scheduler.has("preempt-skips-topologies"):

@@ -115,7 +115,7 @@ class NodeTable:
         return kept[question]
 
     def _is_own(self, room: Ints) -> bool:
-        """Whether the fleet knows when this room changes, and so may keep answers about it."""
+        """Whether the table knows when these amounts change, and so may keep answers about it."""
         return room is self._future or room is self._idle or room is self.allocatable
 
     def fitting(self, request: Amounts, room: Ints, within: Mask) -> Mask:

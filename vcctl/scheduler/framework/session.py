@@ -130,7 +130,7 @@ class Session:
         self.nominated: dict[Task, int] = {}
         """While cycles run, the node that was cleared for a task."""
         self.unsure: dict[Gang, str] = {}
-        """Gangs whose outcome hangs on timing that the model cannot know, and why."""
+        """Gangs whose outcome depends on timing that the model cannot know, and why."""
         self.barred: set[Gang] = set()
         """While cycles run, gangs that may evict no more, because they evict the same pods again and again."""
         self.evicted: list[tuple[Task, Gang, str]] = []

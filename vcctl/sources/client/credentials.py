@@ -98,6 +98,6 @@ def impersonation(login: Login) -> list[tuple[str, str]]:
         headers += [(f"Impersonate-Extra-{quote(key, safe='')}", value) for value in values]
     for _, value in headers:
         if not value.isprintable():
-            raise LoginError(f"cannot impersonate {value!r}: the name holds a control character")
+            raise LoginError(f"cannot impersonate {value!r}: the name contains a control character")
     # Headers go out as Latin-1, and the server reads them as UTF-8.
     return [(name, value.encode().decode("latin-1")) for name, value in headers if value]

@@ -24,7 +24,7 @@ class Credential(NamedTuple):
 def bearer(token: str, origin: str = "the login's token", hint: str = "") -> str:
     token = token.strip()
     if not (token.isascii() and token.isprintable()):  # http.client would quote it in its own error
-        raise LoginError(f"{origin} holds a line break or another character that no token has", hint=hint)
+        raise LoginError(f"{origin} contains a line break or another character that no token has", hint=hint)
     return f"Bearer {token}"
 
 

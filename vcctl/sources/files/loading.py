@@ -35,7 +35,7 @@ def load(paths: Sequence[str]) -> Source:
             if any(document.api_version for document in read):
                 raise BadFile(path, "it lacks apiVersion or kind", hint="Was it cut short? kubectl writes kind last.")
             if read or len(paths) == 1:
-                raise BadFile(path, "it holds no Kubernetes objects", hint=_HOW)
+                raise BadFile(path, "it contains no Kubernetes objects", hint=_HOW)
         elif stray := next((d for d in read if not (d.kind and d.api_version)), None):
             raise BadFile(path, "this document lacks apiVersion or kind", line=stray.line)
         found += read
@@ -110,7 +110,7 @@ class Files:
         if key not in self._documents:
             if not gap and self._is_truly_empty(kind):
                 return [], None
-            gap = gap or Gap("not-in-file", f"{self.origin[:1].upper()}{self.origin[1:]} holds no {kind.plural}.")
+            gap = gap or Gap("not-in-file", f"{self.origin[:1].upper()}{self.origin[1:]} contains no {kind.plural}.")
         elif gap and gap.why == "not-installed" and self._documents[key]:
             gap = None  # another file supplies them
         namespace = want.namespace if kind.namespaced else None
@@ -122,7 +122,7 @@ class Files:
             dump = Sentence(sentences.Command("kubectl", f"get {kind!r} -A -o json > more.json"))
             hint = "Add them: " + dump + ", then repeat --from with that file."
             raise VcctlError(
-                f"{self.origin} holds no {kind.plural}{scope}",
+                f"{self.origin} contains no {kind.plural}{scope}",
                 hint=hint if gap.why == "not-in-file" else f"When it was saved: {gap.message}",
             )
         if unread:

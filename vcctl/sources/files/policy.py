@@ -74,7 +74,7 @@ def _rules(value: object, causes: Collection[str]) -> list[Rule]:
         with _at(position):
             settings = _fields(each, {"match": lambda match: _some(_fields(match, criteria)), **_TERMS})
             if "match" not in settings:
-                raise ValueError("a rule needs 'match'; settings for all work go at the top of the file")
+                raise ValueError("a rule needs 'match'; settings for all jobs go at the top of the file")
             rules.append(Rule(**settings.pop("match"), settings=settings))
     return rules
 

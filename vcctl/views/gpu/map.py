@@ -17,7 +17,13 @@ Cell = tuple[str, str]
 
 HELD, PART, USABLE, UNUSABLE, BROKEN, UNSURE = "■", "▪", "□", "·", "x", "?"
 MOST_ROWS = 16
-_STATES = {PART: "partly held", USABLE: "usable", UNUSABLE: "free, not usable", BROKEN: "unhealthy", UNSURE: "unknown"}
+_STATES = {
+    PART: "partly allocated",
+    USABLE: "usable",
+    UNUSABLE: "free, not usable",
+    BROKEN: "unhealthy",
+    UNSURE: "unknown",
+}
 _STYLES = {USABLE: "", UNUSABLE: "dim", BROKEN: "bold red", UNSURE: "dim"}
 _GREY = "color(244)"
 _PALETTE = [f"color({number})" for number in (33, 166, 28, 170, 30, 136, 99)]  # legible on light and on dark

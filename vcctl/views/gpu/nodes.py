@@ -109,7 +109,7 @@ def _summary(nodes: Sequence[NodeAccount], total: Totals, *, reasons: bool) -> I
         for sharing, members in sorted(offers.items()):
             slots = words.count(sum(node.free_slots or 0 for node in members), f"{sharing} slot")
             sizes = [node.largest_share for node in members if node.largest_share is not None]
-            parts.append(f"{slots} (largest share {gpu_cells.size(max(sizes))})" if sizes else slots)
+            parts.append(f"{slots} (up to {gpu_cells.size(max(sizes))} of GPU memory)" if sizes else slots)
         yield text.prose(("Free for sharing: ", "bold"), f"{', '.join(parts)}.", hang=2)
     if total.uncounted:
         names = words.few(n.node.name for n in nodes if n.cards is None or (n.free is None and total.fits))

@@ -85,7 +85,7 @@ def _coverage(holders: Sequence[Holder], judged: Sequence[Holder], found: Sequen
 
 def _nobody(namespaces: bool, queue: str) -> str:
     where = "." if namespaces else " in this namespace; -A looks in all of them."
-    return f"No container{f' of queue {queue!r}' if queue else ''} holds a GPU{where}"
+    return f"No container{f' of queue {queue!r}' if queue else ''} has a GPU{where}"
 
 
 def _chosen(snapshot: Snapshot, queue: str) -> list[Holder]:

@@ -191,7 +191,7 @@ def _accounts(report: Report, screen: Screen) -> Iterator[tuple[str, str]]:
         most = [f"{resources.phrase(resource, report.available[resource])} ({limit})" for resource, limit in limits]
         yield "A new job gets", f"up to {words.few(most, len(most))}"
     for label, holders, total in (
-        ("Held by", report.holders, report.allocated),
+        ("Used by", report.holders, report.allocated),
         ("Reserved by", report.reserved_by, report.reserved or {}),
     ):
         if holders:  # only the largest are known

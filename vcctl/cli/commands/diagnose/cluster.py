@@ -4,7 +4,7 @@ from vcctl.cli.env import Env
 
 
 def run(ctx: typer.Context) -> None:
-    """Find mistakes that silently hurt everyone.
+    """Find configuration mistakes that affect all jobs.
 
     It looks for an ignored configuration or a misspelt switch, a broken queue tree, guarantees above the cluster's
     size, leaked podgroups, and plugin tiers that let eviction break gangs or go below a share. It also names held

@@ -43,7 +43,7 @@ def run(
     result.warnings += notes
     env.terminal.show(diagnosis.view(result, in_full=True, empty="It has no pods to place."))
     if stuck := [finding.target for finding in result.items if finding.verdict == "stuck"]:
-        raise Refused(f"{', '.join(stuck)} could never start as things are")
+        raise Refused(f"{', '.join(stuck)} cannot start unless something is changed")
 
 
 def _read(env: Env, paths: list[str], namespace: str | None) -> "list[tuple[AnyKind, Object]]":
@@ -65,5 +65,5 @@ def _read(env: Env, paths: list[str], namespace: str | None) -> "list[tuple[AnyK
             )
     if not objects:
         seen = f", only a {found[0].kind} of {found[0].api_version}" if found and found[0].kind else ""
-        raise VcctlError(f"{documents.describe(paths[0])} holds no Volcano Job, PodGroup or Pod{seen}")
+        raise VcctlError(f"{documents.describe(paths[0])} contains no Volcano Job, PodGroup or Pod{seen}")
     return objects

@@ -29,14 +29,14 @@ def run(
     all_namespaces: options.AllNamespaces = False,
     queue: options.InQueue = "",
     fixes: Annotated[
-        bool | None, typer.Option("--fixes/--no-fixes", help="Work out fixes. Default: only for a TARGET.")
+        bool | None, typer.Option("--fixes/--no-fixes", help="Search for fixes. Default: only for a TARGET.")
     ] = None,
     explain: Annotated[
         str, typer.Option(metavar="CODE", help="Print what a cause means, and stop.", autocompletion=_codes)
     ] = "",
     watch: options.Watch = False,
     after: Annotated[
-        float, typer.Option(metavar="DURATION", parser=options.seconds, help="Only work that has waited this long.")
+        float, typer.Option(metavar="DURATION", parser=options.seconds, help="Only jobs pending this long.")
     ] = 0,
 ) -> None:
     """Say why jobs are pending and what would start them.
@@ -64,6 +64,7 @@ def run(
     from vcctl.analysis.holds import status as hold_status
     from vcctl.analysis.recovery import published
     from vcctl.objects import clock
+    from vcctl.objects.ownership import Target
     from vcctl.objects.snapshot import Snapshot
     from vcctl.objects.volcano.scheduling import QUEUE
     from vcctl.sources import reading
@@ -74,20 +75,20 @@ def run(
     space, label = env.scope(namespace, all_namespaces), ""
     funnel = env.output == "wide" or bool(target and env.terminal.is_structured)
     diagnose = search.diagnose if (target and not watch if fixes is None else fixes) else pending.diagnose
-    first = True
+    first, instead = True, ""
 
-    def find(source: Source, snapshot: Snapshot, name: str) -> tuple[Snapshot, Scope]:
+    def find(source: Source, snapshot: Snapshot, name: str) -> tuple[Snapshot, Target]:
         try:
-            return snapshot, Scope.of(held.resolve(snapshot, name, space))
+            return snapshot, held.resolve(snapshot, name, space)
         except NotFound:
             unread = (
                 want for want in hold_status.wants(space or source.namespace) if want.kind not in snapshot.objects
             )
             snapshot = snapshot.merged(source.read(*unread))
-            return snapshot, Scope.of(held.resolve(snapshot, name, space))
+            return snapshot, held.resolve(snapshot, name, space)
 
     def examine(source: Source) -> tuple[Snapshot, Diagnosis]:
-        nonlocal first, label
+        nonlocal first, label, instead
         with env.terminal.progress(f"Reading {source.origin}") if first else nullcontext():
             snapshot = reading.read_cluster(
                 source, space, also=() if target else hold_status.wants(space or source.namespace)
@@ -95,11 +96,14 @@ def run(
         if queue and snapshot.sees(QUEUE) and first:
             snapshot.require(QUEUE, queue)
         try:
-            snapshot, scope = find(source, snapshot, label or target) if target else (snapshot, Scope(space))
+            snapshot, found = find(source, snapshot, label or target) if target else (snapshot, None)
         except NotFound:
             if first:
                 raise
+            instead = ": it no longer exists"
             return snapshot, Diagnosis([], [], snapshot.now)  # a watch outlives its target
+        scope = Scope.of(found) if found else Scope(space)
+        instead = f" in queue {queue}" if queue else views.state(found) if found and not after else ""
         with env.terminal.progress("Replaying the scheduler") if first else nullcontext():
             result = diagnose(snapshot, scope, version=env.volcano_version, funnel=funnel)
         result.items = [finding for finding in result.items if queue in ("", finding.queue)]
@@ -112,7 +116,7 @@ def run(
         where = f" in namespace {space}" if space else ""
         state = f"been pending for {clock.age(after)}" if after else "pending"
         verb = ("has not", "has") if after else ("is not", "is")
-        empty = f"{label} {verb[0]} {state}." if target else f"Nothing {verb[1]} {state}{where}."
+        empty = f"{label} {verb[0]} {state}{instead}." if target else f"Nothing {verb[1]} {state}{where}."
         return views.view(result, in_full=bool(target or fixes), empty=empty)
 
     if watch:

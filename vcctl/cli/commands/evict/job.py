@@ -29,7 +29,7 @@ def run(
 ) -> None:
     """Evict a whole Volcano Job.
 
-    Its pods are re-created and queue again, so they may take the same room. With --hold they stay away until
+    Its pods are re-created and queue again, so they may get the same resources. With --hold they stay stopped until
     `vcctl release`. A job that an eviction might end is suspended first, and resumed once its pods are gone.
 
     \b

@@ -31,9 +31,9 @@ def run(
 ) -> None:
     """Cordon a node and drain it gang by gang.
 
-    A gang that would fall below its minimum goes whole, from other nodes too. A job that an eviction might end is
+    A gang that would fall below its minimum is evicted whole, from other nodes too. A job that an eviction might end is
     suspended first, and resumed once its pods are gone. Disruption budgets are waited for until --timeout. DaemonSet
-    and static pods stay. `vcctl release node/NAME` lifts the cordon.
+    and static pods stay. `vcctl release node/NAME` uncordons it.
 
     \b
     Examples:

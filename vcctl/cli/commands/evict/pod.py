@@ -34,7 +34,7 @@ def run(
 ) -> None:
     """Evict pods.
 
-    Shows what each eviction does to its job, asks, and waits for the pods to go. If any of them is protected, none is
+    Shows what each eviction does to its job, asks, and waits until the pods are gone. If any is protected, none is
     evicted. A job that the eviction might end is suspended and resumed instead, if you name all of its pods.
 
     \b

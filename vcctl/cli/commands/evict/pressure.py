@@ -36,18 +36,18 @@ def run(
     dry_run: options.DryRun = False,
     yes: options.Yes = False,
     watch: options.Watch = False,
-    interval: Annotated[float, _duration("--interval", "With --watch: the time between looks.")] = 15,
+    interval: Annotated[float, _duration("--interval", "With --watch: the time between checks.")] = 15,
     samples: Annotated[
         int, typer.Option("--samples", metavar="N", min=1, help="With --watch: how many in a row must show pressure.")
     ] = 3,
-    cooldown: Annotated[float, _duration("--cooldown", "With --watch: how long a node rests after an eviction.")] = 60,
+    cooldown: Annotated[float, _duration("--cooldown", "With --watch: the pause for a node after an eviction.")] = 60,
     max_evictions: Annotated[
         int | None,
         typer.Option(
             "--max-evictions",
             metavar="N",
             min=1,
-            help=f"The most pods and containers to take; with --watch, in any hour, and {WATCH_CAP} unless given.",
+            help=f"The most pods and containers to evict; with --watch, in any hour, and {WATCH_CAP} unless given.",
         ),
     ] = None,
     yarn_label_key: Annotated[
@@ -87,10 +87,10 @@ def run(
     job_end: evicting.JobEnd = False,
     unchecked: evicting.Unchecked = False,
 ) -> None:
-    """Shed best-effort work from nodes short of CPU or memory.
+    """Evict best-effort pods from nodes short of CPU or memory.
 
-    Takes YARN containers first, then pods marked best-effort, and no more than is needed. Without --memory or --cpu
-    the marks are those of Koordinator or of Volcano's agent. LOW is two points below HIGH unless given.
+    Kills YARN containers first, then pods marked best-effort, and no more than is needed. Without --memory or --cpu
+    the thresholds are those of Koordinator or of Volcano's agent. LOW is two points below HIGH unless given.
 
     \b
     Examples:

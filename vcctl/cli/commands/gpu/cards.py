@@ -14,7 +14,8 @@ def run(
 ) -> None:
     """Show each card's health, allocation and real use.
 
-    Alloc and Cores are the memory and cores given out; Used and Util are what exporters measure. A ? is not known.
+    Alloc is allocated memory, and Cores the allocated compute quota in percent of the card. Used (memory) and Util
+    (utilization) are what exporters measure. A ? is not known.
 
     \b
     Examples:

@@ -25,7 +25,7 @@ def run(
 ) -> None:
     """Show each node's allocated, free and usable cards.
 
-    It counts physical cards, however a node advertises them. A free card has no holder. A usable one is also healthy,
+    It counts physical cards, however a node advertises them. No pod has a free card. A usable one is also healthy,
     on a node that takes pods and has a core and 1Gi of memory left. A terminal also gets a map of the cluster.
 
     \b

@@ -14,7 +14,7 @@ def run(
     all_namespaces: options.AllNamespaces = False,
     labels: options.Labels = "",
     queue: options.InQueue = "",
-    idle: Annotated[bool, typer.Option("--idle", help="Only GPUs that are held and not used.")] = False,
+    idle: Annotated[bool, typer.Option("--idle", help="Only GPUs that are allocated and not used.")] = False,
     idle_for: Annotated[
         float | None,
         typer.Option(
@@ -29,8 +29,8 @@ def run(
 ) -> None:
     """Compare what containers asked for with what they use.
 
-    GPUs is in physical cards, so half a card is 0.5. Memory and Cores were asked for; Used and Util are what
-    exporters measure. A ? is not known.
+    GPUs is in physical cards, so half a card is 0.5. Memory and Cores (compute quota, in percent of a card) were
+    requested; Used (memory) and Util (utilization) are what exporters measure. A ? is not known.
 
     \b
     Examples:

@@ -18,7 +18,7 @@ def run(
 ) -> None:
     """Delete a job.
 
-    Its pods go with it, and it is listed until they have gone. There is no prompt.
+    Its pods are deleted too, and it is listed until they are gone. There is no prompt.
 
     \b
     Examples:

@@ -37,7 +37,7 @@ def run(
     """List jobs.
 
     -o wide adds each job's queue and GPUs and, if it is pending, the cause. A job that vcctl has stopped has the
-    phase Held, and a last column says who holds it and why.
+    phase Held, and a last column says who placed the hold and why.
 
     \b
     Examples:

@@ -29,7 +29,7 @@ def run(
             "--timeout",
             metavar="DURATION",
             parser=options.seconds,
-            help="For the old pods to go, after their grace period.",
+            help="For the old pods to terminate, after their grace period.",
         ),
     ] = 120,
     yes: options.Yes = False,
@@ -88,7 +88,7 @@ def _restore(
     if plan:
         resubmit.vet(env.cluster, plan)
     if plan and not dry_run:
-        with env.terminal.progress("Waiting for the old pods to go"):
+        with env.terminal.progress("Waiting for the old pods to terminate"):
             resubmit.restore(env.cluster, plan, timeout)
     elif not dry_run:
         unfinished.end(env.cluster, name, namespace)

@@ -21,7 +21,7 @@ def run(
 ) -> None:
     """Start a suspended job again.
 
-    A resume spends one of the job's retries. The one that would reach maxRetry, and so fail the job, is refused.
+    A resume uses one of the job's retries. The one that would reach maxRetry, and so fail the job, is refused.
 
     \b
     Examples:

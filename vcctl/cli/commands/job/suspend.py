@@ -15,7 +15,7 @@ def run(
 ) -> None:
     """Stop a job's pods until it is resumed.
 
-    This is no pause: Volcano deletes the unfinished pods, and resuming spends one of the job's retries.
+    Pods are not paused: Volcano deletes the unfinished pods, and resuming uses one of the job's retries.
 
     \b
     Examples:

@@ -31,7 +31,7 @@ def run(
     """Wait until a job runs or completes.
 
     Exits 0 when it does; 3 if it fails or is terminated, suspended or deleted instead; 1 if the time runs out.
-    It waits through a hold that a command means to lift. One that stays until it is released counts as suspended.
+    It waits through a temporary hold. One that stays until it is released counts as suspended.
 
     \b
     Examples:

@@ -12,7 +12,7 @@ def run(
     everywhere: options.AllNamespaces = False,
     format: flows.Format = "yaml",
 ) -> None:
-    """Print JobTemplates whole.
+    """Print JobTemplates in full.
 
     With no name it prints all of the namespace's, as a YAML stream or a JSON List.
 

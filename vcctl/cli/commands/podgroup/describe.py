@@ -23,7 +23,7 @@ def run(
 ) -> None:
     """Show a podgroup with its pods and events.
 
-    A job's name will do in place of its podgroup's, which ends in a UID.
+    You can give a job's name instead of its podgroup's, which ends in a UID.
 
     \b
     Examples:

@@ -10,7 +10,7 @@ def run(
     ctx: typer.Context,
     queue: upstream.Queue = None,
     name: upstream.QueueFlag = None,
-    force: Annotated[bool, typer.Option("--force", help="Delete it even if it still has work.")] = False,
+    force: Annotated[bool, typer.Option("--force", help="Delete it even if it still has jobs.")] = False,
     dry_run: options.DryRun = False,
 ) -> None:
     """Delete a queue.

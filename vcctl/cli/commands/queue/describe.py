@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 def run(ctx: typer.Context, queues: upstream.Queues = None, name: upstream.QueueFlag = None) -> None:
     """Show what queues hold, deserve and could give a new job.
 
-    With no name it shows every queue. Reserved is what admitted gangs that do not run yet have set aside. Available is
+    With no name it shows every queue. Reserved is what admitted gangs that do not run yet are promised. Available is
     the most that one new job could get now, with the limit that sets it. Waiting gangs are listed in the order that
     the scheduler tries them.
 

@@ -104,4 +104,6 @@ def _switch(env: Env, write: "Write", namespace: str, seconds: float | None, dry
     if seconds is not None and not dry_run:
         queue = queues.await_state(env.cluster, queue, states, seconds)
         if queue.status.state == "Closing":
-            env.terminal.note(f"queue/{queue.name} is Closing: it admits nothing new, and closes when its work is gone")
+            env.terminal.note(
+                f"queue/{queue.name} is Closing: it admits nothing new, and closes when its podgroups are gone"
+            )

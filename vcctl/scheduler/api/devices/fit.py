@@ -191,7 +191,7 @@ def _unwanted(demand: CardDemand, card: Card, siblings: set[str]) -> str:
         return f"in mode {card.mode}"
     if (demand.uuids and card.id not in demand.uuids) or card.id in demand.not_uuids:
         return "excluded by UUID"
-    return "held by a pod of the same group" if card.id in siblings else ""
+    return "used by a pod of the same podgroup" if card.id in siblings else ""
 
 
 def _full(demand: CardDemand, ask: Ask, card: Card, load: Load, block: int) -> str:

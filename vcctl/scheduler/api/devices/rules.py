@@ -187,7 +187,7 @@ class Rules:
             at_stake = by_hami(pod) if demand.sharing == HAMI else any("percentage" in r for r in pod.requests)
             if at_stake:
                 return doubt
-        return "" if self.snapshot.sees(POD) else "other namespaces' pods, which may hold the cards, could not be read"
+        return "" if self.snapshot.sees(POD) else "other namespaces' pods, which may use the cards, could not be read"
 
     @cached_property
     def _murky(self) -> Mapping[str, list[tuple[Mapping[str, str], bool, Text]]]:
