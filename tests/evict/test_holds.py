@@ -261,3 +261,12 @@ def test_an_abort_that_the_controller_has_not_seen_is_withdrawn(cluster, vcctl):
     command.close()
     vcctl("release", "job/train", code=0)
     assert cluster.names("Command") == held(cluster) == []
+
+
+def test_release_explains_a_hold_that_stays_below_its_table_on_a_terminal(cluster, vcctl):
+    cluster.create(build.node("gpu-0"))
+    vcctl("evict", "node", "gpu-0", "--yes", code=0)
+    *table, why = vcctl.tty("release", code=0).plain.strip().splitlines()[-3:]
+    assert table[1].split()[-1] == "left"
+    assert why == "node/gpu-0: the hold is deliberate, so release it by name"
+    assert "left: the hold is deliberate" in vcctl("release", code=0).stdout

@@ -1,12 +1,13 @@
 """Holds, and what `release` did with them."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from vcctl.actions.eviction.lifting import Released
 from vcctl.objects import clock
 from vcctl.objects.snapshot import Snapshot
-from vcctl.views.render import cells
-from vcctl.views.render.view import Column, View
+from vcctl.views.render import cells, fitting
+from vcctl.views.render.text import Line, prose
+from vcctl.views.render.view import Column, Screen, View
 
 
 def view(results: Sequence[Released], snapshot: Snapshot) -> View[Released]:
@@ -14,17 +15,28 @@ def view(results: Sequence[Released], snapshot: Snapshot) -> View[Released]:
         since = clock.moment(each.found.record.since) if each.found.record else None
         return cells.age(since, snapshot.now)
 
+    columns: list[Column[Released]] = [
+        Column("Namespace", lambda each: each.found.subject.namespace),
+        Column("Target", lambda each: each.found.label),
+        Column("Hold", lambda each: each.found.state),
+        Column("By", lambda each: each.found.record and each.found.record.by),
+        Column("Age", age),
+        Column("Reason", lambda each: each.found.record and each.found.record.reason, wide=True),
+        Column("Outcome", lambda each: each.outcome + (f": {each.detail}" if each.detail else "")),
+    ]
+
+    def screen(screen: Screen) -> Iterator[Line]:
+        """On a terminal the details go below the table, which they would make too wide."""
+        if not screen.is_terminal:
+            yield from fitting.table(results, columns, screen)
+            return
+        yield from fitting.table(results, [*columns[:-1], Column("Outcome", lambda each: each.outcome)], screen)
+        yield from (prose(f"{each.found.name}: {each.detail}", hang=2) for each in results if each.detail)
+
     return View(
         rows=results,
-        columns=[
-            Column("Namespace", lambda each: each.found.subject.namespace),
-            Column("Target", lambda each: each.found.label),
-            Column("Hold", lambda each: each.found.state),
-            Column("By", lambda each: each.found.record and each.found.record.by),
-            Column("Age", age),
-            Column("Reason", lambda each: each.found.record and each.found.record.reason, wide=True),
-            Column("Outcome", lambda each: each.outcome + (f": {each.detail}" if each.detail else "")),
-        ],
+        columns=columns,
+        screen=screen if results else None,
         name=lambda each: each.found.label,
         data=lambda: {"items": [data(each) for each in results]},
         warnings=_unsearched(snapshot),

@@ -104,7 +104,9 @@ def _left_alone(cluster: Cluster | None, snapshot: Snapshot, found: Sequence[Fou
     watched = [(hold, record) for hold, record in records if record.run in recent]
     alive = _running(cluster, watched, seconds) if cluster else recent
     left = {id(hold): "its command is still running" for hold, record in records if record.run in alive}
-    return left | {id(hold): "deliberate; release it by name" for hold, record in records if record.deliberate}
+    return left | {
+        id(hold): "the hold is deliberate, so release it by name" for hold, record in records if record.deliberate
+    }
 
 
 def _running(cluster: Cluster, watched: Sequence[tuple[Found, Record]], seconds: float) -> set[str]:

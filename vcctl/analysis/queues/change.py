@@ -81,7 +81,7 @@ def _compared(old: Finding | None, new: Finding) -> Effect | None:
     if "unknown" in (old.verdict, new.verdict):
         return effect("unknown", sentences.join(" ", [f"From {old.verdict} to {new.verdict}.", *new.notes, *old.notes]))
     if _PROSPECTS[new.verdict] > _PROSPECTS[old.verdict]:
-        return effect("starts", "Immediately." if new.verdict == "starting" else "When other jobs end.")
+        return effect("starts", "In the next cycles." if new.verdict == "starting" else "When other jobs end.")
     until = "until other jobs end" if new.verdict == "waiting" else "permanently"
     return effect(
         "stalls", sentences.join(" ", [f"It would wait {until}.", new.main_cause.message if new.main_cause else ""])
