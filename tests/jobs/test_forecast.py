@@ -20,9 +20,15 @@ def pending_job(name, size, **more):
 def test_a_job_that_can_never_start_is_submitted_with_a_warning(cluster, vcctl):
     cluster.create(build.volcano(), build.nodes(1), build.gang("busy", gpus=8, on="gpu-0"))
     assert vcctl("job", "run", "waits", "--gpus", "8", code=0).stderr == ""
-    assert "job/huge can never start" in vcctl("job", "run", "huge", "--gpus", "9", "--dry-run", code=0).stderr
+    assert (
+        "job/huge cannot start unless something is changed"
+        in vcctl("job", "run", "huge", "--gpus", "9", "--dry-run", code=0).stderr
+    )
     result = vcctl("job", "run", "huge", "--gpus", "9", code=0)
-    assert (result.stdout, "job/huge can never start" in result.stderr) == ("run job huge successfully\n", True)
+    assert (result.stdout, "job/huge cannot start unless something is changed" in result.stderr) == (
+        "run job huge successfully\n",
+        True,
+    )
     assert vcctl("job", "run", "quiet", "--gpus", "9", "--no-check", code=0).stderr == ""
 
 

@@ -85,7 +85,7 @@ def test_a_token_file_as_people_save_it_works_or_is_named(login, tmp_path):
     assert identity(login({"tokenFile": str(file)}))["username"] == "admin"
     for data in (ADMIN_TOKEN.encode("utf-16"), gzip.compress(ADMIN_TOKEN.encode()), f"# ours\n{ADMIN_TOKEN}".encode()):
         file.write_bytes(data)
-        with pytest.raises(LoginError, match=re.escape(f"tokenFile {file} holds")) as caught:
+        with pytest.raises(LoginError, match=re.escape(f"tokenFile {file} contains")) as caught:
             identity(login({"tokenFile": str(file)}))
         assert "UTF-8" in caught.value.hint and ADMIN_TOKEN not in caught.value.message
     for data, why in ((b"\n", "is empty"), (b"a" * (9 << 20), "larger than the limit of 8 MiB")):
