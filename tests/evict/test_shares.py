@@ -28,6 +28,14 @@ def test_a_guarantee_is_raised_only_where_the_share_could_fall():
     assert secured(build.queue("mine"), config=build.scheduler_config(shares="capacity")) == []
 
 
+@pytest.mark.parametrize(("labels", "warnings"), [({}, 0), ({"kustomize.toolkit.fluxcd.io/name": "queues"}, 1)])
+def test_the_plan_warns_of_a_queue_that_gitops_may_put_back(labels, warnings):
+    world = snapshot(build.queue("mine", labels=labels), old("a", gpus=8, queue="mine"), waiting(gpus=8, queue="mine"))
+    result = planner.for_target(world, "train", "default")
+    assert result.of_lever("guarantee")
+    assert sum("queue/mine: Flux may revert" in str(each) for each in result.warnings) == warnings
+
+
 def test_nothing_is_secured_where_no_other_queue_exists():
     assert not planner.for_target(snapshot(old("a", gpus=8), waiting()), "train", "default").of_lever("guarantee")
 

@@ -1,7 +1,7 @@
 """`diagnose pending` against what Volcano's own scheduler and controller then do, on random clusters.
 
 MODEL_CLUSTERS and MODEL_SEED give the number of clusters and the first seed. With MODEL_REPORT naming a folder, each
-run leaves there the cluster as it was diagnosed and both outcomes. See docs/model.md.
+run leaves there the cluster as it was diagnosed and both outcomes. See docs/testing.md.
 """
 
 import json

@@ -46,7 +46,9 @@ def keep_away(snapshot: Snapshot, work: Work) -> Hold | Text:
 
 
 def warning(hold: Hold) -> str:
-    """Who may revert this hold on a workload; empty if nothing shows that anyone will."""
+    """Who may revert this hold; empty if nothing shows that anyone will."""
+    if hold.changes and (keeper := _keeper(hold.subject)):
+        return f"{keeper} may revert the hold, if its source states a field that changes"
     if hold.changes and _INSTANCE in hold.subject.labels:
         return f"Argo CD may revert the hold, if it is what set the label {_INSTANCE} and it self-heals"
     return ""
@@ -125,6 +127,10 @@ def held_by(kind: AnyKind, subject: Object) -> Text:
     return f"already {found.state}{by}; `" + sentences.vcctl("release") + "` undoes a hold left by a stopped command"
 
 
+def _keeper(subject: Object) -> str:
+    return next((name for key, name in _KEEPERS.items() if subject.mark(key) is not None), "")
+
+
 def _obstacle(snapshot: Snapshot, work: Work) -> Text:
     if not work.owner:
         return "it has no owner to scale or suspend"
@@ -135,7 +141,7 @@ def _obstacle(snapshot: Snapshot, work: Work) -> Text:
         return f"its {kind.name} {'is gone' if snapshot.sees(kind, work.namespace) else 'could not be read'}"
     if held := held_by(kind, owner):
         return held
-    if keeper := next((name for key, name in _KEEPERS.items() if owner.mark(key) is not None), ""):
+    if keeper := _keeper(owner):
         return f"{keeper} manages it and would put it straight back"
     return next(_owner_obstacles(snapshot, work.entry, owner), "") if isinstance(owner, Owner) else ""
 

@@ -301,7 +301,8 @@ def _accept(result: Preemption, search: VictimSearch, found: Found, victims: Seq
     checked, taken = plans.plan(search.simulation.snapshot, victims, rules), {one.work.key for one in victims}
     result.victims, result.objections, result.lifted = checked.victims, checked.objections, rules.lifted
     result.spared = [each for each in result.spared if each.flag or (each.namespace, each.target) not in taken]
-    result.warnings = [*checked.warnings, *_outsiders(search, victims)]
+    reverted = (f"{hold.label}: {why}." for hold in result.of_lever("guarantee") if (why := levers.warning(hold)))
+    result.warnings = [*checked.warnings, *reverted, *_outsiders(search, victims)]
     result.has_pods = reservation.can_have_pods(search.simulation, search.gang)
     result.optimal, result.gap = found.optimal, found.gap
     if not found.optimal:
