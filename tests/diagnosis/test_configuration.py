@@ -204,7 +204,7 @@ def test_a_new_annotation_does_not_replace_those_that_a_snapshot_left_out(cluste
     cluster.create(job)
     whole = [changes.put(["spec", "tasks", i, "template", "metadata"], {"annotations": {"a/b": "1"}}) for i in (0, 1)]
     change = {"op": "resubmit", "apiVersion": job["apiVersion"], "kind": "Job", "name": "train", "jsonPatch": whole}
-    paste({"commands": [changes.command(change)]}, cluster, vcctl)
+    paste({"commands": [str(changes.command(change))]}, cluster, vcctl)
     notes = [task["template"]["metadata"]["annotations"] for task in cluster.get("Job", "train")["spec"]["tasks"]]
     assert notes == [{"vault": "hunter2", "a/b": "1"}, {"a/b": "1"}]
 
