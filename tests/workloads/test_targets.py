@@ -121,4 +121,4 @@ def test_the_priority_of_its_pods_protects_a_podgroup_that_has_none(plan, of_gro
             each["spec"]["priorityClassName"] = of_group
     urgent = build.gang("urgent", gpus=8, phase="Inqueue", priorityClassName="mid")
     result = plan([build.nodes(1), objects, urgent], "preempt", "podgroup/urgent", code=code)
-    assert ("its priority 1000 is not below 100" in result.stdout) == bool(code)
+    assert ("its priority 1000 is not below the target's 100" in result.stdout) == bool(code)
