@@ -28,21 +28,21 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "The hold on {{ $labels.target }} {{ $labels.namespace }} is {{ $labels.status }}, and still in place."
-          description: "`vcctl diagnose cluster` says how to lift it."
+          description: "`vcctl diagnose cluster` says how to release it."
       - alert: VcctlLongHold
         expr: vcctl_hold_age_seconds{status="deliberate"} > 24 * 3600
         for: 5m
         labels: {severity: info}
         annotations:
           summary: "{{ $labels.by }} has held {{ $labels.target }} {{ $labels.namespace }} for {{ $value | humanizeDuration }}."
-          description: "`vcctl release {{ $labels.target }}` lifts the hold."
+          description: "`vcctl release {{ $labels.target }}` ends the hold."
       - alert: GpuUnhealthy
         expr: vcctl_node_unhealthy_cards > 0
         for: 5m
         labels: {severity: warning}
         annotations:
           summary: "Node {{ $labels.node }} has {{ $value }} unhealthy cards."
-          description: "`vcctl gpu cards {{ $labels.node }}` shows their holders and any fatal XID."
+          description: "`vcctl gpu cards {{ $labels.node }}` shows the pods that use them, and any fatal XID."
       - alert: GpuHeldIdle
         expr: vcctl_container_gpu_utilization_ratio < 0.01 and vcctl_container_gpus >= 0.5
         for: 2h
