@@ -25,5 +25,6 @@ def everything(source: Source, namespace: str, *, scrape: bool) -> Snapshot:
     ]
     further += (want for want in device_settings.wants(snapshot) if want.name)
     further += (Want(EVENT, fields=f"involvedObject.kind={kind}", fallback=namespace) for kind in _SUBJECTS)
-    snapshot = usage.with_usage(source, source.read(*further).merged(snapshot), scrape=scrape)
+    snapshot = reading.with_owner_events(source, source.read(*further).merged(snapshot), namespace)
+    snapshot = usage.with_usage(source, snapshot, scrape=scrape)
     return scraping.with_readings(source, snapshot) if scrape else snapshot

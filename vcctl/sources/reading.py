@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from vcctl.objects import kinds, ownership
+from vcctl.objects import kinds, ownership, podless, workloads
 from vcctl.objects.integrations import device_settings
 from vcctl.objects.integrations.kueue import WORKLOAD
 from vcctl.objects.kubernetes.core import BUDGET, CONFIG_MAP, EVENT, NAMESPACE, PRIORITY_CLASS, QUOTA
@@ -15,11 +15,16 @@ from vcctl.objects.meta import AnyKind
 from vcctl.objects.snapshot import Snapshot, Want
 from vcctl.objects.volcano.jobs import JOB
 from vcctl.objects.volcano.scheduling import HYPERNODE, PODGROUP, QUEUE
-from vcctl.sources.source import Source
+from vcctl.sources.source import Source, live
 
 _OPTIONAL: tuple[AnyKind, ...] = (
     *(POD, JOB, NODE, QUEUE, DEPLOYMENT, PRIORITY_CLASS, BUDGET, QUOTA, HYPERNODE, NAMESPACE, WORKLOAD),
     *(CLAIM, VOLUME, STORAGE_CLASS, CSI_NODE, AUTOSCALER),
+)
+_FEW_NAMESPACES = 4
+"""For more than this, one list of all namespaces is quicker than a list of each."""
+_OF_OWNERS = ",".join(
+    ["type=Warning", *(f"involvedObject.apiVersion!={kind.api_version}" for kind in (POD, PODGROUP, JOB))]
 )
 
 
@@ -42,7 +47,34 @@ def completed(source: Source, snapshot: Snapshot, namespace: str) -> Snapshot:
     """With what only the first round's objects can point to: settings, owners and the job controller's events."""
     further = [*_settings(snapshot), *_job_events(snapshot), *_owners(snapshot, namespace)]
     snapshot = snapshot.merged(source.read(*further))
-    return with_owners(source, with_devices(source, snapshot, namespace), namespace)
+    snapshot = with_owners(source, with_devices(source, snapshot, namespace), namespace)
+    return with_owner_events(source, snapshot, namespace)
+
+
+def job_wants(source: Source, namespace: str) -> list[Want]:
+    """Every kind of job that is installed, for the jobs that no pod or podgroup leads to."""
+    listed = [entry.kind for entry in workloads.TABLE if entry.is_listed]
+    if live(source):
+        from vcctl.sources.cluster import jobs  # a reader of files does without the HTTP stack
+
+        listed = jobs.served(source, listed)
+    return [Want(kind, fallback=namespace) for kind in listed]
+
+
+def with_jobs(source: Source, snapshot: Snapshot, namespace: str) -> Snapshot:
+    """With the kinds of job that were not asked for yet."""
+    asked = snapshot.objects.keys() | snapshot.gaps.keys()
+    unread = [want for want in job_wants(source, namespace) if want.kind not in asked]
+    return with_owner_events(source, snapshot.merged(source.read(*unread)), namespace)
+
+
+def with_owner_events(source: Source, snapshot: Snapshot, namespace: str) -> Snapshot:
+    """Only an event says why a controller could not create a job's pods. With no such job, nothing is read."""
+    spaces = sorted({job.owner.namespace for job in podless.not_running(snapshot) if job.lacks_pods})
+    if len(spaces) > _FEW_NAMESPACES:
+        return snapshot.merged(source.read(Want(EVENT, fields=_OF_OWNERS, fallback=namespace)))
+    further = [Want(EVENT, space, fields=_OF_OWNERS) for space in spaces]
+    return snapshot.merged(source.read(*further)) if further else snapshot
 
 
 def with_devices(source: Source, snapshot: Snapshot, namespace: str) -> Snapshot:

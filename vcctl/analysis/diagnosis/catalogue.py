@@ -12,9 +12,17 @@ class Entry(Struct):
 
 _MANUAL: dict[str, dict[str, tuple[str, str]]] = {
     "Before the scheduler": {
+        "job-refused": (
+            "The API server or a webhook would refuse the job itself. Only diagnose fit reports it.",
+            "Correct what the message names.",
+        ),
         "job-not-active": (
             "The Job is suspended, restarting or ended, so its controller keeps no podgroup for it.",
             "Resume it if it has a retry left, or resubmit it.",
+        ),
+        "job-suspended": (
+            "A job of another kind than Volcano's has its suspend field set, so its controller runs no pods for it.",
+            "If that is no longer meant, run vcctl job resume. Leave a job that Kueue manages to Kueue.",
         ),
         "held-by-vcctl": (
             "vcctl has suspended the job or scaled it to 0. The message says who did that, and why.",
@@ -38,8 +46,12 @@ _MANUAL: dict[str, dict[str, tuple[str, str]]] = {
             "Create the claim, and resubmit the Job if it has ended.",
         ),
         "job-setup-failed": (
-            "The controller could not run a job plugin or create the podgroup.",
+            "The controller could not run a job plugin, or create the podgroup or another object that the job needs.",
             "Fix what the message names.",
+        ),
+        "no-pods-created": (
+            "A job of another kind than Volcano's has no podgroup or pod, and its controller has not said why.",
+            "Wait if it is new. Otherwise check its queue, that its operator runs, and the operator's log.",
         ),
         "scheduler-name-mismatch": (
             "Members of the gang name a scheduler that no Volcano serves, so they never count towards its minimum.",
@@ -120,7 +132,7 @@ _MANUAL: dict[str, dict[str, tuple[str, str]]] = {
     },
     "Pod creation": {
         "pod-creation-refused": (
-            "The API server refuses some of the Job's pods: a quota, a LimitRange, a missing class or a webhook.",
+            "The API server refuses some of the job's pods: a quota, a LimitRange, a missing class or a webhook.",
             "Fix what the message names.",
         ),
         "depends-on-deadlock": (
@@ -265,6 +277,17 @@ _MANUAL: dict[str, dict[str, tuple[str, str]]] = {
             "Some members run and use resources, but the gang is below its minimum.",
             "Clear the other causes, or restart the job.",
         ),
+        "gang-scheduling-off": (
+            "The job needs its pods together, but its operator made no podgroup. The one that Volcano made has "
+            "minMember 1, so some pods start and use resources while the others wait.",
+            "Free resources for the other pods. Turn the operator's gang scheduling on, or for a JobSet set the "
+            "annotation scheduling.volcano.sh/group-min-member on its Job templates.",
+        ),
+        "driver-without-executors": (
+            "A Spark driver runs, and none of its executors has a node. It cannot end without them, so drivers "
+            "that fill a queue wait for each other for ever.",
+            "Raise the limit, or delete one driver. Set the podgroup's minResources to the driver and its executors.",
+        ),
         "surplus-pods-pending": ("The gang runs. Only pods above its minimum wait.", "None is needed for the gang."),
         "bound-not-started": (
             "The pods have nodes but do not run. The kubelet waits for an image, a mount or an init container.",
@@ -307,8 +330,11 @@ NODES = {
     *("greedy-placement-failed", "node-pod-limit", "volume-attach-limit", "host-port-conflict", "gang-broken"),
     *("pod-anti-affinity-conflict", "topology-spread-unsatisfied", "network-topology-unsatisfied"),
     *("gpu-card-unavailable", "surplus-pods-pending", "outranked", "nodes-reserved"),
+    *("gang-scheduling-off", "driver-without-executors"),
 }
 """Causes that new nodes might cure."""
+ABOVE_MINIMUM = {"surplus-pods-pending", "gang-scheduling-off", "driver-without-executors"}
+"""Causes of a gang that has its podgroup's minimum, so that Volcano counts it as running."""
 SELF_EVIDENT = {
     *("job-not-active", "controller-down", "queue-missing", "job-pvc-missing", "podgroup-missing", "scheduler-down"),
     *("queue-closed", "exceeds-queue-capability", "depends-on-deadlock", "role-too-few-pods", "pvc-missing"),

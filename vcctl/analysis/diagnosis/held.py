@@ -7,8 +7,8 @@ from vcctl.analysis.diagnosis.findings import Cause, Finding
 from vcctl.analysis.diagnosis.scope import Scope
 from vcctl.analysis.holds import status as hold_status
 from vcctl.analysis.holds.status import HoldStatus
-from vcctl.objects import clock, keys, ownership
-from vcctl.objects.meta import Meta, Object, OwnerReference
+from vcctl.objects import clock, keys, ownership, podless
+from vcctl.objects.meta import Object
 from vcctl.objects.ownership import Target
 from vcctl.objects.snapshot import Snapshot
 from vcctl.objects.stored import waited
@@ -64,10 +64,7 @@ def findings(snapshot: Snapshot, scope: Scope) -> Iterator[Finding]:
 
 
 def _stand_in(hold: HoldStatus) -> PodGroup:
-    """A podgroup as the held object would own it, under a name that no real one can have."""
-    kind, subject = hold.found.kind, hold.found.subject
-    owner = OwnerReference(kind.api_version, kind.name, subject.name, subject.uid, True)
-    return PodGroup(Meta(f"of {hold.found.label}", subject.namespace, owner_references=[owner]))
+    return podless.stand_in(hold.found.kind, hold.found.subject)
 
 
 def _groups_by_owner(snapshot: Snapshot) -> Mapping[tuple[str, str], list[PodGroup]]:

@@ -17,8 +17,16 @@ from vcctl.objects.snapshot import Snapshot
 from vcctl.objects.stored import holds
 from vcctl.objects.volcano.scheduling import PodGroup
 from vcctl.scheduler.api.gangs import FAILED, UNBORN, Gang, Task
-from vcctl.scheduler.controllers import admission, job_controller
+from vcctl.scheduler.controllers import admission, job_controller, needs
 from vcctl.scheduler.simulation import Simulation
+
+_GANG_SWITCHES = {
+    "kubeflow.org": "run the training operator with --gang-scheduler-name=volcano, or the MPI operator with "
+    "--gang-scheduling=volcano",
+    "trainer.kubeflow.org": "set podGroupPolicy.volcano in its training runtime",
+    "leaderworkerset.x-k8s.io": "set gangSchedulingManagement.schedulerProvider to volcano in the operator's settings",
+}
+"""By the API group of the job's kind."""
 
 
 def has_live_owner(snapshot: Snapshot, group: PodGroup) -> bool:
@@ -74,6 +82,24 @@ def causes(simulation: Simulation, gang: Gang, needed: Sequence[Task]) -> Iterat
         yield claim_cause(simulation.snapshot, code, what, gang.group.namespace)
     if "backfill" not in simulation.config.actions and any(task.is_best_effort for task in needed):
         yield Cause("backfill-disabled", "Its pods request nothing, and the backfill action is not configured.")
+
+
+def above_minimum(simulation: Simulation, gang: Gang) -> Cause:
+    """Why pods of a gang that has its minimum matter, or that they do not."""
+    waiting, need = len(simulation.unplaced(gang)), needs.unmet(simulation.snapshot, gang)
+    if not need:
+        running, more = words.count(gang.bound, "pod"), words.count(waiting, "pod")
+        return Cause("surplus-pods-pending", f"It runs with {running}, and waits for {more} above its minimum.")
+    if not need.owner:
+        message = "Its Spark driver runs, but cannot end while none of its executors has a node."
+        detail = "Volcano admits a driver alone unless the podgroup's minResources also covers the executors."
+        return Cause("driver-without-executors", message, detail=detail)
+    message = (
+        f"Gang scheduling is off for this {need.owner.kind.name}: Volcano made its podgroup, with minMember 1. "
+        f"So it gets {gang.bound} of the {need.pods} pods that it needs."
+    )
+    advice = _GANG_SWITCHES.get(need.owner.kind.group, "set scheduling.volcano.sh/group-min-member on the pods' Job")
+    return Cause("gang-scheduling-off", message, detail=f"To start such pods together, {advice}.")
 
 
 def claim_cause(snapshot: Snapshot, code: str, name: str, namespace: str) -> Cause:

@@ -16,6 +16,7 @@ from vcctl.objects.kubernetes.core import PRIORITY_CLASS
 from vcctl.objects.kubernetes.deployments import DEPLOYMENT
 from vcctl.objects.kubernetes.pods import Pod, PodTemplate
 from vcctl.objects.kubernetes.storage import CLAIM
+from vcctl.objects.snapshot import Snapshot
 from vcctl.objects.volcano.jobs import JOB
 from vcctl.objects.volcano.scheduling import PODGROUP, QUEUE, ROOT
 from vcctl.scheduler import installation
@@ -47,26 +48,32 @@ def _reactivate(case: Case, cause: Cause) -> Iterator[Step]:
 
 
 def _queue_missing(case: Case, cause: Cause) -> Iterator[Step]:
-    if near := nearest(
-        cause.subject, (queue.name for queue in case.snapshot.all(QUEUE) if queue.name != ROOT), likeness=_A_SLIP
-    ):
+    if near := meant_queue(case.snapshot, cause.subject):
         yield from case.edit_group(Harm.OWN_MISTAKE, f"Move it to queue {near}", "queue", near)
-    create = changes.create(QUEUE, cause.subject, spec={"weight": 1, "reclaimable": True})
-    yield Step(
-        Harm.REPAIR,
-        f"Create queue {cause.subject}",
-        [create],
-        commands=[sentences.vcctl("queue", "create", cause.subject)],
-    )
+    yield create_queue(cause.subject)
+
+
+def meant_queue(snapshot: Snapshot, name: str) -> str | None:
+    """The queue that this name is a slip for."""
+    return nearest(name, (queue.name for queue in snapshot.all(QUEUE) if queue.name != ROOT), likeness=_A_SLIP)
+
+
+def create_queue(name: str) -> Step:
+    create = changes.create(QUEUE, name, spec={"weight": 1, "reclaimable": True})
+    return Step(Harm.REPAIR, f"Create queue {name}", [create], commands=[sentences.vcctl("queue", "create", name)])
 
 
 def _queue_closed(case: Case, cause: Cause) -> Iterator[Step]:
+    yield open_queue(case.snapshot, cause.subject)
+
+
+def open_queue(snapshot: Snapshot, name: str) -> Step:
     """The controller refuses to open a queue under a closed parent, so the highest closed one goes first."""
-    line = [case.snapshot.require(QUEUE, cause.subject)]
-    while (parent := case.snapshot.get(QUEUE, line[-1].spec.parent)) and not parent.is_open and parent not in line:
+    line = [snapshot.require(QUEUE, name)]
+    while (parent := snapshot.get(QUEUE, line[-1].spec.parent)) and not parent.is_open and parent not in line:
         line.append(parent)
     own = [queue for queue in line[::-1] if queue is line[-1] or CLOSED_BY_PARENT not in queue.annotations]
-    yield Step(
+    return Step(
         Harm.REPAIR, f"Open queue {words.few(q.name for q in own)}", [changes.order("OpenQueue", QUEUE, q) for q in own]
     )
 

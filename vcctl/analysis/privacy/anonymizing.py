@@ -24,6 +24,7 @@ from vcctl.objects.volcano.scheduling import HYPERNODE, ExactMatch, HyperNode, M
 _AMOUNTS = {
     *("requests", "limits", "overhead", "capacity", "allocatable", "hard", "used", "capability", "deserved"),
     *("resource", "allocated", "minResources", "allocatedResources", "consumedCapacity", "usage"),
+    *("default", "defaultRequest", "min", "max", "maxLimitRequestRatio", "podFixed"),
 }
 _LABELS = {"labels", "matchLabels", "nodeSelector", "clusterSelector"}
 _BY_NAME = {"minTaskMember", "taskStatusCount", "disruptedPods"}
@@ -134,7 +135,8 @@ class _Renamer:
         return self.fields(item) if isinstance(item, dict) else self._value(field, item)
 
     def _mapping(self, field: str, value: dict[str, Any]) -> dict[str, Any]:
-        if field in _AMOUNTS or (field == "resources" and all(map(_is_flat, value.values()))):
+        is_amounts = field in _AMOUNTS and "podFixed" not in value  # a RuntimeClass nests its overhead
+        if is_amounts or (field == "resources" and all(map(_is_flat, value.values()))):
             return {self.key(resource): amount for resource, amount in value.items()}
         if field in _LABELS and all(map(_is_flat, value.values())):
             return {self.key(key): self._label(key, text) for key, text in value.items()}

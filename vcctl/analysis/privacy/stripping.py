@@ -13,7 +13,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from vcctl.analysis.privacy import redaction
-from vcctl.objects import keys
+from vcctl.objects import keys, podless
 from vcctl.objects.integrations import colocation, device_settings, gpu_marks
 from vcctl.objects.integrations.kueue import Workload
 from vcctl.objects.kubernetes.core import ConfigMap, Event
@@ -71,7 +71,7 @@ _POD_EVENTS = frozenset(
     {"FailedScheduling", "Evict", "Evicted", "Preempted", "TaintManagerEviction", "Descheduled", "evictPodSuccess"}
     | {"ScaleDown", "TriggeredScaleUp", "NotTriggerScaleUp", "Nominated"}
 )
-_SCHEDULERS_CONDITIONS = ("PodScheduled", "DisruptionTarget")
+_READ_CONDITIONS = ("PodScheduled", "DisruptionTarget", podless.REPLICA_FAILURE)
 
 
 def stripped(snapshot: Snapshot) -> Snapshot:
@@ -91,6 +91,7 @@ def matters(event: Event) -> bool:
         subject.api_version.partition("/")[0].endswith("volcano.sh")
         or (subject.kind in ("Job", "PodGroup", "Queue") and not subject.api_version)
         or (subject.kind == "Pod" and event.reason in _POD_EVENTS)
+        or (subject.kind != "Pod" and podless.POD_REFUSED.fullmatch(event.reason) is not None)
         or any(key.startswith(keys.OURS) for key in event.annotations)
     )
 
@@ -114,7 +115,7 @@ def _strip(item: S, files: set[str]) -> S:
         # The conditions of nodes and of operators' jobs relay logs and termination messages.
         read = isinstance(item, PodGroup | Workload)
         conditions = [
-            replace(c, message=redaction.message(c.message) if read or c.type in _SCHEDULERS_CONDITIONS else "")
+            replace(c, message=redaction.message(c.message) if read or c.type in _READ_CONDITIONS else "")
             for c in status.conditions
         ]
         status = changes["status"] = replace(status, conditions=conditions)
