@@ -44,7 +44,8 @@ class Display:
         assert self._view
         screen, height = self._terminal.screen(sys.stdout), (size.lines or 24) - 1
         status: text.Span = (f"Out of date: {stale}", "bold red") if stale else ("Watching; Ctrl-C stops.", "dim")
-        warnings = [text.prose(("warning: ", "yellow"), each, hang=2) for each in self._view.warnings[:3]]
+        folded = self._terminal.fold(self._view.warnings)
+        warnings = [text.prose(("warning: ", "yellow"), each, hang=2) for each in folded[:3]]
         foot = list(render([*warnings, text.prose((f"{self._changed}  ", "dim"), status, hang=2)], screen))
         foot = foot[-max(height - 2, 1) :]
         room = max(height - len(foot), 1)
@@ -83,6 +84,7 @@ class Warnings:
         self._terminal, self._warned, self._stale = terminal, set[sentences.Text](), False
 
     def warn(self, warnings: Sequence[sentences.Text]) -> None:
+        warnings = self._terminal.fold(warnings)
         for warning in warnings:
             if warning not in self._warned:
                 self._terminal.warn(warning)
@@ -120,7 +122,7 @@ class Rows:
         gone = [line for key, (_, line) in known.items() if key not in rows]
         if form in ("json", "yaml"):
             if new or gone or self._known is None:
-                _write_document(self._terminal, formats.document(view))
+                _write_document(self._terminal, formats.document(view) | {"warnings": self._terminal.fold(view.warnings)})
         else:
             new += (f"{line}   (deleted)" for line in gone if form in ("table", "wide"))
             sys.stdout.write("".join(f"{line}\n" for line in [*(head if self._known is None else ()), *new]))

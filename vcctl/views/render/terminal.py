@@ -4,7 +4,7 @@ import os
 import re
 import shutil
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache
 from itertools import accumulate
@@ -26,8 +26,11 @@ _COLOURS = {"red": 196, "green": 28, "yellow": 136, "cyan": 31, "magenta": 133}
 class Terminal:
     _shows_progress = False
 
-    def __init__(self, format: str = "table", cluster_options: str = "") -> None:
-        self.format, self.cluster_options = format, cluster_options
+    def __init__(
+        self, format: str = "table", cluster_options: str = "", fold: Callable[[Sequence[Text]], list[Text]] = list
+    ) -> None:
+        """`fold` gives the warnings to print for those that a result has."""
+        self.format, self.cluster_options, self.fold = format, cluster_options, fold
 
     @property
     def is_structured(self) -> bool:
@@ -42,6 +45,7 @@ class Terminal:
 
     def show(self, view: View[Any]) -> None:
         """Print a result in the chosen format."""
+        view = replace(view, warnings=self.fold(view.warnings))
         match self.format:
             case "json":
                 sys.stdout.write(formats.as_json(formats.document(view), self.cluster_options))
