@@ -6,6 +6,7 @@ from msgspec import field
 
 from vcctl.objects import clock, quantity
 from vcctl.objects.integers import Int32, Int64
+from vcctl.objects.kubernetes.placement import Toleration
 from vcctl.objects.kubernetes.selectors import LabelSelector
 from vcctl.objects.meta import Kind, Object, Part
 from vcctl.objects.quantity import Amounts, Quantity
@@ -42,6 +43,44 @@ class Quota(Object):
 
     def check(self) -> object:
         return self.hard, self.used
+
+
+class Limit(Part):
+    type: str = ""
+    min: dict[str, Quantity] = {}
+    max: dict[str, Quantity] = {}
+    default: dict[str, Quantity] = {}
+    default_request: dict[str, Quantity] = {}
+    max_limit_request_ratio: dict[str, Quantity] = {}
+
+
+class LimitRangeSpec(Part):
+    limits: list[Limit] = []
+
+
+class LimitRange(Object):
+    spec: LimitRangeSpec = field(default_factory=LimitRangeSpec)
+
+    def check(self) -> object:
+        lists = ((x.min, x.max, x.default, x.default_request, x.max_limit_request_ratio) for x in self.spec.limits)
+        return [quantity.amounts(each) for listed in lists for each in listed]
+
+
+class Overhead(Part):
+    pod_fixed: dict[str, Quantity] = {}
+
+
+class RuntimeScheduling(Part):
+    node_selector: dict[str, str] = {}
+    tolerations: list[Toleration] = []
+
+
+class RuntimeClass(Object):
+    overhead: Overhead = field(default_factory=Overhead)
+    scheduling: RuntimeScheduling = field(default_factory=RuntimeScheduling)
+
+    def check(self) -> object:
+        return quantity.amounts(self.overhead.pod_fixed)
 
 
 class BudgetSpec(Part):
@@ -99,6 +138,8 @@ class Event(Object):
 NAMESPACE = Kind("v1", "Namespace", Object, namespaced=False)
 PRIORITY_CLASS = Kind("scheduling.k8s.io/v1", "PriorityClass", PriorityClass, namespaced=False)
 QUOTA = Kind("v1", "ResourceQuota", Quota)
+LIMIT_RANGE = Kind("v1", "LimitRange", LimitRange)
+RUNTIME_CLASS = Kind("node.k8s.io/v1", "RuntimeClass", RuntimeClass, namespaced=False)
 BUDGET = Kind("policy/v1", "PodDisruptionBudget", Budget)
 CONFIG_MAP = Kind("v1", "ConfigMap", ConfigMap)
 EVENT = Kind("v1", "Event", Event)
