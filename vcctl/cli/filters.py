@@ -14,13 +14,23 @@ if TYPE_CHECKING:
     from vcctl.objects.volcano.scheduling import PodGroup
 
 
-def _job_name(name: str) -> str:
-    if name := name.removeprefix("job/"):
+def _job_name(text: str) -> str:
+    """A Volcano Job's name, or a bare one, as it is; another kind's as `pytorchjob/NAME`."""
+    prefix, name = "", text.removeprefix("job/")
+    if "/" in name:
+        from vcctl.sources.cluster import jobs
+
+        noun, _, name = name.partition("/")
+        try:
+            prefix = f"{jobs.noun(jobs.kind_named(noun))}/"
+        except errors.UsageError as error:
+            raise typer.BadParameter(f"{text!r} cannot be the name of a job: {error.message}") from error
+    if name or prefix:
         from vcctl.sources.cluster.queue_pods import LABEL_VALUE
 
         if not LABEL_VALUE.fullmatch(name):
             raise typer.BadParameter(f"{name!r} cannot be the name of a job")
-    return name
+    return (prefix + name).removeprefix("job/")
 
 
 def _phase_option(*phases: str) -> Any:
@@ -55,19 +65,32 @@ def podgroups(snapshot: "Snapshot", *, queue: str = "", job: str = "", phases: s
         for group in snapshot.all(PODGROUP)
         if (not queue or census.queue_of(group) == queue)
         and (not phases or group.status.phase in phases.split(","))
-        and (not job or any(owner.name == job for owner in group.metadata.owner_references))
+        and (not job or _is_owned_by(snapshot, group, job))
     ]
+
+
+def _is_owned_by(snapshot: "Snapshot", group: "PodGroup", job: str) -> bool:
+    if "/" not in job:
+        return any(owner.name == job for owner in group.metadata.owner_references)
+    from vcctl.objects import job_members
+
+    return any(claim.label == job for claim in job_members.claims(snapshot, group))
 
 
 def nothing_found(env: Env, namespace: str | None, *, queue: str = "", job: str = "") -> str:
     """The note for an empty list, which points out a misspelt filter."""
     from vcctl.objects.snapshot import Want
-    from vcctl.objects.volcano.jobs import JOB
     from vcctl.objects.volcano.scheduling import QUEUE
 
     note = "No resources found" + (f" in namespace {namespace!r}; -A looks in all." if namespace else "")
-    for name, want in ((queue, Want(QUEUE)), (job, Want(JOB, namespace))):
-        known = {each.name for each in env.source.read(want).all(want.kind)} if name else set()
-        if name not in known and (near := errors.nearest(name, known) if known else None):
-            return f"No resources found: there is no {want.kind.name.lower()} named {name!r}. Did you mean {near!r}?"
+    known: dict[tuple[str, str], set[str]] = {}
+    if queue:
+        known["queue", queue] = {each.name for each in env.source.read(Want(QUEUE)).all(QUEUE)}
+    if job:
+        from vcctl.sources.cluster import job_lists
+
+        known["job", job.rpartition("/")[2]] = {name for _, name in job_lists.names(env.source, namespace)}
+    for (noun, name), there in known.items():
+        if there and name not in there and (near := errors.nearest(name, there)):
+            return f"No resources found: there is no {noun} named {name!r}. Did you mean {near!r}?"
     return note

@@ -14,8 +14,26 @@ AGES = 30.0
 """How often a list on a terminal is drawn again for its ages."""
 
 
-def show(env: Env, make: "Callable[[Source], View[Any]]", *, watch: bool, extras: "Extras" = None) -> None:
+def show(
+    env: Env,
+    build: "Callable[[Source], View[Any]]",
+    *,
+    watch: bool,
+    extras: "Extras" = None,
+    sort_by: str = "",
+    headers: bool = True,
+) -> None:
     """Show a list once, or keep it current."""
+
+    def make(source: "Source") -> "View[Any]":
+        view = build(source)
+        view.headers = headers
+        if sort_by:
+            from vcctl.views.render import sorting
+
+            sorting.sort(view, sort_by)
+        return view
+
     if not watch:
         return env.terminal.show(make(env.source))
     from vcctl.actions import signals, watching

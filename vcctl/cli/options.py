@@ -44,3 +44,7 @@ DryRun = Annotated[bool, typer.Option("--dry-run", help="Show what would be done
 Yes = Annotated[bool, typer.Option("-y", "--yes", help="Do not ask for confirmation.")]
 Timeout = Annotated[float, typer.Option("--timeout", metavar="DURATION", parser=seconds, help="How long to wait.")]
 Watch = Annotated[bool, typer.Option("-w", "--watch", help="Keep running, and follow changes.")]
+SortBy = Annotated[
+    str, typer.Option("--sort-by", metavar="COLUMN", help="Sort by a column, such as age; by -age for the reverse.")
+]
+NoHeaders = Annotated[bool, typer.Option("--no-headers", help="Leave out the line that names the columns.")]

@@ -17,8 +17,11 @@ from vcctl.views.render.view import Column, View
 
 
 def listing(snapshot: Snapshot, pods: Sequence[Pod], *, namespaces: bool = False) -> View[PodSummary]:
+    def of_pod(value: Callable[[Pod], object]) -> Callable[[PodSummary], object]:
+        return lambda row: value(by_row[id(row)])
+
     def wide(header: str, cell: Callable[[Pod], object]) -> Column[PodSummary]:
-        return Column(header, lambda row: cell(by_row[id(row)]), wide=True)
+        return Column(header, of_pod(cell), wide=True)
 
     rows = [summary.of(pod, snapshot.now) for pod in pods]
     by_row = dict(zip(map(id, rows), pods, strict=True))
@@ -31,7 +34,15 @@ def listing(snapshot: Snapshot, pods: Sequence[Pod], *, namespaces: bool = False
         wide("Queue", lambda pod: membership.queue_of(snapshot, pod)),
         wide("Job", lambda pod: pod.labels.get(keys.JOB)),
     ]
-    view.data = lambda: {"items": [item(snapshot, pod) for pod in pods]}
+    orders: dict[str, Callable[[Pod], object]] = {
+        "Ready": lambda pod: summary.standing(pod)[:2],
+        "Restart": lambda pod: sum(container.restart_count for container in summary.standing(pod)[3]),
+        "Age": lambda pod: cells.seconds(pod.created, snapshot.now),
+        "Memory": lambda pod: pod.requests.get(MEMORY, 0),
+    }
+    for column in view.columns:
+        column.order = of_pod(orders[column.header]) if column.header in orders else None
+    view.data = lambda: {"items": [item(snapshot, by_row[id(row)]) for row in rows]}
     view.warnings = snapshot.warnings(POD, PODGROUP)
     return view
 

@@ -16,10 +16,15 @@ def run(
     labels: options.Labels = "",
     scheduler: upstream.Scheduler = "",
     part: upstream.NamePart = "",
+    kinds: job_list.Kinds = None,
+    sort_by: options.SortBy = "",
+    no_headers: options.NoHeaders = False,
+    watch: options.Watch = False,
 ) -> None:
     """List jobs, or show one.
 
     Like vcctl job list or, with a name, vcctl job view, except that -n is the name and -N the namespace.
+    It lists other kinds than Volcano Jobs only with --kind.
 
     \b
     Examples:
@@ -30,4 +35,18 @@ def run(
     if name or (job and not everywhere):
         view.run(ctx, job, name, namespace)
     else:
-        job_list.run(ctx, namespace, everywhere, queue, phases, labels, scheduler, part)
+        job_list.run(
+            ctx,
+            namespace,
+            everywhere,
+            queue,
+            phases,
+            labels,
+            scheduler,
+            part,
+            kinds or ["job"],
+            False,
+            sort_by,
+            no_headers,
+            watch,
+        )

@@ -1,24 +1,25 @@
-"""The logs of a Job's pods."""
+"""The logs of a job's pods."""
 
 import queue
 import re
 import threading
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 
 from msgspec import Struct
 
 from vcctl.errors import NotFound, VcctlError
-from vcctl.objects import keys
 from vcctl.objects.kubernetes.pods import POD, ContainerStatus, Pod
-from vcctl.objects.snapshot import Want
-from vcctl.objects.volcano.jobs import JOB, Job
+from vcctl.objects.volcano.jobs import JOB
+from vcctl.objects.workloads import phases
 from vcctl.sources.client.api import DEFAULT_SECONDS, ApiError, Unreachable
-from vcctl.sources.cluster import lookup
+from vcctl.sources.cluster import job_pods, lookup
+from vcctl.sources.cluster.jobs import Found
 from vcctl.sources.cluster.live import Cluster
 
 POLL_SECONDS = 2.0
 _TRIES = 3
+OVER = ("Completed", "Failed", "Terminated", "Aborted", "Suspended")
 _DEFAULT_CONTAINER = "kubectl.kubernetes.io/default-container"
 _STAMP = re.compile(rb"(\d{4}-\d\d-\d\dT[\d:]{8})(?:\.(\d+))?(Z|[+-]\d\d:\d\d) ")
 
@@ -31,6 +32,7 @@ class Choice(Struct, kw_only=True):
     since: float
     timestamps: bool
     previous: bool
+    follow: bool = False
 
     def query(self) -> dict[str, str]:
         asked = {"tailLines": str(self.tail)} if self.tail >= 0 else {}
@@ -64,16 +66,20 @@ class Run(Struct):
         return not self.status.state.waiting or self.status.last_state.terminated is not None
 
 
-def runs(cluster: Cluster, job: Job, choice: Choice) -> list[Run]:
+def runs(cluster: Cluster, of: Found, choice: Choice) -> list[Run]:
     """In the order of the pods' numbers. A pod that an earlier job of this name left behind is not among them."""
-    tasks = [task for task in job.spec.tasks if choice.task in ("", task.name)]
-    if choice.task and not tasks:
-        raise NotFound("task", choice.task, where=f"job {job.name!r}", known=(task.name for task in job.spec.tasks))
-    read = cluster.read(Want(POD, job.namespace, labels=f"{keys.JOB}={job.name}", required=True))
-    pods = [pod for pod in read.all(POD) if not pod.controller or pod.controller.uid == job.uid]
+    job, role = of.job, of.entry.role
+    pods = job_pods.pods_of(job_pods.read(cluster, of.kind, job, required=True), of.kind, job)
+    if of.kind == JOB:
+        tasks, is_whole = {task.name for task in job.spec.tasks}, True
+    else:  # under -f, a role may be yet to come, as Spark's executors are
+        tasks, is_whole = set(map(role, pods)), bool(pods) and not choice.follow
+    task = choice.task if choice.task in tasks or of.kind == JOB else choice.task.lower()
+    if task and is_whole and task not in tasks:
+        raise NotFound("task", choice.task, where=f"job {job.name!r}", known=filter(None, tasks))
     found, known = [], set[str]()
-    for pod in sorted(pods, key=lambda pod: (pod.role, len(pod.name), pod.name)):
-        if choice.task not in ("", pod.role):
+    for pod in sorted(pods, key=lambda pod: (role(pod), len(pod.name), pod.name)):
+        if task not in ("", role(pod)):
             continue
         name = choice.container or pod.annotations.get(_DEFAULT_CONTAINER) or pod.spec.containers[0].name
         known.update(present := [each.name for each in pod.spec.containers + pod.spec.init_containers])
@@ -103,14 +109,14 @@ def read(cluster: Cluster, started: Sequence[Run], choice: Choice) -> Iterator[E
             yield Entry(run.pod.name, error=error)
 
 
-def follow(cluster: Cluster, job: Job, choice: Choice) -> Iterator[Entry | None]:
+def follow(cluster: Cluster, of: Found, choice: Choice) -> Iterator[Entry | None]:
     """All pods side by side, later ones and restarts included, until the job ends. None marks a lull."""
     entries: queue.Queue[Entry] = queue.Queue(1000)
     readers: dict[tuple[str, int], threading.Thread] = {}
     query = choice.query()
-    for now in lookup.follow(cluster, JOB, job, 0, pause=0):
+    for now in lookup.follow(cluster, of.kind, of.job, 0, pause=0):
         try:
-            current = runs(cluster, job, choice)
+            current = runs(cluster, of, choice)
         except Unreachable:
             continue  # `lookup.follow` waits for the server to come back
         for run in current:
@@ -118,11 +124,11 @@ def follow(cluster: Cluster, job: Job, choice: Choice) -> Iterator[Entry | None]
                 readers[run.identity] = threading.Thread(target=_pump, args=(cluster, run, query, entries), daemon=True)
                 readers[run.identity].start()
         query = {"timestamps": "true"} if choice.timestamps else {}  # what starts later is shown whole
-        over = now is None or now.phase in ("Completed", "Failed", "Terminated", "Aborted")
+        over = now is None or phases.of(now) in OVER
+        # Some operators leave pods running when the job has ended. Those are followed only until they fall silent.
+        lingering = {run.identity for run in current if of.kind != JOB and not run.pod.is_finished}
         until = time.monotonic() + POLL_SECONDS
-        while (
-            (any(r.is_alive() for r in readers.values()) or not entries.empty()) if over else time.monotonic() < until
-        ):
+        while _has_more(readers, lingering, entries, until) if over else time.monotonic() < until:
             try:
                 entry = entries.get(timeout=0.1)
             except queue.Empty:
@@ -130,10 +136,23 @@ def follow(cluster: Cluster, job: Job, choice: Choice) -> Iterator[Entry | None]
             if isinstance(entry.error, ApiError) and entry.error.code in (401, 403):
                 raise entry.error
             yield entry
+            if over:
+                until = time.monotonic() + POLL_SECONDS
             if entries.empty():
                 yield None
         if over:
             return
+
+
+def _has_more(
+    readers: Mapping[tuple[str, int], threading.Thread],
+    lingering: Collection[tuple[str, int]],
+    entries: "queue.Queue[Entry]",
+    until: float,
+) -> bool:
+    is_silent = time.monotonic() >= until
+    awaited = (reader for identity, reader in readers.items() if not (is_silent and identity in lingering))
+    return any(reader.is_alive() for reader in awaited) or not entries.empty()
 
 
 def _pump(cluster: Cluster, run: Run, query: dict[str, str], entries: "queue.Queue[Entry]") -> None:

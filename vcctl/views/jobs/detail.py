@@ -1,4 +1,4 @@
-"""One Job in full. The labels are Go vcctl's, so that scripts which look for `Phase:` still find it."""
+"""One job in full. The labels are Go vcctl's, so that scripts which look for `Phase:` still find it."""
 
 import re
 from collections.abc import Iterator
@@ -6,9 +6,11 @@ from typing import Any
 
 from msgspec import Struct
 
-from vcctl.objects import ownership
+from vcctl.analysis import job_summary
+from vcctl.objects import job_members, ownership
 from vcctl.objects.kubernetes.core import EVENT, Event
 from vcctl.objects.kubernetes.pods import POD, Pod
+from vcctl.objects.meta import AnyKind, Object
 from vcctl.objects.quantity import PODS
 from vcctl.objects.snapshot import Snapshot
 from vcctl.objects.volcano.jobs import JOB, Job
@@ -29,55 +31,62 @@ _ACRONYMS = {"uid": "UID", "apiVersion": "API Version", "retryCount": "RetryCoun
 
 
 class Detail(Struct):
-    job: Job
+    kind: AnyKind
+    job: Object
     manifest: dict[str, Any]
     around: Snapshot
-    """The job's podgroup, pods and events, and perhaps others'."""
+    """The job's podgroups, pods and events, and perhaps others'."""
+    pods: list[Pod]
 
     @property
-    def group(self) -> PodGroup | None:
-        return ownership.group_of(self.around, self.job)
+    def summary(self) -> job_summary.Summary:
+        return job_summary.of(self.kind, self.job, self.manifest, self.around)
 
     @property
-    def pods(self) -> list[Pod]:
-        return [pod for pod in self.around.all(POD) if not pod.controller or pod.controller.uid == self.job.uid]
+    def groups(self) -> list[PodGroup]:
+        if isinstance(self.job, Job):
+            return [group] if (group := ownership.group_of(self.around, self.job)) else []
+        return job_members.podgroups(self.around, self.kind, self.job)
 
     @property
     def events(self) -> list[Event]:
-        """Not those of an earlier job of this name, or of a Kubernetes Job that shares it."""
-        group = self.group
-        return [
-            event
-            for event in self.around.all(EVENT)
-            if (about := event.involved_object).api_version != "batch/v1"
-            and (
-                (about.kind == JOB.name and about.uid in ("", self.job.uid))
-                # A suspended or finished job's podgroup is gone, but its events remain.
-                or (about.kind == PODGROUP.name and about.name == (group.name if group else self.job.group_names[0]))
-            )
-        ]
+        """Not those of an earlier job of this name, or of another kind's job that shares it."""
+        # A suspended or finished job's podgroup is gone, but its events remain.
+        gone = self.job.group_names[:1] if isinstance(self.job, Job) else ()
+        groups = [group.name for group in self.groups] or gone
+
+        def is_ours(event: Event) -> bool:
+            about = event.involved_object
+            if about.kind == PODGROUP.name:
+                return about.name in groups
+            is_namesake = about.api_version == "batch/v1" and self.kind.group != "batch"
+            return about.kind == self.kind.name and about.uid in ("", self.job.uid) and not is_namesake
+
+        return list(filter(is_ours, self.around.all(EVENT)))
 
 
-def view(detail: Detail, diagnosis: View[Any] | None = None) -> View[Job]:
-    holds = jobs.holds_on([detail.job], detail.around.now)
+def view(detail: Detail, diagnosis: View[Any] | None = None) -> View[job_summary.Summary]:
+    row = detail.summary
+    holds = jobs.holds_on([row], detail.around.now)
 
     def data() -> dict[str, object]:
-        around, group = detail.around, detail.group
+        around, groups = detail.around, [podgroups.item(group) for group in detail.groups]
         diagnosed = diagnosis.data()["items"] if diagnosis else None
         more = {
             "labels": detail.job.labels,
             "spec": detail.manifest.get("spec"),
             "status": detail.manifest.get("status"),
-            "podGroup": group and podgroups.item(group),
+            "podGroup": groups[0] if groups else None,
+            "podGroups": groups if PODGROUP in around.objects else None,
             "podList": [pods.item(around, pod) for pod in detail.pods] if POD in around.objects else None,
             "events": events.items(detail.events) if EVENT in around.objects else None,
             "diagnosis": diagnosed[0] if isinstance(diagnosed, list) and diagnosed else None,
         }
-        return {"items": [jobs.item(detail.job, holds) | more]}
+        return {"items": [jobs.item(row, holds) | more]}
 
     def screen(where: Screen) -> Iterator[Line]:
         yield from _screen(detail, where)
-        if hold := holds.get(detail.job.key):
+        if hold := jobs.hold_on(row, holds):
             yield text.line(("Hold:", "bold"))
             yield text.prose(f"{'Held' if hold.stops else 'Not stopped'}: {hold.cell}.", indent=2, hang=2)
             yield text.prose(hold.outlook, indent=2, hang=2)
@@ -85,14 +94,14 @@ def view(detail: Detail, diagnosis: View[Any] | None = None) -> View[Job]:
             yield text.line(("Diagnosis:", "bold"))
             yield from (Line(line.spans, line.indent + 2, line.hang) for line in diagnosis.screen(where))
 
-    shown = jobs.listing([detail.job], holds)
+    shown = jobs.listing([row], holds, detail.around.now)
     shown.data, shown.screen = data, screen
     shown.warnings = list(dict.fromkeys([*detail.around.warnings(), *(diagnosis.warnings if diagnosis else ())]))
     return shown
 
 
 def _screen(detail: Detail, screen: Screen) -> Iterator[Line]:
-    job, around, group = detail.job, detail.around, detail.group
+    job, around = detail.job, detail.around
     metadata = detail.manifest["metadata"]
     annotations = {key: value for key, value in job.annotations.items() if key != _LAST_APPLIED}
     head = {
@@ -100,9 +109,11 @@ def _screen(detail: Detail, screen: Screen) -> Iterator[Line]:
         "namespace": job.namespace,
         "labels": _inline(job.labels or None),
         "annotations": _inline(annotations or None),
-        "apiVersion": JOB.api_version,
-        "kind": JOB.name,
+        "apiVersion": detail.kind.api_version,
+        "kind": detail.kind.name,
     }
+    if detail.kind not in (JOB, POD):  # whose status has a phase
+        head["phase"] = detail.summary.phase
     kept = ("creationTimestamp", "deletionTimestamp", "generateName", "generation", "resourceVersion", "uid")
     own = {key: metadata[key] for key in kept if key in metadata}
     own |= {"controlledBy": f"{job.controller.kind}/{job.controller.name}"} if job.controller else {}
@@ -110,7 +121,7 @@ def _screen(detail: Detail, screen: Screen) -> Iterator[Line]:
     status = {key: value for key, value in (detail.manifest.get("status") or {}).items() if key != "taskStatusCount"}
     yield from _tree(head | {"metadata": own, "spec": detail.manifest.get("spec"), "status": status or None}, 0)
     for title, lines, known in (
-        ("Pod Group", _group(group) if group else [], PODGROUP in around.objects),
+        ("Pod Group", [line for group in detail.groups for line in _group(group)], PODGROUP in around.objects),
         ("Pods", pods.table(around, detail.pods, wide=screen.wide) if detail.pods else [], POD in around.objects),
         ("Events", events.lines(detail.events, around.now), EVENT in around.objects),
     ):

@@ -1,20 +1,26 @@
-"""The list of Jobs."""
+"""The list of jobs."""
 
 import time
-from collections.abc import Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
 from functools import lru_cache, partial
 from operator import attrgetter
 from typing import NamedTuple
 
-from vcctl.analysis import job_progress
-from vcctl.objects import clock, keys, quantity, resources
-from vcctl.objects.kubernetes import pods
+from msgspec import to_builtins
+
+from vcctl.analysis import job_progress, job_summary
+from vcctl.analysis.job_summary import POD_PHASES, Summary
+from vcctl.objects import clock, keys
+from vcctl.objects.meta import AnyKind, Object
+from vcctl.objects.snapshot import Snapshot
 from vcctl.objects.volcano.jobs import JOB, Job
 from vcctl.sentences import Text
+from vcctl.views.render import cells
 from vcctl.views.render.view import Column, View
 
 Causes = Mapping[tuple[str, str], str]
-"""The code of the first cause, by a job's namespace and name."""
+"""The code of the first cause, by a job's namespace and label."""
 _STYLES = {"Running": "green", "Pending": "yellow", "Restarting": "yellow", "Failed": "red", "Terminated": "red"}
 HELD = "Held"
 """Shown in place of the phase of a job that a hold has stopped. Volcano calls one with no replicas Running."""
@@ -28,38 +34,58 @@ class ShownHold(NamedTuple):
     item: dict[str, object]
 
 
-Holds = Mapping[tuple[str, str], ShownHold]
+Holds = Mapping[tuple[AnyKind, tuple[str, str]], ShownHold]
+"""By a job's kind, and its namespace and name."""
 
 
-def holds_on(jobs: Sequence[Job], now: float) -> Holds:
-    if not (marked := [job for job in jobs if _HOLD in job.metadata.annotations]):
+def holds_on(rows: Iterable[Summary], now: float) -> Holds:
+    marked = defaultdict[AnyKind, list[Object]](list)
+    for row in rows:
+        if _HOLD in row.job.metadata.annotations:
+            marked[row.kind].append(row.job)
+    if not marked:
         return {}
     from vcctl.analysis.holds import status as hold_status  # late: most lists have no hold, and start faster without it
     from vcctl.views import hold_cells
 
     return {
-        key: ShownHold(hold_status.stops(hold.found), hold_cells.cell(hold), hold.outlook, hold_cells.item(hold))
-        for key, hold in hold_status.on(JOB, marked, now).items()
+        (kind, key): ShownHold(
+            hold_status.stops(hold.found), hold_cells.cell(hold), hold.outlook, hold_cells.item(hold)
+        )
+        for kind, jobs in marked.items()
+        for key, hold in hold_status.on(kind, jobs, now).items()
     }
 
 
-def phase(job: Job, holds: Holds) -> str:
-    return HELD if (hold := holds.get(job.key)) and hold.stops else job.phase
+def hold_on(row: Summary, holds: Holds) -> ShownHold | None:
+    return holds.get((row.kind, row.job.key)) if holds else None
 
 
-def is_pending(job: Job, holds: Holds) -> bool:
+def phase(row: Summary, holds: Holds) -> str:
+    return HELD if (hold := hold_on(row, holds)) and hold.stops else row.phase
+
+
+def is_pending(row: Summary, holds: Holds) -> bool:
     """Whether there is a cause to look for."""
-    return phase(job, holds) in ("", "Pending", HELD) or (job.phase == "Running" and not job_progress.runs(job))
+    if phase(row, holds) in ("", "Pending", HELD):
+        return True
+    if isinstance(row.job, Job):
+        return row.phase == "Running" and not job_progress.runs(row.job)
+    # An operator calls a job Running for one pod, and does not take that back when the pods are gone.
+    return row.phase in ("Running", "Restarting") and bool(row.pending or row.running == 0)
 
 
-def job_type(job: Job) -> str:
-    return job.metadata.labels.get("volcano.sh/job-type") or "Batch"
+def label(row: Summary) -> str:
+    if row.kind is JOB:
+        return f"job/{row.job.name}"
+    from vcctl.objects import ownership  # late, as it loads the table of workloads
+
+    return ownership.label(row.kind, row.job.name)
 
 
-def gpus(job: Job) -> int | float:
-    """What all its replicas ask for."""
-    asked = (resources.gpus(pods.requests(task.template.spec)) * task.replicas for task in job.spec.tasks)
-    return quantity.number(sum(asked))
+def kind_name(kind: AnyKind) -> str:
+    """Two kinds are named Job. This is also a spelling that `--kind` takes."""
+    return "Job.batch" if kind.group == "batch" else kind.name
 
 
 @lru_cache(maxsize=4096)
@@ -68,65 +94,91 @@ def _local_date(minute: str) -> str | None:
     return None if moment is None else time.strftime("%Y-%m-%d", time.localtime(moment))
 
 
-def _creation(job: Job) -> str | None:
-    return _local_date((job.metadata.creation_timestamp or "")[:16])
+def _creation(row: Summary) -> str | None:
+    return _local_date((row.job.metadata.creation_timestamp or "")[:16])
 
 
-def item(job: Job, holds: Holds, cause: str | None = None) -> dict[str, object]:
-    status = job.status
+def item(row: Summary, holds: Holds, cause: str | None = None) -> dict[str, object]:
+    job, minimum = row.job, row.minimum
+    if isinstance(job, Job):
+        minimum = job.spec.min_available or sum(task.minimum for task in job.spec.tasks)
     return {
         "name": job.name,
         "namespace": job.namespace,
+        "kind": row.kind.name,
+        "apiVersion": row.kind.api_version,
         "created": job.metadata.creation_timestamp,
-        "phase": job.phase or None,
-        "type": job_type(job),
-        "queue": job.spec.queue,
-        "scheduler": job.spec.scheduler_name or None,
-        "replicas": job.replicas,
-        "minAvailable": job.spec.min_available or sum(task.minimum for task in job.spec.tasks),
-        "pods": {key: getattr(status, key) for key in ("pending", "running", "succeeded", "failed", "unknown")},
-        "retryCount": status.retry_count,
-        "gpus": gpus(job),
+        "phase": row.phase or None,
+        "type": row.type,
+        "queue": row.queue,
+        "scheduler": row.scheduler,
+        "replicas": row.replicas,
+        "minAvailable": minimum,
+        "pods": {key: getattr(row, key) for key in POD_PHASES},
+        "retryCount": row.retries,
+        "gpus": row.gpus,
         "cause": cause,
-        "hold": holds[job.key].item if job.key in holds else None,
+        "hold": hold.item if (hold := hold_on(row, holds)) else None,
     }
 
 
+def of_jobs(jobs: Iterable[tuple[AnyKind, Object]], now: float) -> View[Summary]:
+    """As far as the jobs alone tell."""
+    rows = [job_summary.of(kind, job, to_builtins(job), Snapshot({}, now=now)) for kind, job in jobs]
+    return listing(rows, holds_on(rows, now), now)
+
+
 def listing(
-    jobs: Sequence[Job],
+    rows: Sequence[Summary],
     holds: Holds,
+    now: float,
     *,
     namespaces: bool = False,
     causes: Causes | None = None,
     warnings: Sequence[Text] = (),
-) -> View[Job]:
-    """Go vcctl's columns, in its order. Its `Min` is the controller's copy, and so 0 until that has seen the job."""
-    cause_of = (causes or {}).get
-    phase_of = partial(phase, holds=holds) if holds else attrgetter("status.state.phase")
-    columns: list[Column[Job]] = [
-        Column("Namespace", attrgetter("metadata.namespace")),
-        Column("Name", attrgetter("metadata.name")),
-        Column("Creation", _creation),
-        Column("Phase", phase_of, style=lambda job: _STYLES.get(phase_of(job), "")),
-        Column("JobType", job_type),
-        Column("Replicas", attrgetter("replicas")),
-        Column("Min", attrgetter("status.min_available")),
-        Column("Pending", attrgetter("status.pending")),
-        Column("Running", attrgetter("status.running")),
-        Column("Succeeded", attrgetter("status.succeeded")),
-        Column("Failed", attrgetter("status.failed")),
-        Column("Unknown", attrgetter("status.unknown")),
-        Column("RetryCount", attrgetter("status.retry_count")),
-        Column("Queue", lambda job: job.spec.queue, wide=True),
-        Column("GPUs", gpus, wide=True),
-        Column("Cause", lambda job: cause_of(job.key), wide=causes is None),
+) -> View[Summary]:
+    """Go vcctl's columns, in its order, and then ours. Hold is last, as its cell has spaces."""
+    has_others = any(row.kind is not JOB for row in rows)
+
+    def cause_of(row: Summary) -> str | None:
+        return causes.get((row.job.namespace, label(row))) if causes else None
+
+    def figure(header: str, field: str, *, wide: bool = False) -> Column[Summary]:
+        value = attrgetter(field)
+        cell = (lambda row: cells.UNKNOWN if (known := value(row)) is None else known) if has_others else value
+        return Column(header, cell, wide=wide, order=value)
+
+    @lru_cache(maxsize=4096)
+    def age(stamp: str | None) -> str:
+        return cells.age(clock.moment(stamp), now)
+
+    phase_of = partial(phase, holds=holds) if holds else attrgetter("phase")
+    columns: list[Column[Summary]] = [
+        Column("Namespace", attrgetter("job.metadata.namespace")),
+        Column("Name", attrgetter("job.metadata.name")),
+        Column("Creation", _creation, order=attrgetter("job.created")),
+        Column("Phase", phase_of, style=lambda row: _STYLES.get(phase_of(row), "")),
+        Column("JobType", attrgetter("type")),
+        figure("Replicas", "replicas"),
+        Column("Min", attrgetter("minimum")),
+        *(figure(each.title(), each) for each in POD_PHASES),
+        Column("RetryCount", attrgetter("retries")),
+        Column("Queue", attrgetter("queue"), wide=True),
+        figure("GPUs", "gpus", wide=True),
+        Column("Cause", cause_of, wide=causes is None),
+        Column(
+            "Age",
+            lambda row: age(row.job.metadata.creation_timestamp),
+            order=lambda row: cells.seconds(row.job.created, now),
+        ),
+        Column("Kind", lambda row: kind_name(row.kind)),
     ]
     if holds:
-        columns.append(Column("Hold", lambda job: holds[job.key].cell if job.key in holds else None))
+        columns.append(Column("Hold", lambda row: hold.cell if (hold := hold_on(row, holds)) else None))
     return View(
-        rows=jobs,
+        rows=rows,
         columns=columns if namespaces else columns[1:],
-        name=lambda job: f"job/{job.name}",
-        data=lambda: {"items": [item(job, holds, cause_of(job.key)) for job in jobs]},
+        name=label,
+        data=lambda: {"items": [item(row, holds, cause_of(row)) for row in rows]},
         warnings=warnings,
     )

@@ -4,7 +4,7 @@ import io
 import re
 from collections.abc import Iterable, Sequence
 from functools import lru_cache, partial
-from itertools import groupby
+from itertools import groupby, islice
 from typing import Any, TypeVar
 
 import msgspec
@@ -38,7 +38,7 @@ def table(
 
 def plain_table(view: View[Any], *, wide: bool) -> str:
     columns = _padded(view.rows, [column for column in view.columns if wide or not column.wide])
-    return "\n".join(map("".join, zip(*columns, strict=True))) + "\n"
+    return "\n".join(map("".join, islice(zip(*columns, strict=True), 0 if view.headers else 1, None))) + "\n"
 
 
 def _cells(rows: Sequence[R], column: Column[R]) -> list[str]:
@@ -144,7 +144,8 @@ def as_csv(view: View[Any]) -> str:
 
     out = io.StringIO()
     writer = csv.writer(out, lineterminator="\n")
-    writer.writerow(column.header for column in view.columns)
+    if view.headers:
+        writer.writerow(column.header for column in view.columns)
     writer.writerows([inert(column.cell(row)) for column in view.columns] for row in view.rows)
     return out.getvalue()
 

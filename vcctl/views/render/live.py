@@ -74,7 +74,7 @@ class Display:
             return view.screen(screen)
         if not view.rows:
             return [text.line(view.empty)]
-        return fitting.listing(view.rows[:1000], view.columns, screen)
+        return fitting.listing(view.rows[:1000], view.columns, screen)[0 if view.headers else 1 :]
 
 
 class Warnings:
@@ -122,7 +122,9 @@ class Rows:
         gone = [line for key, (_, line) in known.items() if key not in rows]
         if form in ("json", "yaml"):
             if new or gone or self._known is None:
-                _write_document(self._terminal, formats.document(view) | {"warnings": self._terminal.fold(view.warnings)})
+                _write_document(
+                    self._terminal, formats.document(view) | {"warnings": self._terminal.fold(view.warnings)}
+                )
         else:
             new += (f"{line}   (deleted)" for line in gone if form in ("table", "wide"))
             sys.stdout.write("".join(f"{line}\n" for line in [*(head if self._known is None else ()), *new]))
@@ -137,7 +139,7 @@ class Rows:
             whole = formats.plain_table(view, wide=form == "wide")
         else:
             whole = {"csv": formats.as_csv, "markdown": formats.as_markdown}.get(form, formats.as_names)(view)
-        lines = whole.split("\n")[:-1]
+        lines = whole.split("\n")[:-1] if view.rows or view.headers else []
         return lines[: len(lines) - len(view.rows)], lines[len(lines) - len(view.rows) :]
 
 

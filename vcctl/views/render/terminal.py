@@ -71,7 +71,7 @@ class Terminal:
         elif not view.rows:
             self.note(view.empty)
         elif screen.is_terminal:
-            self.write(fitting.listing(view.rows, view.columns, screen), stream)
+            self.write(fitting.listing(view.rows, view.columns, screen)[0 if view.headers else 1 :], stream)
         else:
             stream.write(formats.plain_table(self.with_options(view), wide=screen.wide))
         stream.flush()

@@ -19,6 +19,8 @@ class Column(Struct, Generic[R]):
     """Left out of `-o table`."""
     style: Callable[[R], str] | None = None
     """A rich style for the cell, on a terminal."""
+    order: Callable[[R], object] | None = None
+    """What to sort by, where the cell itself would sort wrongly."""
 
 
 class Screen(Struct):
@@ -42,3 +44,5 @@ class View(Struct, Generic[R], kw_only=True):
     """Replaces the plain table under `-o table` and `-o wide`."""
     empty: str = "No resources found"
     """The note on stderr when there are no rows and no screen."""
+    headers: bool = True
+    """Whether a table or CSV starts with the names of its columns."""

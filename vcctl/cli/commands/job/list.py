@@ -1,15 +1,15 @@
-from typing import Annotated
+import sys
+from typing import Annotated, Any
 
 import typer
 
-from vcctl.cli import options, upstream
+from vcctl.cli import following, options, upstream
 from vcctl.cli.completion import names
 from vcctl.cli.env import Env
 from vcctl.errors import UsageError
-from vcctl.sentences import Text
 
 PHASES = (
-    *("Pending", "Running", "Restarting", "Aborting", "Aborted"),
+    *("Pending", "Running", "Restarting", "Aborting", "Aborted", "Suspended"),
     *("Completing", "Completed", "Terminating", "Terminated", "Failed", "Held"),
 )
 Phases = Annotated[
@@ -19,6 +19,15 @@ Phases = Annotated[
         metavar="PHASE",
         help="Only jobs in these phases: Pending,Running.",
         autocompletion=names.among(*PHASES),
+    ),
+]
+Kinds = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--kind",
+        metavar="KIND",
+        help="Only these kinds: job,pytorchjob. With all, also those that never end.",
+        autocompletion=names.job_kinds,
     ),
 ]
 
@@ -32,9 +41,16 @@ def run(
     labels: options.Labels = "",
     scheduler: upstream.Scheduler = "",
     part: upstream.NamePart = "",
+    kinds: Kinds = None,
     with_causes: Annotated[bool, typer.Option("--causes", help="Say why pending jobs wait, as -o wide does.")] = False,
+    sort_by: options.SortBy = "",
+    no_headers: options.NoHeaders = False,
+    watch: options.Watch = False,
 ) -> None:
     """List jobs.
+
+    It shows Volcano Jobs and every other kind that ends by itself, such as PyTorchJobs and RayJobs. -o name prints
+    other kinds only with --kind.
 
     -o wide adds each job's queue and GPUs and, if it is pending, the cause. A job that vcctl has stopped has the
     phase Held, and a last column says who placed the hold and why.
@@ -43,56 +59,71 @@ def run(
     Examples:
       vcctl job list -A -o wide --phase Pending
       vcctl job list -q research -l team=nlp
+      vcctl job list --kind pytorchjob --sort-by age --watch
     """
+    from vcctl.analysis.job_summary import Summary
+    from vcctl.cli import job_rows
     from vcctl.objects.snapshot import Want
     from vcctl.objects.volcano.jobs import ABORTED, JOB, Job
-    from vcctl.sources.cluster import listing
+    from vcctl.sources.source import Source
     from vcctl.views.jobs import listing as jobs
+    from vcctl.views.render.view import View
 
     wanted = {phase.strip().title() for listed in phases or () for phase in listed.split(",")}
     if unknown := wanted.difference(PHASES):
         raise UsageError(f"a job has no phase {min(unknown)!r}", hint=f"The phases are {', '.join(PHASES)}.")
     env = Env.of(ctx)
+    words = [word.strip() for listed in kinds or () for word in listed.split(",")]
+    asked = job_rows.kinds_named(words) if words else [JOB] if env.output == "name" else []
     want = Want(JOB, env.scope(namespace, everywhere), labels=labels, required=True)
-    read = listing.jobs(env.source, want, templates=env.output not in ("table", "name"))
-    holds = jobs.holds_on(read.all(JOB), read.now)
+    detailed = env.output not in ("table", "name") or bool(sort_by or ((queue or scheduler) and asked != [JOB]))
+    explains = with_causes or env.output == "wide" or sort_by.lower().lstrip("-") == "cause"
+    is_for_people = sys.stdout.isatty() and not env.terminal.is_structured
 
-    def is_wanted(job: Job) -> bool:
-        shown = jobs.phase(job, holds) or "Pending"
-        return shown in wanted or (job.phase in ABORTED and job.phase in wanted)
+    def view(source: Source) -> View[Any]:
+        read = job_rows.read(env, source, want, asked, detailed=detailed)
+        holds, warnings = jobs.holds_on(read.rows, read.now), read.warnings
 
-    chosen = [
-        job
-        for job in read.all(JOB)
-        if part in job.metadata.name
-        and queue in ("", job.spec.queue)
-        and scheduler in ("", job.spec.scheduler_name)
-        and (not wanted or is_wanted(job))
-    ]
-    warnings: list[Text] = [*read.warnings()]
-    if env.is_live:
-        from vcctl.actions.jobs import unfinished
+        def is_wanted(row: Summary) -> bool:
+            shown = jobs.phase(row, holds) or "Pending"
+            return shown in wanted or (row.phase in (*ABORTED, "Suspended") and row.phase in wanted)
 
         def job_named(name: str, space: str) -> Job | None:
-            listed = env.source.read(Want(JOB, space, name=name)) if labels else read
+            listed = env.source.read(Want(JOB, space, name=name)) if labels or not read.volcano else read.volcano
             return listed.get(JOB, name, space)
 
-        warnings += unfinished.warnings(env.cluster, want.namespace, job_named)
-    if "=" in part:
-        warnings.append("--selector matches part of a job's name; for labels use -l.")
-    causes: dict[tuple[str, str], str] = {}
-    explains = with_causes or env.output == "wide"
-    if explains and (waiting := [job for job in chosen if jobs.is_pending(job, holds)]):
-        from vcctl.cli import forecast
+        chosen = [
+            row
+            for row in read.rows
+            if part in row.job.metadata.name
+            and queue in ("", row.queue)
+            and scheduler in ("", row.scheduler)
+            and (not wanted or is_wanted(row))
+        ]
+        if not (asked or is_for_people) and (namesakes := job_rows.namesakes(source, want, read, chosen)):
+            left_out = set(map(id, namesakes))
+            chosen = [row for row in chosen if id(row) not in left_out]
+            some = ", ".join(map(jobs.label, namesakes[:3])) + (", ..." if len(namesakes) > 3 else "")
+            warnings.append(f"Shown only with --kind, as a Volcano Job has the same name: {some}.")
+        if env.is_live and read.volcano:
+            from vcctl.actions.jobs import unfinished
 
-        causes, more = forecast.causes(env, waiting)
-        warnings = list(dict.fromkeys(warnings + more))
-    env.terminal.show(
-        jobs.listing(
+            warnings += unfinished.warnings(env.cluster, want.namespace, job_named)
+        if "=" in part:
+            warnings.append("--selector matches part of a job's name; for labels use -l.")
+        causes: jobs.Causes = {}
+        if explains and (waiting := [row for row in chosen if jobs.is_pending(row, holds)]):
+            from vcctl.cli import job_causes
+
+            causes, more = job_causes.causes(env, source, waiting)
+            warnings = list(dict.fromkeys(warnings + more))
+        return jobs.listing(
             chosen,
-            {j.key: holds[j.key] for j in chosen if j.key in holds} if holds else {},
+            {(row.kind, row.job.key): hold for row in chosen if (hold := jobs.hold_on(row, holds))} if holds else {},
+            read.now,
             namespaces=everywhere,
             causes=causes if explains else None,
             warnings=warnings,
         )
-    )
+
+    following.show(env, view, watch=watch, sort_by=sort_by, headers=not no_headers)

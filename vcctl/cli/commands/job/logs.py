@@ -18,7 +18,7 @@ def run(
     name: upstream.JobFlag = None,
     namespace: options.Namespace = None,
     follow: Annotated[bool, typer.Option("-f", "--follow", help="Keep printing until the job ends.")] = False,
-    task: Annotated[str, typer.Option("--task", metavar="NAME", help="Only this task's pods.")] = "",
+    task: Annotated[str, typer.Option("--task", metavar="NAME", help="Only this task's or role's pods.")] = "",
     container: Annotated[
         str, typer.Option("-c", "--container", metavar="NAME", help="Default: each pod's main container.")
     ] = "",
@@ -43,9 +43,11 @@ def run(
     Examples:
       vcctl job logs train -f --tail 20
       vcctl job logs train --task master --raw
+      vcctl job logs pytorchjob/bert --task worker
     """
     from vcctl.objects.volcano.jobs import JOB
-    from vcctl.sources.cluster import logs, lookup
+    from vcctl.objects.workloads import phases
+    from vcctl.sources.cluster import jobs, logs
 
     env = Env.of(ctx)
     if follow and previous:
@@ -53,16 +55,17 @@ def run(
     if env.terminal.is_structured:
         raise UsageError(f"logs cannot be printed as {env.output}")
     name = upstream.one_name("job", job, name)
-    found = lookup.require(env.cluster, JOB, name, upstream.one_namespace(env, namespace))
+    found = jobs.find(env.cluster, name, upstream.one_namespace(env, namespace))
+    phase = found.job.phase if found.kind == JOB else phases.of(found.job)
     choice = logs.Choice(
-        task=task, container=container, tail=tail, since=since, timestamps=timestamps, previous=previous
+        task=task, container=container, tail=tail, since=since, timestamps=timestamps, previous=previous, follow=follow
     )
     runs = logs.runs(env.cluster, found, choice)
     started = [run for run in runs if run.has_log]
-    if not started and (not follow or found.is_finished or found.phase == "Aborted"):
+    if not started and (not follow or phases.is_finished(found.job) or phase in logs.OVER):
         raise VcctlError(
-            f"job {name!r} is {found.phase or 'new'} and has no pod that has started",
-            hint="Wait for one with -f." if found.phase in ("", "Pending") else "",
+            f"job {name!r} is {phase or 'new'} and has no pod that has started",
+            hint="Wait for one with -f." if phase in ("", "Pending") else "",
         )
     if not started:
         env.terminal.note(f"Waiting for the pods of job {name} to start.")

@@ -1,7 +1,12 @@
+from collections.abc import Iterable
+
 import typer
 
 from vcctl.cli import options, upstream
 from vcctl.cli.env import Env
+
+MOST_GROUPS = 8
+"""Of a job's podgroups, how many have their events read."""
 
 
 def run(
@@ -12,33 +17,39 @@ def run(
     \b
     Examples:
       vcctl job view train -n ml
+      vcctl job view pytorchjob/bert
     """
-    from vcctl.objects import keys
+    from vcctl.objects import job_members
     from vcctl.objects.kubernetes.core import EVENT
-    from vcctl.objects.kubernetes.pods import POD
     from vcctl.objects.snapshot import Want
     from vcctl.objects.volcano.jobs import JOB
     from vcctl.objects.volcano.scheduling import PODGROUP
-    from vcctl.sources.cluster import lookup
+    from vcctl.sources.cluster import job_pods, jobs
     from vcctl.views.jobs import detail as job_detail
-    from vcctl.views.jobs import listing as jobs
+    from vcctl.views.jobs import listing
 
     env = Env.of(ctx)
     name, namespace = upstream.one_name("job", job, name), upstream.one_namespace(env, namespace)
-    found, manifest = lookup.whole(env.source, JOB, name, namespace)
-    around = env.source.read(
-        Want(POD, namespace, labels=f"{keys.JOB}={name}"),
-        *(Want(PODGROUP, namespace, name=each) for each in found.group_names),
-        *(Want(EVENT, namespace, fields=f"involvedObject.name={each}") for each in found.group_names),
-    )
-    detail = job_detail.Detail(found, manifest, around.edited(put=[(JOB, found)]))
-    is_waiting = jobs.is_pending(found, jobs.holds_on([found], around.now)) or (
-        found.phase == "Running" and found.status.pending
-    )
-    if not is_waiting:
+    found, manifest = jobs.whole(env.source, name, namespace)
+    kind, subject = found.kind, found.job
+
+    def events(names: Iterable[str]) -> list[Want]:
+        return [Want(EVENT, namespace, fields=f"involvedObject.name={each}") for each in names]
+
+    if kind == JOB:
+        named = [Want(PODGROUP, namespace, name=each) for each in subject.group_names]
+        around = job_pods.read(env.source, kind, subject, *named, *events(subject.group_names))
+    else:
+        around = job_pods.read(env.source, kind, subject, Want(PODGROUP, namespace), *events([subject.name]))
+        groups = [each.name for each in job_members.podgroups(around, kind, subject) if each.name != subject.name]
+        around = around.merged(env.source.read(*events(groups[:MOST_GROUPS])))
+    pods = job_pods.pods_of(around, kind, subject)
+    detail = job_detail.Detail(kind, subject, manifest, around.edited(put=[(kind, subject)]), pods)
+    row = detail.summary
+    if not (listing.is_pending(row, listing.holds_on([row], around.now)) or (row.phase == "Running" and row.pending)):
         env.terminal.show(job_detail.view(detail))
         return
-    from vcctl.cli import forecast
+    from vcctl.cli import job_causes
     from vcctl.views import diagnosis
 
-    env.terminal.show(job_detail.view(detail, diagnosis.view(forecast.diagnosis(env, found), in_full=True)))
+    env.terminal.show(job_detail.view(detail, diagnosis.view(job_causes.diagnosis(env, kind, subject), in_full=True)))

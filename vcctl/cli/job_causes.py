@@ -1,0 +1,63 @@
+"""Why jobs wait, for `job list` and `job view`. Where the model cannot be run, those work all the same."""
+
+from collections.abc import Sequence
+
+from vcctl.analysis.diagnosis import pending
+from vcctl.analysis.diagnosis.findings import Diagnosis
+from vcctl.analysis.diagnosis.scope import Scope
+from vcctl.analysis.fixes import search
+from vcctl.analysis.job_summary import Summary
+from vcctl.cli.env import Env
+from vcctl.errors import NotFound, VcctlError
+from vcctl.objects import ownership
+from vcctl.objects.meta import AnyKind, Object
+from vcctl.objects.snapshot import Snapshot
+from vcctl.objects.volcano.jobs import JOB
+from vcctl.sentences import Text
+from vcctl.sources import reading
+from vcctl.sources.source import Source
+
+SECONDS = 10.0
+"""For the model's search, which is a sideline here."""
+
+
+def _read(env: Env, source: Source, namespace: str) -> Snapshot:
+    if source is not env.source:  # a watch, whose screen a progress line would spoil
+        return reading.read_cluster(source, namespace)
+    with env.terminal.progress(f"Reading {source.origin}"):
+        return reading.read_cluster(source, namespace)
+
+
+def causes(env: Env, source: Source, rows: Sequence[Summary]) -> tuple[dict[tuple[str, str], str], list[Text]]:
+    """By a job's namespace and label, the code of its first cause, else `starting` or `unknown`; and warnings."""
+    keys = [(row.job.namespace, ownership.label(row.kind, row.job.name)) for row in rows]
+    try:
+        snapshot = _read(env, source, rows[0].job.namespace)
+    except VcctlError as error:
+        return dict.fromkeys(keys, "unknown"), [f"Cannot find the causes: {error.message}"]
+    if all(row.kind == JOB for row in rows):
+        scope = Scope(label="jobs", jobs=frozenset(row.job.key for row in rows))
+    else:
+        scope = Scope(keys[0][0] if len({namespace for namespace, _ in keys}) == 1 else None)
+    examined = pending.Examination(snapshot, scope, version=env.volcano_version, seconds=SECONDS)
+    found = {
+        (each.namespace, ownership.label(JOB, each.job.name) if each.job else each.target): (
+            each.main_cause.code if each.main_cause else each.verdict
+        )
+        for each in reversed(examined.findings)
+    }
+    return {key: found[key] for key in keys if key in found}, examined.warnings
+
+
+def diagnosis(env: Env, kind: AnyKind, job: Object) -> Diagnosis:
+    try:
+        snapshot = _read(env, env.source, job.namespace)
+        if kind == JOB:
+            scope = Scope(label="jobs", jobs=frozenset({job.key}))
+        else:
+            scope = Scope.of(ownership.resolve(snapshot, ownership.label(kind, job.name), job.namespace))
+    except NotFound:
+        return Diagnosis([], ["Cannot diagnose the job: it has no podgroup and no pod."], 0)
+    except VcctlError as error:
+        return Diagnosis([], [f"Cannot diagnose the job: {error.message}"], 0)
+    return search.diagnose(snapshot, scope, version=env.volcano_version)
