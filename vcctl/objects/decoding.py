@@ -70,15 +70,15 @@ def one(kind: Kind[T], document: bytes | msgspec.Raw) -> T:
 
 def convert(kind: Kind[T], manifest: object) -> T:
     """From plain dicts and lists, in which null means absent, as it does to the API server. Raises ValueError."""
-    item = msgspec.convert(_without_nulls(manifest), kind.struct)
+    item = msgspec.convert(without_nulls(manifest), kind.struct)
     item.check()
     return item
 
 
-def _without_nulls(value: object) -> object:
+def without_nulls(value: object) -> Any:
     if isinstance(value, dict):
-        return {key: _without_nulls(inner) for key, inner in value.items() if inner is not None}
-    return [_without_nulls(inner) for inner in value] if isinstance(value, list) else value
+        return {key: without_nulls(inner) for key, inner in value.items() if inner is not None}
+    return [without_nulls(inner) for inner in value] if isinstance(value, list) else value
 
 
 def _identify(document: bytes | msgspec.Raw) -> str:

@@ -7,7 +7,7 @@ from vcctl.scheduler.actions import allocate, enqueue, placement
 from vcctl.scheduler.api import gangs
 from vcctl.scheduler.api.filters import NOW
 from vcctl.scheduler.api.gangs import ALLOCATED, FAILED, PENDING, RELEASING, UNBORN, Gang, Task
-from vcctl.scheduler.controllers import operators
+from vcctl.scheduler.controllers import needs, operators
 from vcctl.scheduler.framework import order
 from vcctl.scheduler.framework.session import Session
 
@@ -25,6 +25,7 @@ def run(session: Session, wanted: Collection[Gang], passes_through: Callable[[Ga
     """
     started, awaited = set[Gang](), list(wanted)
     growing = {gang: [(t, t.state, t.node) for t in gang.tasks] for gang in wanted if _is_growing(gang)}
+    stalled = {gang for gang in growing if needs.unmet(session.snapshot, gang)}
     for task in session.ungrouped_tasks:
         if task.state == RELEASING or not operators.never_ends(session.snapshot, task.pod):
             session.discard(task)
@@ -37,8 +38,10 @@ def run(session: Session, wanted: Collection[Gang], passes_through: Callable[[Ga
         """Note those that have started, and end them."""
         before = len(session.gangs)
         for gang in candidates:
+            if needs.unmet(session.snapshot, gang):
+                continue
             through = gang.phase != "Pending" and not gang.has_started and passes_through(gang)
-            if through or (gang.has_started and gang not in growing):
+            if through or (gang.has_started and (gang in stalled or gang not in growing)):
                 started.add(gang)
             if through or (_has_run(gang) and not _never_ends(session, gang)):
                 session.remove(gang)
@@ -49,14 +52,22 @@ def run(session: Session, wanted: Collection[Gang], passes_through: Callable[[Ga
             awaited.pop()
         return not awaited or session.is_late
 
-    def play() -> None:
-        for _ in range(_MOST_ROUNDS if len(session.gangs) <= _FEW else 0):
+    def by_cycles() -> bool:
+        """Whether whole cycles have brought the session to rest."""
+        for _ in range(_MOST_ROUNDS):
             cycles.settle(session)
             if not sweep(list(session.gangs.values())) or is_over():
-                return
+                return True
+        return False
+
+    def play() -> None:
+        if len(session.gangs) <= _FEW and by_cycles():
+            return
         _admit_all(session)
         while not is_over() and _one_by_one(session, sweep, started, is_over):
             pass
+        if not is_over() and any(needs.unmet(session.snapshot, gang) for gang in session.gangs.values()):
+            by_cycles()  # one more pod may be all that such a gang lacks
 
     sweep(list(session.gangs.values()))
     play()
@@ -64,7 +75,7 @@ def run(session: Session, wanted: Collection[Gang], passes_through: Callable[[Ga
         session.now = _SOME_DAY
         play()
     for gang, tasks in growing.items():
-        if _would_grow(session, gang, tasks):
+        if gang not in stalled and _would_grow(session, gang, tasks):
             started.add(gang)
     return started
 

@@ -71,6 +71,11 @@ def remove(path: Iterable[object]) -> Operation:
     return {"op": "remove", "path": pointer(path)}
 
 
+def nested(path: Sequence[str | int], value: object) -> dict[str, Any]:
+    """A merge patch that sets one field."""
+    return {str(path[0]): nested(path[1:], value) if path[1:] else value}
+
+
 def pointer(path: Iterable[object]) -> str:
     return "".join("/" + str(step).replace("~", "~0").replace("/", "~1") for step in path)
 

@@ -9,10 +9,10 @@ import msgspec
 from vcctl.analysis import words
 from vcctl.analysis.diagnosis import filter_words
 from vcctl.analysis.diagnosis.findings import Cause
-from vcctl.analysis.fixes import changes
+from vcctl.analysis.fixes import changes, templates
 from vcctl.analysis.fixes.changes import Operation, put, remove
 from vcctl.analysis.fixes.steps import Case, Harm, Remedy, Step
-from vcctl.objects import keys, quantity
+from vcctl.objects import keys, quantity, workloads
 from vcctl.objects.kubernetes import pods
 from vcctl.objects.kubernetes.placement import PREFERRED, REQUIRED
 from vcctl.objects.kubernetes.pods import POD, Pod, PodTemplate
@@ -21,8 +21,11 @@ from vcctl.objects.quantity import CPU, MEMORY, UNIT
 from vcctl.objects.resources import phrase
 from vcctl.objects.stored import holds
 from vcctl.objects.volcano.jobs import JOB
-from vcctl.scheduler.api import filters
+from vcctl.objects.volcano.scheduling import PODGROUP
+from vcctl.objects.workloads.base import at
+from vcctl.scheduler.api import filters, gangs
 from vcctl.scheduler.api.gangs import UNBORN
+from vcctl.scheduler.controllers import admission, podgroup_controller
 
 Podlike = PodTemplate | Pod
 _NODE_AFFINITY = "spec", "affinity", "nodeAffinity", REQUIRED
@@ -313,11 +316,56 @@ def _fewer_pods(case: Case, cause: Cause) -> Iterator[Step]:
             )
 
 
+def _fewer_workers(case: Case, cause: Cause) -> Iterator[Step]:
+    """For an operator's job that has no pods yet and needs them all. Its largest role gives way."""
+    gang, resource = case.gang, cause.resource or ""
+    if not gang or gang.job or gang.policies or not 0 < gang.states[UNBORN] == len(gang.tasks) == gang.minimum:
+        return
+    role = Counter(task.role for task in gang.tasks).most_common(1)[0][0]
+    workers = [task for task in gang.tasks if task.role == role]
+    if not (each := workers[0].request.get(resource, 0)):
+        return
+    others = gangs.demand(task for task in gang.tasks if task.role != role).get(resource, 0)
+    if not 0 < (count := ((cause.available or 0) - others) // each) < len(workers):
+        return
+    summary = f"Run with {words.count(count, f'{role} pod'.strip())}"
+    if workers[0].pod.is_foreseen:
+        needs = quantity.amounts(gang.group.spec.min_resources or {})
+        quantity.add(needs, admission.quota_usage(workers[0].pod.spec), count - len(workers))
+        less = {name: quantity.render(name, max(needs[name], 0)) for name in gang.group.spec.min_resources or {}}
+        spec = {"minMember": gang.minimum - len(workers) + count, "minResources": less}
+        gone = [changes.delete(POD, task.pod) for task in workers[count:]]
+        yield Step(Harm.SHRINK, summary, [changes.patch(PODGROUP, gang.group, {"spec": spec}), *gone], commands=[])
+    elif (link := templates.owner(case.snapshot, case.finding)) and (entry := workloads.of(link.kind)) and link.found:
+        manifest = msgspec.to_builtins(link.found)
+        path = next((each.path for each in entry.roles(manifest) if each.name == role), None)
+        if path and not (entry.fewest_workers(link.found) or at(manifest, workloads.MINIMUM)):
+            body = changes.nested([*path[:-1], "replicas"], count)
+            yield Step(Harm.SHRINK, summary, [changes.patch(link.kind, link.found, body)])
+
+
+def _to_volcano(case: Case, cause: Cause) -> Iterator[Step]:
+    """For a job that is not submitted yet. Its pods are tried as one gang, so that the fix holds for all of them."""
+    waiting, scheduler = case.finding.pods, case.simulation.scheduler.names[0]
+    if not waiting or not all(pod.is_foreseen and not pod.group for pod in waiting):
+        return
+    group = podgroup_controller.podgroup_for_pod(case.snapshot, waiting[0])
+    spec = msgspec.structs.replace(
+        group.spec, min_member=len(waiting), min_resources=quantity.rendered(case.finding.needs)
+    )
+    owners = {"ownerReferences": msgspec.to_builtins(group.metadata.owner_references)}
+    edit = [put(["spec", "schedulerName"], scheduler), put(["metadata", "annotations", keys.GROUP], group.name)]
+    edits = [changes.create(PODGROUP, group.name, group.namespace, owners, spec=msgspec.to_builtins(spec))]
+    edits += (changes.resubmit(POD, pod, edit) for pod in waiting)
+    yield Step(Harm.OWN_MISTAKE, f"Set the schedulerName of its pods to {scheduler}", edits, commands=[])
+
+
 REMEDIES: dict[str, Sequence[Remedy]] = {
+    "other-scheduler": [_to_volcano],
     "resource-not-offered": [_rename_resource],
-    "cluster-too-small": [_fewer_pods],
-    "exceeds-queue-capability": [_fewer_pods],
-    "gang-larger-than-eligible-nodes": [_fewer_pods],
+    "cluster-too-small": [_fewer_pods, _fewer_workers],
+    "exceeds-queue-capability": [_fewer_pods, _fewer_workers],
+    "gang-larger-than-eligible-nodes": [_fewer_pods, _fewer_workers],
     "depends-on-deadlock": [_first_stage],
     "gang-too-few-pods": [_missing_pods],
     "role-too-few-pods": [_role],

@@ -6,7 +6,7 @@ from typing import Any
 import msgspec
 
 from vcctl import sentences
-from vcctl.analysis.diagnosis.findings import Finding
+from vcctl.analysis.diagnosis.findings import Change, Finding
 from vcctl.analysis.eviction import levers, work
 from vcctl.analysis.fixes import changes
 from vcctl.analysis.fixes.changes import Operation
@@ -14,7 +14,8 @@ from vcctl.objects import ownership, workloads
 from vcctl.objects.kubernetes.pods import POD, Pod, PodTemplate
 from vcctl.objects.ownership import Link
 from vcctl.objects.snapshot import Snapshot
-from vcctl.objects.workloads.base import Path
+from vcctl.objects.volcano.scheduling import PodGroup
+from vcctl.objects.workloads.base import Path, at
 from vcctl.objects.workloads.batch import BATCH_JOB
 from vcctl.sentences import Text
 
@@ -43,6 +44,22 @@ def owner(snapshot: Snapshot, finding: Finding) -> Link | None:
     if link and link.found and link.found.controller and (entry := workloads.of(link.kind)) and not entry.ends:
         return next(ownership.chain(snapshot, link.found))  # what runs a service keeps its spec in step
     return link
+
+
+def group_change(snapshot: Snapshot, group: PodGroup, field: str, value: object) -> Change | None:
+    """The change of the job that sets a field of its podgroup, where the operator would undo an edit of that itself."""
+    link = next(ownership.chain(snapshot, group), None)
+    entry = workloads.of(link.kind) if link else None
+    if not (link and link.found and entry and (path := entry.group_fields.get(field))):
+        return None
+    if any(pod.is_foreseen for pod in ownership.members(snapshot, group)[:1]):
+        return None
+    stated = at(msgspec.to_builtins(link.found), path)
+    if field == "minResources" and stated is None:
+        return None  # it follows from the templates
+    if field == "queue" and stated:  # which cannot change once it is set
+        return changes.resubmit(link.kind, link.found, [changes.put(path, value)])
+    return changes.patch(link.kind, link.found, changes.nested(path, value))
 
 
 def operations(link: Link, edits: Sequence[Edit]) -> list[Operation]:

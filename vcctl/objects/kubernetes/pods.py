@@ -170,6 +170,11 @@ class Pod(Object):
         return not self.spec.node_name and self.status.phase == "Pending" and not self.is_terminating
 
     @property
+    def is_foreseen(self) -> bool:
+        """Whether it only stands for a pod that an operator would create."""
+        return keys.FORESEEN in self.metadata.annotations and not self.metadata.resource_version
+
+    @property
     def is_ready(self) -> bool:
         return any(c.type == "Ready" and c.status == "True" for c in self.status.conditions)
 

@@ -2,12 +2,15 @@
 
 from msgspec import field
 
+from vcctl.objects import keys
 from vcctl.objects.kubernetes.deployments import DEPLOYMENT
 from vcctl.objects.kubernetes.owners import Owner, OwnerSpec
 from vcctl.objects.kubernetes.pods import Pod
 from vcctl.objects.manifest import Manifest
 from vcctl.objects.meta import AnyKind, Kind, Part
-from vcctl.objects.workloads.base import REPLICAS, Consequence, Loss, Role, WorkloadKind, number
+from vcctl.objects.snapshot import Snapshot
+from vcctl.objects.workloads.base import REPLICAS, Consequence, Loss, Role, WorkloadKind, annotation, at, number
+from vcctl.objects.workloads.forecast import Forecast
 
 DELETES_CLAIMS = "scaling it down would delete its volume claims"
 
@@ -60,6 +63,22 @@ class StatefulSets(_Replicated):
     switch = REPLICAS
     scales_down = "highest"
     evicted_under_hold = keeps_names = replaces_pods = True
+
+    def forecast(self, manifest: Manifest, snapshot: Snapshot) -> Forecast:
+        in_turn, wish = (
+            at(manifest, ("spec", "podManagementPolicy")) != "Parallel",
+            annotation(manifest, keys.MIN_MEMBER),
+        )
+        if in_turn and wish not in ("", "0", "1"):
+            raise ValueError(
+                f"it creates one pod at a time, though {keys.MIN_MEMBER} is {wish}; use podManagementPolicy Parallel"
+            )
+        notes = (
+            ["The claims of its volumeClaimTemplates are not checked."]
+            if at(manifest, ("spec", "volumeClaimTemplates"))
+            else []
+        )
+        return Forecast(super().forecast(manifest, snapshot).units, notes)
 
     def obstacle(self, owner: StatefulSet) -> str:
         return DELETES_CLAIMS if owner.spec.persistent_volume_claim_retention_policy.when_scaled == "Delete" else ""

@@ -1,6 +1,7 @@
 """The columns of the table of workload kinds."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from types import MappingProxyType
 from typing import Any, Literal
 
 import msgspec
@@ -8,8 +9,9 @@ from msgspec import Struct
 
 from vcctl.objects.kubernetes.pods import Pod, PodTemplate
 from vcctl.objects.manifest import Manifest
-from vcctl.objects.meta import AnyKind, Object
+from vcctl.objects.meta import AnyKind
 from vcctl.objects.snapshot import Snapshot
+from vcctl.objects.workloads.forecast import Forecast, PodSet, Unit
 from vcctl.sentences import Text
 
 Path = tuple[str | int, ...]
@@ -34,6 +36,11 @@ class Role(Struct, frozen=True):
         """Raises ValueError if it is malformed."""
         found = None if self.path is None else at(manifest, self.path)
         return msgspec.convert(found, PodTemplate) if found else None
+
+    def pods(self, manifest: Manifest) -> PodSet:
+        if not (template := self.template(manifest)) or not template.spec.containers:
+            raise ValueError(f"{'.'.join(map(str, self.path or ()))} is missing or has no containers")
+        return PodSet(self.name, self.replicas, template)
 
 
 class Group(Struct, frozen=True):
@@ -111,6 +118,8 @@ class WorkloadKind:
     """Whether a hold saves what an eviction would end."""
     minimum: tuple[str, ...] | None = None
     """The field that lowers its podgroup's minimum while it keeps all its pods."""
+    group_fields: Mapping[str, tuple[str, ...]] = MappingProxyType({})
+    """For the fields of its podgroup that its operator keeps rewriting, the job's own fields that they come from."""
     scales_down: Literal["any", "highest", ""] = ""
     """Which of its pods a lower replica count can be made to remove."""
     evicted_under_hold = False
@@ -121,6 +130,8 @@ class WorkloadKind:
     """Whether an edit of a template replaces the pods. If not, the job must be resubmitted or suspended and resumed."""
     awaits_admission = False
     """Whether it creates no pod while its podgroup is Pending."""
+    reserves_ahead = False
+    """Whether its podgroup's minResources also covers pods that are created only once the first ones run."""
     needs_all_pods = False
     """Whether it has started only once all its pods run, though it has several podgroups or their minimum is 1."""
     scratch: tuple[str, ...] = ()
@@ -147,9 +158,13 @@ class WorkloadKind:
         """None if Volcano's podgroup controller makes one for the pods."""
         return None
 
-    def pod_labels(self, owner: Object, role: str, index: int) -> dict[str, str]:
-        """What the operator adds to a template's labels, where it `awaits_admission`."""
-        return {}
+    def forecast(self, manifest: Manifest, snapshot: Snapshot) -> Forecast:
+        """The podgroups and pods that it will have. Raises ValueError, with the reason, if they cannot be known."""
+        return Forecast([Unit(name_of(manifest), self.pod_sets(manifest))])
+
+    def pod_sets(self, manifest: Manifest) -> list[PodSet]:
+        """For each role that has pods."""
+        return [role.pods(manifest) for role in self.roles(manifest) if role.replicas]
 
     def role(self, pod: Pod) -> str:
         return pod.role
@@ -217,6 +232,14 @@ def entries(manifest: Manifest, path: Path) -> list[Path]:
 
 def name_of(manifest: Manifest) -> str:
     return str(at(manifest, ("metadata", "name"), ""))
+
+
+def annotation(manifest: Manifest, key: str) -> str:
+    return str(at(manifest, ("metadata", "annotations", key), ""))
+
+
+def label(manifest: Manifest, key: str) -> str:
+    return str(at(manifest, ("metadata", "labels", key), ""))
 
 
 def total(roles: Iterable[Role]) -> int:

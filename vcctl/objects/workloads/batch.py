@@ -10,7 +10,20 @@ from vcctl.objects.kubernetes.owners import Owner, OwnerSpec, OwnerStatus
 from vcctl.objects.kubernetes.pods import Pod
 from vcctl.objects.manifest import Manifest
 from vcctl.objects.meta import AnyKind, Condition, Kind, Part
-from vcctl.objects.workloads.base import KILLED, SUSPEND, Consequence, Loss, Path, Role, WorkloadKind, number, worst
+from vcctl.objects.snapshot import Snapshot
+from vcctl.objects.workloads.base import (
+    KILLED,
+    SUSPEND,
+    Consequence,
+    Loss,
+    Path,
+    Role,
+    WorkloadKind,
+    name_of,
+    number,
+    worst,
+)
+from vcctl.objects.workloads.forecast import Forecast, Unit
 
 _INDEX_FAILURES = "batch.kubernetes.io/job-index-failure-count"
 
@@ -70,6 +83,10 @@ class BatchJobs(WorkloadKind):
     def roles(self, manifest: Manifest) -> list[Role]:
         return [Role("", parallelism(manifest, ("spec",)), ("spec", "template"))]
 
+    def forecast(self, manifest: Manifest, snapshot: Snapshot) -> Forecast:
+        name = name_of(manifest)
+        return Forecast([Unit(name, [each.labelled(job_labels(name)) for each in self.pod_sets(manifest)])])
+
     def evicted(self, loss: Loss) -> Consequence:
         return worst(self._outcomes(loss))
 
@@ -91,6 +108,10 @@ class BatchJobs(WorkloadKind):
                 yield outcome
         if failures:
             yield self.failed(loss, failures)
+
+
+def job_labels(name: str) -> dict[str, str]:
+    return {"job-name": name, "batch.kubernetes.io/job-name": name}
 
 
 def parallelism(manifest: Manifest, spec: Path) -> int:

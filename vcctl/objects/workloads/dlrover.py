@@ -10,7 +10,9 @@ from vcctl.objects.kubernetes.owners import Owner, OwnerSpec
 from vcctl.objects.kubernetes.pods import Pod
 from vcctl.objects.manifest import Manifest
 from vcctl.objects.meta import Kind, Part
+from vcctl.objects.snapshot import Snapshot
 from vcctl.objects.workloads.base import Consequence, Loss, Role, WorkloadKind, entries, number, worst
+from vcctl.objects.workloads.forecast import Forecast
 
 _TYPE, _RELAUNCHES = "elasticjob.dlrover/replica-type", "elasticjob.dlrover/relaunch-count"
 _MASTER = "dlrover-master"
@@ -36,6 +38,12 @@ class ElasticJobs(WorkloadKind):
             Role(str(role[-1]), number(manifest, (*role, "replicas"), int(role[-1] == _MASTER)), (*role, "template"))
             for role in entries(manifest, ("spec", "replicaSpecs"))
         ]
+
+    def forecast(self, manifest: Manifest, snapshot: Snapshot) -> Forecast:
+        if not any(role.replicas for role in self.roles(manifest) if role.name != _MASTER):
+            raise ValueError("it states no replicas, so its master decides how many pods it gets")
+        note = "Its master may change the number and size of its pods, and is counted only if it has a template."
+        return Forecast(super().forecast(manifest, snapshot).units, [note])
 
     def role(self, pod: Pod) -> str:
         return pod.labels.get(_TYPE, pod.role)

@@ -2,19 +2,26 @@
 
 from collections.abc import Iterator, Sequence
 
+import msgspec
 from msgspec import field
 
+from vcctl.objects import keys, quantity
 from vcctl.objects.integers import Int32
+from vcctl.objects.integrations.training_runtimes import JobSetTemplate, ReplicatedJob
+from vcctl.objects.kubernetes import pods
 from vcctl.objects.kubernetes.owners import Owner, OwnerSpec, OwnerStatus
 from vcctl.objects.kubernetes.pods import Pod
 from vcctl.objects.manifest import Manifest
-from vcctl.objects.meta import AnyKind, Kind, Part
-from vcctl.objects.workloads import batch
+from vcctl.objects.meta import AnyKind, Kind, Meta, Part
+from vcctl.objects.snapshot import Snapshot
+from vcctl.objects.workloads import batch, trainer
 from vcctl.objects.workloads.base import Consequence, Group, Loss, Role, at, entries, name_of, number, worst
 from vcctl.objects.workloads.batch import BATCH_JOB, BatchJobs, Failure
+from vcctl.objects.workloads.forecast import Forecast, PodSet, Unit, copies, group_spec, size
 
 _REPLICATED_JOB = "jobset.sigs.k8s.io/replicatedjob-name"
 _RANKS = ("jobset.sigs.k8s.io/job-index", "batch.kubernetes.io/job-completion-index")
+_EXCLUSIVE = "alpha.jobset.sigs.k8s.io/exclusive-topology"
 _FREE = "AndIgnoreMaxRestarts"
 _RESTARTS = ("RestartJobSet", "RestartJob")
 
@@ -83,6 +90,9 @@ class JobSets(BatchJobs):
             for job in entries(manifest, ("spec", "replicatedJobs"))
         ]
 
+    def forecast(self, manifest: Manifest, snapshot: Snapshot) -> Forecast:
+        return _forecast(name_of(manifest), msgspec.convert(manifest, JobSetTemplate), [])
+
     def role(self, pod: Pod) -> str:
         return pod.labels.get(_REPLICATED_JOB, pod.role)
 
@@ -111,6 +121,49 @@ class TrainJobs(JobSets):
 
     def podgroup(self, manifest: Manifest) -> Group:
         return Group(name_of(manifest), None)
+
+    def forecast(self, manifest: Manifest, snapshot: Snapshot) -> Forecast:
+        name, runtime = name_of(manifest), trainer.runtime_of(manifest, snapshot)
+        made, policy = trainer.job_set(manifest, runtime), runtime.pod_group_policy
+        separate = _forecast(name, made, [(JOB_SET, Meta(name))])
+        if not (policy and policy.volcano):
+            return separate
+        jobs = made.spec.replicated_jobs
+        sets = [_pods(name, job, 0) for job in jobs]
+        needs = quantity.Amounts()
+        for each in sets:
+            quantity.add(needs, pods.requests(each.template.spec) | {quantity.PODS: 0}, each.count)
+        rank = next(filter(None, (each.template.spec.priority_class_name for each in reversed(sets))), "")
+        queue = made.metadata.annotations.get(keys.QUEUE_OF_POD)
+        spec = group_spec(size(sets), needs, queue, rank, network_topology=policy.volcano.network_topology)
+        first = [_pods(name, job, index) for job in jobs if not job.depends_on for index in copies(job.replicas)]
+        later = ", ".join(job.name for job in jobs if job.depends_on)
+        notes = [f"Its podgroup's minimum includes {later}, which dependsOn holds back."] if later else []
+        return Forecast([Unit(name, first, name, spec)], notes)
+
+
+def _forecast(name: str, made: JobSetTemplate, above: list[tuple[AnyKind, Meta]]) -> Forecast:
+    """Jobs that must complete before another begins never run beside it."""
+    jobs = made.spec.replicated_jobs
+    if any(_EXCLUSIVE in each.annotations for each in (made.metadata, *(job.template.metadata for job in jobs))):
+        raise ValueError(f"the placement that {_EXCLUSIVE} asks for is not modelled")
+    earlier = sorted({each.name for job in jobs for each in job.depends_on if each.status == "Complete"})
+    units = []
+    for job in jobs:
+        for index in copies(0 if job.name in earlier else job.replicas):
+            meta = Meta(f"{name}-{job.name}-{index}", annotations=job.template.metadata.annotations)
+            units.append(Unit(meta.name, [_pods(name, job, index)], through=[*above, (BATCH_JOB, meta)]))
+    return Forecast(units, [f"The answer is for the Jobs that run after {', '.join(earlier)}."] if earlier else [])
+
+
+def _pods(name: str, job: ReplicatedJob, index: int) -> PodSet:
+    spec = job.template.spec
+    count = batch.parallelism(msgspec.to_builtins(spec), ())
+    if not spec.template.spec.containers:
+        raise ValueError(f"the template of replicated job {job.name} is missing or has no containers")
+    labels = {"jobset.sigs.k8s.io/jobset-name": name, _REPLICATED_JOB: job.name, _RANKS[0]: str(index)}
+    found = PodSet(f"{job.name}-{index}", count, spec.template, _RANKS[1])
+    return found.labelled(labels | batch.job_labels(f"{name}-{job.name}-{index}"))
 
 
 def _with_jobs(phase: str, jobs: Sequence[JobsStatus]) -> str:

@@ -4,29 +4,46 @@ Mirrors pkg/controller.v1. The operator counts a running pod that is being delet
 status.go), and each kind has its own rule for failed replicas. A suspended job counts none.
 """
 
+from collections.abc import Mapping
+
+import msgspec
 from msgspec import field
 
+from vcctl.objects import keys, quantity
 from vcctl.objects.integers import Int32
+from vcctl.objects.kubernetes.core import PRIORITY_CLASS
 from vcctl.objects.kubernetes.owners import Owner, OwnerSpec
 from vcctl.objects.kubernetes.pods import Pod, PodTemplate
 from vcctl.objects.manifest import Manifest
-from vcctl.objects.meta import Kind, Object, Part
+from vcctl.objects.meta import Kind, Part
+from vcctl.objects.quantity import Quantity
+from vcctl.objects.snapshot import Snapshot
+from vcctl.objects.volcano.scheduling import PodGroupSpec
 from vcctl.objects.workloads.base import (
     Consequence,
     Group,
     Loss,
     Role,
     WorkloadKind,
+    annotation,
+    at,
     entries,
     name_of,
     number,
     total,
 )
 from vcctl.objects.workloads.batch import BATCH_JOB
+from vcctl.objects.workloads.forecast import GANG_SCHEDULING, VOLCANO, Forecast, PodSet, Unit, group_spec, needs, size
 
 MINIMUM = ("spec", "runPolicy", "schedulingPolicy", "minAvailable")
 """From which the operators take their podgroup's minMember. Unset, that is every pod."""
 
+_GROUP_FIELDS: Mapping[str, tuple[str, ...]] = {
+    "minMember": MINIMUM,
+    "minResources": (*MINIMUM[:-1], "minResources"),
+    "queue": (*MINIMUM[:-1], "queue"),
+    "priorityClassName": (*MINIMUM[:-1], "priorityClass"),
+}
 _PREFIX = "training.kubeflow.org/"
 _TYPE, _JOB_ROLE = _PREFIX + "replica-type", _PREFIX + "job-role"
 _RESTARTING = ("OnFailure", "Always")
@@ -34,6 +51,9 @@ _RESTARTING = ("OnFailure", "Always")
 
 class SchedulingPolicy(Part):
     min_available: Int32 | None = None
+    min_resources: dict[str, Quantity] | None = None
+    queue: str = ""
+    priority_class: str = ""
 
 
 class RunPolicy(Part):
@@ -75,6 +95,7 @@ class TrainingJob(Owner):
 class _TrainingJobs(WorkloadKind):
     switch = ("spec", "runPolicy", "suspend")
     minimum = MINIMUM
+    group_fields = _GROUP_FIELDS
     keeps_names = awaits_admission = True
     framework: str
     """How the field that holds its roles begins."""
@@ -92,8 +113,30 @@ class _TrainingJobs(WorkloadKind):
     def podgroup(self, manifest: Manifest) -> Group:
         return Group(name_of(manifest), number(manifest, MINIMUM, total(self.roles(manifest))))
 
-    def pod_labels(self, owner: Object, role: str, index: int) -> dict[str, str]:
-        return {_PREFIX + "job-name": owner.name, _TYPE: role, _PREFIX + "replica-index": str(index)}
+    def forecast(self, manifest: Manifest, snapshot: Snapshot) -> Forecast:
+        name, sets = name_of(manifest), self.pod_sets(manifest)
+        return Forecast([Unit(name, sets, name, self._group_spec(manifest, snapshot, sets))], [GANG_SCHEDULING])
+
+    def pod_sets(self, manifest: Manifest) -> list[PodSet]:
+        return [
+            PodSet(each.role, each.count, each.template, _PREFIX + "replica-index")
+            .labelled({_PREFIX + "job-name": name_of(manifest), _TYPE: each.role})
+            .having(scheduler_name=each.template.spec.scheduler_name or VOLCANO)
+            for each in super().pod_sets(manifest)
+        ]
+
+    def _group_spec(self, manifest: Manifest, snapshot: Snapshot, sets: list[PodSet]) -> PodGroupSpec:
+        """minResources is summed over the pods of the highest priority."""
+
+        def rank(each: PodSet) -> tuple[int, bool]:
+            found = snapshot.get(PRIORITY_CLASS, each.template.spec.priority_class_name)
+            return -found.value if found else 0, each.role == "worker"
+
+        policy, minimum = MINIMUM[:-1], number(manifest, MINIMUM, size(sets))
+        amounts = needs(sorted(sets, key=rank), minimum)
+        if (stated := at(manifest, (*policy, "minResources"))) is not None:
+            amounts = quantity.amounts(msgspec.convert(stated, dict[str, Quantity]))
+        return group_spec(minimum, amounts, at(manifest, (*policy, "queue")), at(manifest, (*policy, "priorityClass")))
 
     def role(self, pod: Pod) -> str:
         return (pod.labels.get(_TYPE) or pod.labels.get(_JOB_ROLE) or pod.role).lower()
@@ -172,6 +215,23 @@ class MPIJobs(_TrainingJobs):
     parts = frozenset({BATCH_JOB})
     scratch = ("mpi-job-kubectl",)
     framework = "mpi"
+
+    def forecast(self, manifest: Manifest, snapshot: Snapshot) -> Forecast:
+        if manifest.get("apiVersion") != self.kind.api_version:
+            return super().forecast(manifest, snapshot)
+        name, sets = name_of(manifest), list[PodSet]()
+        for each in sorted(self.pod_sets(manifest), key=lambda each: each.role):
+            if each.role == "launcher" or at(manifest, ("spec", "mpiReplicaSpecs", "Worker", "replicas")):
+                sets.append(each.labelled({_JOB_ROLE: each.role}).having(scheduler_name=VOLCANO))
+        spec, notes = self._group_spec(manifest, snapshot, sets), [GANG_SCHEDULING]
+        if not at(manifest, (*MINIMUM[:-1], "queue")):
+            spec.queue = annotation(manifest, keys.QUEUE_OF_POD) or spec.queue
+        ranks = (spec.priority_class_name, *(each.template.spec.priority_class_name for each in sets))
+        spec.priority_class_name = next(filter(None, ranks), "")
+        if at(manifest, ("spec", "launcherCreationPolicy")) == "WaitForWorkersReady" and len(sets) > 1:
+            sets = [each for each in sets if each.role != "launcher"]
+            notes.append("Its launcher is created only once its workers are ready, and is not counted.")
+        return Forecast([Unit(name, sets, name, spec)], notes)
 
     def _fatal(self, job: TrainingJob, role: str, policy: str) -> str:
         return f"mpirun fails without this {role}, which may end the job"

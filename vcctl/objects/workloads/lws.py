@@ -5,17 +5,34 @@ One StatefulSet runs the leaders. Each leader pod owns a further StatefulSet for
 
 from collections.abc import Sequence
 
+import msgspec
 from msgspec import field
 
+from vcctl.objects import keys
 from vcctl.objects.integers import Int32
 from vcctl.objects.kubernetes.owners import Owner, OwnerSpec
 from vcctl.objects.kubernetes.pods import POD, Pod
 from vcctl.objects.manifest import Manifest
 from vcctl.objects.meta import Kind, Part
+from vcctl.objects.snapshot import Snapshot
 from vcctl.objects.workloads.apps import DELETES_CLAIMS, STATEFUL_SET, ClaimRetention
-from vcctl.objects.workloads.base import REPLICAS, Consequence, Group, Loss, Role, WorkloadKind, at, name_of, number
+from vcctl.objects.workloads.base import (
+    REPLICAS,
+    Consequence,
+    Group,
+    Loss,
+    Role,
+    WorkloadKind,
+    annotation,
+    at,
+    name_of,
+    number,
+)
+from vcctl.objects.workloads.forecast import GANG_SCHEDULING, Forecast, Unit, copies, group_spec, needs
 
 _GROUP, _WORKER = "leaderworkerset.sigs.k8s.io/group-index", "leaderworkerset.sigs.k8s.io/worker-index"
+_NAME = "leaderworkerset.sigs.k8s.io/name"
+_EXCLUSIVE = [f"leaderworkerset.sigs.k8s.io/{each}exclusive-topology" for each in ("", "subgroup-")]
 _TEMPLATE = ("spec", "leaderWorkerTemplate")
 
 
@@ -54,8 +71,23 @@ class LeaderWorkerSets(WorkloadKind):
         leader_first = at(manifest, ("spec", "startupPolicy")) == "LeaderReady"
         return Group(f"{name_of(manifest)}-0-*", 1 if leader_first else number(manifest, (*_TEMPLATE, "size")))
 
-    def leads(self, pod: Pod) -> bool:
+    def forecast(self, manifest: Manifest, snapshot: Snapshot) -> Forecast:
+        if key := next((key for key in _EXCLUSIVE if annotation(manifest, key)), None):
+            raise ValueError(f"the placement that {key} asks for is not modelled")
+        name, groups = name_of(manifest), copies(number(manifest, REPLICAS))
+        sets = [
+            msgspec.structs.replace(each, count=each.count // len(groups)).labelled(
+                {_NAME: name} | ({_WORKER: "0"} if each.role == "leader" else {})
+            )
+            for each in self.pod_sets(manifest)
+        ]
+        spec = group_spec(self.podgroup(manifest).minimum or 1, needs(sets), annotation(manifest, keys.QUEUE_OF_POD))
+        units = [
+            Unit(f"{name}-{n}", [each.labelled({_GROUP: str(n)}) for each in sets], f"{name}-{n}", spec) for n in groups
+        ]
+        return Forecast(units, [GANG_SCHEDULING])
 
+    def leads(self, pod: Pod) -> bool:
         if _WORKER in pod.labels:
             return pod.labels[_WORKER] == "0"
         return pod.name.endswith(f"-{pod.labels.get(_GROUP)}")

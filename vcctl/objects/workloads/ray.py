@@ -1,12 +1,17 @@
 """KubeRay's RayCluster and RayJob. Mirrors ray-operator/controllers/ray."""
 
+import msgspec
 from msgspec import field
 
+from vcctl.objects import keys, quantity
 from vcctl.objects.integers import Int32
 from vcctl.objects.kubernetes.owners import Owner, OwnerSpec, OwnerStatus
-from vcctl.objects.kubernetes.pods import Pod
+from vcctl.objects.kubernetes.pods import Container, Pod, Requirements
 from vcctl.objects.manifest import Manifest
 from vcctl.objects.meta import AnyKind, Kind
+from vcctl.objects.quantity import Amounts
+from vcctl.objects.snapshot import Snapshot
+from vcctl.objects.volcano.scheduling import NetworkTopology
 from vcctl.objects.workloads.base import (
     SUSPEND,
     Consequence,
@@ -17,11 +22,22 @@ from vcctl.objects.workloads.base import (
     WorkloadKind,
     at,
     entries,
+    label,
     name_of,
     number,
     total,
 )
 from vcctl.objects.workloads.batch import BATCH_JOB
+from vcctl.objects.workloads.forecast import (
+    GANG_SCHEDULING,
+    VOLCANO,
+    Forecast,
+    Unit,
+    container,
+    group_spec,
+    needs,
+    size,
+)
 
 _DEPLOYMENT_PHASES = {
     "Running": "Running",
@@ -30,6 +46,7 @@ _DEPLOYMENT_PHASES = {
     "Failed": "Failed",
     "ValidationFailed": "Failed",
 }
+_SUBMITTER = container("ray-job-submitter", cpu="500m", memory="200Mi")
 _JOB_PHASES = {"RUNNING": "Running", "SUCCEEDED": "Completed", "STOPPED": "Completed", "FAILED": "Failed"}
 
 
@@ -94,6 +111,44 @@ class RayClusters(WorkloadKind):
             minimum = 1 + sum(_workers(manifest, group, "minReplicas") for group in groups)
         return Group(f"ray-{name_of(manifest)}-pg", minimum)
 
+    def forecast(self, manifest: Manifest, snapshot: Snapshot) -> Forecast:
+        if not at(manifest, self.cluster):
+            raise ValueError(f"it has no {'.'.join(map(str, self.cluster))}, so it brings no Ray cluster of its own")
+        name, (head, *workers) = name_of(manifest), self.pod_sets(manifest)
+        least, (sidecars, reserved) = [head, *workers], self._submitter(manifest)
+        if at(manifest, (*self.cluster, "enableInTreeAutoscaling")):
+            least = [head]
+            for role, group in zip(
+                self.roles(manifest)[1:], entries(manifest, (*self.cluster, "workerGroupSpecs")), strict=True
+            ):
+                if count := _workers(manifest, group, "minReplicas"):
+                    least.append(Role(role.name, count, role.path).pods(manifest))
+            autoscaler = container("autoscaler", cpu="500m", memory="512Mi")
+            if (stated := at(manifest, (*self.cluster, "autoscalerOptions", "resources"))) is not None:
+                autoscaler.resources = msgspec.convert(stated, Requirements)
+            sidecars.append(autoscaler)
+        queue, rank = label(manifest, keys.QUEUE), label(manifest, "ray.io/priority-class-name")
+        spec = group_spec(size(least), quantity.add(needs(least), reserved), queue, rank)
+        if mode := label(manifest, "volcano.sh/network-topology-mode"):
+            tier = label(manifest, "volcano.sh/network-topology-highest-tier-allowed")
+            spec.network_topology = NetworkTopology(mode, int(tier) if tier else None)
+        waits = container("wait-gcs-ready", cpu="200m", memory="256Mi")
+        sets = [
+            head.having(containers=head.template.spec.containers + sidecars),
+            *(each.having(init_containers=[*each.template.spec.init_containers, waits]) for each in workers),
+        ]
+        sets = [
+            each.having(scheduler_name=VOLCANO).labelled(
+                {"ray.io/cluster": name, "ray.io/group": each.role, "ray.io/node-type": "worker" if n else "head"}
+            )
+            for n, each in enumerate(sets)
+        ]
+        return Forecast([Unit(name, sets, f"ray-{name}-pg", spec)], [GANG_SCHEDULING])
+
+    def _submitter(self, manifest: Manifest) -> tuple[list[Container], Amounts]:
+        """What it adds to the head pod, and to minResources."""
+        return [], {}
+
     def leads(self, pod: Pod) -> bool:
         return pod.labels.get("ray.io/node-type") == "head"
 
@@ -111,6 +166,15 @@ class RayJobs(RayClusters):
     parts = frozenset({RAY_CLUSTER, BATCH_JOB})
     ends = hold_saves = True
     cluster = ("spec", "rayClusterSpec")
+    reserves_ahead = True
+
+    def _submitter(self, manifest: Manifest) -> tuple[list[Container], Amounts]:
+        mode, own = at(manifest, ("spec", "submissionMode"), "K8sJobMode"), ("spec", "submitterPodTemplate")
+        if mode not in ("K8sJobMode", "SidecarMode"):
+            return [], {}
+        if mode == "K8sJobMode" and at(manifest, own):
+            return [], needs([Role("submitter", 1, own).pods(manifest)])
+        return [_SUBMITTER] if mode == "SidecarMode" else [], quantity.amounts(_SUBMITTER.resources.requests)
 
     def leads(self, pod: Pod) -> bool:
         """So does the submitter, which is the pod of a Job."""

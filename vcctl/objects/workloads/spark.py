@@ -7,7 +7,10 @@ from vcctl.objects.kubernetes.owners import Owner, OwnerSpec, OwnerStatus
 from vcctl.objects.kubernetes.pods import POD, Pod
 from vcctl.objects.manifest import Manifest
 from vcctl.objects.meta import AnyKind, Kind, Part
+from vcctl.objects.snapshot import Snapshot
 from vcctl.objects.workloads.base import SUSPEND, Consequence, Group, Loss, Role, WorkloadKind, at, name_of, number
+from vcctl.objects.workloads.forecast import GANG_SCHEDULING, VOLCANO, Forecast, Unit, group_spec
+from vcctl.objects.workloads.spark_pods import Application
 
 ROLE = "spark-role"
 _PHASES = {
@@ -23,7 +26,12 @@ class RestartPolicy(Part):
     on_failure_retries: Int32 = 0
 
 
+class BatchSchedulerOptions(Part):
+    queue: str = ""
+
+
 class SparkSpec(OwnerSpec):
+    batch_scheduler_options: BatchSchedulerOptions | None = None
     restart_policy: RestartPolicy = field(default_factory=RestartPolicy)
 
 
@@ -49,6 +57,7 @@ class SparkDrivers(WorkloadKind):
 
     kind: AnyKind = POD
     scratch = ("spark-local-dir-",)
+    reserves_ahead = True
 
     def role(self, pod: Pod) -> str:
         return pod.labels.get(ROLE, "")
@@ -74,6 +83,18 @@ class SparkApplications(SparkDrivers):
     def podgroup(self, manifest: Manifest) -> Group:
         """The driver must run before it can ask for executors."""
         return Group(f"spark-{name_of(manifest)}-pg", 1)
+
+    def forecast(self, manifest: Manifest, snapshot: Snapshot) -> Forecast:
+        """The real minMember is 1. A driver does nothing alone, so this one is the driver and one executor."""
+        name, application = name_of(manifest), Application.of(manifest)
+        sets = [each.labelled({ROLE: each.role}) for each in application.pods()]
+        if application.batch_scheduler != VOLCANO:
+            return Forecast([Unit(name, sets)], ["Without batchScheduler: volcano, it has no podgroup of its own."])
+        options, least = application.batch_scheduler_options, {each.role: 1 for each in sets}
+        spec = group_spec(
+            len(least), application.min_resources(), options.queue, options.priority_class_name, min_task_member=least
+        )
+        return Forecast([Unit(name, sets, self.podgroup(manifest).name, spec)], [GANG_SCHEDULING])
 
     def _without_driver(self, loss: Loss, executors: list[Pod]) -> Consequence:
         if job := loss.owner:

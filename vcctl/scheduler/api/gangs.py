@@ -31,7 +31,7 @@ def state_of(pod: Pod) -> int:
         return {"Succeeded": SUCCEEDED, "Failed": FAILED}.get(phase, LOST)
     if pod.metadata.deletion_timestamp is not None:
         return RELEASING
-    return RUNNING if phase == "Running" else BOUND if pod.spec.node_name else PENDING
+    return RUNNING if phase == "Running" else BOUND if pod.spec.node_name else UNBORN if pod.is_foreseen else PENDING
 
 
 class Task:

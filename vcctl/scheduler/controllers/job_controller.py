@@ -99,7 +99,9 @@ def missing_pods(
 
 
 def _pod_spec(snapshot: Snapshot, job: Job, task: Task, inherited: str) -> PodSpec:
-    spec = admission.admitted_spec(snapshot, task.template.spec, job.spec.scheduler_name, inherited)
+    spec = admission.admitted_spec(
+        snapshot, task.template.spec, job.spec.scheduler_name, inherited, namespace=job.namespace
+    )
     claims = (v.volume_claim_name for v in job.spec.volumes if v.volume_claim_name)
     return replace(spec, volumes=spec.volumes + [Volume(claim, None, ClaimSource(claim)) for claim in claims])
 

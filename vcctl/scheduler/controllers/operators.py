@@ -1,16 +1,19 @@
 """The pods of other kinds of job, going by the table of workload kinds."""
 
+from collections.abc import Iterable, Iterator
+
 import msgspec
 from msgspec.structs import replace
 
 from vcctl.objects import clock, keys, ownership, workloads
 from vcctl.objects.kubernetes import pods
 from vcctl.objects.kubernetes.owners import Owner
-from vcctl.objects.kubernetes.pods import Pod, PodStatus
-from vcctl.objects.meta import Meta
+from vcctl.objects.kubernetes.pods import POD, Pod, PodStatus
+from vcctl.objects.meta import AnyKind, Meta, Object, OwnerReference
 from vcctl.objects.snapshot import Snapshot
-from vcctl.objects.volcano.scheduling import PodGroup
-from vcctl.scheduler.api.gangs import RELEASING, Task
+from vcctl.objects.volcano.scheduling import PODGROUP, PodGroup, PodGroupSpec
+from vcctl.objects.workloads.forecast import Forecast, PodSet, Unit, size
+from vcctl.scheduler.api.gangs import RELEASING, Gang, Task
 from vcctl.scheduler.controllers import admission, job_controller
 
 
@@ -32,25 +35,76 @@ def operators_pods(snapshot: Snapshot, group: PodGroup) -> list[Pod]:
         return []
     if owner.is_suspended or owner.is_finished or owner.is_terminating:
         return []
-    manifest, born, foreseen = msgspec.to_builtins(owner), clock.stamp(snapshot.now), list[Pod]()
     try:
-        for role in entry.roles(manifest):
-            if (
-                not (template := role.template(manifest))
-                or len(foreseen) + role.replicas > job_controller.MOST_REPLICAS
-            ):
-                return []
-            pods.requests(template.spec)  # to meet a bad quantity here
-            spec = admission.admitted_spec(snapshot, template.spec)
-            notes = template.metadata.annotations | {keys.GROUP: group.name, keys.ROLE: role.name}
-            for index in range(role.replicas):
-                meta = Meta(f"{owner.name}-{role.name}-{index}", owner.namespace, creation_timestamp=born)
-                meta.labels = template.metadata.labels | entry.pod_labels(owner, role.name, index)
-                meta.annotations, meta.owner_references = notes, [link.reference]
-                foreseen.append(Pod(meta, spec))
+        sets = entry.pod_sets(msgspec.to_builtins(owner))
+        return list(
+            _pods(snapshot, Unit(owner.name, sets, group.name, group.spec), owner.namespace, link.reference, {})
+        )
     except ValueError:
         return []
-    return foreseen
+
+
+def synced(snapshot: Snapshot, kind: AnyKind, old: Object, new: Object) -> PodGroup | None:
+    """The podgroup of an edited job, where its operator keeps that in step with the job."""
+    entry, group = workloads.of(kind), snapshot.get(PODGROUP, old.name, old.namespace)
+    if not (entry and entry.group_fields and group and group.controller and group.controller.kind == kind.name):
+        return None
+    try:
+        before, after = (entry.forecast(msgspec.to_builtins(each), snapshot).units[0].spec for each in (old, new))
+    except ValueError:
+        return None
+    fields = PodGroupSpec.__struct_fields__
+    changed = {name: getattr(after, name) for name in fields if getattr(after, name) != getattr(before, name)}
+    return replace(group, spec=replace(group.spec, **changed))
+
+
+def created(snapshot: Snapshot, kind: AnyKind, job: Object, forecast: Forecast) -> list[tuple[AnyKind, Object]]:
+    """The objects that follow from a new job, whose pods are marked as foreseen. Raises ValueError."""
+    _check_size(each for unit in forecast.units for each in unit.pods)
+    found, born = list[tuple[AnyKind, Object]](), clock.stamp(snapshot.now)
+    for unit in forecast.units:
+        parent = OwnerReference(kind.api_version, kind.name, job.name, job.uid, True)
+        if not size(unit.pods):
+            continue
+        if unit.spec:
+            meta = Meta(unit.group, job.namespace, creation_timestamp=born, owner_references=[parent])
+            found.append((PODGROUP, PodGroup(meta, unit.spec)))
+        for part, meta in unit.through:
+            meta = replace(meta, namespace=job.namespace, creation_timestamp=born, owner_references=[parent])
+            found.append((part, part.struct(meta)))
+            parent = OwnerReference(part.api_version, part.name, meta.name, "", True)
+        found += ((POD, pod) for pod in _pods(snapshot, unit, job.namespace, parent, {keys.FORESEEN: "true"}))
+    return found
+
+
+def _pods(
+    snapshot: Snapshot, unit: Unit, namespace: str, parent: OwnerReference, marks: dict[str, str]
+) -> Iterator[Pod]:
+    _check_size(unit.pods)
+    born = clock.stamp(snapshot.now)
+    for each in unit.pods:
+        template = each.template
+        pods.requests(template.spec)  # to meet a bad quantity here
+        spec = admission.admitted_spec(snapshot, template.spec, "default-scheduler", namespace=namespace)
+        notes = template.metadata.annotations | marks
+        if unit.spec:
+            notes |= {keys.GROUP: unit.group, keys.ROLE: each.role}
+        for index in range(each.count):
+            meta = Meta("-".join(filter(None, (unit.name, each.role, str(index)))), namespace, creation_timestamp=born)
+            meta.labels = template.metadata.labels | ({each.index_label: str(index)} if each.index_label else {})
+            meta.annotations, meta.owner_references = notes, [parent]
+            yield Pod(meta, spec)
+
+
+def _check_size(sets: Iterable[PodSet]) -> None:
+    if size(sets) > job_controller.MOST_REPLICAS:
+        raise ValueError(f"it has more than {job_controller.MOST_REPLICAS} pods")
+
+
+def reserves_ahead(snapshot: Snapshot, gang: Gang) -> bool:
+    """Whether its minResources rightly covers pods that do not exist yet, such as a Spark driver's executors."""
+    entry = ownership.workload_of(snapshot, gang.tasks[0].pod) if gang.tasks else None
+    return bool(entry and entry.reserves_ahead)
 
 
 def replacement(snapshot: Snapshot, task: Task) -> Task | None:

@@ -18,7 +18,7 @@ def implied_group(pod: Pod) -> str:
 
 def podgroup_for_pod(snapshot: Snapshot, pod: Pod) -> PodGroup:
     link = next(ownership.chain(snapshot, pod), None)
-    wish = link.found.annotations.get("scheduling.volcano.sh/group-min-member", "") if link and link.found else ""
+    wish = link.found.annotations.get(keys.MIN_MEMBER, "") if link and link.found else ""
     minimum = int(wish) if wish.isdecimal() and len(wish) < 10 else 1
     owner = pod.controller or OwnerReference("v1", "Pod", pod.name, pod.uid, True)
     meta = Meta(implied_group(pod), pod.namespace, creation_timestamp=clock.stamp(snapshot.now))

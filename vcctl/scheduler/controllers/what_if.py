@@ -7,13 +7,14 @@ from msgspec.structs import replace
 from vcctl.objects import clock, ownership, quantity
 from vcctl.objects.kubernetes.core import QUOTA, Quota
 from vcctl.objects.kubernetes.nodes import Node
+from vcctl.objects.kubernetes.owners import Owner
 from vcctl.objects.kubernetes.pods import POD, Pod
 from vcctl.objects.meta import AnyKind, Object
 from vcctl.objects.snapshot import Snapshot
 from vcctl.objects.volcano.jobs import JOB, Job, JobState
 from vcctl.objects.volcano.scheduling import PODGROUP, QUEUE, ROOT, Queue
 from vcctl.scheduler.api import filters
-from vcctl.scheduler.controllers import admission, job_controller
+from vcctl.scheduler.controllers import admission, job_controller, operators
 
 CLOSED_BY_PARENT = "volcano.sh/closed-by-parent"
 
@@ -44,6 +45,9 @@ class WhatIf:
         self._changed[kind, item.key] = item
         if isinstance(item, Pod):
             self._count(item, 1)
+            self._shrink_group(item)
+        elif isinstance(item, Owner):
+            self._sync_operator(kind, item)
 
     def update(self, kind: AnyKind, item: Object) -> None:
         if isinstance(item, Node):
@@ -54,6 +58,8 @@ class WhatIf:
             item = replace(item, status=replace(item.status, hard=item.status.hard | item.spec.hard))
         elif isinstance(item, Job):
             self._sync(item)
+        elif isinstance(item, Owner):
+            self._sync_operator(kind, item)
         elif isinstance(item, Pod) and item.is_terminating and not item.metadata.finalizers:
             return self.delete(kind, item)
         self._changed[kind, item.key] = item
@@ -68,6 +74,22 @@ class WhatIf:
             for pod in ownership.members(self._snapshot, group):
                 if pod.name not in wanted:
                     self.delete(POD, pod)
+
+    def _sync_operator(self, kind: AnyKind, job: Owner) -> None:
+        old = self._snapshot.get(kind, job.name, job.namespace)
+        if group := old and operators.synced(self._snapshot, kind, old, job):
+            self._changed[PODGROUP, group.key] = group
+
+    def _shrink_group(self, pod: Pod) -> None:
+        """For a job that is not submitted yet, smaller pods make a smaller minResources."""
+        old = self._snapshot.get(POD, pod.name, pod.namespace) if pod.is_foreseen else None
+        if not (old and (group := self.get(PODGROUP, pod.group, pod.namespace)) and group.spec.min_resources):
+            return
+        if any(each is old for each in ownership.members(self._snapshot, group)[: group.spec.min_member]):
+            needs = quantity.amounts(group.spec.min_resources)
+            freed = quantity.excess(admission.quota_usage(old.spec), admission.quota_usage(pod.spec))
+            less = quantity.rendered({name: max(amount - freed.get(name, 0), 0) for name, amount in needs.items()})
+            self._changed[PODGROUP, group.key] = replace(group, spec=replace(group.spec, min_resources=less))
 
     def delete(self, kind: AnyKind, item: Object) -> None:
         if self._changed.get((kind, item.key), item) is None:
@@ -87,6 +109,8 @@ class WhatIf:
                 self.delete(POD, pod)
 
     def _count(self, pod: Pod, sign: int) -> None:
+        if pod.is_foreseen:
+            return
         for each in self._snapshot.all(QUOTA):
             if each.namespace == pod.namespace and admission.counts_all(each):
                 quota: Quota = self.get(QUOTA, each.name, each.namespace)
