@@ -29,7 +29,7 @@ from vcctl.scheduler import installation
 from vcctl.scheduler.api import filters
 from vcctl.scheduler.api.filters import NOW, Reserved
 from vcctl.scheduler.api.gangs import Gang
-from vcctl.scheduler.controllers import podgroup_controller
+from vcctl.scheduler.controllers import operators, podgroup_controller
 from vcctl.scheduler.installation import Scheduler
 from vcctl.scheduler.simulation import Simulation
 from vcctl.sentences import Sentence, Text
@@ -203,6 +203,7 @@ def _obstacle(simulation: Simulation, gang: Gang, rules: Rules) -> Text:
         *simulation.scheduler.doubts,
         *(simulation.shape(task).doubt for task in needed),
         simulation.inter_pod.doubt,
+        operators.lateness(simulation.snapshot, gang),
     ]
     link = ownership.owner_of(simulation.snapshot, needed[0].pod)
     if link and link.found and (entry := workloads.of(link.kind)):

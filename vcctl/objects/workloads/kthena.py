@@ -4,11 +4,12 @@ import msgspec
 from msgspec import field
 
 from vcctl.objects import keys
+from vcctl.objects.integers import Int32
 from vcctl.objects.kubernetes.owners import Owner, OwnerSpec
-from vcctl.objects.kubernetes.pods import Pod
+from vcctl.objects.kubernetes.pods import Pod, PodTemplate
 from vcctl.objects.kubernetes.selectors import LabelSelector
 from vcctl.objects.manifest import Manifest
-from vcctl.objects.meta import Kind
+from vcctl.objects.meta import Kind, Part
 from vcctl.objects.snapshot import Snapshot
 from vcctl.objects.volcano.scheduling import NetworkTopology, SubGroupPolicy
 from vcctl.objects.workloads.base import (
@@ -34,7 +35,21 @@ _NAME = "modelserving.volcano.sh/name"
 _ROLES = ("spec", "template", "roles")
 
 
+class ServingRole(Part):
+    name: str = ""
+    replicas: Int32 | None = None
+    worker_replicas: Int32 = 0
+    entry_template: PodTemplate | None = None
+    worker_template: PodTemplate | None = None
+
+
+class ServingGroup(Part):
+    roles: list[ServingRole] = []
+
+
 class ModelServingSpec(OwnerSpec):
+    scheduler_name: str = ""
+    template: ServingGroup | None = None
     recovery_policy: str = ""
 
 

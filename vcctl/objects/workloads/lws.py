@@ -11,7 +11,7 @@ from msgspec import field
 from vcctl.objects import keys
 from vcctl.objects.integers import Int32
 from vcctl.objects.kubernetes.owners import Owner, OwnerSpec
-from vcctl.objects.kubernetes.pods import POD, Pod
+from vcctl.objects.kubernetes.pods import POD, Pod, PodTemplate
 from vcctl.objects.manifest import Manifest
 from vcctl.objects.meta import Kind, Part
 from vcctl.objects.snapshot import Snapshot
@@ -37,6 +37,8 @@ _TEMPLATE = ("spec", "leaderWorkerTemplate")
 
 
 class GroupTemplate(Part):
+    leader_template: PodTemplate | None = None
+    worker_template: PodTemplate | None = None
     size: Int32 = 1
     restart_policy: str = ""
     persistent_volume_claim_retention_policy: ClaimRetention = field(default_factory=ClaimRetention)

@@ -6,9 +6,9 @@ from msgspec import field
 from vcctl.objects import keys, quantity
 from vcctl.objects.integers import Int32
 from vcctl.objects.kubernetes.owners import Owner, OwnerSpec, OwnerStatus
-from vcctl.objects.kubernetes.pods import Container, Pod, Requirements
+from vcctl.objects.kubernetes.pods import Container, Pod, PodTemplate, Requirements
 from vcctl.objects.manifest import Manifest
-from vcctl.objects.meta import AnyKind, Kind
+from vcctl.objects.meta import AnyKind, Kind, Part
 from vcctl.objects.quantity import Amounts
 from vcctl.objects.snapshot import Snapshot
 from vcctl.objects.volcano.scheduling import NetworkTopology
@@ -50,11 +50,36 @@ _SUBMITTER = container("ray-job-submitter", cpu="500m", memory="200Mi")
 _JOB_PHASES = {"RUNNING": "Running", "SUCCEEDED": "Completed", "STOPPED": "Completed", "FAILED": "Failed"}
 
 
+class HeadGroup(Part):
+    template: PodTemplate | None = None
+
+
+class WorkerGroup(HeadGroup):
+    group_name: str = ""
+    replicas: Int32 | None = None
+    min_replicas: Int32 | None = None
+    max_replicas: Int32 | None = None
+    num_of_hosts: Int32 | None = None
+    suspend: bool = False
+
+
+class AutoscalerOptions(Part):
+    resources: Requirements | None = None
+
+
+class RayClusterSpec(OwnerSpec):
+    head_group_spec: HeadGroup | None = None
+    worker_group_specs: list[WorkerGroup] = []
+    enable_in_tree_autoscaling: bool = False
+    autoscaler_options: AutoscalerOptions | None = None
+
+
 class RayClusterStatus(OwnerStatus):
     state: str = ""
 
 
 class RayCluster(Owner):
+    spec: RayClusterSpec = field(default_factory=RayClusterSpec)
     status: RayClusterStatus = field(default_factory=RayClusterStatus)
 
     def _reported_phase(self) -> str:
@@ -62,6 +87,7 @@ class RayCluster(Owner):
 
 
 class RayJobSpec(OwnerSpec):
+    ray_cluster_spec: RayClusterSpec | None = None
     backoff_limit: Int32 = 0
     shutdown_after_job_finishes: bool = False
     cluster_selector: dict[str, str] = {}

@@ -28,7 +28,7 @@ def never_ends(snapshot: Snapshot, pod: Pod) -> bool:
 
 
 def operators_pods(snapshot: Snapshot, group: PodGroup) -> list[Pod]:
-    """The pods that an operator will create once this podgroup is admitted; none unless they can all be foreseen."""
+    """The pods that an operator will create for this podgroup; none unless they can all be foreseen."""
     link = next(ownership.chain(snapshot, group), None)
     entry, owner = (workloads.of(link.kind), link.found) if link else (None, None)
     if not (link and entry and entry.awaits_admission and isinstance(owner, Owner)):
@@ -36,12 +36,23 @@ def operators_pods(snapshot: Snapshot, group: PodGroup) -> list[Pod]:
     if owner.is_suspended or owner.is_finished or owner.is_terminating:
         return []
     try:
-        sets = entry.pod_sets(msgspec.to_builtins(owner))
-        return list(
-            _pods(snapshot, Unit(owner.name, sets, group.name, group.spec), owner.namespace, link.reference, {})
+        units = entry.forecast(msgspec.to_builtins(owner), snapshot).units
+        unit = next((unit for unit in units if entry.awaits_admission or unit.group == group.name), None)
+        return (
+            list(_pods(snapshot, replace(unit, group=group.name), owner.namespace, link.reference, {})) if unit else []
         )
     except ValueError:
         return []
+
+
+def lateness(snapshot: Snapshot, gang: Gang) -> str:
+    """A sentence if its pods are only foreseen, though its operator does not wait for admission to create them."""
+    if gang.job or not gang.tasks or any(snapshot.get(POD, task.pod.name, gang.key[0]) for task in gang.tasks):
+        return ""
+    entry = ownership.workload_of(snapshot, gang.tasks[0].pod)
+    if not entry or entry.awaits_admission:
+        return ""
+    return "Its operator creates pods without waiting for Volcano, yet there are none. It may be down or refused."
 
 
 def synced(snapshot: Snapshot, kind: AnyKind, old: Object, new: Object) -> PodGroup | None:
