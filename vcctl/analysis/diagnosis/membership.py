@@ -131,15 +131,17 @@ def _too_few(gang: Gang) -> Iterator[Cause]:
 
 
 def _not_created(simulation: Simulation, gang: Gang, unborn: Sequence[Task]) -> Iterator[Cause]:
-    if not gang.job or not unborn:
+    if not unborn:
         return
-    if simulation.controller_is_down:
+    if gang.job and simulation.controller_is_down:
         yield Cause("controller-down", "Volcano's controller has no ready replica, so its pods are not created.")
     if gang.group.namespace in simulation.admission.quotas:
         usage = quantity.total(admission.quota_usage(task.pod.spec) for task in unborn)
         if shortages := list(simulation.admission.shortages(gang.group.namespace, usage, scoped=False)):
             cause = quota_cause("pod-creation-refused", shortages[0], gang.group.namespace)
             yield replace(cause, message="Not all of its pods can be created. " + cause.message, shortages=shortages)
+    if not gang.job:
+        return
     for refusal in dict.fromkeys(simulation.admission.refusal(gang.job, task.pod) for task in unborn):
         if refusal:
             yield Cause("pod-creation-refused", f"The API server refuses its pods: {refusal}")

@@ -60,6 +60,9 @@ def of_pods(simulation: Simulation, pods: Sequence[Pod], served: Collection[str]
         cause = Cause("controller-down", _CONTROLLER_DOWN)
     elif near and not message and len(name) <= len(near) + 2:
         cause = Cause("scheduler-name-mismatch", f"It names scheduler {name}, not {near}.", subject=near)
+    elif pod.is_foreseen:
+        text = f"Its pods would belong to {name}, whose decisions are not modelled."
+        cause, verdict = Cause("other-scheduler", text), "unknown"
     else:
         said = f"says: {message}" if message else "has written nothing on it."
         cause, verdict = Cause("other-scheduler", f"It belongs to {name}, which {said}"), "unknown"

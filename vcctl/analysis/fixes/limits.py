@@ -8,7 +8,7 @@ from typing import Any
 from vcctl.analysis import words
 from vcctl.analysis.diagnosis import membership
 from vcctl.analysis.diagnosis.findings import Cause, Change
-from vcctl.analysis.fixes import changes, configuration
+from vcctl.analysis.fixes import changes, configuration, templates
 from vcctl.analysis.fixes.steps import Case, Harm, Remedy, Step
 from vcctl.objects import ownership, quantity
 from vcctl.objects.kubernetes.core import PRIORITY_CLASS, QUOTA
@@ -209,6 +209,7 @@ def _raise_priority(case: Case, cause: Cause) -> Iterator[Step]:
         name = min(classes, key=lambda each: (each.value, each.name)).name
         body = {"spec": {"priorityClassName": name}}
         edit = changes.patch(JOB, gang.job, body) if gang.job else changes.patch(PODGROUP, gang.group, body)
+        edit = templates.group_change(case.snapshot, gang.group, "priorityClassName", name) or edit
         yield Step(Harm.PUSH_ASIDE, f"Give it priority class {name}", [edit], "priority")
 
 

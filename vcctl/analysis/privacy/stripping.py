@@ -16,6 +16,7 @@ from vcctl.analysis.privacy import redaction
 from vcctl.objects import keys, podless
 from vcctl.objects.integrations import colocation, device_settings, gpu_marks
 from vcctl.objects.integrations.kueue import Workload
+from vcctl.objects.integrations.training_runtimes import Runtime
 from vcctl.objects.kubernetes.core import ConfigMap, Event
 from vcctl.objects.kubernetes.deployments import (
     DEPLOYMENT,
@@ -130,7 +131,7 @@ def _strip(item: S, files: set[str]) -> S:
         changes["message"] = redaction.message(item.message)
     elif isinstance(item, Deployment):
         changes["spec"] = replace(item.spec, template=ProgramTemplate(_programs(item)))
-    elif isinstance(item, Owner):
+    elif isinstance(item, Owner | Runtime):
         changes["spec"] = _templates(item.spec)
     elif isinstance(item, ConfigMap):
         changes["data"] = {key: redaction.settings(text) for key, text in item.data.items() if key in files}
@@ -141,6 +142,8 @@ def _templates(value: Any) -> Any:
     """A part of a job's spec, with every pod template in it stripped as a pod is."""
     if isinstance(value, PodTemplate):
         return PodTemplate(_meta(value.metadata), _pod_spec(value.spec))
+    if isinstance(value, Meta):
+        return _meta(value)
     if isinstance(value, Struct):
         return replace(value, **{name: _templates(getattr(value, name)) for name in value.__struct_fields__})
     if isinstance(value, dict):
