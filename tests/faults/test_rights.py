@@ -41,6 +41,11 @@ def asked(request):
     return verbs.get(request.method, request.method.lower()), resource + part
 
 
+def all_asked(proxy):
+    """Discovery is open to every user."""
+    return {asked(request) for request in proxy.requests if request.path != "/apis"}
+
+
 def check(line, cluster, proxy, namespace):
     command = next(command for command in COMMANDS if f"{line} ".startswith(f"{command} "))
     needs, uses = map(rights, COMMANDS[command])
@@ -50,7 +55,7 @@ def check(line, cluster, proxy, namespace):
     proxy.clear()
     result = call(line, "--kubeconfig", proxy.kubeconfig_for(cluster.user(user, namespace=namespace)))
     assert result.code == 0 or (command, result.code) == ("preempt", 4), f"{line}: {result.stderr}"
-    assert set(map(asked, proxy.requests)) - needs - uses == set(), line
+    assert all_asked(proxy) - needs - uses == set(), line
     return needs | uses
 
 
@@ -66,7 +71,7 @@ def test_reading(cluster, proxy, complaints):
         with complaints.about(line):
             named = check(line, cluster, proxy, "ml")
             call(line, "--kubeconfig", administrator)  # who sees more, and so asks for more
-            assert set(map(asked, proxy.requests)) - named == set()
+            assert all_asked(proxy) - named == set()
     complaints.report()
 
 

@@ -157,7 +157,7 @@ def evict(env: Env, make: Callable[[], "Plan"], options: Options, *, patient: bo
 def gang(
     env: Env, kind: "AnyKind", name: str, namespace: str | None, overrides: Overrides, options: Options, *, hold: bool
 ) -> None:
-    """Run `evict job` or `evict podgroup`."""
+    """Run `evict podgroup`."""
     from vcctl.analysis.eviction import plans
     from vcctl.objects.kubernetes.owners import AUTOSCALER
     from vcctl.objects.kubernetes.pods import POD
@@ -171,6 +171,33 @@ def gang(
     def plan() -> "Plan":
         snapshot = neighbourhood(env, namespace, *wants)
         return plans.whole(snapshot, snapshot.require(kind, name, namespace), overrides.rules(), hold=hold)
+
+    evict(env, plan, options)
+
+
+def job(env: Env, text: str, namespace: str | None, overrides: Overrides, options: Options, *, hold: bool) -> None:
+    """Run `evict job`. The plan lists Volcano Jobs anyway, so finding one takes no further request."""
+    from vcctl.analysis.eviction import plans
+    from vcctl.objects.kubernetes.owners import AUTOSCALER
+    from vcctl.objects.kubernetes.pods import POD
+    from vcctl.objects.snapshot import Want
+    from vcctl.objects.volcano.jobs import JOB
+    from vcctl.sources.cluster import jobs
+
+    namespace, (kind, name) = upstream.one_namespace(env, namespace), jobs.parse(text)
+    wants = [Want(POD, namespace, required=True), *([Want(AUTOSCALER, namespace)] if hold else [])]
+
+    def plan() -> "Plan":
+        if kind in (None, JOB):
+            snapshot = neighbourhood(env, namespace, *wants)
+            if volcanos := snapshot.get(JOB, name, namespace):
+                return plans.whole(snapshot, volcanos, overrides.rules(), hold=hold)
+        found = jobs.find(env.source, text, namespace).kind
+        snapshot = neighbourhood(env, namespace, *wants, Want(found, namespace, required=True))
+        subject = snapshot.require(found, name, namespace)
+        if found == JOB:
+            return plans.whole(snapshot, subject, overrides.rules(), hold=hold)
+        return plans.of_workload(snapshot, found, subject, overrides.rules(), hold=hold)
 
     evict(env, plan, options)
 

@@ -7,6 +7,7 @@ from vcctl.errors import nearest
 
 _SYNONYMS = {"get": "list", "ls": "list", "describe": "view", "create": "run", "submit": "run", "cancel": "delete"}
 _ELSEWHERE = {"drain": "evict node", "top": "gpu nodes", "why": "diagnose pending"}
+_DRAINS = {"drain", "evict"}
 _NOUNS = {"vcjob": "job", "vj": "job", "pg": "podgroup", "po": "pod", "q": "queue"}
 
 
@@ -15,6 +16,8 @@ def meant(path: str, words: Sequence[str]) -> str | None:
     word, *rest = words
     if path:
         return _within(path, word, rest)
+    if {"node", "nodes"} & set(words[:2]) and not _DRAINS & set(words[:2]):
+        return "gpu nodes"  # someone who wants to look is never sent to a command that evicts
     noun = rest[0].removesuffix("s") if rest else ""
     if tree.children(noun := _NOUNS.get(noun, noun)) and noun and (swapped := _verb(noun, word, rest[1:])):
         return swapped

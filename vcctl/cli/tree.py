@@ -55,7 +55,7 @@ COMMANDS: dict[str, str] = {
     "diagnose evicted": "Say who evicted a job and what it cost.",
     "evict": "Evict pods and jobs safely.",
     "evict pod": "Evict pods.",
-    "evict job": "Evict a whole Volcano Job.",
+    "evict job": "Evict a whole job.",
     "evict podgroup": "Evict a whole podgroup.",
     "evict node": "Cordon a node and drain it gang by gang.",
     "evict pressure": "Evict best-effort pods from nodes short of CPU or memory.",

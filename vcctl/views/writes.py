@@ -4,6 +4,8 @@ from collections.abc import Sequence
 
 from vcctl.actions.writes import Write
 from vcctl.objects import ownership
+from vcctl.objects.volcano.jobs import JOB
+from vcctl.objects.volcano.scheduling import QUEUE
 from vcctl.sentences import Text
 from vcctl.views.render.view import Column, View
 
@@ -22,7 +24,7 @@ def sentence(write: Write) -> str:
         return f"{subject} would be {done} (dry run)"
     if write.outcome == "unchanged":
         return f"{subject} is already {'open' if write.action == 'open' else done}"
-    by_command = write.action in ("suspend", "resume", "open", "close")
+    by_command = write.action in ("suspend", "resume", "open", "close") and write.kind in (JOB, QUEUE)
     return f"asked Volcano to {write.action} {subject}" if by_command else f"{subject} {done}"
 
 

@@ -4,7 +4,9 @@ from collections.abc import Callable
 
 from vcctl import sentences
 from vcctl.analysis import job_progress
-from vcctl.errors import Incomplete, Refused, VcctlError
+from vcctl.errors import Incomplete, Refused
+from vcctl.objects import ownership
+from vcctl.objects.meta import AnyKind, Object
 from vcctl.objects.stored import holds
 from vcctl.objects.volcano.jobs import ABORTED, JOB, Job
 from vcctl.sentences import Sentence
@@ -13,21 +15,26 @@ from vcctl.sources.source import Source
 
 
 def resubmit_hint(job: Job) -> Sentence:
-    return sentences.vcctl("job", "resubmit", job.name, "-n", job.namespace, "--patch", "[]")
+    return sentences.vcctl("job", "resubmit", job.name, "-n", job.namespace)
 
 
-def check_not_held(job: Job) -> None:
+def named(kind: AnyKind, name: str) -> str:
+    """For a message: `job 'train'`, `pytorchjob/bert`."""
+    return f"job {name!r}" if kind == JOB else ownership.label(kind, name)
+
+
+def check_not_held(job: Object, kind: AnyKind = JOB) -> None:
     """A hold has its own way back, which restores what it changed and removes its record."""
-    if hold := holds.on(JOB, job):
+    if hold := holds.on(kind, job):
         raise Refused(
-            f"job {job.name!r} has been {hold.state} by an eviction or preemption",
+            f"{named(kind, job.name)} has been {hold.state} by an eviction or preemption",
             hint="Undo that with: " + sentences.vcctl("release", hold.label, "-n", job.namespace),
         )
 
 
-def is_held_briefly(job: Job) -> bool:
+def is_held_briefly(job: Object, kind: AnyKind = JOB) -> bool:
     """Whether vcctl has stopped it to make room, and will start it again."""
-    return bool((hold := holds.on(JOB, job)) and hold.record and not hold.record.deliberate)
+    return bool((hold := holds.on(kind, job)) and hold.record and not hold.record.deliberate)
 
 
 def check_suspend(job: Job) -> None:
@@ -58,10 +65,6 @@ def _retry(job: Job) -> str:
     return f"number {job.status.retry_count + 1} with maxRetry {job.spec.max_retry or 3}"
 
 
-def has_completed(job: Job) -> bool:
-    return job.phase == "Completed"
-
-
 def is_suspended(job: Job) -> bool:
     return job.phase == "Aborted"
 
@@ -70,18 +73,13 @@ def is_resumed(job: Job) -> bool:
     return job.phase in ("Pending", "Running") or job_progress.has_started(job)
 
 
-def await_goal(source: Source, job: Job, reached: Callable[[Job], bool], seconds: float) -> Job:
-    """Wait for a job to run or complete. Refused if it ends otherwise, or is suspended."""
-    return _await(source, job, reached, seconds, lambda now: now.phase in ABORTED and not is_held_briefly(now))
-
-
 def await_suspension(source: Source, job: Job, seconds: float) -> Job:
-    return _await(source, job, is_suspended, seconds, lambda now: now.is_finished, Incomplete)
+    return _await(source, job, is_suspended, seconds, lambda now: now.is_finished)
 
 
 def await_resumption(source: Source, job: Job, seconds: float) -> Job:
     """Until the job is back with the scheduler. It may still have to wait for room."""
-    return _await(source, job, is_resumed, seconds, lambda _: False, Incomplete)
+    return _await(source, job, is_resumed, seconds, lambda _: False)
 
 
 def _await(
@@ -90,7 +88,6 @@ def _await(
     reached: Callable[[Job], bool],
     seconds: float,
     hopeless: Callable[[Job], bool],
-    late: type[VcctlError] = VcctlError,
 ) -> Job:
     for now in lookup.follow(source, JOB, job, seconds):
         if now is None:
@@ -100,4 +97,4 @@ def _await(
         if job.phase in ("Failed", "Terminating", "Terminated") or hopeless(job):
             why = job.status.state.message or job.status.state.reason
             raise Refused(f"job {job.name!r} is {job.phase}" + (f": {why}" if why else ""))
-    raise late(f"timed out after {seconds:g}s; job {job.name!r} is {job.phase or 'not yet seen by Volcano'}")
+    raise Incomplete(f"timed out after {seconds:g}s; job {job.name!r} is {job.phase or 'not yet seen by Volcano'}")

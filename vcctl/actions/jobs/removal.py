@@ -11,30 +11,59 @@ import time
 from collections.abc import Callable
 
 from vcctl.actions import writes
-from vcctl.errors import VcctlError
-from vcctl.objects import keys
+from vcctl.errors import Refused, VcctlError
+from vcctl.objects import keys, ownership, workloads
 from vcctl.objects.kubernetes.core import CONFIG_MAP
 from vcctl.objects.kubernetes.pods import POD
-from vcctl.objects.meta import Object
+from vcctl.objects.manifest import Manifest
+from vcctl.objects.meta import AnyKind, Object
 from vcctl.objects.snapshot import Want
 from vcctl.objects.volcano.jobs import JOB, Job
 from vcctl.objects.volcano.scheduling import PODGROUP
+from vcctl.objects.workloads.base import at
 from vcctl.sources.client.api import ApiError
 from vcctl.sources.cluster import lookup
 from vcctl.sources.cluster.live import Cluster
+from vcctl.sources.source import Source
 
 _CONTROLLER_SECONDS = 1.0
 """For the controller to hear that the pods and the Job have gone, which it does over separate watches."""
 _COLLECTOR_SECONDS = 5.0
 """For the garbage collector to delete what else the Job owned."""
 _NAME_SECONDS = 120.0
+_CLAIM_POLICIES = {
+    "StatefulSet": ("spec", "persistentVolumeClaimRetentionPolicy"),
+    "LeaderWorkerSet": ("spec", "leaderWorkerTemplate", "persistentVolumeClaimRetentionPolicy"),
+    "JobSet": ("spec", "volumeClaimPolicies"),
+}
+"""Where the kinds that make volume claims say what becomes of them."""
 
 
-def delete(cluster: Cluster, write: writes.Write) -> writes.Write:
-    """It does not wait. A Job that surely has no pods goes at once."""
-    pods = cluster.read(Want(POD, write.namespace, labels=f"{keys.JOB}={write.name}"))
-    has_none = pods.sees(POD, write.namespace) and not pods.all(POD)
-    return writes.delete(cluster, write, propagation="" if has_none else "Foreground")
+def delete(cluster: Cluster, write: writes.Write, uid: str = "") -> writes.Write:
+    """It does not wait. A Volcano Job that surely has no pods goes at once. With `uid`, no namesake is deleted."""
+    has_none, preconditions = False, {"uid": uid} if uid else {}
+    if write.kind == JOB:
+        pods = cluster.read(Want(POD, write.namespace, labels=f"{keys.JOB}={write.name}"))
+        has_none = pods.sees(POD, write.namespace) and not pods.all(POD)
+    return writes.delete(cluster, write, propagation="" if has_none else "Foreground", **preconditions)
+
+
+def check_claims(source: Source, write: writes.Write) -> None:
+    if write.kind.name in _CLAIM_POLICIES and deletes_claims(
+        write.kind, lookup.manifest(source, write.kind, write.name, write.namespace)
+    ):
+        raise Refused(
+            f"deleting {ownership.label(write.kind, write.name)} would delete its volume claims and their data",
+            hint="Add --force to delete it regardless.",
+        )
+
+
+def deletes_claims(kind: AnyKind, manifest: Manifest) -> bool:
+    """A JobSet has a list of policies, and deletes by default. The others have one, and retain by default."""
+    policy = at(manifest, _CLAIM_POLICIES[kind.name]) if kind.name in _CLAIM_POLICIES else None
+    if isinstance(policy, list):
+        return any(at(each, ("retentionPolicy", "whenDeleted")) != "Retain" for each in policy)
+    return bool(at(policy, ("whenDeleted",)) == "Delete")
 
 
 def create(cluster: Cluster, write: writes.Write, *, tell: Callable[[str], None]) -> writes.Write:
@@ -55,39 +84,51 @@ def create(cluster: Cluster, write: writes.Write, *, tell: Callable[[str], None]
     return writes.create(cluster, write)
 
 
-def start(cluster: Cluster, job: Job) -> None:
+def start(cluster: Cluster, job: Object, kind: AnyKind = JOB) -> None:
     """Of exactly this version of it."""
-    write = writes.Write("delete", JOB, *job.key)
+    write = writes.Write("delete", kind, *job.key)
     writes.delete(cluster, write, propagation="Foreground", uid=job.uid, resourceVersion=job.metadata.resource_version)
 
 
-def wait(cluster: Cluster, job: Job, deadline: float) -> bool:
+def wait(cluster: Cluster, job: Object, deadline: float, kind: AnyKind = JOB) -> bool:
     """Whether it has gone by that time, which is on the monotonic clock."""
     started = time.monotonic()
-    for now in lookup.follow(cluster, JOB, job, max(deadline - started, 0.001)):
-        if now is None or _hurry(cluster, now, time.monotonic() - started):
+    for now in lookup.follow(cluster, kind, job, max(deadline - started, 0.001)):
+        if now is None or _hurry(cluster, kind, now, time.monotonic() - started):
             time.sleep(_CONTROLLER_SECONDS)
             return True
     return False
 
 
-def _hurry(cluster: Cluster, job: Job, waited: float) -> bool:
+def _hurry(cluster: Cluster, kind: AnyKind, job: Object, waited: float) -> bool:
     """A Job that has no pods need not wait for a garbage collector that is behind. True if it has gone."""
     if "foregroundDeletion" not in job.metadata.finalizers:  # whoever deleted it may want what it owns to stay
         return False
     with contextlib.suppress(VcctlError):
-        read = cluster.read(
-            Want(POD, job.namespace, labels=f"{keys.JOB}={job.name}"),
-            Want(PODGROUP, job.namespace, name=job.group_names[0]),
-            Want(CONFIG_MAP, job.namespace, name=f"{job.name}-svc"),
-        )
-        left = {kind for kind, items in read.objects.items() if any(_owns(job, each) for each in items)}
-        sees_pods = read.sees(POD, job.namespace)
-        has_no_pods = POD not in left if sees_pods else _never_had_pods(job)
-        if has_no_pods and waited >= (_CONTROLLER_SECONDS if sees_pods and not left else _COLLECTOR_SECONDS):
-            writes.delete(cluster, writes.Write("delete", JOB, *job.key), propagation="Background", uid=job.uid)
-            return lookup.find(cluster, JOB, job.name, job.namespace) is None
+        if _is_bare(cluster, job, waited) if isinstance(job, Job) else _owns_no_pod(cluster, kind, job, waited):
+            writes.delete(cluster, writes.Write("delete", kind, *job.key), propagation="Background", uid=job.uid)
+            return lookup.find(cluster, kind, job.name, job.namespace) is None
     return False
+
+
+def _is_bare(cluster: Cluster, job: Job, waited: float) -> bool:
+    read = cluster.read(
+        Want(POD, job.namespace, labels=f"{keys.JOB}={job.name}"),
+        Want(PODGROUP, job.namespace, name=job.group_names[0]),
+        Want(CONFIG_MAP, job.namespace, name=f"{job.name}-svc"),
+    )
+    left = {kind for kind, items in read.objects.items() if any(_owns(job, each) for each in items)}
+    sees_pods = read.sees(POD, job.namespace)
+    has_no_pods = POD not in left if sees_pods else _never_had_pods(job)
+    return has_no_pods and waited >= (_CONTROLLER_SECONDS if sees_pods and not left else _COLLECTOR_SECONDS)
+
+
+def _owns_no_pod(cluster: Cluster, kind: AnyKind, job: Object, waited: float) -> bool:
+    """Never said of a kind that runs through other objects, whose names the next job will need."""
+    if waited < _COLLECTOR_SECONDS or not (entry := workloads.of(kind)) or entry.parts:
+        return False
+    read = cluster.read(Want(POD, job.namespace))
+    return read.sees(POD, job.namespace) and not any(_owns(job, pod) for pod in read.all(POD))
 
 
 def _never_had_pods(job: Job) -> bool:
@@ -96,5 +137,5 @@ def _never_had_pods(job: Job) -> bool:
     return job.phase in ("", "Pending") and not (counted or status.retry_count)
 
 
-def _owns(job: Job, item: Object) -> bool:
+def _owns(job: Object, item: Object) -> bool:
     return bool(item.controller and item.controller.uid == job.uid)

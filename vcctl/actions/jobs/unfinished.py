@@ -17,14 +17,14 @@ from msgspec import Struct
 from vcctl import sentences
 from vcctl.errors import VcctlError
 from vcctl.objects import clock
-from vcctl.objects.volcano.jobs import Job
+from vcctl.objects.meta import Object
 from vcctl.sentences import Sentence, Text
 
 if TYPE_CHECKING:  # `job list` loads this module, and a file needs no HTTP stack
     from vcctl.sources.cluster.live import Cluster
 
 
-class Record(Struct):
+class Record(Struct, omit_defaults=True):
     version: Literal[1]
     namespace: str
     name: str
@@ -33,8 +33,14 @@ class Record(Struct):
     saved: str
     """The path of its copy."""
     since: str
+    kind: str = "job"
+    """As in KIND/NAME."""
 
-    def is_open(self, job: Job | None) -> bool:
+    @property
+    def target(self) -> str:
+        return self.name if self.kind == "job" else f"{self.kind}/{self.name}"
+
+    def is_open(self, job: Object | None) -> bool:
         """Whether the old job was deleted and nothing has replaced it, given what now has its name."""
         return job is None or (job.uid == self.uid and job.is_terminating)
 
@@ -52,9 +58,9 @@ def _path(cluster: "Cluster", name: str, namespace: str) -> str:
     return f"{_start_of_path(cluster, name)}{namespace}.json"
 
 
-def begin(cluster: "Cluster", job: Job, saved: str) -> None:
+def begin(cluster: "Cluster", job: Object, saved: str, kind: str = "job") -> None:
     """Raises OSError."""
-    record = Record(1, job.namespace, job.name, job.uid, os.path.abspath(saved), clock.stamp(time.time()))
+    record = Record(1, job.namespace, job.name, job.uid, os.path.abspath(saved), clock.stamp(time.time()), kind)
     path = _path(cluster, job.name, job.namespace)
     os.makedirs(os.path.dirname(path), mode=0o700, exist_ok=True)
     with open(partial := f"{path}.{os.getpid()}", "wb") as file:
@@ -87,10 +93,10 @@ def _read(path: str) -> Record | None:
 
 
 def _restore_command(record: Record) -> Sentence:
-    return sentences.vcctl("job", "resubmit", record.name, "-n", record.namespace, "--restore")
+    return sentences.vcctl("job", "resubmit", record.target, "-n", record.namespace, "--restore")
 
 
-def warnings(cluster: "Cluster", namespace: str | None, job_named: Callable[[str, str], Job | None]) -> list[Text]:
+def warnings(cluster: "Cluster", namespace: str | None, job_named: Callable[[str, str], Object | None]) -> list[Text]:
     """One for each resubmit on this cluster that has left no job. `job_named` takes a name and a namespace."""
     found: list[Text] = []
     for path in sorted(glob.glob(os.path.join(glob.escape(state_folder("resubmits")), "*.json"))):
@@ -102,7 +108,7 @@ def warnings(cluster: "Cluster", namespace: str | None, job_named: Callable[[str
         if not record or namespace not in (None, record.namespace):
             continue
         is_here = path == _path(cluster, record.name, record.namespace)
-        if is_here and record.is_open(job_named(record.name, record.namespace)):
+        if is_here and (record.kind != "job" or record.is_open(job_named(record.name, record.namespace))):
             found.append(
                 f"A resubmit of job {record.name!r} began at {record.since} and has not finished. "
                 + "To bring the job back: "

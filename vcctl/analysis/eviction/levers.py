@@ -7,9 +7,8 @@ from itertools import pairwise
 import msgspec
 
 from vcctl import sentences
-from vcctl.analysis.eviction import consequences, protection
+from vcctl.analysis.eviction import consequences, keepers, protection
 from vcctl.analysis.eviction.work import Work
-from vcctl.objects import keys
 from vcctl.objects.kubernetes.nodes import NODE, Node
 from vcctl.objects.kubernetes.owners import AUTOSCALER, Owner
 from vcctl.objects.kubernetes.pods import Pod
@@ -22,13 +21,6 @@ from vcctl.objects.volcano.scheduling import PODGROUP, PodGroup
 from vcctl.objects.workloads.base import REPLICAS, WorkloadKind, at
 from vcctl.sentences import Text
 
-_KEEPERS = {
-    "argocd.argoproj.io/tracking-id": "Argo CD",
-    "argocd.argoproj.io/instance": "Argo CD",
-    "kustomize.toolkit.fluxcd.io/name": "Flux",
-    "helm.toolkit.fluxcd.io/name": "Flux",
-    keys.KUEUE_QUEUE: "Kueue",
-}
 _INSTANCE = "app.kubernetes.io/instance"
 """By which Argo CD 2.x tracks what it manages. Helm charts set it too."""
 
@@ -47,7 +39,7 @@ def keep_away(snapshot: Snapshot, work: Work) -> Hold | Text:
 
 def warning(hold: Hold) -> str:
     """Who may revert this hold; empty if nothing shows that anyone will."""
-    if hold.changes and (keeper := _keeper(hold.subject)):
+    if hold.changes and (keeper := keepers.of(hold.subject)):
         return f"{keeper} may revert the hold, if its source states a field that changes"
     if hold.changes and _INSTANCE in hold.subject.labels:
         return f"Argo CD may revert the hold, if it is what set the label {_INSTANCE} and it self-heals"
@@ -127,10 +119,6 @@ def held_by(kind: AnyKind, subject: Object) -> Text:
     return f"already {found.state}{by}; `" + sentences.vcctl("release") + "` undoes a hold left by a stopped command"
 
 
-def _keeper(subject: Object) -> str:
-    return next((name for key, name in _KEEPERS.items() if subject.mark(key) is not None), "")
-
-
 def _obstacle(snapshot: Snapshot, work: Work) -> Text:
     if not work.owner:
         return "it has no owner to scale or suspend"
@@ -141,7 +129,7 @@ def _obstacle(snapshot: Snapshot, work: Work) -> Text:
         return f"its {kind.name} {'is gone' if snapshot.sees(kind, work.namespace) else 'could not be read'}"
     if held := held_by(kind, owner):
         return held
-    if keeper := _keeper(owner):
+    if keeper := keepers.of(owner):
         return f"{keeper} manages it and would put it straight back"
     return next(_owner_obstacles(snapshot, work.entry, owner), "") if isinstance(owner, Owner) else ""
 

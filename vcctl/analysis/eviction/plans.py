@@ -16,7 +16,7 @@ from vcctl.errors import Refused, VcctlError
 from vcctl.objects import ownership
 from vcctl.objects.kubernetes.core import BUDGET
 from vcctl.objects.kubernetes.pods import POD, Pod
-from vcctl.objects.meta import AnyKind
+from vcctl.objects.meta import AnyKind, Object
 from vcctl.objects.snapshot import Snapshot
 from vcctl.objects.stored.holds import Hold
 from vcctl.objects.volcano.jobs import JOB, Job
@@ -249,6 +249,30 @@ def whole(snapshot: Snapshot, gang: Job | PodGroup, rules: Rules, *, hold: bool 
     """For all of a gang. With `hold`, it is kept away until it is released; pods of nobody's stay away anyhow."""
     own, label = work.of(snapshot, gang), ownership.label(JOB if isinstance(gang, Job) else PODGROUP, gang.name)
     members = own.pods if isinstance(gang, Job) else ownership.members(snapshot, gang)
+    return _all_of(snapshot, own, label, members, rules, hold=hold)
+
+
+def of_workload(snapshot: Snapshot, kind: AnyKind, job: Object, rules: Rules, *, hold: bool = False) -> Plan:
+    """Like `whole`, for a job of any other kind in the table, with all its podgroups."""
+    own = work.of_workload(snapshot, kind, job)
+    for part in own.entry.parts if own.entry else ():
+        if part in snapshot.gaps and not snapshot.sees(part, job.namespace):
+            raise VcctlError(f"the pods of {own.label} cannot be told from others", hint=snapshot.gaps[part].message)
+    members = [
+        pod
+        for pod in snapshot.all(POD)
+        if pod.namespace == job.namespace
+        and (pod is job or any(link.found is job for link in ownership.chain(snapshot, pod)))
+    ]
+    if kind == POD:
+        own = work.of(snapshot, members[0])
+    elif members and (above := work.of(snapshot, members[0])) is not own:
+        command = sentences.vcctl("evict", "job", above.label, "-n", job.namespace)
+        raise Refused(f"the pods of {own.label} belong to {above.label}", hint="To evict all of that: " + command)
+    return _all_of(snapshot, own, ownership.label(kind, job.name), members, rules, hold=hold)
+
+
+def _all_of(snapshot: Snapshot, own: Work, label: str, members: Sequence[Pod], rules: Rules, *, hold: bool) -> Plan:
     placed = {pod.name: pod for pod in members if work.is_placed(pod)}
     if not (hold and own.owner):
         if not placed:

@@ -10,7 +10,7 @@ from msgspec import Struct
 from vcctl.analysis.gpu import use as gpu_use
 from vcctl.objects import clock, keys, ownership, resources, workloads
 from vcctl.objects.kubernetes.pods import POD, Pod
-from vcctl.objects.meta import OwnerReference
+from vcctl.objects.meta import AnyKind, Object, OwnerReference
 from vcctl.objects.ownership import Link
 from vcctl.objects.quantity import CPU, UNIT
 from vcctl.objects.snapshot import Snapshot
@@ -83,8 +83,17 @@ def of(snapshot: Snapshot, subject: Pod | PodGroup | Job) -> Work:
         subject = members[0]
     if isinstance(subject, Job):
         label = ownership.label(JOB, subject.name)
-        return works.get(label) or Work(label, subject.namespace, _link_to(subject))
+        return works.get(label) or Work(label, subject.namespace, _link_to(JOB, subject))
     return works[ownership.label_of(snapshot, subject)]
+
+
+def of_workload(snapshot: Snapshot, kind: AnyKind, job: Object) -> Work:
+    """Also of one that has neither pods nor a podgroup."""
+    label = ownership.label(kind, job.name)
+    found = snapshot.derived(_Index).of_namespace(job.namespace).get(label)
+    if found and (not found.owner or found.owner.reference.uid in ("", job.uid)):
+        return found
+    return Work(label, job.namespace, _link_to(kind, job))
 
 
 def by_work(snapshot: Snapshot, pods: Iterable[Pod]) -> dict[Work, list[Pod]]:
@@ -95,8 +104,8 @@ def by_work(snapshot: Snapshot, pods: Iterable[Pod]) -> dict[Work, list[Pod]]:
     return grouped
 
 
-def _link_to(job: Job) -> Link:
-    return Link(JOB, OwnerReference(JOB.api_version, JOB.name, job.name, job.uid, True), job)
+def _link_to(kind: AnyKind, job: Object) -> Link:
+    return Link(kind, OwnerReference(kind.api_version, kind.name, job.name, job.uid, True), job)
 
 
 class _Index:

@@ -1,6 +1,6 @@
 import typer
 
-from vcctl.cli import options, upstream
+from vcctl.cli import options, selecting, upstream
 from vcctl.cli.commands.job import delete
 from vcctl.cli.env import Env
 
@@ -20,4 +20,5 @@ def run(
     Examples:
       vcancel -n train -N ml
     """
-    delete.delete(Env.of(ctx), upstream.all_names("job", jobs, name), namespace, "cancel", dry_run=dry_run)
+    env = Env.of(ctx)
+    delete.delete(env, selecting.of(env, jobs, name, namespace), "cancel", dry_run=dry_run)

@@ -11,7 +11,7 @@ def run(
     namespace: upstream.ShortNamespace = None,
     force: resume.Force = False,
     wait: upstream.Wait = False,
-    timeout: upstream.WaitTimeout = 300,
+    timeout: resume.Timeout = 300,
     dry_run: options.DryRun = False,
 ) -> None:
     """Start a suspended job again.
@@ -22,4 +22,6 @@ def run(
     Examples:
       vresume -n train -N ml
     """
-    resume.run(ctx, job, name, namespace, force=force, wait=wait, timeout=timeout, dry_run=dry_run)
+    resume.run(
+        ctx, None if job is None else [job], name, namespace, force=force, wait=wait, timeout=timeout, dry_run=dry_run
+    )

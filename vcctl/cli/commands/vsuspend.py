@@ -21,4 +21,4 @@ def run(
     Examples:
       vsuspend -n train -N ml
     """
-    suspend.run(ctx, job, name, namespace, wait=wait, timeout=timeout, dry_run=dry_run)
+    suspend.run(ctx, None if job is None else [job], name, namespace, wait=wait, timeout=timeout, dry_run=dry_run)

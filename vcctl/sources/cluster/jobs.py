@@ -6,7 +6,7 @@ say which other kinds are installed, and those are asked side by side.
 
 from collections.abc import Iterable, Mapping, Sequence
 from functools import cache
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import msgspec
 from msgspec import Struct
@@ -20,9 +20,11 @@ from vcctl.objects.snapshot import Snapshot, Want
 from vcctl.objects.volcano.jobs import JOB
 from vcctl.objects.workloads import spark
 from vcctl.objects.workloads.base import WorkloadKind
-from vcctl.sources.client.api import JSON, Api, ApiError
 from vcctl.sources.cluster import lookup
 from vcctl.sources.source import Source, live
+
+if TYPE_CHECKING:  # a file needs no HTTP stack
+    from vcctl.sources.client.api import Api
 
 KINDS: tuple[AnyKind, ...] = (*(entry.kind for entry in workloads.TABLE if entry.is_listed), POD)
 """A pod is a job only if it is a Spark driver."""
@@ -37,8 +39,9 @@ _SHORT = {
     "sparkapp": "sparkapplication",
 }
 _ALWAYS_SERVED = ("", "apps", "batch")
+_JSON = "application/json"
 _AGGREGATED = ",".join(
-    [*(f"{JSON};g=apidiscovery.k8s.io;v={version};as=APIGroupDiscoveryList" for version in ("v2", "v2beta1")), JSON]
+    [*(f"{_JSON};g=apidiscovery.k8s.io;v={version};as=APIGroupDiscoveryList" for version in ("v2", "v2beta1")), _JSON]
 )
 
 
@@ -97,7 +100,7 @@ def find(source: Source, text: str, namespace: str) -> Found:
         return Found(JOB, job) if job else _other(source, name, namespace)
     kind = as_served(source, kind)
     found = Found(kind, lookup.require(source, kind, name, namespace))
-    if not _is_job(found.job):
+    if not is_job(found.job):
         raise UsageError(f"{found.label} is no job: only a Spark driver that no other job owns is")
     return found
 
@@ -121,7 +124,7 @@ def others(source: Source, name: str, namespace: str) -> tuple[list[Found], Snap
     """The jobs of that name that are no Volcano Jobs, and the read that says which kinds were hidden."""
     kinds = served(source, KINDS[1:])
     read = source.read(*(Want(kind, namespace, name=name) for kind in kinds))
-    found = [Found(kind, job) for kind in kinds for job in read.all(kind) if _is_job(job)]
+    found = [Found(kind, job) for kind in kinds for job in read.all(kind) if is_job(job)]
     # A RayJob's Job, a TrainJob's JobSet and a LeaderWorkerSet's StatefulSet have their owner's name.
     owners = {(each.kind.name, name) for each in found}
     return [each for each in found if not ((by := each.job.controller) and (by.kind, by.name) in owners)], read
@@ -147,8 +150,7 @@ def _other(source: Source, name: str, namespace: str, failure: VcctlError | None
 def _rules_out_volcano_jobs(source: Source, failure: VcctlError, namespace: str) -> bool:
     if not live(source):
         return JOB not in source.read(Want(JOB, namespace)).objects
-    answer = failure if isinstance(failure, ApiError) else failure.__cause__
-    return isinstance(answer, ApiError) and answer.code in (403, 404)
+    return any(getattr(error, "code", 0) in (403, 404) for error in (failure, failure.__cause__))
 
 
 def _missing(source: Source, name: str, namespace: str, read: Snapshot) -> NotFound:
@@ -162,12 +164,19 @@ def _missing(source: Source, name: str, namespace: str, read: Snapshot) -> NotFo
     return error
 
 
-def _is_job(found: Object) -> bool:
-    if not isinstance(found, Pod):
-        return True
-    owner = found.controller
-    is_part = owner is not None and any(owner.kind == kind.name for kind in KINDS)
-    return found.labels.get(spark.ROLE) == "driver" and not is_part
+def is_job(found: Object) -> bool:
+    return not isinstance(found, Pod) or (found.labels.get(spark.ROLE) == "driver" and not is_part(POD, found))
+
+
+def is_part(kind: AnyKind, found: Object) -> bool:
+    """Whether another job runs through it, as a JobSet does through its Jobs."""
+    if not (owner := found.controller):
+        return False
+    group = owner.api_version.rpartition("/")[0]
+    for entry in workloads.TABLE:
+        if (entry.kind.group, entry.kind.name) == (group, owner.kind):
+            return kind == POD or kind in entry.parts
+    return kind.name == "StatefulSet" and owner.kind == POD.name  # the workers of a LeaderWorkerSet's leader
 
 
 def as_served(source: Source, kind: AnyKind) -> AnyKind:
@@ -215,7 +224,9 @@ class _Discovery(Struct):
 
 
 @cache
-def _discover(api: Api) -> Mapping[str, Sequence[_Version]] | None:
+def _discover(api: "Api") -> Mapping[str, Sequence[_Version]] | None:
+    from vcctl.sources.client.api import ApiError
+
     try:
         reply = msgspec.json.decode(api.get("/apis", accept=_AGGREGATED), type=_Discovery)
     except ApiError as error:

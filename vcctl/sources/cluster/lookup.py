@@ -1,15 +1,16 @@
 """One object by its name: finding it, and following it."""
 
 import time
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Callable, Iterator
+from typing import Any, TypeVar
 
 from vcctl.errors import NotFound, VcctlError
 from vcctl.objects import decoding
 from vcctl.objects.meta import AnyKind, Kind, Object, T
-from vcctl.objects.snapshot import Want
-from vcctl.sources.client.api import ApiError, Unreachable, may_pass
+from vcctl.objects.snapshot import Snapshot, Want
 from vcctl.sources.source import Source
+
+V = TypeVar("V")
 
 OUTAGE_SECONDS = 300
 """How long a wait carries on while the server is down."""
@@ -17,7 +18,11 @@ OUTAGE_SECONDS = 300
 
 def find(source: Source, kind: Kind[T], name: str, namespace: str = "") -> T | None:
     """Needs only the right to get it."""
-    read = source.read(Want(kind, namespace or None, name=name, required=True))
+    return among(source.read(Want(kind, namespace or None, name=name, required=True)), kind, name, namespace)
+
+
+def among(read: Snapshot, kind: Kind[T], name: str, namespace: str = "") -> T | None:
+    """One that is malformed must not pass for one that is gone."""
     found = read.get(kind, name, namespace)
     if found is None and (gap := read.gaps.get(kind)) and gap.why == "malformed":
         raise VcctlError(gap.message)
@@ -60,18 +65,26 @@ def follow(source: Source, kind: Kind[T], subject: Object, seconds: float, *, pa
 
     It polls, because the roles that Volcano ships for job users do not allow a watch.
     """
+    for fresh in polling(lambda: find(source, kind, subject.name, subject.namespace), seconds, pause=pause):
+        yield fresh if fresh and fresh.uid == subject.uid else None
+
+
+def polling(read: Callable[[], V], seconds: float, *, pause: float = 0.1) -> Iterator[V]:
+    """What `read` returns, at growing intervals and through an outage, until the time is up; for ever if that is 0."""
+    from vcctl.sources.client.api import ApiError, Unreachable, may_pass  # late: a file needs no HTTP stack
+
     started = heard = time.monotonic()
     deadline = started + seconds if seconds else float("inf")
     while True:
         try:
-            fresh = find(source, kind, subject.name, subject.namespace)
+            fresh = read()
         except (Unreachable, ApiError) as error:
             if not may_pass(error) or time.monotonic() >= min(deadline, heard + OUTAGE_SECONDS):
                 raise
             time.sleep(0.5)
         else:
             heard = time.monotonic()
-            yield fresh if fresh and fresh.uid == subject.uid else None
+            yield fresh
         if (left := deadline - time.monotonic()) <= 0:
             return
         time.sleep(min(pause := min(pause * 1.5, 2.0), left))

@@ -45,23 +45,24 @@ def view(plan: Plan, outcome: str, saved: str | None, warnings: Sequence[str]) -
 
     def screen(_: Screen) -> Iterator[Line]:
         fate = "with these changes:" if rows else "unchanged."
-        yield text.prose((f"job/{job.name}", "bold"), f" ({job.namespace}) will be deleted and submitted again, {fate}")
+        yield text.prose((plan.label, "bold"), f" ({job.namespace}) will be deleted and submitted again, {fate}")
         yield from map(_line, rows)
         yield text.prose("It loses its pods, their logs and its place in the queue.")
 
-    item = {"target": f"job/{job.name}", "namespace": job.namespace, "action": "resubmit", "outcome": outcome}
+    item = {"target": plan.label, "namespace": job.namespace, "action": "resubmit", "outcome": outcome}
     return _view(item | {"saved": saved}, rows, screen, warnings)
 
 
 def restored(name: str, namespace: str, plan: Plan | None, outcome: str, saved: str) -> View[Difference]:
     rows = list(differences(plan.old, plan.new)) if plan else []
+    label = plan.label if plan else name if "/" in name else f"job/{name}"
 
     def screen(_: Screen) -> Iterator[Line]:
         fate = {"done": "restored", "planned": "would be restored (dry run)"}.get(outcome)
-        yield text.prose((f"job/{name}", "bold"), f" ({namespace}) {fate or 'exists, so there is nothing to restore'}")
+        yield text.prose((label, "bold"), f" ({namespace}) {fate or 'exists, so there is nothing to restore'}")
         yield from map(_line, rows)
 
-    item = {"target": f"job/{name}", "namespace": namespace, "action": "restore", "outcome": outcome, "saved": saved}
+    item = {"target": label, "namespace": namespace, "action": "restore", "outcome": outcome, "saved": saved}
     return _view(item, rows, screen, ())
 
 

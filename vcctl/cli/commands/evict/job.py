@@ -11,7 +11,7 @@ from vcctl.cli.env import Env
 
 def run(
     ctx: typer.Context,
-    name: Annotated[str, typer.Argument(metavar="NAME", autocompletion=names.jobs)],
+    name: Annotated[str, typer.Argument(metavar="[KIND/]NAME", autocompletion=names.jobs)],
     namespace: options.Namespace = None,
     hold: evicting.Keep = False,
     dry_run: options.DryRun = False,
@@ -27,7 +27,7 @@ def run(
     job_end: evicting.JobEnd = False,
     unchecked: evicting.Unchecked = False,
 ) -> None:
-    """Evict a whole Volcano Job.
+    """Evict a whole job.
 
     Its pods are re-created and queue again, so they may get the same resources. With --hold they stay stopped until
     `vcctl release`. A job that an eviction might end is suspended first, and resumed once its pods are gone.
@@ -35,10 +35,9 @@ def run(
     \b
     Examples:
       vcctl evict job train --dry-run
+      vcctl evict job pytorchjob/bert
       vcctl evict job train --hold --reason "paused for the demo"
     """
-    from vcctl.objects.volcano.jobs import JOB
-
     overrides = evicting.Overrides(force, emptydir, do_not_disrupt, critical, job_end, unchecked, node_manager)
     how = evicting.Options(dry_run, yes, reason, timeout, grace_period)
-    evicting.gang(Env.of(ctx), JOB, name.removeprefix("job/"), namespace, overrides, how, hold=hold)
+    evicting.job(Env.of(ctx), name, namespace, overrides, how, hold=hold)

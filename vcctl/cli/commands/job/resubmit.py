@@ -5,16 +5,15 @@ from typing import Annotated, Any
 import typer
 
 from vcctl.actions import signals
-from vcctl.cli import options, upstream
+from vcctl.cli import options, selecting, upstream
 from vcctl.cli.env import Env
-from vcctl.errors import UsageError
 
 
 def run(
     ctx: typer.Context,
     patch: Annotated[
-        str | None, typer.Option("--patch", metavar="JSON", help="The edit, as a JSON Patch; [] for none.")
-    ] = None,
+        str, typer.Option("--patch", metavar="JSON", show_default=False, help="An edit, as a JSON Patch.")
+    ] = "[]",
     job: upstream.Job = None,
     name: upstream.JobFlag = None,
     namespace: options.Namespace = None,
@@ -44,29 +43,32 @@ def run(
     \b
     Examples:
       vcctl job resubmit train --patch '[{"op":"add","path":"/spec/queue","value":"nlp"}]'
-      vcctl job resubmit train --patch '[]' --yes
+      vcctl job resubmit pytorchjob/bert --yes
       vcctl job resubmit train --restore
     """
     from vcctl.actions.jobs import resubmit
+    from vcctl.sources.cluster import jobs
     from vcctl.views.jobs.resubmit import view
 
     env = Env.of(ctx)
-    if patch is None and not restore:
-        raise UsageError("give the edit with --patch", hint="Use --patch '[]' to submit the job again unchanged.")
-    name, steps = upstream.one_name("job", job, name), resubmit.parse_patch("[]" if patch is None else patch)
+    steps = resubmit.parse_patch(patch)
+    selection = selecting.of(env, [job], name, namespace)
+    name, namespace = selection.names[0], selection.namespace
     if restore:
-        _restore(env, name, upstream.one_namespace(env, namespace), steps, timeout, dry_run=dry_run)
+        _restore(env, name, namespace, steps, timeout, dry_run=dry_run)
         return
     source = env.source if dry_run else env.cluster  # a snapshot is stripped, and must never replace a real job
-    plan = resubmit.plan(source, name, upstream.one_namespace(env, namespace), steps, force=force)
+    plan = resubmit.plan(source, name, namespace, steps, force=force)
     warnings = resubmit.vet(env.cluster, plan) if env.is_live else ["No server has checked the new job."]
+    warnings += resubmit.notes(plan)
     if dry_run:
         env.terminal.show(view(plan, "planned", None, warnings))
         return
     env.terminal.draw(view(plan, "planned", None, ()), sys.stderr if env.terminal.is_structured else sys.stdout)
     for warning in warnings:
         env.terminal.warn(warning)
-    env.terminal.confirm(f"Resubmit job {name} in {source.origin}?", yes=yes)
+    subject = f"{jobs.noun(plan.kind)} {plan.job.name}"
+    env.terminal.confirm(f"Resubmit {subject} in {source.origin}?", yes=yes)
     saved = resubmit.save(plan, save_to)
     env.terminal.note(f"The old job is saved in {saved}")
     for ending in signals.ending():  # like Ctrl-C, they put the old job back
@@ -75,13 +77,14 @@ def run(
     if env.terminal.is_structured:
         env.terminal.show(view(plan, "done", saved, warnings))
     else:
-        env.terminal.say(f"resubmit job {name} successfully")
+        env.terminal.say(f"resubmit {subject} successfully")
 
 
 def _restore(
     env: Env, name: str, namespace: str, steps: list[dict[str, Any]], timeout: float, *, dry_run: bool
 ) -> None:
     from vcctl.actions.jobs import resubmit, unfinished
+    from vcctl.sources.cluster import jobs
     from vcctl.views.jobs.resubmit import restored
 
     plan, saved = resubmit.plan_restore(env.cluster, name, namespace, steps)
@@ -91,7 +94,7 @@ def _restore(
         with env.terminal.progress("Waiting for the old pods to terminate"):
             resubmit.restore(env.cluster, plan, timeout)
     elif not dry_run:
-        unfinished.end(env.cluster, name, namespace)
+        unfinished.end(env.cluster, jobs.parse(name)[1], namespace)
     env.terminal.show(
         restored(name, namespace, plan, "unchanged" if not plan else "planned" if dry_run else "done", saved)
     )

@@ -1,22 +1,28 @@
 import time
+from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
-from vcctl.cli import options, upstream
+from vcctl import sentences
+from vcctl.cli import options, selecting, upstream
 from vcctl.cli.env import Env
 from vcctl.errors import Refused, VcctlError
 
 if TYPE_CHECKING:
-    from vcctl.analysis.holds.status import HoldStatus
-    from vcctl.objects.volcano.jobs import Job
+    from vcctl.actions.jobs.waiting import Goal, Outcome
+    from vcctl.objects.meta import AnyKind, Object
+    from vcctl.sources.cluster.jobs import Found
 
 
 def run(
     ctx: typer.Context,
-    job: upstream.Job = None,
+    jobs: selecting.Jobs = None,
     name: upstream.JobFlag = None,
     namespace: options.Namespace = None,
+    labels: options.Labels = "",
+    everything: selecting.All = False,
+    kind: selecting.Kind = None,
     goal: Annotated[
         Literal["running", "completed"],
         typer.Option("--for", metavar="STATE", case_sensitive=False, help="running or completed."),
@@ -32,53 +38,58 @@ def run(
 
     Exits 0 when it does; 3 if it fails or is terminated, suspended or deleted instead; 1 if the time runs out.
     It waits through a temporary hold. One that stays until it is released counts as suspended.
+    With several jobs it waits for all, and exits 0 only if each of them does.
 
     \b
     Examples:
       vcctl job wait train --for running --timeout 10m
       vcctl job wait train && echo done
+      vcctl job wait -l sweep=lr
     """
-    from vcctl.actions.jobs import lifecycle
-    from vcctl.analysis import job_progress
-    from vcctl.objects.volcano.jobs import JOB
-    from vcctl.sources.cluster import lookup
-    from vcctl.views.jobs import listing as jobs
+    from vcctl.objects.workloads import phases
+    from vcctl.sources.cluster import jobs as job_names
+    from vcctl.views.jobs import listing
 
     env = Env.of(ctx)
-    name = upstream.one_name("job", job, name)
-    found = lookup.require(env.cluster, JOB, name, upstream.one_namespace(env, namespace))
-    is_there = job_progress.has_started if goal == "running" else lifecycle.has_completed
-    latest, told = found, None
-
-    def reached(now: "Job") -> bool:
-        nonlocal latest, told
-        latest, hold = now, _stopped_by(now)
-        if hold and hold.status in ("deliberate", "damaged"):
-            raise Refused(f"job {name!r} is held: {hold.summary}", hint=hold.outlook)
-        if hold and hold.status != told:
-            env.terminal.note(f"job/{name} is held: {hold.summary}. " + hold.outlook)
-        told = hold.status if hold else None
-        return not hold and is_there(now)
-
-    try:
-        with env.terminal.progress(f"Waiting until job {name} is {goal}"):
-            found = lifecycle.await_goal(env.cluster, found, reached, timeout)
-    except VcctlError as error:
-        late = f"timed out after {timeout:g}s; job {name!r}"
-        if type(error) is VcctlError and (hold := _stopped_by(latest)):
-            raise VcctlError(f"{late} is held: {hold.summary}", hint=hold.outlook) from error
-        if type(error) is VcctlError and latest.phase == "Running" and not job_progress.runs(latest):
-            raise VcctlError(f"{late} has too few running pods, although Volcano calls it Running") from error
-        raise
+    selection = selecting.of(env, jobs, name, namespace, labels, everything, kind)
+    chosen = [job_names.find(env.cluster, text, selection.namespace) for text in selection.names]
+    if not (chosen := chosen or selecting.matching(env, selection)):
+        raise VcctlError(f"no job in namespace {selection.namespace!r} matches, so there is nothing to wait for")
+    seen = list(_outcomes(env, chosen, goal, timeout, may_list=not selection.names))
+    errors = [error for _, error in seen if error]
+    if len(seen) == 1 and errors:
+        raise errors[0]
     if env.terminal.is_structured:
-        env.terminal.show(jobs.listing([found], jobs.holds_on([found], time.time())))
-    else:
-        env.terminal.say(f"job/{name} is {found.phase}")
+        env.terminal.show(listing.of_jobs([(found.kind, found.job) for found, _ in seen], time.time()))
+    for found, error in seen:
+        if error:
+            env.terminal.note(sentences.join(". ", [error.sentence, error.hint]))
+        elif not env.terminal.is_structured:
+            env.terminal.say(f"{found.label} is {phases.of(found.job)}")
+    if errors:
+        failure = Refused if any(isinstance(error, Refused) for error in errors) else VcctlError
+        raise failure(f"{len(errors)} of {len(seen)} jobs are not {goal}")
 
 
-def _stopped_by(job: "Job") -> "HoldStatus | None":
-    from vcctl.analysis.holds import status as hold_status
-    from vcctl.objects.volcano.jobs import JOB
+def until(
+    env: Env, kind: "AnyKind", name: str, namespace: str, goal: "Goal" = "completed", timeout: float = 0
+) -> "Object":
+    """For one job, as it is when it gets there. Raises as the command does, and prints nothing on stdout."""
+    from vcctl.sources.cluster import jobs, lookup
 
-    hold = hold_status.on(JOB, [job], time.time()).get(job.key)
-    return hold if hold and hold_status.stops(hold.found) else None
+    found = jobs.Found(kind, lookup.require(env.cluster, kind, name, namespace))
+    ((found, error),) = _outcomes(env, [found], goal, timeout, may_list=False)
+    if error:
+        raise error
+    job: Object = found.job
+    return job
+
+
+def _outcomes(
+    env: Env, jobs: "Sequence[Found]", goal: "Goal", timeout: float, *, may_list: bool
+) -> "Iterator[Outcome]":
+    from vcctl.actions.jobs import waiting
+
+    subject = f"{jobs[0].label} is" if len(jobs) == 1 else f"{len(jobs)} jobs are"
+    with env.terminal.progress(f"Waiting until {subject} {goal}"):
+        yield from waiting.outcomes(env.cluster, jobs, goal, timeout, may_list=may_list, tell=env.terminal.note)
