@@ -48,6 +48,21 @@ class Sentence:
 Text = str | Sentence
 
 
+class MissingRight(str):
+    """A warning that the user's rights hide something. Several of them are printed as one line."""
+
+    kind: str
+    namespace: str
+    is_outcome: bool
+
+    @classmethod
+    def of(cls, text: str, kind: str = "", namespace: str = "", *, is_outcome: bool = False) -> "MissingRight":
+        """`kind` is hidden, except in `namespace`. An outcome says what follows from that, and is always printed."""
+        warning = cls(text)
+        warning.kind, warning.namespace, warning.is_outcome = kind, namespace, is_outcome
+        return warning
+
+
 def vcctl(*words: str) -> Sentence:
     return Sentence(Command("vcctl", shlex.join(words)))
 
@@ -90,7 +105,9 @@ def unstopped(text: Text) -> Text:
 
 def render(text: Text, cluster_options: str = "", *, tenant: str | None = None) -> str:
     """With the options that choose the cluster in each command. A `tenant` is the one namespace that may be named."""
-    return text if isinstance(text, str) else "".join(words for words, _ in pieces(text, cluster_options, tenant))
+    if isinstance(text, str):
+        return str(text)
+    return "".join(words for words, _ in pieces(text, cluster_options, tenant))
 
 
 def pieces(text: Text, cluster_options: str, tenant: str | None = None) -> Iterator[tuple[str, bool]]:
@@ -109,7 +126,7 @@ def encoder(cluster_options: str = "") -> Callable[[object], str]:
     """For msgspec's `enc_hook`."""
 
     def encode(value: object) -> str:
-        if not isinstance(value, Sentence):
+        if not isinstance(value, Sentence | MissingRight):
             raise TypeError(f"cannot encode {type(value).__name__}")
         return render(value, cluster_options)
 

@@ -16,7 +16,7 @@ metadata:
   name: vcctl-read
 rules:
   - apiGroups: [""]
-    resources: [pods, nodes, namespaces, resourcequotas, persistentvolumeclaims, persistentvolumes, events]
+    resources: [pods, nodes, namespaces, resourcequotas, limitranges, persistentvolumeclaims, persistentvolumes, events]
     verbs: [list, watch]
   # The settings of the scheduler and of GPU sharing, under their usual names. No other ConfigMap, and no Secret.
   - apiGroups: [""]
@@ -35,6 +35,12 @@ rules:
   - apiGroups: [scheduling.k8s.io]
     resources: [priorityclasses]
     verbs: [list, watch]
+  - apiGroups: [node.k8s.io]
+    resources: [runtimeclasses]
+    verbs: [list, watch]
+  - apiGroups: [authorization.k8s.io]
+    resources: [selfsubjectaccessreviews]
+    verbs: [create]
   - apiGroups: [policy]
     resources: [poddisruptionbudgets]
     verbs: [list, watch]
@@ -61,7 +67,7 @@ rules:
     resources: [pytorchjobs, tfjobs, mpijobs, xgboostjobs, paddlejobs, jaxjobs]
     verbs: [list, watch]
   - apiGroups: [trainer.kubeflow.org]
-    resources: [trainjobs]
+    resources: [trainjobs, trainingruntimes, clustertrainingruntimes]
     verbs: [list, watch]
   - apiGroups: [jobset.x-k8s.io]
     resources: [jobsets]

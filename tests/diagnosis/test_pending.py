@@ -165,7 +165,7 @@ def test_a_tenant_gets_what_can_be_proved_and_no_guess(cluster, vcctl):
     answer = vcctl.json("diagnose", "pending", kubeconfig=alice)
     assert brief(answer) == {"podgroup/fits": ("unknown",), "podgroup/large": ("unknown",)}
     assert answer["items"][0]["schedulerMessage"] == "pod group is not ready"
-    assert "You may not list nodes." in answer["warnings"]
+    assert "You may not read other namespaces, nodes, queues" in answer["warnings"][0]
     cluster._grant("alice", [rule("get list", "queues")], None)
     answer = vcctl.json("diagnose", "pending", kubeconfig=alice)
     assert brief(answer) == {"podgroup/fits": ("unknown",), "podgroup/large": ("stuck", "exceeds-queue-capability")}

@@ -69,7 +69,10 @@ def hidden_in(snapshot):
     """The causes whose sentences had something to hide."""
     for finding in pending.diagnose(snapshot).items:
         others = strangers(snapshot, finding.namespace)
-        told = [diagnosis.item(tenancy.for_tenant(finding), 0), finding.group and published.record(finding, 0)]
+        told = [
+            diagnosis.item(tenancy.for_tenant(finding), 0),
+            finding.group and published.record(finding, finding.group, 0),
+        ]
         assert not words(json.loads(msgspec.json.encode(told))) & others
         said = {cause.code: [cause.message, cause.detail] for cause in finding.causes}
         said |= {"evicts": finding.evicts, "notes": finding.notes}

@@ -59,3 +59,32 @@ def test_only_a_kind_that_ends_is_waited_for(offline, saved, make, verdict):
     file = saved(build.volcano(), build.nodes(1), make(), build.gang("next", gpus=8, phase="Inqueue"))
     (item,) = offline.json("diagnose", "pending", "podgroup/next", "--from", file)["items"]
     assert item["verdict"] == verdict
+
+
+def fixes(offline, saved, target, gpus=8):
+    file = saved(build.volcano(), RANKS, build.node("gpu-0", gpus=gpus), target)
+    (item,) = offline.json("diagnose", "pending", "pytorchjob/train", "--from", file)["items"]
+    return {fix["summary"]: fix for fix in item["fixes"]}
+
+
+def test_fewer_workers_shrink_the_podgroup_too(offline, saved):
+    fix = fixes(offline, saved, waiting(), gpus=4)["Run with 1 worker pod"]
+    (command,) = fix["commands"]
+    assert fix["verified"] and command.startswith("kubectl patch pytorchjob train") and '{"replicas":1}' in command
+
+
+def test_the_queue_is_changed_on_the_job_since_the_operator_rewrites_the_podgroup(offline, saved):
+    job, group = waiting(spec={"runPolicy": {"schedulingPolicy": {"queue": "defaullt"}}})
+    group["spec"]["queue"] = "defaullt"
+    fix = fixes(offline, saved, [job, group])["Move it to queue default"]
+    (change,) = fix["changes"]
+    assert fix["verified"] and (change["op"], change["kind"]) == ("resubmit", "PyTorchJob")
+    assert change["jsonPatch"] == [{"op": "add", "path": "/spec/runPolicy/schedulingPolicy/queue", "value": "default"}]
+
+
+def test_a_spark_drivers_min_resources_covers_its_executors(offline, saved):
+    group = build.podgroup("crunch", minimum=1, needs={"cpu": "1000"}, phase="Pending")
+    driver = build.pod("driver", group="crunch", labels={"spark-role": "driver"})
+    file = saved(build.volcano(), build.nodes(1), group, driver)
+    (item,) = offline.json("diagnose", "pending", "podgroup/crunch", "--from", file)["items"]
+    assert [cause["code"] for cause in item["causes"]] == ["cluster-too-small"]

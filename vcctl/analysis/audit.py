@@ -8,7 +8,7 @@ from msgspec import Struct
 
 from vcctl import sentences
 from vcctl.analysis import words
-from vcctl.analysis.diagnosis import blockers, membership
+from vcctl.analysis.diagnosis import blockers, membership, partial_view
 from vcctl.analysis.fixes import changes
 from vcctl.analysis.holds import reservations
 from vcctl.analysis.holds import status as hold_status
@@ -57,7 +57,8 @@ def of(simulations: Sequence[Simulation]) -> Audit:
         scheduler = simulation.scheduler
         problems += _installation(simulation)
         if scheduler.is_assumed and not scheduler.invalid:
-            warnings.append("The scheduler's configuration could not be read, so it was not checked.")
+            unchecked = "The scheduler's configuration could not be read, so it was not checked."
+            warnings.append(partial_view.about_configuration(snapshot, unchecked))
         elif not scheduler.invalid:
             problems += [*_settings(simulation), *_tiers(simulation), *_tree(simulation)]
         problems += [*_guarantees(simulation), *_podgroups(simulation)]

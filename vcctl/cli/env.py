@@ -3,7 +3,7 @@
 import re
 import shlex
 from contextlib import suppress
-from functools import cached_property
+from functools import cached_property, partial
 from typing import TYPE_CHECKING
 
 import typer
@@ -53,9 +53,10 @@ class Env:
 
     @cached_property
     def terminal(self) -> "Terminal":
+        from vcctl.views import rights
         from vcctl.views.render.terminal import Terminal
 
-        return Terminal(self.output, self.cluster_options)
+        return Terminal(self.output, self.cluster_options, partial(rights.fold, verbose=self.verbosity > 0))
 
     @cached_property
     def source(self) -> "Source":

@@ -7,7 +7,7 @@ import os
 import signal
 import sys
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, NoReturn
+from typing import TYPE_CHECKING, Any, NoReturn
 
 from vcctl import sentences
 from vcctl.errors import NotFound, VcctlError
@@ -75,6 +75,8 @@ def _execute(program: str, args: Sequence[str], world: "Env") -> int:
 
         return answers.answer(program, args)
     command, title, words = app.find(program, args)
+    if list(words[-1:]) == ["-v"] and "--" not in words and not _takes_value(command.params, words[-2:-1]):
+        words = [*words, "1"]
     try:
         with command.make_context(title, words, obj=world) as ctx:
             code: int = command.invoke(ctx) or 0
@@ -86,6 +88,10 @@ def _execute(program: str, args: Sequence[str], world: "Env") -> int:
         raise KeyboardInterrupt from None
     except typer.TyperException as error:
         raise UsageError(" ".join(error.format_message().split()), hint=f"See '{title} --help'.") from error
+
+
+def _takes_value(parameters: Sequence[Any], words: Sequence[str]) -> bool:
+    return any(word in each.opts for each in parameters if not getattr(each, "is_flag", True) for word in words)
 
 
 def _explained(error: Exception) -> VcctlError:

@@ -8,6 +8,7 @@ from msgspec import Struct
 
 from vcctl.errors import NotFound, VcctlError
 from vcctl.objects.meta import AnyKind, Kind, Object, T
+from vcctl.sentences import MissingRight
 
 V = TypeVar("V")
 
@@ -105,8 +106,11 @@ class Snapshot:
 
     def warnings(self, *kinds: AnyKind) -> list[str]:
         """What could not be read of these kinds; of any kind if none is given."""
-        gaps = (gap for kind, gap in self.gaps.items() if not kinds or kind in kinds)
-        return [gap.message for gap in gaps if gap.why != "not-installed"]
+        return [
+            MissingRight.of(gap.message, kind.plural, *gap.readable[:1]) if gap.why == "forbidden" else gap.message
+            for kind, gap in self.gaps.items()
+            if gap.why != "not-installed" and (not kinds or kind in kinds)
+        ]
 
     def derived(self, compute: Callable[["Snapshot"], V]) -> V:
         """`compute(self)`, worked out once. For indexes that many callers share."""

@@ -23,7 +23,7 @@ _HOLDER_VERBS = {"queue-held-by-inqueue": "reserved", "cluster-overcommitted": "
 _FUNNEL: list[Column[Stage]] = [
     Column("Pod", lambda stage: stage.pod),
     Column("Nodes left after", lambda stage: stage.constraint),
-    Column("Now", lambda stage: stage.now),
+    Column("Now", lambda stage: cells.UNKNOWN if stage.now is None else stage.now),
     Column("If empty", lambda stage: stage.if_empty),
 ]
 
@@ -87,6 +87,7 @@ def item(finding: Finding, now: float) -> dict[str, object]:
         "evicts": finding.evicts,
         "schedulerMessage": finding.scheduler_message,
         "notes": finding.notes,
+        "publishedAt": finding.published_at,
         "funnel": [
             {"pod": s.pod, "constraint": s.constraint, "now": s.now, "ifEmpty": s.if_empty} for s in finding.funnel
         ],
@@ -111,7 +112,8 @@ def holder_item(holder: Holder) -> dict[str, object]:
 
 
 def _fix(fix: Fix) -> dict[str, object]:
-    return {key: getattr(fix, key) for key in ("summary", "verified", "commands", "changes", "delays", "preempts")}
+    keys = ("summary", "verified", "commands", "changes", "delays", "preempts")
+    return {**{key: getattr(fix, key) for key in keys}, "needsAdministrator": fix.needs_administrator}
 
 
 def by_cause(findings: Sequence[Finding]) -> list[tuple[str, list[Finding]]]:
@@ -179,8 +181,10 @@ def lines(finding: Finding, now: float, screen: Screen, indent: int = 0) -> Iter
         yield prose(_lead_in(finding), indent=indent + 2)
     for number, fix in enumerate(finding.fixes, 1):
         mark = " (not verified)" * (not _is_checked(fix) and any(map(_is_checked, finding.fixes)))
+        if fix.needs_administrator:
+            mark += " (for an administrator)"
         yield prose((f"{number}. {fix.summary}", "bold"), mark, indent=indent + 2, hang=3)
-        yield from [prose(f"This delays {words.few(fix.delays)}.", indent=indent + 5)] * bool(
+        yield from [prose(f"This delays {words.few(map(sentences.render, fix.delays))}.", indent=indent + 5)] * bool(
             fix.delays and not fix.preempts
         )
         yield from (line((command, "cyan"), indent=indent + 5) for command in fix.commands)
@@ -207,7 +211,7 @@ def holdings(resource: str, holders: Sequence[Holder], *, more: bool) -> str:
 
 
 def _held(cause: Cause) -> str:
-    first = [holder for holder in cause.holders if holder.amount and holder.namespace][:3]
+    first = [holder for holder in cause.holders if holder.amount and holder.is_work][:3]
     verb = _HOLDER_VERBS.get(cause.code, "used")
     return f"{verb} by {holdings(cause.resource or PODS, first, more=len(cause.holders) > 3)}" if first else ""
 
@@ -228,7 +232,7 @@ def _outlook(finding: Finding) -> Text:
         case "waiting" if cause and cause.code == "held-by-kueue":
             return "It reaches Volcano once Kueue admits it."
         case "waiting":
-            holders = {h.target for each in finding.causes for h in each.holders if h.namespace}
+            holders = {h.target for each in finding.causes for h in each.holders if h.is_work}
             until = f"{holders.pop()} ends" if len(holders) == 1 and len(finding.causes) == 1 else "other jobs end"
             return f"It starts by itself when {until}." + notes
         case "stuck":

@@ -157,8 +157,13 @@ def section(title: str, lines: Sequence[Line], *, known: bool) -> list[Line]:
 
 
 def statistics(snapshot: Snapshot, groups: Sequence[PodGroup], by: Literal["queue", "namespace"]) -> View[Stats]:
-    def count(phase: str) -> Callable[[Stats], int]:
-        return lambda row: row.phases[phase]
+    is_partial = by == "queue" and not snapshot.sees(PODGROUP)
+
+    def shown(number: float) -> object:
+        return cells.UNKNOWN if is_partial and not number else f"{number}+" if is_partial else number
+
+    def count(phase: str) -> Callable[[Stats], object]:
+        return lambda row: shown(row.phases[phase])
 
     def data(row: Stats) -> dict[str, object]:
         return {
@@ -176,13 +181,13 @@ def statistics(snapshot: Snapshot, groups: Sequence[PodGroup], by: Literal["queu
         columns=[
             Column(by.title(), lambda row: row.name),
             *(Column(phase, count(phase)) for phase in PHASES),
-            Column("Total", lambda row: row.phases.total()),
-            Column("WaitingGPUs", lambda row: quantity.number(row.waiting_gpus)),
-            Column("RunningGPUs", lambda row: quantity.number(row.running_gpus), wide=True),
+            Column("Total", lambda row: shown(row.phases.total())),
+            Column("WaitingGPUs", lambda row: shown(quantity.number(row.waiting_gpus))),
+            Column("RunningGPUs", lambda row: shown(quantity.number(row.running_gpus)), wide=True),
             Column("OldestWaiting", lambda row: row.waiting_since and cells.age(row.waiting_since, snapshot.now), True),
-            Column("Other", lambda row: row.other, wide=True),
+            Column("Other", lambda row: shown(row.other), wide=True),
         ],
         name=lambda row: f"{by}/{row.name}",
-        data=lambda: {"by": by, "items": [data(row) for row in rows]},
+        data=lambda: {"by": by, **({"partial": True} if is_partial else {}), "items": [data(row) for row in rows]},
         warnings=snapshot.warnings(PODGROUP),
     )

@@ -42,6 +42,7 @@ def _data(status: Status) -> dict[str, object]:
             {"cause": code, "gangs": len(found), "gpus": quantity.number(sum(resources.gpus(f.needs) for f in found))}
             for code, found in diagnosis.by_cause(status.pending.items)
         ],
+        "seesAllWork": status.sees_all_work,
         "problems": status.audit.items,
         "holds": [
             {"target": h.label, "namespace": h.subject.namespace or None, "state": h.state} for h in status.holds

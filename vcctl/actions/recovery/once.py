@@ -10,9 +10,9 @@ from vcctl.actions.interrupt import Interrupt
 from vcctl.actions.recovery import rounds
 from vcctl.actions.recovery.options import Options
 from vcctl.actions.recovery.rate_limit import RateLimit
-from vcctl.actions.recovery.records import Entry, Report
+from vcctl.actions.recovery.records import Entry, Notification, Report
 from vcctl.actions.recovery.remedies import Remedies
-from vcctl.actions.recovery.reports import Notification, Reporter
+from vcctl.actions.recovery.reports import Reporter
 from vcctl.actions.recovery.rounds import RecoveryInput
 from vcctl.analysis.recovery import waits
 from vcctl.analysis.recovery.cases import Proposal
@@ -45,7 +45,7 @@ def run(source: Source, options: Options, reporter: Reporter, console: Console, 
     with console.progress(f"Examining {source.origin}"):
         seen = RecoveryInput(source, options)
         now = seen.snapshot.now
-        notifications = reporter.notifications(seen.planner, seen.overdue, seen.waiting, now)
+        notifications = reporter.notifications(seen.planner, seen.overdue, seen.waiting, seen.waiting, now)
         proposals = list(seen.planner.proposals(seen.overdue, now, seconds=SEARCH_SECONDS))
     ready = [each for each in proposals if not each.obstacle]
     if ready and options.policy.allowed:

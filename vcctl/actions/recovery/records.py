@@ -29,6 +29,16 @@ class Entry(Struct):
     detail: Text = ""
 
 
+class Notification(Struct):
+    entry: Entry
+    """As a dry run shows it."""
+    slot: tuple[str, ...]
+    run: Callable[[Cluster], Text | None]
+    """Returns what was done; None if nothing is worth saying."""
+    can_wait: bool = False
+    """It only refreshes or completes what was said before."""
+
+
 class Report(Struct):
     """What one round did, or would do."""
 

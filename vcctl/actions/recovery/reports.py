@@ -10,16 +10,16 @@ import time
 from collections.abc import Callable, Collection, Iterator, Sequence
 from functools import partial
 
-from msgspec import Struct
 from msgspec.structs import replace
 
 from vcctl import sentences
 from vcctl.actions.recovery import records
 from vcctl.actions.recovery.options import Options
-from vcctl.actions.recovery.records import Entry
+from vcctl.actions.recovery.publishing import Publisher
+from vcctl.actions.recovery.records import Entry, Notification
 from vcctl.actions.recovery.webhook import Webhook
 from vcctl.analysis.diagnosis.findings import Finding
-from vcctl.analysis.recovery import cases, published, tenancy, waits
+from vcctl.analysis.recovery import cases, tenancy, waits
 from vcctl.analysis.recovery.cases import Case, Subject
 from vcctl.analysis.recovery.planner import RecoveryPlanner
 from vcctl.errors import VcctlError
@@ -27,22 +27,13 @@ from vcctl.objects import clock
 from vcctl.objects.meta import Object
 from vcctl.objects.snapshot import Snapshot
 from vcctl.objects.stored import recovery
-from vcctl.objects.stored.recovery import Notice, Published
+from vcctl.objects.stored.recovery import Notice
 from vcctl.objects.volcano.scheduling import PODGROUP
-from vcctl.sentences import Text
 from vcctl.sources.client.api import ApiError
 from vcctl.sources.cluster.live import Cluster
 
 _LONGEST_PAUSE = 300.0
 Describe = Callable[[Finding, float], dict[str, object]]
-
-
-class Notification(Struct):
-    entry: Entry
-    """As a dry run shows it."""
-    slot: tuple[str, ...]
-    run: Callable[[Cluster], Text | None]
-    """Returns what was done; None if nothing is worth saying."""
 
 
 class Reporter:
@@ -52,7 +43,7 @@ class Reporter:
         self._webhook = Webhook(options.policy.webhook) if options.policy.webhook else None
         # By UID. An informer wakes nobody for these annotations, so a snapshot may not have them yet.
         self._notices: dict[str, tuple[Subject, Notice | None]] = {}
-        self._published: dict[str, tuple[Subject, Published | None]] = {}
+        self._publisher = Publisher(options)
         self._unsaved: set[str] = set()
         self._by_wait: dict[waits.Key, Notice] = {}
         """A pod or podgroup that is made again has no record, and its wait is still the same."""
@@ -60,25 +51,38 @@ class Reporter:
         self.warnings: list[str] = []
 
     def notifications(
-        self, planner: RecoveryPlanner, told: Sequence[Finding], waiting: Collection[Finding], now: float
+        self,
+        planner: RecoveryPlanner,
+        told: Sequence[Finding],
+        settled: Sequence[Finding],
+        waiting: Collection[Finding],
+        now: float,
     ) -> list[Notification]:
-        """For the findings to be `told`, and for records left on what is no longer among the `waiting`."""
+        """Notices for those to be `told`, diagnoses of the `settled`, and ends for what is no longer `waiting`."""
         allowed = planner.policy.allowed
         found: list[Notification] = []
-        if allowed.isdisjoint(("notify", "publish")):
-            return found
+        if "notify" in allowed:
+            found += self._notices_due(planner, told, waiting)
+        if "publish" in allowed:
+            found += self._publisher.notifications(planner, settled, waiting, now)
+        self._failures = {each.slot: self._failures[each.slot] for each in found if each.slot in self._failures}
+        # What failed last goes last, so that one post which the webhook always refuses starves no other.
+        return sorted(found, key=lambda each: (self._failures.get(each.slot, (0.0, 0.0))[0], each.can_wait))
+
+    def _notices_due(
+        self, planner: RecoveryPlanner, told: Sequence[Finding], waiting: Collection[Finding]
+    ) -> list[Notification]:
+        found: list[Notification] = []
         carried: dict[str, tuple[Case, Subject]] = {}  # of two waits of one owner, the first speaks for it
         for case in map(planner.case, told):
-            if case.finding.verdict != "starting" and not waits.is_held(case.finding) and (carrier := _carrier(case)):
+            if case.finding.verdict != "starting" and waits.is_waiting(case.finding) and (carrier := _carrier(case)):
                 carried.setdefault(carrier[1].uid, (case, carrier))
         for case, carrier in carried.values():
-            found += self._opening(case, carrier, now)
+            found += self._opening(case, carrier)
         live = {carrier[1].uid for each in waiting if (carrier := _carrier(planner.case(each)))}
         found += self._closing(planner, live)
         self._by_wait = {key: self._by_wait[key] for key in map(waits.key_of, waiting) if key in self._by_wait}
-        self._failures = {each.slot: self._failures[each.slot] for each in found if each.slot in self._failures}
-        # What failed last goes last, so that one post which the webhook always refuses starves no other.
-        return sorted(found, key=lambda notification: self._failures.get(notification.slot, (0.0, 0.0))[0])
+        return found
 
     def carry_out(self, cluster: Cluster, notification: Notification) -> Entry | None:
         """None if there is nothing to report, as when it fails again as it did before."""
@@ -95,7 +99,7 @@ class Reporter:
         self._failures.pop(notification.slot, None)
         return replace(notification.entry, outcome="done", detail=detail) if detail else None
 
-    def _opening(self, case: Case, carrier: Subject, now: float) -> Iterator[Notification]:
+    def _opening(self, case: Case, carrier: Subject) -> Iterator[Notification]:
         finding, subject = case.finding, carrier[1]
         if case.allows("notify"):
             last = self._notices[subject.uid][1] if subject.uid in self._notices else recovery.peek(subject, Notice)
@@ -108,35 +112,25 @@ class Reporter:
                 entry = Entry(finding, "notify", "would", self._channels)
                 slot = "notify", subject.uid, waits.state_of(finding)
                 yield Notification(entry, slot, partial(self._notify, case, carrier))
-        if case.allows("publish") and finding.verdict != "unknown" and carrier[0] == PODGROUP:
-            stored = (
-                self._published[subject.uid][1] if subject.uid in self._published else recovery.peek(subject, Published)
-            )
-            if not published.is_current(stored, finding, now):
-                entry = Entry(finding, "publish", "would", f"on podgroup {subject.name}")
-                is_news = not stored or stored.state != published.state_of(finding)
-                yield Notification(entry, ("publish", subject.uid), partial(self._publish, entry, carrier, is_news))
 
     def _closing(self, planner: RecoveryPlanner, live: Collection[str]) -> Iterator[Notification]:
-        snapshot = planner.snapshot
-        for action, form, memory in (("notify", Notice, self._notices), ("publish", Published, self._published)):
-            marked = {each[1].uid: each for each in snapshot.derived(_marked) if recovery.peek(each[1], form)}
-            for uid in memory.keys() - marked.keys() - {*live}:
-                (kind, old), record = memory[uid]
-                if record and (now := snapshot.get(kind, old.name, old.namespace)) and now.uid == uid:
-                    marked[uid] = kind, now
-                else:
-                    del memory[uid]
-                    self._unsaved.discard(uid)
-            for uid, carrier in marked.items() if action in planner.policy.allowed else ():
-                closed = uid in memory and memory[uid][1] is None
-                if action == "notify" and waits.progress(snapshot, carrier[1]) == "placed":
-                    continue  # whether it starts is still open
-                if uid not in live and not closed and self._namespace in (None, carrier[1].namespace):
-                    case = cases.of_carrier(snapshot, planner.policy, carrier)
-                    close = partial(self._close, snapshot, case) if action == "notify" else self._withdraw
-                    entry = Entry(case.finding, action, "would", "its wait is over")
-                    yield Notification(entry, (action, uid), partial(close, carrier))
+        snapshot, memory = planner.snapshot, self._notices
+        marked = {each[1].uid: each for each in snapshot.derived(_marked) if recovery.peek(each[1], Notice)}
+        for uid in memory.keys() - marked.keys() - {*live}:
+            (kind, old), record = memory[uid]
+            if record and (now := snapshot.get(kind, old.name, old.namespace)) and now.uid == uid:
+                marked[uid] = kind, now
+            else:
+                del memory[uid]
+                self._unsaved.discard(uid)
+        for uid, carrier in marked.items():
+            closed = uid in memory and memory[uid][1] is None
+            if waits.progress(snapshot, carrier[1]) == "placed":
+                continue  # whether it starts is still open
+            if uid not in live and not closed and self._namespace in (None, carrier[1].namespace):
+                case = cases.of_carrier(snapshot, planner.policy, carrier)
+                entry = Entry(case.finding, "notify", "would", "its wait is over")
+                yield Notification(entry, ("notify", uid), partial(self._close, snapshot, case, carrier))
 
     @property
     def _channels(self) -> str:
@@ -220,16 +214,6 @@ class Reporter:
         text = html.escape(f"{finding.target} ({finding.namespace}): {message}", quote=False)
         self._webhook.post({"version": recovery.VERSION, "id": identity, "event": event, "text": text, **data})
 
-    def _publish(self, entry: Entry, carrier: Subject, is_news: bool, cluster: Cluster) -> Text | None:
-        record = published.record(entry.finding, time.time())
-        stored = records.store(cluster, carrier, Published, lambda _: record)
-        self._published[carrier[1].uid] = carrier, record
-        return entry.detail if stored and is_news else None
-
-    def _withdraw(self, carrier: Subject, cluster: Cluster) -> None:
-        records.store(cluster, carrier, Published, lambda _: None)
-        self._published[carrier[1].uid] = carrier, None
-
 
 def _carrier(case: Case) -> Subject | None:
     """Where the records go: the podgroup, so that reporting needs no right to change a workload."""
@@ -249,9 +233,8 @@ def _current(cluster: Cluster, carrier: Subject) -> Object | None:
 
 
 def _marked(snapshot: Snapshot) -> list[Subject]:
-    keys = (recovery.NOTICE, recovery.DIAGNOSIS)
     everything = ((kind, item) for kind, items in snapshot.objects.items() for item in items)
-    return [(kind, item) for kind, item in everything if not item.metadata.annotations.keys().isdisjoint(keys)]
+    return [(kind, item) for kind, item in everything if recovery.NOTICE in item.metadata.annotations]
 
 
 def _identity(*parts: object) -> str:

@@ -26,8 +26,10 @@ class RecoveryInput:
     def __init__(self, source: Source, options: Options, known: Iterable[Finding] = ()) -> None:
         """`known` are earlier findings, whose waits may have begun before their objects say."""
         namespace, version, live = options.namespace, options.version, isinstance(source, Cluster)
-        self.snapshot = reading.read_cluster(source, namespace)
-        self.diagnosis = pending.diagnose(self.snapshot, Scope(namespace), version=version)
+        self.snapshot = reading.read_cluster(
+            source, namespace, also=reading.job_wants(source, namespace or source.namespace)
+        )
+        self.diagnosis = pending.diagnose(self.snapshot, Scope(namespace), version=version, use_published=False)
         self.planner = RecoveryPlanner(self.snapshot, options.policy, namespace, version=version, live=live)
         began = {waits.key_of(each): each.since for each in known}
         self.waiting = list(filter(waits.is_waiting, self.diagnosis.items))

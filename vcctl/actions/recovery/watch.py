@@ -49,6 +49,8 @@ EAGER_SECONDS, IDLE_SHARE = 10.0, 0.01
 """After a change the search for remedies gets so much CPU time. From then on it gets this share of a core."""
 IGNORED_SECONDS = 120.0
 """If the model has had a gang starting for this long, and none has started, the scheduler is taken to be stalled."""
+_LONGEST_ROUND = 15.0
+"""Seconds after which even a long list is gone over again, so that a new wait is published in time."""
 _SWEEP_SECONDS = 30.0
 """Between two looks for expired holds."""
 _MIN_BACKOFF, _MAX_BACKOFF = 3.0, 600.0
@@ -61,6 +63,8 @@ class Round(Struct):
     planner: RecoveryPlanner
     overdue: Sequence[Finding]
     told: Sequence[Finding]
+    settled: Sequence[Finding]
+    """Waits of any length whose state has lasted for `SETTLE`."""
     waiting: Sequence[Finding]
     is_stalled: bool
 
@@ -132,7 +136,7 @@ class Watcher:
             for turn in turns:
                 self._log.turn(turn, now)
             # Cool-downs end and retries fall due with no change in the cluster. A long list is gone over less often.
-            if result or turns or now - handed >= len(tracker.waits) / 100:
+            if result or turns or now - handed >= min(len(tracker.waits) / 100, _LONGEST_ROUND):
                 handed, self._round = now, _round(planner, tracker, now)
                 for wake in self._wakes:
                     wake.set()
@@ -145,8 +149,13 @@ class Watcher:
         self._remedying.acquire()
 
     def _examine(self, source: Source) -> tuple[Snapshot, Diagnosis]:
-        snapshot, namespace = reading.read_cluster(source, self._options.namespace), self._options.namespace
-        return snapshot, pending.diagnose(snapshot, Scope(namespace), version=self._options.version)
+        namespace = self._options.namespace
+        snapshot = reading.read_cluster(
+            source, namespace, also=reading.job_wants(source, namespace or source.namespace)
+        )
+        return snapshot, pending.diagnose(
+            snapshot, Scope(namespace), version=self._options.version, use_published=False
+        )
 
     def _objection(self, _: object = None) -> str:
         if self._stop.is_set() or not self._leads():
@@ -177,7 +186,7 @@ class Watcher:
         return None
 
     def _report(self, view: Round) -> bool:
-        notifications = self._reporter.notifications(view.planner, view.told, view.waiting, time.time())
+        notifications = self._reporter.notifications(view.planner, view.told, view.settled, view.waiting, time.time())
         if not self._options.acts:
             self._log_changes(
                 "reports", [(each.slot, waits.state_of(each.entry.finding), each.entry) for each in notifications]
@@ -268,4 +277,5 @@ def _round(planner: RecoveryPlanner, tracker: waits.Tracker, now: float) -> Roun
     told = [wait.finding for wait in every if wait.told is wait.finding and wait.missing is None]
     ignored = (wait.changed for wait in every if wait.finding.verdict == "starting" and wait.missing is None)
     is_stalled = now - max(min(ignored, default=now), tracker.last_start) > IGNORED_SECONDS
-    return Round(planner, tracker.overdue(now), told, [wait.finding for wait in every], is_stalled)
+    settled = [wait.finding for wait in every if wait.missing is None and now - wait.changed >= SETTLE]
+    return Round(planner, tracker.overdue(now), told, settled, [wait.finding for wait in every], is_stalled)

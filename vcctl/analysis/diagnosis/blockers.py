@@ -2,8 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
-from vcctl.analysis import words
-from vcctl.analysis.diagnosis import membership
+from vcctl.analysis.diagnosis import membership, partial_view
 from vcctl.analysis.diagnosis.catalogue import RANK
 from vcctl.analysis.diagnosis.findings import IGNORED, Cause
 from vcctl.analysis.diagnosis.fit import Fit
@@ -55,7 +54,9 @@ class Blockers:
         """None once the time is up, as a search that gives up makes any gang seem too large."""
         if not needed or not self.simulation.snapshot.sees(NODE) or self.simulation.timed_out:
             return []
-        fit = Fit(self.simulation, self.holders, gang, needed)
+        if self.limits.blind and not partial_view.can_judge_nodes(self.simulation, gang):
+            return []
+        fit = Fit(self.simulation, self.holders, gang, needed, is_partial=self.limits.blind)
         likeness = fit.likeness
         if likeness is None or likeness not in self._on_nodes:
             self._on_nodes[likeness] = list(fit.causes())
@@ -75,11 +76,7 @@ class Blockers:
 
     def _state(self, gang: Gang) -> Iterator[Cause]:
         if gang.has_started:
-            waiting = words.count(len(self.simulation.unplaced(gang)), "pod")
-            yield Cause(
-                "surplus-pods-pending",
-                f"It runs with {words.count(gang.bound, 'pod')}, and waits for {waiting} above its minimum.",
-            )
+            yield membership.above_minimum(self.simulation, gang)
         elif gang.allocated.get("pods") and self.simulation.all_or_nothing:
             yield Cause(
                 "gang-broken",

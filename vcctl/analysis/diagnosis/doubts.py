@@ -3,15 +3,17 @@
 from collections.abc import Iterator
 
 from vcctl.analysis import words
-from vcctl.analysis.diagnosis import blockers, catalogue, membership, placed, unscheduled
+from vcctl.analysis.diagnosis import blockers, catalogue, membership, partial_view, placed, unscheduled
 from vcctl.analysis.diagnosis.findings import Cause, Finding
 from vcctl.objects.kubernetes.core import PRIORITY_CLASS, QUOTA
+from vcctl.objects.kubernetes.deployments import DEPLOYMENT
 from vcctl.objects.kubernetes.pods import POD
 from vcctl.objects.snapshot import Snapshot
 from vcctl.objects.volcano.jobs import JOB
 from vcctl.objects.volcano.scheduling import HYPERNODE
 from vcctl.scheduler import installation
-from vcctl.scheduler.api.gangs import Gang
+from vcctl.scheduler.api.gangs import UNBORN, Gang
+from vcctl.scheduler.controllers import operators
 from vcctl.scheduler.simulation import Simulation
 from vcctl.sentences import Text
 
@@ -27,14 +29,17 @@ def kueue(snapshot: Snapshot, gang: Gang) -> Cause | None:
 def temper(simulation: Simulation, gang: Gang, finding: Finding, *, contested: bool, evicted: bool) -> None:
     """`contested` says that gangs compete for room, so that order matters; `evicted`, that the model took its pods."""
     snapshot, codes = simulation.snapshot, {cause.code for cause in finding.causes}
-    blind = snapshot.derived(blockers.is_blind)
+    blind, may_grow = snapshot.derived(blockers.is_blind), False
     if held := kueue(snapshot, gang):
         finding.causes.insert(0, held)
         finding.verdict = "waiting"
     elif (blind or simulation.timed_out) and not codes.isdisjoint(catalogue.SELF_EVIDENT):
         finding.verdict = "stuck"
+    elif blind and (certain := {cause.code for cause in partial_view.certain(simulation, gang, finding.causes)}):
+        finding.verdict, finding.notes = "stuck", list(_against_stuck(simulation, finding, certain))
+        may_grow = certain <= catalogue.NODES and not snapshot.sees(DEPLOYMENT)
     elif blind:
-        finding.notes = [_partial(snapshot)]
+        finding.notes = [partial(snapshot)]
     elif finding.verdict == "stuck":
         finding.notes = list(_against_stuck(simulation, finding, codes))
     else:
@@ -45,15 +50,23 @@ def temper(simulation: Simulation, gang: Gang, finding: Finding, *, contested: b
             finding.causes = []
     if finding.notes:
         finding.verdict = "unknown"
+    elif may_grow:
+        finding.notes = [partial_view.AUTOSCALER]
     refusal = placed.plugin_refusal(finding.scheduler_message) if finding.notes else None
     if not finding.causes and (evidence := placed.bind_failure(finding.pods) or refusal):
         finding.verdict, finding.causes = "unknown", [evidence]
-    autoscaler = snapshot.derived(installation.autoscaler) if gang.job and codes & catalogue.NODES else None
-    if autoscaler and not any(snapshot.get(POD, pod.name, pod.namespace) for pod in finding.pods):
+    autoscaler = snapshot.derived(installation.autoscaler) if codes & catalogue.NODES else None
+    if (
+        autoscaler
+        and (gang.job or gang.states[UNBORN])
+        and not any(snapshot.get(POD, pod.name, pod.namespace) for pod in finding.pods)
+    ):
         finding.notes.append(f"A Job that has not passed enqueue has no pods, so {autoscaler} does not see its demand.")
+    elif autoscaler and gang.group.status.phase in ("", "Pending") and operators.reserves_ahead(snapshot, gang):
+        finding.notes.append(f"Its minResources covers pods that do not exist yet, so {autoscaler} does not see them.")
 
 
-def _partial(snapshot: Snapshot) -> str:
+def partial(snapshot: Snapshot) -> str:
     hidden = [kind for kind in blockers.WHOLE if not snapshot.sees(kind)]
     kinds = words.few((kind.plural for kind in hidden), len(hidden))
     if all((gap := snapshot.gaps.get(kind)) and gap.why == "forbidden" for kind in hidden):
@@ -77,6 +90,8 @@ def _against_starting(simulation: Simulation, gang: Gang, finding: Finding, cont
     snapshot = simulation.snapshot
     yield from simulation.scheduler.doubts
     yield from filter(None, (simulation.inter_pod.doubt, *(task.shape.doubt for task in gang.tasks if task.shape)))
+    if late := operators.lateness(snapshot, gang):
+        yield late
     if membership.awaits_its_pods(simulation, gang):
         yield "An operator creates pods only once its podgroup is admitted, so their fit cannot be checked yet."
     if gang.has_topology:

@@ -29,6 +29,11 @@ class Holder(Struct, frozen=True):
     """Its podgroup, or its pod if it has none."""
     queue: str = ""
 
+    @property
+    def is_work(self) -> bool:
+        """False for a queue. Another tenant's work has no namespace either, but it has an age."""
+        return bool(self.namespace) or self.seconds is not None
+
 
 class Cause(Struct):
     code: str
@@ -52,7 +57,8 @@ class Fix(Struct, kw_only=True):
     changes: list[Change]
     preempts: bool = False
     """It is the plan of `vcctl preempt`, which holds victims back in stages and so is no list of changes."""
-    delays: list[str] = []
+    needs_administrator: bool = False
+    delays: list[Text] = []
     """Work that it evicts, and work that would start without it and does not with it."""
 
 
@@ -61,7 +67,8 @@ class Stage(Struct):
 
     pod: str
     constraint: str
-    now: int
+    now: int | None
+    """None if pods are hidden."""
     if_empty: int
 
 
@@ -91,6 +98,8 @@ class Finding(Struct, kw_only=True):
     notes: list[Text] = []
     """Why the verdict is unknown, and other things worth knowing."""
     funnel: Sequence[Stage] = ()
+    published_at: str | None = None
+    """Set if the verdict is one that `vcctl recover` published."""
 
     @property
     def main_cause(self) -> Cause | None:

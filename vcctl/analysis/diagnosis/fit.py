@@ -9,10 +9,11 @@ import numpy as np
 
 from vcctl import sentences
 from vcctl.analysis import words
-from vcctl.analysis.diagnosis import filter_words
+from vcctl.analysis.diagnosis import filter_words, partial_view
 from vcctl.analysis.diagnosis.findings import Cause, Stage
 from vcctl.analysis.diagnosis.holders import Holders
 from vcctl.objects import quantity, resources
+from vcctl.objects.kubernetes.nodes import NODE
 from vcctl.objects.quantity import MEMORY, PODS
 from vcctl.objects.resources import figure, phrase
 from vcctl.scheduler.api import filters, gangs, packing
@@ -25,7 +26,11 @@ from vcctl.scheduler.simulation import Simulation
 class Fit:
     """Questions about one gang's needed pods, on the nodes as they are."""
 
-    def __init__(self, simulation: Simulation, holders: Holders, gang: Gang, needed: Sequence[Task]) -> None:
+    def __init__(
+        self, simulation: Simulation, holders: Holders, gang: Gang, needed: Sequence[Task], *, is_partial: bool = False
+    ) -> None:
+        """With `is_partial`, hidden pods may use what seems free."""
+        self.is_partial = is_partial
         self.simulation, self.holders, self.gang, self.needed, self.node_table = (
             simulation,
             holders,
@@ -48,6 +53,9 @@ class Fit:
         if not self.node_table.size:
             scope = " within its --node-selector" if self.simulation.scheduler.node_labels else ""
             yield Cause("no-nodes-in-scope", f"The scheduler sees no node{scope}.")
+            return
+        if self.is_partial and self._packs(lifted, self._empty):
+            yield from self._despite_hidden_pods(lifted)
             return
         outcome = self._fits(lifted)
         if outcome == SOON:
@@ -91,9 +99,9 @@ class Fit:
                 steps.append((filter_words.LABELS[each], inter_pod.passing(each, task.pod, shape), empty))
             for label, open_now, open_empty in steps:
                 now, empty = now & open_now, empty & open_empty
-                yield Stage(name, label, int(now.sum()), int(empty.sum()))
+                yield Stage(name, label, None if self.is_partial else int(now.sum()), int(empty.sum()))
             if shape.cards:
-                left = self.simulation.with_cards_for(self.gang, task, now)
+                left = None if self.is_partial else self.simulation.with_cards_for(self.gang, task, now)
                 yield Stage(name, filter_words.LABELS[filters.CARDS], left, int(empty.sum()))
 
     @property
@@ -120,6 +128,24 @@ class Fit:
 
     def _eligible(self, lifted: Collection[str]) -> Mask:
         return reduce(or_, (shape.eligible(lifted) for shape in self.shapes))
+
+    def _despite_hidden_pods(self, lifted: frozenset[str]) -> Iterator[Cause]:
+        """It would fit on empty nodes. The pods that can be read and the queues' status give the least that is used."""
+        node_table, eligible, wanted = self.node_table, self._eligible(lifted), gangs.demand(self.needed)
+        tops = [each for each in self.simulation.queues.queue_states.values() if len(each.chain) == 1]
+        for resource in sorted(wanted.keys() - {PODS}, key=resources.importance):
+            if not (total := node_table.summed(node_table.allocatable, resource, eligible)):
+                continue
+            unused = sum(node.allocatable.get(resource, 0) for node in self.simulation.snapshot.all(NODE))
+            unused -= sum(each.allocated.get(resource, 0) for each in tops)
+            free = min(node_table.summed(node_table.future, resource, eligible), max(unused, 0))
+            if free < (need := wanted[resource]):
+                message = f"It needs {phrase(resource, need, ceil)}, and at most {figure(resource, free, floor)} of "
+                message += f"{figure(resource, total, floor)} are free in {_where(eligible)}."
+                yield Cause("insufficient-free-resources", message, resource, need, free)
+                return
+        if self._packs(lifted, node_table.future) and not self._fits(lifted):
+            yield from (cause for cause in self._obstructions(lifted) if cause.code in partial_view.CONFLICTS)
 
     def _obstructions(self, lifted: frozenset[str]) -> Iterator[Cause]:
         """The resources suffice, so something else is in the way."""

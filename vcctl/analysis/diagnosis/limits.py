@@ -7,6 +7,7 @@ from msgspec.structs import replace
 
 from vcctl import sentences
 from vcctl.analysis import words
+from vcctl.analysis.diagnosis import partial_view
 from vcctl.analysis.diagnosis.findings import Cause, Holder
 from vcctl.analysis.diagnosis.holders import Holders
 from vcctl.errors import nearest
@@ -17,12 +18,13 @@ from vcctl.objects.volcano.scheduling import QUEUE, ROOT
 from vcctl.scheduler.api import gangs
 from vcctl.scheduler.api.gangs import UNBORN, Gang, Task
 from vcctl.scheduler.api.queues import UNLIMITED, QueueState, Shortage
+from vcctl.scheduler.controllers import operators
 from vcctl.scheduler.simulation import Simulation
 
 
 class Limits:
     def __init__(self, simulation: Simulation, holders: Holders, *, blind: bool) -> None:
-        """When `blind`, nodes or pods are hidden, so only a queue's own capability and quotas can be judged."""
+        """When `blind`, nodes or pods are hidden, so shares and overcommit cannot be judged."""
         self.simulation, self.holders, self.blind = simulation, holders, blind
         self.gates, self.queues = simulation.gates(), simulation.queues
         self._largest: dict[tuple[str, str, bool], list[tuple[int, QueueState]]] = {}
@@ -32,10 +34,14 @@ class Limits:
         if queue_state and (self.simulation.is_barred(gang) or (held_at_enqueue and self.gates.is_shut_out(gang))):
             yield from self._shut(gang, queue_state)
         wanted = gangs.demand(needed)
-        absent = [] if self.blind else self._not_offered({**(gang.needs or {} if held_at_enqueue else {}), **wanted})
+        asked = {**(gang.needs or {} if held_at_enqueue else {}), **wanted}
+        knows_nodes = not self.blind or partial_view.can_judge_nodes(self.simulation, gang)
+        absent = self._not_offered(asked) if knows_nodes else []
         yield from absent
+        if self.blind and knows_nodes:
+            yield from self._above_cluster(gang, wanted or asked)
         at_enqueue = list(self.gates.shortages(gang)) if held_at_enqueue else []
-        if at_enqueue and (real := self.real_minimum(gang, needed)) is not None:
+        if at_enqueue and not self.blind and (real := self.real_minimum(gang, needed)) is not None:
             resource = min((s.resource for s in at_enqueue), key=resources.importance)
             stated, true = (gang.needs or {}).get(resource, 0), real.get(resource, 0)
             message = f"Its minResources says {phrase(resource, stated)}, but its pods need {phrase(resource, true)}."
@@ -54,7 +60,7 @@ class Limits:
 
     def real_minimum(self, gang: Gang, needed: Sequence[Task]) -> Amounts | None:
         """What a hand-made podgroup's pods need, if that would pass the gates."""
-        if gang.job or not needed or not gang.is_valid:
+        if gang.job or not needed or not gang.is_valid or operators.reserves_ahead(self.simulation.snapshot, gang):
             return None
         real = quantity.add(gangs.demand(needed), gang.allocated)
         real = {resource: amount for resource, amount in real.items() if amount and resource != quantity.PODS}
@@ -90,6 +96,13 @@ class Limits:
                 message = f"No node offers {resource}." + (f" Nodes have {near}." if near else "")
                 causes.append(Cause("resource-not-offered", message, resource, wanted[resource], 0, subject=near or ""))
         return causes
+
+    def _above_cluster(self, gang: Gang, wanted: Amounts) -> Iterator[Cause]:
+        for resource in sorted(wanted.keys() - {quantity.PODS}, key=resources.importance):
+            if 0 < (total := self.simulation.node_table.total.get(resource, 0)) < wanted[resource]:
+                shortage = Shortage(gate="queue", resource=resource, needed=wanted[resource], limit=total, allocated=0)
+                yield replace(self._described(gang, "cluster-too-small", shortage), shortages=[shortage])
+                return
 
     def _classified(self, gang: Gang, shortage: Shortage, at_enqueue: bool) -> Iterator[tuple[str, Shortage]]:
         """The codes that a shortage stands for: which limit binds, and what fills it."""
@@ -181,8 +194,12 @@ class Limits:
                 message = f"{which} {name} would be {short} above its capability."
         free = shortage.needed - shortage.gap
         detail = f"{limit}: {figure(resource, shortage.allocated, ceil)} used"
+        if queue_state and (unseen := queue_state.unseen.get(resource)):
+            detail += f" ({figure(resource, unseen, ceil)} in other namespaces)"
         detail += f", {figure(resource, shortage.reserved, ceil)} reserved" if shortage.reserved else ""
-        detail += f", {figure(resource, free, floor)} free" if free >= 0 else f", {figure(resource, -free, ceil)} over"
+        at_most = "at most " if self.blind and free else ""  # hidden gangs may have reserved it
+        left = f"{at_most}{figure(resource, free, floor)} free"
+        detail += f", {left}" if free >= 0 else f", {figure(resource, -free, ceil)} over"
         detail += f"; the job needs {need}{others}"
         return Cause(code, message, resource, shortage.needed, shortage.available, holders, detail)
 

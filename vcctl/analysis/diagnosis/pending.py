@@ -5,7 +5,19 @@ from collections.abc import Iterable, Iterator
 
 from vcctl import sentences
 from vcctl.analysis import words
-from vcctl.analysis.diagnosis import blockers, catalogue, doubts, held, membership, placed, reserved, unscheduled, waits
+from vcctl.analysis.diagnosis import (
+    blockers,
+    catalogue,
+    doubts,
+    held,
+    membership,
+    owners,
+    partial_view,
+    placed,
+    reserved,
+    unscheduled,
+    waits,
+)
 from vcctl.analysis.diagnosis.blockers import Blockers
 from vcctl.analysis.diagnosis.findings import Cause, Diagnosis, Finding
 from vcctl.analysis.diagnosis.fit import Fit
@@ -26,7 +38,7 @@ from vcctl.scheduler.api import gangs
 from vcctl.scheduler.api.devices.rules import by_hami
 from vcctl.scheduler.api.filters import NOW
 from vcctl.scheduler.api.gangs import BOUND, PENDING, UNBORN, Gang
-from vcctl.scheduler.controllers import job_controller, podgroup_controller
+from vcctl.scheduler.controllers import job_controller, needs, podgroup_controller
 from vcctl.scheduler.simulation import Simulation
 from vcctl.sentences import Text
 
@@ -41,9 +53,22 @@ def diagnose(
     version: str = "",
     funnel: bool = False,
     seconds: float = SECONDS,
+    use_published: bool = True,
 ) -> Diagnosis:
     """`version` overrides Volcano's release. With `funnel`, findings say how many nodes survive each constraint."""
-    return Examination(snapshot, scope, version=version, funnel=funnel, seconds=seconds).looking_ahead()
+    result = Examination(snapshot, scope, version=version, funnel=funnel, seconds=seconds).looking_ahead()
+    return with_published(snapshot, result) if use_published else result
+
+
+def with_published(snapshot: Snapshot, result: Diagnosis) -> Diagnosis:
+    """With what `vcctl recover` has published, where the snapshot shows too little."""
+    if result.items and partial_view.is_forbidden(snapshot, *blockers.WHOLE):
+        result.warnings.append(partial_view.HINT)
+    if result.items and snapshot.warnings():
+        from vcctl.analysis.recovery import published  # late: most readers see everything
+
+        published.fall_back(snapshot, result)
+    return result
 
 
 class Examination:
@@ -66,9 +91,12 @@ class Examination:
             Simulation(snapshot, each, seconds=seconds, ties=ties)
             for each in installation.schedulers(snapshot, version)
         ]
+        if not (snapshot.sees(POD) and snapshot.sees(PODGROUP)):
+            for simulation in self.simulations:
+                simulation.queues.charge_unseen()
         self.findings: list[Finding] = []
         self.blocked: dict[Simulation, dict[Gang, Finding]] = {simulation: {} for simulation in self.simulations}
-        self.starting: set[str] = set()
+        self.starting: set[Text] = set()
         """All work that starts with nothing changed, in scope or not, as `target (namespace)`."""
         self._served = {
             name: simulation for simulation in reversed(self.simulations) for name in simulation.scheduler.names
@@ -80,6 +108,7 @@ class Examination:
         for simulation in self.simulations:
             self._examine(simulation)
         self._held()
+        self.findings = owners.reviewed(snapshot, scope, self.findings)
         self._unreserved: Examination | None = None
         self._twins: list[tuple[Finding, Finding]] = []
         if (self._lone or any(self.blocked.values())) and snapshot.derived(reservations.every):
@@ -112,9 +141,12 @@ class Examination:
         found: list[Text] = [*self.snapshot.warnings(*blockers.WHOLE, JOB, PRIORITY_CLASS, *self._missed())]
         found += hold_status.warnings(self.snapshot)
         for simulation in self.simulations:
-            found += simulation.scheduler.warnings + simulation.scheduler.doubts
+            found += partial_view.scheduler_warnings(self.snapshot, simulation.scheduler)
+            found += simulation.scheduler.doubts
             found += [doubts.TIMED_OUT] * simulation.timed_out
         found += (note for finding in self.findings if finding.verdict == "unknown" for note in finding.notes)
+        if partial_view.is_forbidden(self.snapshot, *blockers.WHOLE):  # the warnings about rights say the same
+            found = [each for each in found if each != doubts.partial(self.snapshot)]
         return list(dict.fromkeys(found))
 
     def _missed(self) -> Iterator[AnyKind]:
@@ -158,8 +190,9 @@ class Examination:
         if not self.is_blind:
             simulation.settle()
         started = {g for g in waiting if g.has_started and not (g in surplus and simulation.unplaced(g))}
+        started -= {gang for gang in started if needs.unmet(self.snapshot, gang)}
         names = {gang: ownership.label_of(self.snapshot, gang.group) for gang in sorted(started, key=lambda g: g.key)}
-        self.starting |= {f"{name} ({gang.key[0]})" for gang, name in names.items()}
+        self.starting |= {sentences.work(f"{name} ({g.key[0]})", g.key[0], g.queue) for g, name in names.items()}
         ahead: dict[str, list[Gang]] = {}
         for gang in names:
             ahead.setdefault(gang.queue, []).append(gang)
@@ -186,7 +219,7 @@ class Examination:
             if not self.is_blind and any(cause.code in catalogue.ROOM for cause in finding.causes):
                 finding.no_eviction = list(reasons.causes(gang, needed))
             if self.funnel and needed and state.on_nodes(gang, needed):
-                finding.funnel = list(Fit(simulation, state.holders, gang, needed).funnel())
+                finding.funnel = list(Fit(simulation, state.holders, gang, needed, is_partial=self.is_blind).funnel())
             self.blocked[simulation][gang] = finding
         self.findings += findings.values()
 

@@ -7,11 +7,11 @@ import msgspec
 
 from vcctl import sentences
 from vcctl.analysis import words
-from vcctl.analysis.diagnosis import catalogue, doubts
+from vcctl.analysis.diagnosis import blockers, catalogue, doubts, partial_view
 from vcctl.analysis.diagnosis.findings import IGNORED, Cause, Change, Diagnosis, Finding, Fix
-from vcctl.analysis.diagnosis.pending import SECONDS, Examination
+from vcctl.analysis.diagnosis.pending import SECONDS, Examination, with_published
 from vcctl.analysis.diagnosis.scope import Scope
-from vcctl.analysis.fixes import changes, holds, limits, nodes, pods, setup, templates, whatif
+from vcctl.analysis.fixes import audience, changes, holds, limits, nodes, owners, pods, setup, templates, whatif
 from vcctl.analysis.fixes.steps import Case, Harm, Step
 from vcctl.analysis.holds import reservations
 from vcctl.analysis.holds import status as hold_status
@@ -33,6 +33,8 @@ _FEWEST_TRIES, _MOST_TRIES = 4, 80
 _DRAWS, _FEW_NODES, _FEW_PODS = 4, 200, 3000
 _TABLES = (setup.REMEDIES, limits.REMEDIES, pods.REMEDIES, nodes.REMEDIES, holds.REMEDIES)
 _OUTRANKED = Cause("outranked", "")
+_PASSING = {*catalogue.ROOM, "queue-held-by-inqueue", "waiting-for-terminating-pods", "gang-broken"}
+"""Causes that may end when other work does."""
 _ON_NODES = catalogue.RANK["node-selector-mismatch"]
 
 
@@ -50,7 +52,20 @@ def diagnose(
         finding.notes.append("The outcome depends on the scheduler's random choice among equal nodes or pods.")
     for finding in exhausted:
         finding.notes.append("The search for a fix reached its limit without finding one.")
-    return result
+    for finding in result.items if partial_view.is_forbidden(snapshot, *blockers.WHOLE) else ():
+        audience.mark(finding)
+    return result if unsent else with_published(snapshot, result)
+
+
+def own_fixes(snapshot: Snapshot, finding: Finding, version: str = "") -> list[Fix]:
+    """The fixes for a finding that touch only the objects of its own tenant."""
+    if not _is_blocked(finding) or any(cause.code == "held-by-kueue" for cause in finding.causes):
+        return []
+    if not (finding.group or finding.job or finding.pods):
+        return [fix for fix in owners.fixes(snapshot, finding) if audience.is_own(fix.changes, finding.namespace)]
+    now = Examination(snapshot, Scope.around(finding), version=version)
+    same = next((each for each in now.findings if each.target == finding.target and _is_blocked(each)), None)
+    return _Search(now, same, version, unsent=False, own_only=True).fixes() if same else []
 
 
 def _attach(now: Examination, finding: Finding, version: str, unsent: bool) -> bool:
@@ -59,18 +74,26 @@ def _attach(now: Examination, finding: Finding, version: str, unsent: bool) -> b
     if finding.causes[0].code == hold_status.CODE:
         finding.fixes = holds.for_held(snapshot, finding)
         return True
+    if not (finding.group or finding.job or finding.pods):
+        finding.fixes = owners.fixes(snapshot, finding)
+        return True
     if finding.group and doubts.kueue(snapshot, now.simulation_of(finding).gangs[finding.group.key]):
         return True
     search = _Search(now, finding, version, unsent)
     finding.fixes = [*search.fixes(), *(() if unsent else _preemption(now, finding))]
+    if partial_view.is_forbidden(snapshot, *blockers.WHOLE):
+        own = _Search(now, finding, version, unsent, own_only=True).fixes()
+        finding.fixes = list({fix.summary: fix for fix in (*own, *finding.fixes)}.values())
     return bool(finding.fixes or search.is_exhaustive)
 
 
 class _Search:
     """For one gang. A path is a list of steps, and the path whose worst step is gentlest is replayed next."""
 
-    def __init__(self, now: Examination, finding: Finding, version: str, unsent: bool) -> None:
-        self.finding = finding
+    def __init__(
+        self, now: Examination, finding: Finding, version: str, unsent: bool, *, own_only: bool = False
+    ) -> None:
+        self.finding, self.own_only = finding, own_only
         self.now, self.version, self.unsent, self.scope = now, version, unsent, Scope.around(finding)
         size = len(now.snapshot.all(POD)) + len(now.snapshot.all(PODGROUP)) + 1
         self.tries = max(min(_EFFORT // size, _MOST_TRIES), _FEWEST_TRIES)
@@ -104,6 +127,10 @@ class _Search:
                     fix = _described(steps, self.finding, self.now, after, self.unsent)
                     fix.summary += "; it then waits for a reservation to end"
                     found.append((harm, _topics(steps), fix))
+                elif self.own_only and _lasting(self.finding) and not _lasting(blocked):
+                    fix = _described(steps, self.finding, self.now, after, self.unsent)
+                    fix.summary += "; it then still waits for resources"
+                    found.append((harm, _topics(steps), fix))
                 elif len(steps) < _MOST_STEPS:
                     self._extend(steps, after.simulation_of(blocked), blocked)
             elif after.findings and (after.is_blind or all(f.verdict == "starting" or f.notes for f in after.findings)):
@@ -118,8 +145,10 @@ class _Search:
         own = blocked.group.key if blocked.group else None
         advanced = [gang for gang in _advanced(simulation) if gang.key != own]
         gainers = [gang for gang in advanced if (gang.key, gang.phase) not in self._anyway]
-        case = Case(self.now.snapshot, simulation, blocked, gainers if gainers and self._is_sparing else advanced)
-        done, onward = _topics(steps), list(_next_steps(case, blocked.causes, leap=self._is_sparing))
+        rivals = gainers if gainers and self._is_sparing else advanced
+        case = Case(self.now.snapshot, simulation, blocked, rivals, own_only=self.own_only)
+        causes = (_lasting(blocked) if self.own_only else None) or blocked.causes
+        done, onward = _topics(steps), list(_next_steps(case, causes, leap=self._is_sparing))
         if gainers and any(_topics(more) & done for more in onward):
             codes = {cause.code for cause in blocked.causes}
             in_vain = "queue-share-exceeded" in codes and _OUTRANKED.code not in codes  # no order changes a share
@@ -162,7 +191,7 @@ def _preemption(now: Examination, finding: Finding) -> Iterator[Fix]:
             preempts=True,
             commands=[sentences.vcctl("preempt", finding.target, "-n", finding.namespace)],
             changes=[],
-            delays=victims,
+            delays=[*victims],
         )
 
 
@@ -181,6 +210,10 @@ def _hangs_on_chance(drawn: Examination, version: str) -> list[Finding]:
 
 def _is_blocked(finding: Finding) -> bool:
     return any(cause.subject != IGNORED for cause in finding.causes)
+
+
+def _lasting(finding: Finding) -> list[Cause]:
+    return [cause for cause in finding.causes if cause.code not in _PASSING and cause.subject != IGNORED]
 
 
 def _awaits_reservation(finding: Finding) -> bool:
@@ -209,7 +242,8 @@ def _is_on_nodes(cause: Cause) -> bool:
 
 def _remedies(case: Case, cause: Cause) -> list[Step]:
     steps = (step for table in _TABLES for remedy in table.get(cause.code, ()) for step in remedy(case, cause))
-    return [step for step in steps if not holds.disturbs(case, step)]
+    allowed = (step for step in steps if not case.own_only or audience.is_own(step.changes, case.finding.namespace))
+    return [step for step in allowed if not holds.disturbs(case, step)]
 
 
 def _changes(steps: Sequence[Step]) -> list[Change]:
@@ -239,11 +273,11 @@ def _described(steps: Sequence[Step], blocked: Finding, before: Examination, aft
         edits = [step.template_edit for step in steps if step.template_edit]
         commands += templates.commands(before.snapshot, blocked, edits)
     assumed = any(after.simulation_of(finding).scheduler.is_assumed for finding in after.findings)
-    evicted = {f"{sentences.render(name)} (evicted)" for finding in after.findings for name in finding.evicts}
+    evicted = {name + " (evicted)" for finding in after.findings for name in finding.evicts}
     return Fix(
         summary="; ".join([first, *(summary[0].lower() + summary[1:] for summary in rest)]),
         verified=not assumed and all(finding.verdict == "starting" for finding in after.findings),
         commands=list(dict.fromkeys(commands)),
         changes=_changes(steps),
-        delays=sorted(evicted | (before.starting - after.starting)),
+        delays=sorted(evicted | (before.starting - after.starting), key=sentences.render),
     )

@@ -55,10 +55,20 @@ class Step(Struct):
 class Case:
     """One blocked gang, in the model as earlier steps have left it."""
 
-    def __init__(self, original: Snapshot, simulation: Simulation, finding: Finding, rivals: Sequence[Gang]) -> None:
+    def __init__(
+        self,
+        original: Snapshot,
+        simulation: Simulation,
+        finding: Finding,
+        rivals: Sequence[Gang],
+        *,
+        own_only: bool = False,
+    ) -> None:
         """`rivals` are the gangs that are admitted or placed while this one is not."""
         self.original, self.simulation, self.finding, self.rivals = original, simulation, finding, rivals
         self.snapshot, self.node_table, self.job = simulation.snapshot, simulation.node_table, finding.job
+        self.own_only = own_only
+        """Whether steps may touch only the objects of the job's own tenant."""
         self.gang: Gang | None = simulation.gangs.get(finding.group.key) if finding.group else None
         self.needed: Sequence[Task] = simulation.needed(self.gang) if self.gang else ()
         self.shapes = simulation.shapes(self.needed)
@@ -103,7 +113,10 @@ class Case:
         if self.job:
             yield from self.resubmit(harm, summary, [changes.put(["spec", field], changes.merge({}, value))])
         elif (group := self.finding.group) and self.snapshot.get(PODGROUP, group.name, group.namespace):
-            yield Step(harm, summary, [changes.patch(PODGROUP, group, {"spec": {field: value}})], field)
+            change = templates.group_change(self.snapshot, group, field, value)
+            if change and change["op"] == "resubmit" and self.gang and self.gang.bound:
+                harm, summary = max(harm, Harm.DESTROY), f"{summary}, which restarts its running pods"
+            yield Step(harm, summary, [change or changes.patch(PODGROUP, group, {"spec": {field: value}})], field)
 
 
 Remedy = Callable[[Case, Cause], Iterator[Step]]

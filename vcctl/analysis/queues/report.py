@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from msgspec import Struct
 
-from vcctl.analysis.diagnosis import blockers, pending, waits
+from vcctl.analysis.diagnosis import blockers, partial_view, pending, waits
 from vcctl.analysis.diagnosis.findings import Holder
 from vcctl.analysis.diagnosis.holders import Holders
 from vcctl.analysis.queues import census
@@ -76,7 +76,11 @@ def of(simulation: Simulation, names: Sequence[str] = ()) -> Reports:
             report.waiting = [_waiter(simulation, gang) for gang in lines.get(queue_state, ())]
             items.append(report)
     of_waiters = (JOB, PRIORITY_CLASS) if any(report.waiting for report in items) else ()
-    return Reports(items, [*snapshot.warnings(*blockers.WHOLE, *of_waiters), *scheduler.warnings], snapshot.now)
+    return Reports(
+        items,
+        [*snapshot.warnings(*blockers.WHOLE, *of_waiters), *partial_view.scheduler_warnings(snapshot, scheduler)],
+        snapshot.now,
+    )
 
 
 def _waiter(simulation: Simulation, gang: Gang) -> Waiter:

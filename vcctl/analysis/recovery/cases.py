@@ -10,7 +10,7 @@ from vcctl.analysis.eviction.work import Work
 from vcctl.analysis.holds import reservations
 from vcctl.analysis.recovery import waits
 from vcctl.analysis.words import count
-from vcctl.objects import clock, ownership
+from vcctl.objects import clock, ownership, podless
 from vcctl.objects.integrations.kueue import WORKLOAD
 from vcctl.objects.kubernetes.pods import POD, Pod
 from vcctl.objects.meta import AnyKind, Object
@@ -78,7 +78,7 @@ class Proposal(Struct, eq=False):
 
 
 def of(snapshot: Snapshot, policy: Policy, finding: Finding) -> Case:
-    subject = _subject(snapshot, finding)
+    subject = subject_of(snapshot, finding)
     bearers = [each for each in (*finding.pods[:1], finding.group, subject and subject[1]) if each]
     codes = {cause.code for cause in finding.causes}
     terms = policy.terms(finding.namespace, finding.queue or "", _labels(bearers), codes)
@@ -147,7 +147,7 @@ def _consents(bearers: Sequence[Object]) -> frozenset[str]:
     return consents
 
 
-def _subject(snapshot: Snapshot, finding: Finding) -> Subject | None:
+def subject_of(snapshot: Snapshot, finding: Finding) -> Subject | None:
     if finding.job:
         return JOB, finding.job
     members = [
@@ -158,5 +158,9 @@ def _subject(snapshot: Snapshot, finding: Finding) -> Subject | None:
             if link.found and ownership.label(link.kind, link.reference.name) == finding.target:
                 return link.kind, link.found
     stored = [(kind, found) for kind, each in members if (found := snapshot.get(kind, each.name, each.namespace))]
+    if not members:
+        jobs = podless.not_running(snapshot, finding.namespace)
+        stored = [(job.kind, job.owner) for job in jobs if job.label == finding.target]
     held = (snapshot.get(WORKLOAD, cause.subject, finding.namespace) for cause in finding.causes[:1])
-    return next(iter(stored or [(WORKLOAD, each) for each in held if each]), None)
+    workloads: list[Subject] = [(WORKLOAD, each) for each in held if each]
+    return next(iter([*stored, *workloads] if members else [*workloads, *stored]), None)

@@ -84,7 +84,7 @@ class RecoveryPlanner:
 
         Each remedy gets `seconds` of the model's time, which goes first to what was `examined` longest ago.
         """
-        waiting = [self.case(each) for each in overdue if each.group and not waits.has_cause(each, waits.SURPLUS)]
+        waiting = [self.case(each) for each in overdue if each.group and not waits.has_minimum(each)]
         examined = {} if examined is None else examined
         halt, served, pipelined = self.halt(now), set[tuple[str, str]](), set[tuple[str, str]]()
         for action in (*REMEDIES, GROW):

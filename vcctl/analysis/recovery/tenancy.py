@@ -4,11 +4,12 @@ from msgspec.structs import replace
 
 from vcctl import sentences
 from vcctl.analysis.diagnosis.findings import Cause, Finding, Holder
+from vcctl.analysis.fixes import audience
 from vcctl.sentences import Text
 
 
 def for_tenant(finding: Finding) -> Finding:
-    """All of its sentences are plain strings, and its commands have none of this machine's options."""
+    """Its sentences are plain strings, and its fixes touch only that tenant's objects."""
 
     def text(sentence: Text) -> str:
         return sentences.render(sentence, tenant=finding.namespace)
@@ -28,5 +29,9 @@ def for_tenant(finding: Finding) -> Finding:
         no_eviction=list(map(cause, finding.no_eviction)),
         notes=list(map(text, finding.notes)),
         evicts=list(map(text, finding.evicts)),
-        fixes=[],
+        fixes=[
+            replace(fix, delays=list(dict.fromkeys(map(text, fix.delays))))
+            for fix in finding.fixes
+            if not fix.preempts and audience.is_own(fix.changes, finding.namespace)
+        ],
     )

@@ -7,6 +7,7 @@ from typing import Literal
 from msgspec import Struct
 from msgspec.structs import replace
 
+from vcctl.analysis.diagnosis import catalogue, owners
 from vcctl.analysis.diagnosis.findings import Finding
 from vcctl.analysis.eviction import consequences, work
 from vcctl.analysis.holds import status as hold_status
@@ -49,10 +50,15 @@ def has_cause(finding: Finding, code: str) -> bool:
     return any(cause.code == code for cause in finding.causes)
 
 
+def has_minimum(finding: Finding) -> bool:
+    """Whether Volcano counts it as running."""
+    return any(cause.code in catalogue.ABOVE_MINIMUM for cause in finding.causes)
+
+
 def key_of(finding: Finding) -> Key:
     """A Job keeps its key when its podgroup is made again. Waiting for a node and waiting on one are two waits."""
     which = finding.job.uid if finding.job else finding.group.name if finding.group else ""
-    stage = next((code for code in (PLACED, SURPLUS) if has_cause(finding, code)), "")
+    stage = PLACED if has_cause(finding, PLACED) else SURPLUS if has_minimum(finding) else ""
     return finding.namespace, finding.target, which, stage
 
 
@@ -72,7 +78,7 @@ def is_starting(finding: Finding) -> bool:
 
 def is_waiting(finding: Finding) -> bool:
     """Whether it is any of recover's business."""
-    return not is_starting(finding) and not is_held(finding)
+    return not (is_starting(finding) or is_held(finding) or has_cause(finding, owners.SUSPENDED))
 
 
 def progress(snapshot: Snapshot, subject: Object) -> Progress | None:

@@ -4,19 +4,23 @@ The records live in users' clusters: fields may be added, and none may change it
 was written for, because controllers and people copy annotations to other objects.
 """
 
-from typing import Literal, TypeVar
+from typing import Any, Literal, TypeVar
 
 import msgspec
 from msgspec import Struct
 
 from vcctl.objects import keys
+from vcctl.objects.kubernetes.core import EVENT
 from vcctl.objects.meta import Object
+from vcctl.objects.snapshot import Want
 
 OPT_OUT, FLOOR, ELASTIC_TASK = (keys.OURS + name for name in ("recover", "min-workers", "elastic-task"))
 """Set by a job's owner."""
 LEDGER, NOTICE, DIAGNOSIS = (keys.OURS + name for name in ("attempts", "notified", "diagnosis"))
 ATTEMPT = keys.OURS + "attempt"
 """On an action's Event, which outlives an object that the action deleted."""
+DIAGNOSED = "Diagnosed"
+"""The reason of the Event that carries the diagnosis of a job that has no podgroup."""
 VERSION = 1
 REASON = "vcctl recover"
 """How the reason of every hold that recover places begins."""
@@ -67,6 +71,15 @@ class PublishedCause(Struct):
     holders: list[PublishedHolder] = []
 
 
+class PublishedFix(Struct):
+    summary: str
+    verified: bool
+    commands: list[list[str | tuple[Literal["vcctl", "kubectl"], str]]]
+    """Each line is programs with their arguments, and the text between them."""
+    changes: list[dict[str, Any]] = []
+    delays: list[str] = []
+
+
 class Published(Record):
     at: str
     state: str
@@ -76,6 +89,11 @@ class Published(Record):
     causes: list[PublishedCause] = []
     no_eviction: list[PublishedCause] = []
     notes: list[str] = []
+    place: tuple[int, int] | None = None
+    evicts: list[str] = []
+    fixes: list[PublishedFix] = []
+    searched: str | None = None
+    """When the fixes were worked out. None if they have not been yet."""
 
 
 class _Head(Struct):
@@ -85,6 +103,10 @@ class _Head(Struct):
 
 R = TypeVar("R", bound=Record)
 _KEYS: dict[type[Record], str] = {Ledger: LEDGER, Notice: NOTICE, Published: DIAGNOSIS}
+
+
+def published_events(namespace: str) -> Want:
+    return Want(EVENT, namespace, fields=f"reason={DIAGNOSED}")
 
 
 def key_of(form: type[Record]) -> str:

@@ -28,6 +28,8 @@ class QueueState:
         self.allocated: Amounts = {}
         self.requested: Amounts = {}
         """By pods that exist, allocated or pending."""
+        self.unseen: Amounts = {}
+        """The part of `allocated` that is known only from the Queue's status."""
         self.reserved: Amounts = {}
         """By admitted gangs, for what they do not hold yet."""
         self.elastic: Amounts = {}
@@ -87,6 +89,19 @@ class Queues:
 
     def link(self) -> None:
         """Called once, after the gangs have been charged."""
+
+    def charge_unseen(self) -> None:
+        """Add what each Queue's status has beyond the pods that could be read. A status includes the descendants."""
+        own = {name: dict(each.queue.allocated) for name, each in self.queue_states.items()}
+        for name, each in self.queue_states.items():
+            if name != ROOT and (parent := each.queue.spec.parent or ROOT) in own:
+                quantity.add(own[parent], each.queue.allocated, -1)
+        for name, queue_state in self.queue_states.items():
+            unseen = {} if queue_state.children else quantity.excess(own[name], queue_state.allocated)
+            for each in queue_state.chain:
+                quantity.add(each.allocated, unseen)
+                quantity.add(each.unseen, unseen)
+                each.share = None
 
     @property
     def crowded_parents(self) -> list[QueueState]:

@@ -35,7 +35,7 @@ def listing(
 def columns(now: float) -> list[Column[QueueCount]]:
     def count(phase: str) -> Callable[[QueueCount], object]:
         def cell(row: QueueCount) -> object:
-            if row.counts is None:
+            if row.counts is None or not (row.whole or row.counts.phases[phase]):
                 return cells.UNKNOWN
             return row.counts.phases[phase] if row.whole else f"{row.counts.phases[phase]}+"
 

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import partial
 
 from vcctl.analysis import words
+from vcctl.analysis.diagnosis.findings import Holder
 from vcctl.analysis.queues.report import Report, Reports, Waiter
 from vcctl.objects import quantity, resources
 from vcctl.objects.quantity import Amounts
@@ -58,24 +59,28 @@ def item(report: Report, now: float) -> dict[str, object]:
     def numbers(amounts: Amounts | None) -> object:
         return None if amounts is None else quantity.numbers(amounts)
 
+    def holders(found: Sequence[Holder]) -> object:
+        return None if report.reserved is None else list(map(diagnosis.holder_item, found))
+
+    waiting = [
+        {
+            "target": waiter.target,
+            "namespace": waiter.namespace,
+            "phase": waiter.phase,
+            "priority": waiter.priority,
+            "pendingSeconds": cells.seconds(waiter.since, now),
+            "needs": quantity.numbers(waiter.needs),
+        }
+        for waiter in report.waiting
+    ]
     return {
         **queues.item(report.count),
         **{key: numbers(getattr(report, key)) for key in ("allocated", "reserved", "deserved", "available")},
         "limitedBy": report.limited_by,
         "resource": next(iter(report.resources), None),
-        "holders": [diagnosis.holder_item(holder) for holder in report.holders],
-        "reservedBy": [diagnosis.holder_item(holder) for holder in report.reserved_by],
-        "waiting": [
-            {
-                "target": waiter.target,
-                "namespace": waiter.namespace,
-                "phase": waiter.phase,
-                "priority": waiter.priority,
-                "pendingSeconds": cells.seconds(waiter.since, now),
-                "needs": quantity.numbers(waiter.needs),
-            }
-            for waiter in report.waiting
-        ],
+        "holders": holders(report.holders),
+        "reservedBy": holders(report.reserved_by),
+        **({"waiting": waiting} if report.count.whole else {"waiting": None, "readableWaiting": waiting}),
     }
 
 
@@ -105,13 +110,18 @@ def _columns(reports: Sequence[Report]) -> list[Column[Report]]:
         total = quantity.number(round(sum(chosen), -2))
         return total if chosen or header not in ("Guarantee", "Capability") else None
 
+    def waiting(report: Report) -> object:
+        if report.count.whole:
+            return len(report.waiting)
+        return f"{len(report.waiting)}+" if report.waiting else cells.UNKNOWN
+
     def limit(report: Report) -> object:
         return next((name for resource, name in report.limited_by.items() if counts(resource)), None)
 
     return [
         Column("Name", lambda report: report.count.queue.name),
         *(Column(header, partial(summed, header), wide=header == "Guarantee") for header in _FIGURES),
-        Column("Waiting", lambda report: len(report.waiting)),
+        Column("Waiting", waiting),
         Column("LimitedBy", limit, wide=True),
         Column("State", lambda report: report.count.queue.status.state, wide=True),
         Column("Weight", lambda report: report.count.queue.spec.weight, wide=True),
@@ -172,11 +182,11 @@ def _description(report: Report, now: float, screen: Screen) -> Iterator[Line]:
         first = report.waiting[: None if screen.wide else _FEW_WAITING]
         places = {id(waiter): place for place, waiter in enumerate(first, 1)}
         order: list[Column[Waiter]] = [
-            Column("Next", lambda waiter: places[id(waiter)]),
+            Column("Next", lambda waiter: places[id(waiter)] if report.count.whole else cells.UNKNOWN),
             Column("Namespace", lambda waiter: waiter.namespace),
             Column("Target", lambda waiter: waiter.target),
             Column("Phase", lambda waiter: waiter.phase),
-            Column("Priority", lambda waiter: waiter.priority),
+            Column("Priority", lambda waiter: cells.UNKNOWN if waiter.priority is None else waiter.priority),
             Column("GPUs", lambda waiter: cells.gpus(waiter.needs)),
             Column("Pending", lambda waiter: cells.age(waiter.since, now)),
         ]

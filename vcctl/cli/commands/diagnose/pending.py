@@ -57,15 +57,15 @@ def run(
     env = Env.of(ctx)
     if explain:
         return _explain(env, explain)
-    from vcctl.analysis.diagnosis import held, pending
+    from vcctl.analysis.diagnosis import blockers, held, owners, partial_view, pending
     from vcctl.analysis.diagnosis.findings import Diagnosis, Finding
     from vcctl.analysis.diagnosis.scope import Scope
     from vcctl.analysis.fixes import search
-    from vcctl.analysis.holds import status as hold_status
-    from vcctl.analysis.recovery import published
+    from vcctl.cli import access
     from vcctl.objects import clock
     from vcctl.objects.ownership import Target
     from vcctl.objects.snapshot import Snapshot
+    from vcctl.objects.stored import recovery
     from vcctl.objects.volcano.scheduling import QUEUE
     from vcctl.sources import reading
     from vcctl.sources.source import Source
@@ -81,18 +81,17 @@ def run(
         try:
             return snapshot, held.resolve(snapshot, name, space)
         except NotFound:
-            unread = (
-                want for want in hold_status.wants(space or source.namespace) if want.kind not in snapshot.objects
-            )
-            snapshot = snapshot.merged(source.read(*unread))
-            return snapshot, held.resolve(snapshot, name, space)
+            snapshot = reading.with_jobs(source, snapshot, space or source.namespace)
+            return snapshot, owners.resolve(snapshot, name, space)
 
     def examine(source: Source) -> tuple[Snapshot, Diagnosis]:
         nonlocal first, label, instead
         with env.terminal.progress(f"Reading {source.origin}") if first else nullcontext():
             snapshot = reading.read_cluster(
-                source, space, also=() if target else hold_status.wants(space or source.namespace)
+                source, space, also=() if target else reading.job_wants(source, space or source.namespace)
             )
+            if snapshot.is_live and partial_view.is_forbidden(snapshot, *blockers.WHOLE):
+                snapshot = snapshot.merged(source.read(recovery.published_events(space or source.namespace)))
         if queue and snapshot.sees(QUEUE) and first:
             snapshot.require(QUEUE, queue)
         try:
@@ -107,8 +106,7 @@ def run(
         with env.terminal.progress("Replaying the scheduler") if first else nullcontext():
             result = diagnose(snapshot, scope, version=env.volcano_version, funnel=funnel)
         result.items = [finding for finding in result.items if queue in ("", finding.queue)]
-        if snapshot.warnings():
-            published.fall_back(result)
+        access.check_fixes(source, snapshot, result)
         first, label = False, scope.label
         return snapshot, result
 
