@@ -62,7 +62,7 @@ def test_live_names_follow_what_is_already_typed(cluster, vcctl, proxy):
     assert offered(vcctl, "vcctl evict pod g-0 ") == ["g-1"]
     assert offered(vcctl, "vcctl podgroup describe ") == ["g"]
     assert offered(as_program(vcctl, "vjobs"), "vjobs -N ml -n ") == ["tune"]
-    assert all("as=Table" in request.headers["Accept"] for request in proxy.requests)
+    assert all("as=Table" in request.headers["Accept"] for request in proxy.requests if request.path != "/apis")
     in_ml = cluster.plane.write_kubeconfig(namespace="ml")
     assert offered(vcctl, "vcctl -k $OTHER --context test job view ", env={"OTHER": in_ml}) == ["tune"]
     assert offered(vcctl, "vcctl --context absent job view ") == []

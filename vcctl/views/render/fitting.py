@@ -10,7 +10,7 @@ from vcctl.views.render.view import Column, Screen
 R = TypeVar("R")
 _LEAST_TELLING = (
     *("JobType", "Unknown", "Creation", "RetryCount", "Replicas"),
-    *("Weight", "Parent", "Min", "Completed", "Succeeded"),
+    *("Weight", "Parent", "Min", "Completed", "Succeeded", "Failed", "Kind"),
 )
 
 
