@@ -172,4 +172,5 @@ def test_completion(offline, saved):
     assert offered("job", "view", "") == ["bert", "pytorchjob/train", "train"]
     assert offered("job", "logs", "py") == ["pytorchjob/bert", "pytorchjob/train"]
     assert offered("pod", "list", "-j", "pytorchjob/b") == ["pytorchjob/bert"]
+    assert offered("job", "delete", "") == ["pytorchjob/bert", "pytorchjob/train", "train"]
     assert offered("job", "list", "--kind", "ray") == ["raycluster", "rayjob"]

@@ -50,7 +50,7 @@ def read(source: Source, kinds: Sequence[AnyKind], namespace: str | None, labels
     gaps = {kind: gap for kind, gap in snapshot.gaps.items() if gap.why not in ("not-installed", "not-in-file")}
     found: list[tuple[AnyKind, Object, Manifest]] = []
     for kind in kinds:
-        for whole in (each for each in snapshot.all(kind) if not _is_part(kind, each)):
+        for whole in (each for each in snapshot.all(kind) if not jobs.is_part(kind, each)):
             manifest = {"metadata": to_builtins(whole.metadata), "spec": whole.spec, "status": whole.status}
             try:
                 found.append((kind, decoding.convert(kind, manifest), manifest))
@@ -65,16 +65,6 @@ def read(source: Source, kinds: Sequence[AnyKind], namespace: str | None, labels
     around = source.read(*wants)
     has_parts = any((entry := workloads.of(kind)) and entry.parts for kind, _, _ in found)
     return Listed(found, job_pods.with_parts(source, around) if has_parts else around, gaps)
-
-
-def _is_part(kind: AnyKind, item: Object) -> bool:
-    if not (owner := item.controller):
-        return False
-    group = owner.api_version.rpartition("/")[0]
-    for entry in workloads.TABLE:
-        if (entry.kind.group, entry.kind.name) == (group, owner.kind):
-            return kind == POD or kind in entry.parts
-    return kind.name == "StatefulSet" and owner.kind == POD.name  # the workers of a LeaderWorkerSet's leader
 
 
 def names(source: Source, namespace: str | None) -> list[tuple[AnyKind, str]]:
