@@ -8,7 +8,7 @@ import msgspec
 
 from vcctl import sentences
 from vcctl.analysis.diagnosis.findings import Change
-from vcctl.objects import kinds
+from vcctl.objects import kinds, ownership, workloads
 from vcctl.objects.kubernetes.core import CONFIG_MAP, ConfigMap
 from vcctl.objects.kubernetes.deployments import USUAL_SCHEDULER_CONF
 from vcctl.objects.meta import AnyKind, Object
@@ -155,9 +155,11 @@ def command(change: Change) -> Text:
         return sentences.kubectl("uncordon", name)
     if op == "patch":
         return sentences.kubectl("patch", *named, "--type", "merge", "-p", as_json(change["patch"]))
-    if kind == JOB:
+    if (entry := workloads.of(kind)) and entry.ends:
         operations = as_json([each for operation in change["jsonPatch"] for each in key_by_key(operation)])
-        return sentences.vcctl("job", "resubmit", name, *scope, "--patch", operations)
+        return sentences.vcctl(
+            "job", "resubmit", name if kind == JOB else ownership.label(kind, name), *scope, "--patch", operations
+        )
     operations = as_json(change["jsonPatch"])
     edit = ["patch", "--local", "-f", "-", "--type", "json", "-p", operations, "-o", "json"]
     return piped(["get", *named, "-o", "json"], edit, ["replace", "--force", "-f", "-"])

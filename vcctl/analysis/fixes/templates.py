@@ -83,7 +83,11 @@ def commands(snapshot: Snapshot, finding: Finding, edits: Sequence[Edit]) -> lis
             return [change]
         # A rolling update that keeps names waits for ever for a pod that cannot start.
         return [change, *(map(_deletion, waiting) if entry.keeps_names or not entry.replaces_pods else ())]
-    if found := operations(link, edits):
+    if (found := operations(link, edits)) and link.found and entry and entry.fixed_templates:
+        members = ownership.members(snapshot, finding.group) if finding.group else ()
+        force = " --force" if any(pod.holds_room for pod in members) else ""
+        return [changes.command(changes.resubmit(link.kind, link.found, found)) + force]
+    if found:
         change = sentences.kubectl("patch", *named, "--type", "json", "-p", changes.as_json(found))
     else:
         change = sentences.kubectl("edit", *named)

@@ -128,6 +128,8 @@ class WorkloadKind:
     """Whether a pod's replacement has the same name, and so waits until the old pod is gone."""
     replaces_pods = False
     """Whether an edit of a template replaces the pods. If not, the job must be resubmitted or suspended and resumed."""
+    fixed_templates = False
+    """Whether its webhook refuses most edits of a template, even while it is suspended."""
     awaits_admission = False
     """Whether it creates no pod while its podgroup is Pending."""
     reserves_ahead = False

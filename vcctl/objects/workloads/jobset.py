@@ -39,6 +39,7 @@ class FailurePolicy(Part):
 
 
 class JobSetSpec(OwnerSpec):
+    replicated_jobs: list[ReplicatedJob] = []
     failure_policy: FailurePolicy | None = None
 
 
@@ -78,7 +79,7 @@ JOB_SET = Kind("jobset.x-k8s.io/v1alpha2", "JobSet", JobSet)
 class JobSets(BatchJobs):
     kind: AnyKind = JOB_SET
     parts = frozenset({BATCH_JOB})
-    needs_all_pods = True
+    needs_all_pods = fixed_templates = True
 
     def roles(self, manifest: Manifest) -> list[Role]:
         return [

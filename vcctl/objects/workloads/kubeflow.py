@@ -33,7 +33,17 @@ from vcctl.objects.workloads.base import (
     total,
 )
 from vcctl.objects.workloads.batch import BATCH_JOB
-from vcctl.objects.workloads.forecast import GANG_SCHEDULING, VOLCANO, Forecast, PodSet, Unit, group_spec, needs, size
+from vcctl.objects.workloads.forecast import (
+    GANG_SCHEDULING,
+    VOLCANO,
+    Forecast,
+    PodSet,
+    Unit,
+    container,
+    group_spec,
+    needs,
+    size,
+)
 
 MINIMUM = ("spec", "runPolicy", "schedulingPolicy", "minAvailable")
 """From which the operators take their podgroup's minMember. Unset, that is every pod."""
@@ -181,6 +191,16 @@ class _TrainingJobs(WorkloadKind):
 class PyTorchJobs(_TrainingJobs):
     kind = Kind("kubeflow.org/v1", "PyTorchJob", TrainingJob)
     framework, restart_policy, survives = "pytorch", "OnFailure", (*_RESTARTING, "ExitCode")
+
+    def pod_sets(self, manifest: Manifest) -> list[PodSet]:
+        """Workers wait for a master in an init container."""
+        sets, waits = super().pod_sets(manifest), container("init-pytorch", cpu="50m", memory="10Mi")
+        if all(each.role != "master" for each in sets):
+            return sets
+        return [
+            each.having(init_containers=[*each.template.spec.init_containers, waits]) if each.role == "worker" else each
+            for each in sets
+        ]
 
 
 class PaddleJobs(_TrainingJobs):

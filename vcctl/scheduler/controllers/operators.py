@@ -31,7 +31,7 @@ def operators_pods(snapshot: Snapshot, group: PodGroup) -> list[Pod]:
     """The pods that an operator will create for this podgroup; none unless they can all be foreseen."""
     link = next(ownership.chain(snapshot, group), None)
     entry, owner = (workloads.of(link.kind), link.found) if link else (None, None)
-    if not (link and entry and entry.awaits_admission and isinstance(owner, Owner)):
+    if not (link and entry and isinstance(owner, Owner)):
         return []
     if owner.is_suspended or owner.is_finished or owner.is_terminating:
         return []
