@@ -81,9 +81,14 @@ def owners(snapshot: Snapshot, namespace: str | None = None) -> Iterator[tuple[A
 
 
 def not_running(snapshot: Snapshot, namespace: str | None = None) -> Sequence[Workload]:
+    """No namespace means all, which is worked out once."""
+    return _not_running(snapshot, namespace) if namespace else snapshot.derived(_not_running)
+
+
+def _not_running(snapshot: Snapshot, namespace: str | None = None) -> Sequence[Workload]:
     found: dict[tuple[str, str], Workload] = {}
     for kind, part in owners(snapshot, namespace):
-        if not _is_wanted(part) or (part.phase == "Running" and not _failure(part)):
+        if part.spec.replicas == 0 or (part.phase == "Running" and not _failure(part)) or not _is_wanted(part):
             continue
         link = ownership.owner_of(snapshot, stand_in(kind, part))
         if link and isinstance(link.found, Owner) and _is_wanted(link.found):
@@ -97,13 +102,16 @@ def not_running(snapshot: Snapshot, namespace: str | None = None) -> Sequence[Wo
 def _add_members(snapshot: Snapshot, found: dict[tuple[str, str], Workload]) -> None:
     spaces, unsure = {namespace for namespace, _ in found}, set[str]()
     siblings: dict[tuple[str, str, str], list[Pod | PodGroup]] = defaultdict(list)
+    parts = {kind for entry in workloads.TABLE for kind in entry.parts}
+    parents = {kind.name for job in found.values() for kind in _levels(job.kind)}
     members: Sequence[Pod | PodGroup] = (*snapshot.all(POD), *snapshot.all(PODGROUP))
     for member in members:
         meta = member.metadata
         if meta.namespace in spaces and meta.owner_references:
-            parent = member.controller or meta.owner_references[0]
-            siblings[meta.namespace, parent.kind, parent.uid or parent.name].append(member)
-    parts = {kind for entry in workloads.TABLE for kind in entry.parts}
+            references = meta.owner_references
+            parent = references[0] if len(references) == 1 else member.controller or references[0]
+            if parent.kind in parents:
+                siblings[meta.namespace, parent.kind, parent.uid or parent.name].append(member)
     for each in siblings.values():
         if not (link := ownership.owner_of(snapshot, each[0])):
             continue
@@ -117,6 +125,12 @@ def _add_members(snapshot: Snapshot, found: dict[tuple[str, str], Workload]) -> 
         entry = workloads.of(job.kind)
         is_indirect = namespace in unsure and entry is not None and bool(entry.parts)
         job.sees_pods = snapshot.sees(POD, namespace) and snapshot.sees(PODGROUP, namespace) and not is_indirect
+
+
+def _levels(kind: AnyKind) -> set[AnyKind]:
+    """The kinds that may directly own a pod of such a job. A Spark driver is a pod that does."""
+    entry = workloads.of(kind)
+    return {kind, POD}.union(*map(_levels, entry.parts if entry else ()))
 
 
 def _key(member: Object, link: Link) -> tuple[str, str]:
