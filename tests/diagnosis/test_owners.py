@@ -1,5 +1,7 @@
 """Jobs of other kinds that have no pods, are suspended, or need more than their podgroup's minimum."""
 
+import shlex
+
 import pytest
 
 from tests.diagnosis.test_held import codes, found, suspended
@@ -195,7 +197,7 @@ def test_a_misspelt_queue_for_an_administrator_and_for_tenants(cluster, vcctl):
     spec = {"selector": {"matchLabels": {"app": "web"}}, "template": TEMPLATE | {"spec": build.pod_spec()}}
     spec["template"]["spec"]["restartPolicy"] = "Always"
     cluster.create(warning(cluster.create(owner("StatefulSet", "store", namespace="ml", spec=spec))))
-    own = [rule("get list", "pods podgroups events pytorchjobs statefulsets")]
+    own = [rule("get list create delete", "pods podgroups events pytorchjobs statefulsets")]
     alone = cluster.user("alone", own, namespace="ml")
     reader = cluster.user("reader", own, namespace="ml")
     cluster.user("reader", [rule("get list", "queues nodes")])
@@ -212,7 +214,25 @@ def test_a_misspelt_queue_for_an_administrator_and_for_tenants(cluster, vcctl):
     assert "unless queue reserch exists" in items["pytorchjob/bert"]["causes"][0]["detail"]
     move, create = seen("bert", kubeconfig=reader)["pytorchjob/bert"]["fixes"]
     assert (move["summary"], create["summary"]) == ("Move it to queue research", "Create queue reserch")
-    assert move["commands"][0].startswith("vcctl job resubmit pytorchjob/bert -n ml --patch")
+    assert (move["needsAdministrator"], create["needsAdministrator"]) == (False, True)
+    vcctl(*shlex.split(move["commands"][0])[1:], "--yes", kubeconfig=reader, code=0)
+    item = seen("bert", kubeconfig=reader)["pytorchjob/bert"]
+    assert (item["queue"], item["verdict"], codes(item)) == ("research", "unknown", ["no-pods-created"])
+
+
+def test_tenants_learn_of_a_suspension_and_of_a_driver_alone(cluster, vcctl):
+    cluster.add_crd(crds.crd("kubeflow.org/v1", "PyTorchJob"))
+    cluster.create(build.volcano(), node("gpu-0"), team(2), spark("a"), spark("b"))
+    cluster.create(pytorchjob(spec={"runPolicy": {"suspend": True}}))
+    own = [rule("get list", "pods podgroups pytorchjobs")]
+    users = [cluster.user(name, own, namespace="default") for name in ("alone", "reader")]
+    cluster.user("reader", [rule("get list", "queues nodes")])
+    for user in users:
+        (job,) = vcctl.json("diagnose", "pending", "bert", kubeconfig=user)["items"]
+        assert (job["verdict"], codes(job)) == ("stuck", ["job-suspended"])
+        (driver,) = vcctl.json("diagnose", "pending", "podgroup/a", kubeconfig=user)["items"]
+        assert codes(driver)[0] == "driver-without-executors"
+        assert driver["verdict"] in ("stuck", "unknown")
 
 
 def test_kinds_that_are_not_installed_are_not_asked_for(cluster, proxy, vcctl):
