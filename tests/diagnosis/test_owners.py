@@ -121,6 +121,14 @@ def test_an_admitted_job_whose_pods_are_refused_is_not_starting(offline, scene):
     assert verdicts(items) == {"pytorchjob/bert": ("stuck", "pod-creation-refused")}
 
 
+@pytest.mark.parametrize(("ages", "verdict"), [((), "unknown"), ((0,), "unknown"), ((1,), "stuck")])
+def test_pods_of_an_admitted_job_may_be_on_their_way(offline, scene, ages, verdict):
+    bert = pytorchjob()
+    pods = [pod("bert-master-0", group="bert", owner=bert, hours=age) for age in ages]
+    items = found(offline, *scene(bert, podgroup("bert", minimum=2, phase="Inqueue", owner=bert), pods))
+    assert verdicts(items) == {"pytorchjob/bert": (verdict, "gang-too-few-pods")}
+
+
 def test_a_closed_queue_keeps_the_podgroup_from_being_made(offline, scene):
     ray = owner("RayJob", labels={"volcano.sh/queue-name": "shut"})
     item = found(offline, "rayjob/a", *scene(ray, queue("shut", state="Closed")))["rayjob/a"]

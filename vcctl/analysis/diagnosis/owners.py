@@ -28,7 +28,8 @@ _QUEUE_FIELDS: tuple[Path, ...] = (
     ("spec", "runPolicy", "schedulingPolicy", "queue"),
     ("spec", "batchSchedulerOptions", "queue"),
 )
-_RAY_QUEUE: Path = ("metadata", "labels", "volcano.sh/queue-name")
+_RAY_QUEUE: Path = ("metadata", "labels", keys.QUEUE)
+_TOO_FEW = ("gang-too-few-pods", "role-too-few-pods", "subgroup-too-few", "gang-broken")
 _KUEUE_QUEUE = "kueue.x-k8s.io/queue-name"
 _USUAL_DELAY = 60
 """Seconds within which a controller is expected to act on a new job."""
@@ -108,14 +109,26 @@ def _suspended(job: Workload) -> Finding:
 
 
 def _overruled(snapshot: Snapshot, job: Workload, finding: Finding) -> Finding:
-    """The model takes it that the missing pods will come."""
+    """The model does not know why pods are missing, nor that they are on their way."""
     is_told = any(cause.code == REFUSED for cause in finding.causes)
-    if is_told or not job.lacks_pods or not (failure := _failure(snapshot, job)):
+    if is_told or not job.lacks_pods:
         return finding
+    if not (failure := _failure(snapshot, job)):
+        is_early = finding.causes and all(each.code in _TOO_FEW for each in finding.causes)
+        note = f"The controller of {job.label} may still create its pods. If they do not come, read its log."
+        return replace(finding, verdict="unknown", notes=[note]) if is_early and _may_grow(snapshot, job) else finding
     cause, doubt = failure
     causes = [*finding.causes]
     causes.insert(sum(RANK[each.code] < RANK[cause.code] for each in causes), cause)
     return replace(finding, verdict="unknown" if doubt else "stuck", causes=causes, notes=[doubt] if doubt else [])
+
+
+def _may_grow(snapshot: Snapshot, job: Workload) -> bool:
+    """Whether it has no pod yet, or has just got some of the pods that its spec asks for."""
+    if not job.pods:
+        return True
+    is_recent = any(snapshot.now - (pod.created or 0) < _USUAL_DELAY for pod in job.pods)
+    return is_recent and len(job.pods) < (_size(job) or 0)
 
 
 def _without_pods(snapshot: Snapshot, job: Workload, is_named: bool) -> Finding | None:
@@ -130,20 +143,23 @@ def _without_pods(snapshot: Snapshot, job: Workload, is_named: bool) -> Finding 
             finding.since = clock.moment(job.failure.last_transition_time) or finding.since
         if doubt:
             finding.verdict, finding.notes = "unknown", [doubt]
-    elif job.pods or job.groups or not _expects_pods(job) or (job.kind.group == "apps" and not is_named):
+    elif job.pods or job.groups or job.owner.phase == "Running" or _size(job) == 0:
+        return None
+    elif job.kind.group == "apps" and not is_named:
         return None  # nothing ties a silent Deployment to Volcano
     else:
         finding.verdict, finding.causes = "unknown", [_silence(snapshot, job)]
     return finding
 
 
-def _expects_pods(job: Workload) -> bool:
+def _size(job: Workload) -> int | None:
+    """How many pods its spec asks for; None if that is not read."""
     entry = workloads.of(job.kind)
     try:
         roles = entry.roles(msgspec.to_builtins(job.owner)) if entry else []
     except ValueError:
         roles = []
-    return job.owner.phase != "Running" and (not roles or total(roles) > 0)
+    return total(roles) if roles else None
 
 
 def _queue_refusal(snapshot: Snapshot, job: Workload) -> Cause | None:
