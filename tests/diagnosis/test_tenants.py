@@ -176,6 +176,27 @@ def test_a_new_wait_is_published_with_its_place_and_own_fixes(cluster, vcctl, wi
     assert "work in queue team" in shown.stdout
 
 
+def test_under_volcano_a_tenant_follows_a_wait_to_its_end(cluster, vcctl, volcano):
+    cluster.create(build.volcano(), nodes(2), queue("team", capability=amounts(8)))
+    volcano.start()
+    cluster.create(build.job("secret", queue="team", gpus=8, namespace="rivals"))
+    volcano.settle()
+    cluster.create(build.job("train", queue="team", gpus=4, namespace="ml"))
+    volcano.settle()
+    alice = tenant(cluster, wide=True)
+
+    def item():
+        return vcctl.json("diagnose", "pending", "train", kubeconfig=alice)["items"][0]
+
+    assert "8 used (8 in other namespaces), 0 free" in item()["causes"][0]["detail"]
+    recover = vcctl.start(*PUBLISH, "--watch")
+    recover.expect("publish ")
+    assert (item()["verdict"], item()["placeInQueue"]) == ("waiting", 1)
+    cluster.patch("Queue", "team", {"spec": {"capability": amounts(12)}})
+    eventually(lambda: KEY not in cluster.items("PodGroup", "ml")[0]["metadata"].get("annotations", {}))
+    assert recover.signal(signal.SIGTERM).code == 0
+
+
 def test_a_job_with_no_podgroup_is_published_in_an_event(cluster, vcctl):
     cluster.create(build.volcano(controller=False), nodes(1), build.job("train", namespace="ml"))
     alice = tenant(cluster, wide=False)

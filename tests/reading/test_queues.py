@@ -87,7 +87,7 @@ def test_a_tenant_gets_what_they_may_see_and_is_told_the_rest(busy, cluster, vcc
     assert blind.stderr == "warning: You may not list podgroups.\n"
 
     alice = cluster.user("alice", [rule("list", "podgroups")], namespace="ml")
-    assert vcctl("queue", "get", "nlp", kubeconfig=alice, code=0).rows[1][4:9] == ["1+", "1+", "1+", "1+", "0+"]
+    assert vcctl("queue", "get", "nlp", kubeconfig=alice, code=0).rows[1][4:9] == [*["1+"] * 4, "<unknown>"]
     reply = vcctl.json("queue", "list", kubeconfig=alice)
     assert by_name(reply)["nlp"]["podGroups"] is None
     assert by_name(reply)["nlp"]["readablePodGroups"]["running"] == 1

@@ -14,10 +14,15 @@ from tests.model.scenes import config, snapshot_of
 from tests.support import build
 from vcctl import sentences
 from vcctl.analysis.diagnosis import pending
+from vcctl.analysis.diagnosis.scope import Scope
+from vcctl.analysis.fixes import search
 from vcctl.analysis.recovery import published, tenancy
 from vcctl.objects import ownership
+from vcctl.objects.kubernetes.nodes import NODE
 from vcctl.objects.kubernetes.pods import POD
-from vcctl.objects.volcano.scheduling import PODGROUP
+from vcctl.objects.snapshot import Gap, Snapshot
+from vcctl.objects.stored.recovery import Published
+from vcctl.objects.volcano.scheduling import PODGROUP, QUEUE
 from vcctl.views import diagnosis
 
 RECORDINGS = Path(__file__).parents[1] / "diagnosis/recordings"
@@ -86,6 +91,48 @@ def hidden_in(snapshot):
 def test_recorded_clusters_with_a_tenant_for_each_job(file, expected):
     hidden = {where for objects in clusters(file) for where in hidden_in(snapshot_of(among_tenants(objects)))}
     assert expected in hidden
+
+
+def as_tenant(snapshot, namespace):
+    """What someone sees who may read that namespace, queues and nodes."""
+    objects = {
+        k: [o for o in items if o.namespace == namespace] for k, items in snapshot.objects.items() if k.namespaced
+    }
+    gaps = {kind: Gap("forbidden", "Hidden.", (namespace,)) for kind in objects}
+    gaps |= {kind: Gap("forbidden", "Hidden.") for kind in snapshot.objects if not kind.namespaced}
+    for kind in (NODE, QUEUE):
+        objects[kind] = snapshot.all(kind)
+        del gaps[kind]
+    return Snapshot(objects, now=snapshot.now, gaps=gaps)
+
+
+@pytest.mark.parametrize("file", ["mixed.json.xz", "stuck.json.gz"])
+def test_a_tenants_firm_verdict_is_the_administrators(file):
+    firm = 0
+    for objects in clusters(file):
+        snapshot = snapshot_of(among_tenants(objects))
+        for truth in pending.diagnose(snapshot).items:
+            for seen in pending.diagnose(as_tenant(snapshot, truth.namespace), Scope(truth.namespace)).items:
+                if seen.target == truth.target and seen.verdict != "unknown":
+                    assert truth.verdict in (seen.verdict, "unknown"), (seen.target, seen.causes, truth.causes)
+                    firm += 1
+    assert firm >= 25
+
+
+def test_published_fixes_survive_storing_and_name_nobody_else():
+    kept = 0
+    for objects in clusters("stuck.json.gz"):
+        snapshot = snapshot_of(among_tenants(objects))
+        for finding in (each for each in pending.diagnose(snapshot).items[:2] if each.group):
+            finding.fixes = search.own_fixes(snapshot, finding)
+            text = msgspec.json.encode(published.record(finding, finding.group, snapshot.now))
+            assert not words(json.loads(text)) & strangers(snapshot, finding.namespace)
+            stored = msgspec.json.decode(text, type=Published).fixes
+            for fix, each in zip(finding.fixes, stored, strict=True):
+                opened = published._fix(each, finding.namespace)
+                assert list(map(str, opened.commands)) == list(map(str, fix.commands))
+                kept += 1
+    assert kept >= 15
 
 
 def test_what_the_scheduler_will_evict():

@@ -15,7 +15,7 @@ from vcctl.actions.recovery import records
 from vcctl.actions.recovery.options import Options
 from vcctl.actions.recovery.records import Entry, Notification
 from vcctl.analysis.diagnosis import blockers
-from vcctl.analysis.diagnosis.findings import Finding
+from vcctl.analysis.diagnosis.findings import Finding, Fix
 from vcctl.analysis.fixes import search
 from vcctl.analysis.recovery import cases, published, waits
 from vcctl.analysis.recovery.cases import Subject
@@ -23,7 +23,7 @@ from vcctl.analysis.recovery.planner import RecoveryPlanner
 from vcctl.objects.snapshot import Snapshot
 from vcctl.objects.stored import recovery
 from vcctl.objects.stored.recovery import Published
-from vcctl.objects.volcano.scheduling import PODGROUP
+from vcctl.objects.volcano.scheduling import PODGROUP, PodGroup
 from vcctl.sentences import Text
 from vcctl.sources.cluster.live import Cluster
 
@@ -43,6 +43,8 @@ class Publisher:
         self._written: dict[str, Published | None] = {}
         """By UID. An informer wakes nobody for this annotation, so a snapshot may not have it yet."""
         self._search_seconds = SEARCH_SECONDS
+        self._faulty: set[str] = set()
+        """Those whose search for fixes raised an error. It is not repeated, as it would end every round."""
 
     def notifications(
         self, planner: RecoveryPlanner, settled: Sequence[Finding], waiting: Collection[Finding], now: float
@@ -74,11 +76,16 @@ class Publisher:
         return self._written[uid] if uid in self._written else recovery.peek(carrier[1], Published)
 
     def _withdrawals(self, planner: RecoveryPlanner, live: set[str]) -> Iterator[Notification]:
-        groups = {group.uid: group for group in planner.snapshot.all(PODGROUP)}
-        self._written = {uid: record for uid, record in self._written.items() if uid in live or uid in groups}
-        for uid, group in groups.items():
-            carrier: Subject = PODGROUP, group
-            if uid not in live and self._namespace in (None, group.namespace) and self._stored(carrier):
+        groups, marked = planner.snapshot.derived(_podgroups)
+        self._written = {
+            uid: record
+            for uid, record in self._written.items()
+            if uid in live or (uid in groups and (record or uid in marked))
+        }
+        self._faulty.intersection_update(live)
+        for uid in sorted((marked | self._written.keys()) - live):
+            carrier: Subject = PODGROUP, groups[uid]
+            if self._namespace in (None, groups[uid].namespace) and self._stored(carrier):
                 finding = cases.of_carrier(planner.snapshot, planner.policy, carrier).finding
                 entry = Entry(finding, "publish", "would", "its wait is over")
                 yield Notification(entry, ("publish", uid), partial(self._withdraw, carrier))
@@ -90,8 +97,11 @@ class Publisher:
         finding, subject, now = entry.finding, carrier[1], time.time()
         record = published.record(finding, subject, now)
         if self._search_seconds > 0 and not (same and published.age(same.searched, now) < _FIXES_SECONDS):
-            began = time.monotonic()
-            fixes = search.own_fixes(snapshot, finding, self._version)
+            began, fixes = time.monotonic(), list[Fix]()
+            if subject.uid not in self._faulty:
+                self._faulty.add(subject.uid)
+                fixes = search.own_fixes(snapshot, finding, self._version)
+                self._faulty.remove(subject.uid)
             self._search_seconds -= time.monotonic() - began
             record = replace(published.record(replace(finding, fixes=fixes), subject, now), searched=record.at)
             while len(msgspec.json.encode(record.fixes)) > _LARGEST_FIXES:
@@ -113,6 +123,12 @@ class Publisher:
     def _withdraw(self, carrier: Subject, cluster: Cluster) -> None:
         records.store(cluster, carrier, Published, lambda _: None)
         self._written[carrier[1].uid] = None
+
+
+def _podgroups(snapshot: Snapshot) -> tuple[dict[str, PodGroup], set[str]]:
+    """By UID, and the UIDs of those that have a diagnosis."""
+    groups = {group.uid: group for group in snapshot.all(PODGROUP)}
+    return groups, {uid for uid, group in groups.items() if recovery.DIAGNOSIS in group.annotations}
 
 
 def _is_worth_publishing(

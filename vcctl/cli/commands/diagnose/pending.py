@@ -57,7 +57,7 @@ def run(
     env = Env.of(ctx)
     if explain:
         return _explain(env, explain)
-    from vcctl.analysis.diagnosis import blockers, held, owners, partial_view, pending
+    from vcctl.analysis.diagnosis import held, owners, pending
     from vcctl.analysis.diagnosis.findings import Diagnosis, Finding
     from vcctl.analysis.diagnosis.scope import Scope
     from vcctl.analysis.fixes import search
@@ -65,7 +65,6 @@ def run(
     from vcctl.objects import clock
     from vcctl.objects.ownership import Target
     from vcctl.objects.snapshot import Snapshot
-    from vcctl.objects.stored import recovery
     from vcctl.objects.volcano.scheduling import QUEUE
     from vcctl.sources import reading
     from vcctl.sources.source import Source
@@ -90,8 +89,7 @@ def run(
             snapshot = reading.read_cluster(
                 source, space, also=() if target else reading.job_wants(source, space or source.namespace)
             )
-            if snapshot.is_live and partial_view.is_forbidden(snapshot, *blockers.WHOLE):
-                snapshot = snapshot.merged(source.read(recovery.published_events(space or source.namespace)))
+            snapshot = access.with_published_events(source, snapshot, space or source.namespace)
         if queue and snapshot.sees(QUEUE) and first:
             snapshot.require(QUEUE, queue)
         try:
