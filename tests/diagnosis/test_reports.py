@@ -44,12 +44,12 @@ def test_the_tree_sums_upward_and_survives_a_cycle(offline, saved):
     assert len(offline("queue", "tree", "-o", "name", "--from", looped, code=0).rows) == 7
 
 
-def test_fit_answers_before_submission_and_sends_nothing(cluster, proxy, vcctl):
+def test_fit_answers_before_submission_and_creates_nothing(cluster, proxy, vcctl):
     cluster.create(build.volcano(), nodes(1), gang("old", gpus=4, on="gpu-0"))
     for gpus, verdict, code in ((4, "starting", 0), (8, "waiting", 0), (9, "stuck", 3)):
         answer = vcctl.json("diagnose", "fit", "-f", "-", stdin=yaml.safe_dump(train(gpus=gpus)), code=code)
         assert [item["verdict"] for item in answer["items"]] == [verdict]
-    assert proxy.writes == []
+    assert {request.query["dryRun"] for request in proxy.writes} == {"All"}
 
 
 def test_fit_takes_a_podgroup_with_pods_or_a_lone_pod(offline, saved, tmp_path):

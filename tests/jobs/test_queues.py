@@ -49,7 +49,7 @@ def test_what_writes_nothing(cluster, vcctl, proxy, words, code, message):
         build.volcano(), build.queue("top", state="Closed"), build.queue("leaf", state="Closed", parent="top")
     )
     assert message in vcctl("queue", *words.split(), code=code).stderr
-    assert not proxy.writes
+    assert all("dryRun" in request.query for request in proxy.writes)
 
 
 @pytest.mark.parametrize(

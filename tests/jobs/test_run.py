@@ -54,6 +54,39 @@ def test_flags_make_a_gang_with_gpus_and_a_command(cluster, vcctl):
     }
 
 
+def test_flags_for_the_environment_labels_nodes_and_volumes(cluster, vcctl):
+    words = "a --env A=1,2=3 --env B= --label team=nlp,x.io/y=z --node-selector zone=a --shm 8Gi"
+    mounts = "--volume data:/in:ro --volume pvc/data:/out --volume configmap/settings:/etc/app"
+    vcctl("job", "run", *words.split(), *mounts.split(), code=0)
+    job = cluster.get("Job", "a")
+    template = job["spec"]["tasks"][0]["template"]
+    assert container(job)["env"] == [{"name": "A", "value": "1,2=3"}, {"name": "B", "value": ""}]
+    assert job["metadata"]["labels"] == {"team": "nlp", "x.io/y": "z"}
+    assert template["metadata"]["labels"] == job["metadata"]["labels"] | {"job.volcano.sh": "a"}
+    assert template["spec"]["nodeSelector"] == {"zone": "a"}
+    assert template["spec"]["volumes"] == [
+        {"name": "volume-0", "persistentVolumeClaim": {"claimName": "data"}},
+        {"name": "volume-1", "configMap": {"name": "settings"}},
+        {"name": "shm", "emptyDir": {"medium": "Memory", "sizeLimit": "8Gi"}},
+    ]
+    assert [(each["name"], each["mountPath"], each.get("readOnly")) for each in container(job)["volumeMounts"]] == [
+        ("volume-0", "/in", True),
+        ("volume-0", "/out", None),
+        ("volume-1", "/etc/app", None),
+        ("shm", "/dev/shm", None),
+    ]
+    cluster.create(build.obj("Pod", "accepted", spec=template["spec"]))
+
+
+@pytest.mark.parametrize(("phase", "code"), [("Completed", 0), ("Failed", 3)])
+def test_wait_ends_as_the_job_does(cluster, vcctl, phase, code):
+    running = vcctl.start("job", "run", "a", "--wait", "--no-check")
+    running.expect("run job a successfully")
+    assert running.process.poll() is None
+    cluster.patch("Job", "a", {"status": {"state": {"phase": phase}}})
+    assert running.wait().code == code
+
+
 def test_a_command_after_the_dashes_is_never_the_name(offline):
     assert container(printed(offline, "-N", "a", "--", "sleep", "9"))["command"] == ["sleep", "9"]
     assert "needs a name" in offline("job", "run", "--", "sleep", code=2).stderr
@@ -62,8 +95,10 @@ def test_a_command_after_the_dashes_is_never_the_name(offline):
 @pytest.mark.parametrize(
     ("words", "requests", "limits"),
     [
-        ("-R cpu=2", {"cpu": "2"}, {"cpu": "2", "memory": "100Mi"}),
-        ("-R cpu=500m,amd.com/gpu=1", {"cpu": "500m", "amd.com/gpu": "1"}, jobspec.USUAL | {"amd.com/gpu": "1"}),
+        ("-R cpu=2", {"cpu": "2"}, {"cpu": "2"}),
+        ("-R memory=8Gi", {"memory": "8Gi"}, {"cpu": "1", "memory": "8Gi"}),
+        ("--shm 1Gi", jobspec.USUAL, {"cpu": "1"}),
+        ("-R cpu=500m,amd.com/gpu=1", {"cpu": "500m", "amd.com/gpu": "1"}, {"cpu": "1", "amd.com/gpu": "1"}),
         ("-L cpu=0.5,memory=1G", {"cpu": "500m", "memory": "100Mi"}, {"cpu": "500m", "memory": "1G"}),
     ],
 )
@@ -90,6 +125,13 @@ def test_no_request_is_ever_above_its_limit(amounts, as_requests):
         ("a -r -1", "--replicas cannot"),
         ("a -N b", "named twice"),
         ("a --gpus 2 -R nvidia.com/gpu=1", "contradicts"),
+        ("a --env A", "NAME=VALUE"),
+        ("a --label a=1,a=2", "two values"),
+        ("a --node-selector zone", "where a label"),
+        ("a --volume /data:/data", "CLAIM:/path"),
+        ("a --volume d:/dev/shm --shm 1Gi", "two volumes"),
+        ("a --shm 8", "Give a unit"),
+        ("-f x.yaml --env A=1", "--env cannot be combined"),
         ("-f x.yaml --gpus 1", "--gpus cannot be combined"),
     ],
 )
@@ -116,7 +158,7 @@ def test_manifests_as_people_save_them(offline, content):
 @pytest.mark.parametrize(
     ("second", "message"),
     [
-        ("apiVersion: batch/v1\nkind: Job\nmetadata: {name: k}\n", "line 20: expected a Job of batch.volcano.sh"),
+        ("apiVersion: v1\nkind: Node\nmetadata: {name: k}\n", "line 20: job run does not create a Node"),
         ("kind: Job\nmetadata:\n\tname: x\n", "line 22"),
         (B.replace("replicas: 1", "replicas: many"), "line 20: this is not a valid Job"),
         (B.replace("name: b", "labels: {}"), "line 20: the Job has no metadata.name"),
@@ -150,7 +192,7 @@ def test_a_dry_run_writes_nothing_and_notices_a_taken_name(cluster, vcctl, proxy
     assert "job/b (default) would be created" in vcctl("job", "run", "b", "--dry-run", code=0).stdout
     assert "already exists" in vcctl("job", "run", "a", "--dry-run=client", code=1).stderr
     assert "would be deleted" in vcctl("job", "delete", "a", "--dry-run", code=0).stdout
-    assert not proxy.writes
+    assert all("dryRun" in request.query for request in proxy.writes)
 
 
 def test_the_contexts_namespace_is_the_default(cluster, vcctl):

@@ -1,5 +1,6 @@
 """Changing queues, and the checks that Volcano's webhook and controller leave out or make in silence."""
 
+import re
 from collections.abc import Iterator
 
 from msgspec import Struct
@@ -9,12 +10,16 @@ from vcctl.actions import commands, writes
 from vcctl.actions.jobs import spec as jobspec
 from vcctl.actions.writes import Write
 from vcctl.analysis import words
-from vcctl.errors import Incomplete, Refused, UsageError, VcctlError
-from vcctl.objects import ownership
+from vcctl.errors import Incomplete, Refused, UsageError, VcctlError, nearest
+from vcctl.objects import ownership, quantity
+from vcctl.objects.kubernetes.nodes import NODE
 from vcctl.objects.manifest import Manifest
+from vcctl.objects.quantity import CPU, MEMORY, PODS
 from vcctl.objects.snapshot import Snapshot, Want
 from vcctl.objects.volcano.jobs import JOB
 from vcctl.objects.volcano.scheduling import PODGROUP, QUEUE, ROOT, Queue
+from vcctl.sources import source as sources
+from vcctl.sources.client.api import ApiError
 from vcctl.sources.cluster import lookup
 from vcctl.sources.cluster.live import Cluster
 from vcctl.sources.source import Source
@@ -58,17 +63,8 @@ def _amounts(text: str | None, flag: str, removing: bool) -> dict[str, str | Non
     return {**kept, **{item[:-1]: None for item in dropped}} or None
 
 
-def _validation(spec: Manifest) -> dict[str, str] | None:
-    """An older Volcano lacks some fields, and the server would drop them with no more than a warning."""
-    return writes.STRICT if spec.keys() - {"weight"} else None
-
-
 def manifest(name: str, spec: Manifest) -> Manifest:
     return {"apiVersion": QUEUE.api_version, "kind": QUEUE.name, "metadata": {"name": name}, "spec": spec}
-
-
-def create(cluster: Cluster, write: Write) -> Write:
-    return writes.create(cluster, write, _validation((write.manifest or {})["spec"]))
 
 
 def close_new(cluster: Cluster, name: str, namespace: str) -> Queue:
@@ -87,7 +83,56 @@ def close_new(cluster: Cluster, name: str, namespace: str) -> Queue:
 
 
 def update(cluster: Cluster, write: Write, spec: Manifest) -> Write:
-    return writes.patch(cluster, write, {"spec": spec}, _validation(spec))
+    return writes.patch(cluster, write, {"spec": spec}, writes.STRICT)
+
+
+def rehearse(source: Source, write: Write, spec: Manifest) -> Iterator[str]:
+    """Raise what the server would say to a creation or update. Warnings, if it cannot be asked."""
+    if cluster := sources.live(source):
+        try:
+            if write.manifest:
+                writes.create(cluster, write, writes.REHEARSAL)
+            else:
+                writes.patch(cluster, write, {"spec": spec}, writes.REHEARSAL)
+            return
+        except ApiError as error:
+            if writes.is_verdict(error) or error.code == 401:
+                raise
+            why = f"you may not {write.action} queues" if writes.is_forbidden(error) else error.message
+            yield f"The server was not asked whether it accepts this: {why}."
+    old = None if write.manifest else lookup.require(source, QUEUE, write.name).spec
+    if write.manifest and lookup.find(source, QUEUE, write.name):
+        raise VcctlError(f"queue {write.name!r} already exists")
+    before = [old.guarantee.resource, old.deserved, old.capability] if old else [{}, {}, {}]
+    guarantee, deserved, capability = (
+        quantity.amounts({name: amount for name, amount in (was | now).items() if amount is not None})
+        for was, now in zip(before, _lists(spec), strict=True)
+    )
+    above = quantity.excess(guarantee, deserved).keys() | (quantity.excess(deserved, capability).keys() & capability)
+    if above:
+        rule = "guarantee <= deserved <= capability"
+        yield f"The webhook of Volcano v1.15 refuses this: {words.few(sorted(above))} must keep {rule}."
+
+
+def _lists(spec: Manifest) -> list[Manifest]:
+    return [spec.get("guarantee", {}).get("resource", {}), spec.get("deserved", {}), spec.get("capability", {})]
+
+
+def unknown_resources(source: Source, spec: Manifest) -> Iterator[str]:
+    """A warning for each that no node has. The server takes any name, and `gpu=4` then limits nothing."""
+    named = {name for each in _lists(spec) for name, amount in each.items() if amount is not None}
+    named = {name for name in named - {CPU, MEMORY, PODS} if "deviceclass" not in name}
+    if not named:
+        return
+    read = source.read(Want(NODE))
+    offered = {name for node in read.all(NODE) for name in node.status.allocatable}
+    for name in sorted(named - offered):
+        alike = (each for each in sorted(offered) if each.endswith(f"/{name.removesuffix('s').lower()}"))
+        near = next(alike, None) or nearest(name, offered)
+        if offered and read.sees(NODE):
+            yield f"No node has a resource named {name}." + (f" Did you mean {near}?" if near else "")
+        elif not re.fullmatch(".+/.+|ephemeral-storage|hugepages-.+", name):
+            yield f"{name} is no resource of Kubernetes. A device's name has a domain, as in nvidia.com/gpu."
 
 
 def _ancestors(queues: Snapshot, name: str) -> Iterator[str]:

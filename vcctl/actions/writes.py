@@ -1,5 +1,6 @@
 """Creating, patching and deleting objects, with an account of what became of each."""
 
+import re
 from collections.abc import Callable, Iterable, Iterator
 from typing import Literal
 
@@ -19,6 +20,7 @@ from vcctl.sources.source import Source
 STRICT = {"fieldValidation": "Strict"}
 """Has the server refuse a field that it would otherwise drop."""
 DRY_RUN = {"dryRun": "All"}
+REHEARSAL = DRY_RUN | STRICT
 
 
 class Write(Struct):
@@ -42,7 +44,7 @@ Act = Callable[[Cluster, Write], Write]
 
 def carry_out(cluster: Cluster, planned: Iterable[Write], act: Act | None = None) -> Iterator[Write]:
     """`act` replaces the plain creation or deletion."""
-    return _each(planned, lambda write: (act or (create if write.manifest else delete))(cluster, write))
+    return each(planned, lambda write: (act or (create if write.manifest else delete))(cluster, write))
 
 
 def rehearse(source: Source, planned: Iterable[Write]) -> Iterator[Write]:
@@ -52,17 +54,29 @@ def rehearse(source: Source, planned: Iterable[Write]) -> Iterator[Write]:
         if not write.manifest:
             lookup.require(source, write.kind, write.name, write.namespace)
         elif write.manifest["metadata"].get("name") and lookup.find(source, write.kind, write.name, write.namespace):
-            raise _Taken(f"{write.kind.name.lower()} {write.name!r} already exists")
+            raise Rejected(f"{write.kind.name.lower()} {write.name!r} already exists")
         return write
 
-    return _each(planned, check)
+    return each(planned, check)
 
 
-class _Taken(VcctlError):
-    pass
+class Rejected(VcctlError):
+    """One object cannot be written, which says nothing of the others."""
 
 
-def _each(planned: Iterable[Write], act: Callable[[Write], Write]) -> Iterator[Write]:
+def is_forbidden(error: ApiError) -> bool:
+    """Whether the user lacks the right. Admission answers 403 too, but in other words."""
+    return error.code == 403 and bool(re.search(r"is forbidden: User .* cannot \w+ resource", error.message))
+
+
+def is_verdict(error: ApiError) -> bool:
+    """Whether the answer to a dry run is about the object, and not about the user, the server or dry runs."""
+    if error.code == 403:  # which a gateway may answer too
+        return bool(re.search("is forbidden: |denied (the )?request", error.message)) and not is_forbidden(error)
+    return bool(error.status) and error.code in (400, 404, 409, 413, 422) and "support dry run" not in error.message
+
+
+def each(planned: Iterable[Write], act: Callable[[Write], Write]) -> Iterator[Write]:
     """A refusal concerns one object, so the rest are still tried. After a lost connection or login they are not."""
     stopped = False
     for write in planned:
@@ -71,12 +85,12 @@ def _each(planned: Iterable[Write], act: Callable[[Write], Write]) -> Iterator[W
                 raise VcctlError("not tried after the error above")
             yield act(write)
         except VcctlError as error:
-            stopped = not isinstance(error, ApiError | NotFound | _Taken) or getattr(error, "code", 0) == 401
+            stopped = not isinstance(error, ApiError | NotFound | Rejected) or getattr(error, "code", 0) == 401
             yield replace(write, outcome="failed", error=error)
 
 
 def create(cluster: Cluster, write: Write, query: dict[str, str] | None = None) -> Write:
-    stored = msgspec.json.decode(_send_for(cluster, write, "POST", write.manifest, query))
+    stored = msgspec.json.decode(_send_for(cluster, write, "POST", write.manifest, query or STRICT))
     stored["metadata"].pop("managedFields", None)
     return replace(write, name=stored["metadata"]["name"], outcome="done", manifest=stored)
 
@@ -105,7 +119,9 @@ def send(
     """The body of a PATCH is a merge patch."""
     content_type = "application/merge-patch+json" if method == "PATCH" else "application/json"
     try:
-        return cluster.api.write(method, path, body, query=query, content_type=content_type, timeout=timeout)
+        return cluster.api.write(
+            method, path, body, query=query, content_type=content_type, timeout=timeout, repeatable=query is REHEARSAL
+        )
     except Unreachable as error:
         if error.sent and "dryRun" not in (query or {}):
             error.hint = "The server may have carried it out all the same; look before you try again."

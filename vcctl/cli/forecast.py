@@ -6,20 +6,22 @@ from collections.abc import Callable, Sequence
 from msgspec.structs import replace
 
 from vcctl import sentences
+from vcctl.actions import preflight
+from vcctl.actions.manifests import Entry
 from vcctl.actions.writes import Write
 from vcctl.analysis import submission
+from vcctl.analysis.acceptance import refusals
 from vcctl.analysis.diagnosis import pending
-from vcctl.analysis.diagnosis.findings import Diagnosis
-from vcctl.analysis.diagnosis.scope import Key, Scope
-from vcctl.analysis.fixes import search
+from vcctl.analysis.diagnosis.scope import Scope
 from vcctl.analysis.queues import change as queue_change
 from vcctl.cli.env import Env
 from vcctl.errors import VcctlError
 from vcctl.objects import decoding
+from vcctl.objects.kubernetes.pods import Pod
+from vcctl.objects.meta import Object
 from vcctl.objects.snapshot import Snapshot
-from vcctl.objects.volcano.jobs import JOB, Job
 from vcctl.objects.volcano.scheduling import QUEUE
-from vcctl.sentences import Text
+from vcctl.scheduler.controllers import admission
 from vcctl.sources import reading
 from vcctl.views.queues import change as views
 
@@ -27,60 +29,54 @@ SECONDS = 10.0
 """For the model's search, which is a sideline here."""
 
 
-def _scope(jobs: Sequence[Job]) -> Scope:
-    return Scope(label="jobs", jobs=frozenset(job.key for job in jobs))
-
-
 def _surveyed(env: Env, namespace: str | None) -> Snapshot:
     with env.terminal.progress(f"Reading {env.source.origin}"):
         return reading.read_cluster(env.source, namespace)
 
 
-def causes(env: Env, jobs: Sequence[Job]) -> tuple[dict[Key, str], list[Text]]:
-    """For each job the code of its first cause, else `starting` or `unknown`; and warnings."""
+def supposing(env: Env, entries: Sequence[Entry]) -> tuple[Snapshot, Scope, list[str]]:
+    """The cluster with these objects submitted, the scope that picks them, and notes."""
+    objects = [(entry.kind, _decoded(entry)) for entry in entries if not entry.kind.guessed]
+    spaces = [entry.namespace for entry in entries if entry.is_work]
+    with env.terminal.progress(f"Reading {env.source.origin}"):
+        snapshot = preflight.with_rules(env.source, reading.read_cluster(env.source, spaces[0]), spaces)
+        for position, (kind, item) in enumerate(objects):
+            if isinstance(item, Pod):
+                objects[position] = kind, replace(item, spec=admission.defaulted(snapshot, item.spec, item.namespace))
+        objects = [(kind, item) for kind, item in objects if kind in submission.KINDS]
+        snapshot, scope, notes = submission.submitted(snapshot, objects)
+        return reading.with_devices(env.source, snapshot, spaces[0]), scope, notes
+
+
+def _decoded(entry: Entry) -> Object:
+    item: Object = decoding.convert(entry.kind, entry.manifest)
+    return replace(item, metadata=replace(item.metadata, name=entry.name))
+
+
+def warn_if_stuck(env: Env, entries: Sequence[Entry], *, is_sent: bool) -> None:
+    """The jobs may exist by now, so nothing here may make the command fail: a script would submit them again."""
+    checks = preflight.Preflight(env.source, entries)
     try:
-        snapshot = _surveyed(env, jobs[0].namespace)
-    except VcctlError as error:
-        return {job.key: "unknown" for job in jobs}, [f"Cannot find the causes: {error.message}"]
-    examined = pending.Examination(snapshot, _scope(jobs), version=env.volcano_version, seconds=SECONDS)
-    found = {f.job.key: f.main_cause.code if f.main_cause else f.verdict for f in examined.findings if f.job}
-    return found, examined.warnings
-
-
-def diagnosis(env: Env, job: Job) -> Diagnosis:
-    try:
-        snapshot = _surveyed(env, job.namespace)
-    except VcctlError as error:
-        return Diagnosis([], [f"Cannot diagnose the job: {error.message}"], 0)
-    return search.diagnose(snapshot, _scope([job]), version=env.volcano_version)
-
-
-def warn_if_stuck(env: Env, submitted: Sequence[Write]) -> None:
-    """The jobs exist by now, so nothing here may make the command fail: a script would submit them again."""
-    try:
-        snapshot = _surveyed(env, submitted[0].namespace)
-        jobs = [_as_admitted(write, snapshot) for write in submitted]
-        snapshot = snapshot.edited(put=[(JOB, job) for job in jobs])
-        found = pending.diagnose(snapshot, _scope(jobs), version=env.volcano_version, seconds=SECONDS)
+        snapshot, scope, _ = supposing(env, entries)
+        found = pending.diagnose(snapshot, scope, version=env.volcano_version, seconds=SECONDS)
+        refusals.apply(found, [each for entry in entries for each in checks.of_pods(entry, snapshot)])
     except Exception as error:
-        if not isinstance(error, VcctlError):
+        if isinstance(error, preflight.Malformed):
+            env.terminal.warn(error.message)
+        elif not isinstance(error, VcctlError):
             env.terminal.warn(f"could not check whether it can start: internal error ({type(error).__name__})")
-        elif sys.stderr.isatty():
+        elif sys.stderr.isatty() or not is_sent:
             env.terminal.note(f"Not checked whether it can start: {error.message}")
         return
+    for note in checks.refused_in_part if is_sent else checks.notes:
+        env.terminal.warn(note)
     for finding in found.items:
         if finding.verdict == "stuck":
             why = finding.main_cause.message if finding.main_cause else ""
             env.terminal.warn(sentences.join(" ", [f"{finding.target} cannot start unless something is changed.", why]))
-            if submitted[0].outcome == "done":
+            if is_sent:
                 command = sentences.vcctl("diagnose", "pending", finding.target, "-n", finding.namespace)
                 env.terminal.note("For the fixes: " + command)
-
-
-def _as_admitted(write: Write, snapshot: Snapshot) -> Job:
-    """A dry run has not been through the server or Volcano's webhook."""
-    job = snapshot.get(JOB, write.name, write.namespace) or decoding.convert(JOB, write.manifest)
-    return submission.admitted_job(snapshot, replace(job, metadata=replace(job.metadata, name=write.name)))
 
 
 def show_effects(env: Env, write: Write, change: Callable[[Snapshot], Snapshot]) -> None:

@@ -22,6 +22,8 @@ def sentence(write: Write) -> str:
     done = _DONE.get(write.action, f"{write.action}d")
     if write.outcome == "planned":
         return f"{subject} would be {done} (dry run)"
+    if write.outcome == "unchanged" and write.action == "create":
+        return f"{subject} exists already, and is left as it is"
     if write.outcome == "unchanged":
         return f"{subject} is already {'open' if write.action == 'open' else done}"
     by_command = write.action in ("suspend", "resume", "open", "close") and write.kind in (JOB, QUEUE)

@@ -33,6 +33,12 @@ def run(
     scheduler: Annotated[
         str, typer.Option("-S", "--scheduler", metavar="NAME", help="Default: $VOLCANO_SCHEDULER_NAME, then volcano.")
     ] = "",
+    variables: job_run.Variables = None,
+    labels: job_run.Labels = None,
+    node_selector: job_run.NodeSelector = None,
+    volumes: job_run.Volumes = None,
+    shm: job_run.Shm = None,
+    wait: job_run.Wait = False,
     no_check: job_run.NoCheck = False,
     dry_run: options.DryRun = False,
 ) -> None:
@@ -64,6 +70,11 @@ def run(
         priority_class=priority_class,
         gpus=gpus,
         gpu_resource=gpu_resource,
+        env=variables,
+        labels=labels,
+        node_selector=node_selector,
+        volumes=volumes,
+        shm=shm,
         command=words,
     )
-    job_run.submit(Env.of(ctx), flags, [], namespace, dry_run=dry_run, check=not no_check)
+    job_run.submit(Env.of(ctx), flags, [], namespace, dry_run=dry_run, check=not no_check, wait=wait)

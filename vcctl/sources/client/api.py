@@ -158,11 +158,17 @@ class Api:
         query: Query = None,
         content_type: str = JSON,
         timeout: float | None = None,
+        repeatable: bool = False,
     ) -> bytes:
-        """Send `body` (bytes as they are, else as JSON). It is sent again only if the server turned it away unread."""
+        """Send `body` (bytes as they are, else as JSON).
+
+        Unless it is `repeatable`, it is sent again only if the server turned it away unread.
+        """
         data = body if body is None or isinstance(body, bytes) else msgspec.json.encode(body)
         headers = {"Accept": JSON} | ({} if data is None else {"Content-Type": content_type})
-        exchange, reply = self._call(method, _target(path, query), headers, data, timeout=timeout)
+        exchange, reply = self._call(
+            method, _target(path, query), headers, data, timeout=timeout, repeatable=repeatable
+        )
         self._relay_warnings(exchange.response.headers.getlist("Warning"))
         self.has_written |= "dryRun" not in (query or {})
         return reply
@@ -184,6 +190,7 @@ class Api:
         retry: bool = True,
         limit: int | None = None,
         streaming: bool = False,
+        repeatable: bool = False,
     ) -> tuple[transport.Exchange, bytes]:
         credential = self._credentials.get()  # before the clock starts: a person may be signing in
         seconds = min(timeout or self._timeout, 86400.0)
@@ -206,7 +213,7 @@ class Api:
                     raise error
                 reloaded, deadline = True, time.monotonic() + seconds
                 continue
-            pause = _pause(error, method, failures) if retry and self._patient else None
+            pause = _pause(error, "GET" if repeatable else method, failures) if retry and self._patient else None
             if pause is None or time.monotonic() + pause >= deadline:
                 raise error
             failures += 1

@@ -115,6 +115,19 @@ def read(path: str) -> list[Document]:
     return parse(contents(path), path)
 
 
+def files_in(path: str) -> list[str]:
+    """The path itself, or the JSON and YAML files directly in a folder, as kubectl takes them."""
+    if path == "-" or not os.path.isdir(folder := os.path.expanduser(path)):
+        return [path]
+    try:
+        names = sorted(name for name in os.listdir(folder) if name.endswith((".json", ".yaml", ".yml")))
+    except OSError as error:
+        raise BadFile(path, (error.strerror or str(error)).lower()) from error
+    if found := [os.path.join(path, name) for name in names if os.path.isfile(os.path.join(folder, name))]:
+        return found
+    raise VcctlError(f"folder {path!r} contains no .yaml, .yml or .json file", hint="Its subfolders are not read.")
+
+
 def contents(path: str, most: int = MOST_BYTES) -> bytes:
     """The text of a file, or of standard input for `-`, as UTF-8. `most` bounds it before and after decompression."""
     try:

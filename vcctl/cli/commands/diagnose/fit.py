@@ -1,4 +1,4 @@
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
@@ -6,64 +6,53 @@ from vcctl.cli import options
 from vcctl.cli.env import Env
 from vcctl.errors import Refused, VcctlError
 
-if TYPE_CHECKING:
-    from vcctl.objects.meta import AnyKind, Object
-
 
 def run(
     ctx: typer.Context,
     paths: Annotated[
         list[str],
-        typer.Option("-f", "--filename", metavar="FILE", help="Volcano Jobs, PodGroups and Pods; - for stdin."),
+        typer.Option(
+            "-f",
+            "--filename",
+            metavar="FILE",
+            help="Jobs of any kind, PodGroups and Pods: a file, a folder, or - for stdin.",
+        ),
     ],
     namespace: options.Namespace = None,
 ) -> None:
     """Say whether a job would start, before it is submitted.
 
-    Nothing is sent to the cluster. It exits 3 if the job could never start.
+    It creates nothing: the server is asked about the job and its pods with a dry run. It exits 3 if the job would be
+    refused or could never start, and 1 if it has an unknown field.
 
     \b
     Examples:
       vcctl diagnose fit -f train.yaml
       helm template . | vcctl diagnose fit -f - -n ml
     """
-    from vcctl.analysis import submission
+    from vcctl.actions import manifests
+    from vcctl.actions.preflight import Preflight
+    from vcctl.analysis.acceptance import refusals
     from vcctl.analysis.fixes import search
-    from vcctl.sources import reading
+    from vcctl.cli import forecast
     from vcctl.views import diagnosis
 
     env = Env.of(ctx)
-    objects = _read(env, paths, namespace)
-    home = objects[0][1].namespace
-    with env.terminal.progress(f"Reading {env.source.origin}"):
-        snapshot, scope, notes = submission.submitted(reading.read_cluster(env.source, home), objects)
-        snapshot = reading.with_devices(env.source, snapshot, home)
+    entries = manifests.gather(paths, namespace, lenient=True)
+    if not (work := [entry for entry in entries if entry.is_work]):
+        seen = f", only a {entries[0].kind.name} of {entries[0].kind.api_version}" if entries else ""
+        raise VcctlError(f"{manifests.origin(paths)} contains no job, PodGroup or Pod{seen}")
+    for entry in entries:
+        if entry.kind.namespaced:
+            entry.manifest = manifests.placed(entry.manifest, env.namespace(namespace))
+    preflight = Preflight(env.source, entries)
+    refused = [(entry, list(preflight.of_job(entry))) for entry in work]
+    snapshot, scope, notes = forecast.supposing(env, entries)
+    objections = [each for entry, found in refused for each in found or preflight.of_pods(entry, snapshot)]
     with env.terminal.progress("Replaying the scheduler"):
         result = search.diagnose(snapshot, scope, version=env.volcano_version, funnel=env.output == "wide", unsent=True)
-    result.warnings += notes
+    refusals.apply(result, objections)
+    result.warnings += [*notes, *preflight.notes]
     env.terminal.show(diagnosis.view(result, in_full=True, empty="It has no pods to place."))
     if stuck := [finding.target for finding in result.items if finding.verdict == "stuck"]:
-        raise Refused(f"{', '.join(stuck)} cannot start unless something is changed")
-
-
-def _read(env: Env, paths: list[str], namespace: str | None) -> "list[tuple[AnyKind, Object]]":
-    """Objects of other kinds, such as the job's Service, do not bear on the answer and are passed over."""
-    from msgspec.structs import replace
-
-    from vcctl.actions import manifests
-    from vcctl.analysis.submission import KINDS
-    from vcctl.objects import decoding, kinds
-    from vcctl.sources.files import documents
-
-    found, objects = [document for path in paths for document in documents.read(path)], []
-    for document in found:
-        if (kind := kinds.named(document.api_version or KINDS[0].api_version, document.kind)) in KINDS:
-            manifest = manifests.checked(document, kind, namespace)
-            item, (space, name) = decoding.convert(kind, manifest), manifests.key(manifest)
-            objects.append(
-                (kind, replace(item, metadata=replace(item.metadata, name=name, namespace=env.namespace(space))))
-            )
-    if not objects:
-        seen = f", only a {found[0].kind} of {found[0].api_version}" if found and found[0].kind else ""
-        raise VcctlError(f"{documents.describe(paths[0])} contains no Volcano Job, PodGroup or Pod{seen}")
-    return objects
+        raise Refused(f"{', '.join(dict.fromkeys(stuck))} cannot start unless something is changed")

@@ -50,10 +50,13 @@ def run(
     write = writes.creation(QUEUE, queues.manifest(name, spec))
     if parent and not upstream.only_prints(env, dry_run):
         queues.check_parent(env.source, name, parent)
+    if not upstream.only_prints(env, dry_run):
+        for warning in queues.unknown_resources(env.source, spec):
+            env.terminal.warn(warning)
     if dry_run:
         _rehearse(env, write, spec, state)
         return
-    write = queues.create(env.cluster, write)
+    write = writes.create(env.cluster, write)
     if state == "Closed":
         queues.close_new(env.cluster, name, command_namespace)
     upstream.report(env, [write])
@@ -66,10 +69,10 @@ def _rehearse(env: Env, write: "Write", spec: dict[str, Any], state: Literal["Op
     if upstream.only_prints(env, dry_run=True):
         upstream.report(env, [write])
         return
-    from vcctl.actions import writes
+    from vcctl.actions import queues
     from vcctl.analysis.queues.change import with_spec, with_state
     from vcctl.cli import forecast
 
-    if error := next(writes.rehearse(env.source, [write])).error:
-        raise error
+    for warning in queues.rehearse(env.source, write, spec):
+        env.terminal.warn(warning)
     forecast.show_effects(env, write, lambda now: with_state(with_spec(now, write.name, spec), write.name, state))

@@ -58,7 +58,6 @@ def run(
 
 def _update(env: Env, write: "Write", spec: dict[str, Any], dry_run: bool) -> None:
     from vcctl.actions import queues
-    from vcctl.sources.cluster import lookup
 
     if not spec:
         raise UsageError(
@@ -66,11 +65,14 @@ def _update(env: Env, write: "Write", spec: dict[str, Any], dry_run: bool) -> No
         )
     if "parent" in spec:
         queues.check_parent(env.source, write.name, spec["parent"])
+    for warning in queues.unknown_resources(env.source, spec):
+        env.terminal.warn(warning)
     if dry_run:
         from vcctl.analysis.queues import change as queue_change
         from vcctl.cli import forecast
 
-        lookup.require(env.source, write.kind, write.name)
+        for warning in queues.rehearse(env.source, write, spec):
+            env.terminal.warn(warning)
         forecast.show_effects(env, write, lambda now: queue_change.with_spec(now, write.name, spec))
         return
     upstream.report(env, [queues.update(env.cluster, write, spec)])

@@ -1,0 +1,1 @@
+"""What the API server would refuse, for when it cannot be asked."""
