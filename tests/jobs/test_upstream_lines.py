@@ -192,7 +192,7 @@ LINES = [
     Line("vcctl job run -f plain.yaml -n ml -N other", code=2, error="'filed'", was="ignores -N and submits"),
     Line(
         "vcctl job run -f plain.yaml -n ml",
-        ["run job filed successfully"],
+        code=1,
         error='unknown field "spec.madeUp"',
         sent=(post(document(BATCH, "Job", "filed", "ml", queue="language", madeUp=1, tasks=TASKS)),),
         was="drops the unknown field in silence",

@@ -39,17 +39,17 @@ def supposing(env: Env, entries: Sequence[Entry]) -> tuple[Snapshot, Scope, list
     objects = [(entry.kind, _decoded(entry)) for entry in entries if not entry.kind.guessed]
     spaces = [entry.namespace for entry in entries if entry.is_work]
     with env.terminal.progress(f"Reading {env.source.origin}"):
-        snapshot = preflight.with_rules(env.source, reading.read_cluster(env.source, spaces[0]), spaces)
+        snapshot = reading.read_cluster(env.source, spaces[0], also=submission.wants(objects))
+        snapshot = preflight.with_rules(env.source, snapshot, spaces)
         for position, (kind, item) in enumerate(objects):
             if isinstance(item, Pod):
                 objects[position] = kind, replace(item, spec=admission.defaulted(snapshot, item.spec, item.namespace))
-        objects = [(kind, item) for kind, item in objects if kind in submission.KINDS]
         snapshot, scope, notes = submission.submitted(snapshot, objects)
         return reading.with_devices(env.source, snapshot, spaces[0]), scope, notes
 
 
 def _decoded(entry: Entry) -> Object:
-    item: Object = decoding.convert(entry.kind, entry.manifest)
+    item = submission.decoded(entry.kind, entry.manifest)
     return replace(item, metadata=replace(item.metadata, name=entry.name))
 
 

@@ -47,7 +47,12 @@ def run(
             entry.manifest = manifests.placed(entry.manifest, env.namespace(namespace))
     preflight = Preflight(env.source, entries)
     refused = [(entry, list(preflight.of_job(entry))) for entry in work]
-    snapshot, scope, notes = forecast.supposing(env, entries)
+    try:
+        snapshot, scope, notes = forecast.supposing(env, entries)
+    except VcctlError as error:  # a job that the server refuses may have no pods to foresee
+        if first := next((found[0] for _, found in refused if found), None):
+            raise Refused(f"{first.target}: {first.message}") from error
+        raise
     objections = [each for entry, found in refused for each in found or preflight.of_pods(entry, snapshot)]
     with env.terminal.progress("Replaying the scheduler"):
         result = search.diagnose(snapshot, scope, version=env.volcano_version, funnel=env.output == "wide", unsent=True)
