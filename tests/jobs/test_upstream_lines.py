@@ -351,6 +351,7 @@ def test_line(session, number):
     else:
         wanted = [row.split() for row in line.rows or ()]
         assert [row[: len(leading)] for row, leading in zip(printed, wanted, strict=True)] == wanted
+    writes = [w for w in writes if "dryRun" not in w.query]
     targets = [w.target.removesuffix("?fieldValidation=Strict") for w in writes]
     sent = [(w.method, target, json.loads(neutral(w.body.decode()))) for w, target in zip(writes, targets, strict=True)]
     assert sent == list(line.sent)

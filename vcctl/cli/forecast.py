@@ -16,7 +16,6 @@ from vcctl.analysis.diagnosis.scope import Scope
 from vcctl.analysis.queues import change as queue_change
 from vcctl.cli.env import Env
 from vcctl.errors import VcctlError
-from vcctl.objects import decoding
 from vcctl.objects.kubernetes.pods import Pod
 from vcctl.objects.meta import Object
 from vcctl.objects.snapshot import Snapshot
