@@ -54,7 +54,7 @@ def capped(saved):
 
 def test_list_and_view_say_why_a_job_waits(offline, capped):
     rows = offline("job", "list", "-o", "wide", "--from", capped, code=0).rows
-    assert [(row[0], *row[-3:]) for row in rows[1:]] == [
+    assert [(row[0], *row[-5:-2]) for row in rows[1:]] == [
         ("big", "small", "4", "queue-capability-full"),
         ("done", "default", "1", "<none>"),
         ("next", "small", "1", "starting"),
