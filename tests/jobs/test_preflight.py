@@ -109,6 +109,13 @@ def test_a_file_refuses_what_volcanos_webhook_would(offline, manifest, words):
     assert words in offline("job", "run", "-f", "-", "--dry-run", "--demo", stdin=stream(manifest), code=1).stderr
 
 
+def test_a_dry_run_notices_two_jobs_of_one_name(offline):
+    assert (
+        "given twice"
+        in offline("job", "run", "-f", "-", "--dry-run", "--demo", stdin=stream(job(), job()), code=1).stderr
+    )
+
+
 def test_the_servers_refusal_of_a_job_is_told(cluster, vcctl):
     cluster.create(build.volcano(), build.nodes(1))
     bad = job(minSuccess=0)

@@ -40,6 +40,7 @@ class Preflight:
         """`together` is all that would be submitted. The server knows none of it yet."""
         self._source, self._cluster, self._together = source, sources.live(source), together
         self._forbidden: dict[str, None] = {}
+        self._rehearsed: set[tuple[AnyKind, str, str]] = set()
         self._notes: list[str] = []
         self.refused_in_part: list[str] = []
         """A sentence for each refusal of pods that a job can start without."""
@@ -54,6 +55,10 @@ class Preflight:
     def rehearse(self, write: writes.Write) -> writes.Write:
         """Raises what the creation would. It is for `writes.each`."""
         entry = next(each for each in self._together if each.manifest is write.manifest)
+        subject = write.kind, write.namespace, write.name
+        if entry.is_job and subject in self._rehearsed and entry.manifest["metadata"].get("name"):
+            raise writes.Rejected(f"{entry.label} is given twice")
+        self._rehearsed.add(subject)
         try:
             is_asked = self._ask(entry.kind, entry.manifest) is not None
         except ApiError as error:

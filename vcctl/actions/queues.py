@@ -128,7 +128,7 @@ def unknown_resources(source: Source, spec: Manifest) -> Iterator[str]:
     offered = {name for node in read.all(NODE) for name in node.status.allocatable}
     for name in sorted(named - offered):
         alike = (each for each in sorted(offered) if each.endswith(f"/{name.removesuffix('s').lower()}"))
-        near = next(alike, None) or nearest(name, offered)
+        near = next(alike, None) or nearest(name, offered, likeness=0.8)
         if offered and read.sees(NODE):
             yield f"No node has a resource named {name}." + (f" Did you mean {near}?" if near else "")
         elif not re.fullmatch(".+/.+|ephemeral-storage|hugepages-.+", name):
