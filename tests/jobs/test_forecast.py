@@ -38,7 +38,7 @@ def test_a_tenant_who_sees_little_gets_no_false_alarm(cluster, vcctl):
         tenant = cluster.user(name, [rules], namespace="default")
         assert vcctl("job", "run", name, "--gpus", "1", kubeconfig=tenant, code=0).stderr == ""
     cluster.create(build.job("c"))
-    assert vcctl("job", "list", "-o", "wide", kubeconfig=cluster.user("a"), code=0).rows[-1][-1] == "unknown"
+    assert vcctl("job", "list", "-o", "wide", kubeconfig=cluster.user("a"), code=0).rows[-1][-3] == "unknown"
 
 
 @pytest.fixture
