@@ -138,6 +138,14 @@ def test_a_tenant_with_only_an_operators_kind_sees_no_counts_of_hidden_pods(clus
     assert result.stderr == "warning: Not shown, as you may not list them: jobs.batch.volcano.sh, jobs.batch.\n"
 
 
+def test_a_job_with_no_pod_or_podgroup_has_a_cause(cluster, vcctl):
+    install(cluster, "PyTorchJob")
+    lost = scenes.training_job(name="lost", spec={"runPolicy": {"schedulingPolicy": {"queue": "defualt"}}})
+    cluster.create(build.volcano(), build.nodes(1), lost)
+    assert table(vcctl("job", "list", "-o", "wide", code=0))[0]["Cause"] == "queue-missing"
+    assert vcctl.json("job", "view", "lost")["items"][0]["diagnosis"]["verdict"] == "stuck"
+
+
 def test_watching(cluster, vcctl):
     install(cluster, "PyTorchJob")
     cluster.create(build.job("plain"))

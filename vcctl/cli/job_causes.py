@@ -1,12 +1,14 @@
 """Why jobs wait, for `job list` and `job view`. Where the model cannot be run, those work all the same."""
 
 from collections.abc import Sequence
+from contextlib import nullcontext
 
-from vcctl.analysis.diagnosis import pending
+from vcctl.analysis.diagnosis import owners, pending
 from vcctl.analysis.diagnosis.findings import Diagnosis
 from vcctl.analysis.diagnosis.scope import Scope
 from vcctl.analysis.fixes import search
 from vcctl.analysis.job_summary import Summary
+from vcctl.cli import access
 from vcctl.cli.env import Env
 from vcctl.errors import NotFound, VcctlError
 from vcctl.objects import ownership
@@ -22,10 +24,9 @@ SECONDS = 10.0
 
 
 def _read(env: Env, source: Source, namespace: str) -> Snapshot:
-    if source is not env.source:  # a watch, whose screen a progress line would spoil
-        return reading.read_cluster(source, namespace)
-    with env.terminal.progress(f"Reading {source.origin}"):
-        return reading.read_cluster(source, namespace)
+    is_watch = source is not env.source  # whose screen a progress line would spoil
+    with nullcontext() if is_watch else env.terminal.progress(f"Reading {source.origin}"):
+        return access.with_published_events(source, reading.read_cluster(source, namespace), namespace)
 
 
 def causes(env: Env, source: Source, rows: Sequence[Summary]) -> tuple[dict[tuple[str, str], str], list[Text]]:
@@ -33,6 +34,8 @@ def causes(env: Env, source: Source, rows: Sequence[Summary]) -> tuple[dict[tupl
     keys = [(row.job.namespace, ownership.label(row.kind, row.job.name)) for row in rows]
     try:
         snapshot = _read(env, source, rows[0].job.namespace)
+        if any(row.kind != JOB for row in rows):
+            snapshot = reading.with_jobs(source, snapshot, rows[0].job.namespace)
     except VcctlError as error:
         return dict.fromkeys(keys, "unknown"), [f"Cannot find the causes: {error.message}"]
     if all(row.kind == JOB for row in rows):
@@ -40,13 +43,14 @@ def causes(env: Env, source: Source, rows: Sequence[Summary]) -> tuple[dict[tupl
     else:
         scope = Scope(keys[0][0] if len({namespace for namespace, _ in keys}) == 1 else None)
     examined = pending.Examination(snapshot, scope, version=env.volcano_version, seconds=SECONDS)
+    result = pending.with_published(snapshot, Diagnosis(examined.findings, examined.warnings, snapshot.now))
     found = {
         (each.namespace, ownership.label(JOB, each.job.name) if each.job else each.target): (
             each.main_cause.code if each.main_cause else each.verdict
         )
-        for each in reversed(examined.findings)
+        for each in reversed(result.items)
     }
-    return {key: found[key] for key in keys if key in found}, examined.warnings
+    return {key: found[key] for key in keys if key in found}, result.warnings
 
 
 def diagnosis(env: Env, kind: AnyKind, job: Object) -> Diagnosis:
@@ -55,9 +59,12 @@ def diagnosis(env: Env, kind: AnyKind, job: Object) -> Diagnosis:
         if kind == JOB:
             scope = Scope(label="jobs", jobs=frozenset({job.key}))
         else:
-            scope = Scope.of(ownership.resolve(snapshot, ownership.label(kind, job.name), job.namespace))
+            snapshot = reading.with_jobs(env.source, snapshot, job.namespace)
+            scope = Scope.of(owners.resolve(snapshot, ownership.label(kind, job.name), job.namespace))
     except NotFound:
         return Diagnosis([], ["Cannot diagnose the job: it has no podgroup and no pod."], 0)
     except VcctlError as error:
         return Diagnosis([], [f"Cannot diagnose the job: {error.message}"], 0)
-    return search.diagnose(snapshot, scope, version=env.volcano_version)
+    result = search.diagnose(snapshot, scope, version=env.volcano_version)
+    access.check_fixes(env.source, snapshot, result)
+    return result

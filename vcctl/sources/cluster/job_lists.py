@@ -36,7 +36,8 @@ class Listed(Struct):
     @property
     def problems(self) -> list[str]:
         """What went wrong, apart from kinds that are forbidden."""
-        return [gap.message for gap in self.gaps.values() if gap.why != "forbidden"]
+        around = [gap for gap in self.around.gaps.values() if gap.why in ("failed", "malformed")]
+        return [gap.message for gap in (*self.gaps.values(), *around) if gap.why != "forbidden"]
 
 
 def read(source: Source, kinds: Sequence[AnyKind], namespace: str | None, labels: str, *, groups: bool) -> Listed:
