@@ -246,3 +246,18 @@ def test_a_manifest_with_any_field_wrong_is_answered_or_refused(manifests):
             except VcctlError:
                 outcomes.add(False)
     assert outcomes == {True, False}
+
+
+@pytest.mark.parametrize(("mode", "code"), [("Immediate", 0), ("WaitForFirstConsumer", 0), (None, 3)])
+def test_a_new_claim_beside_the_job_gets_the_default_class(fit, mode, code):
+    def listed(version, kind, *items):
+        return [{"apiVersion": version, "kind": kind, "metadata": meta, **more} for meta, more in items]
+
+    default = {"storageclass.kubernetes.io/is-default-class": str(bool(mode)).lower()}
+    fields = {"provisioner": "disks", "volumeBindingMode": mode or "Immediate"}
+    store = listed("storage.k8s.io/v1", "StorageClass", ({"name": "fast", "annotations": default}, fields))
+    used = listed("v1", "PersistentVolume", ({"name": "used"}, {"status": {"phase": "Bound"}}))
+    claim = listed("v1", "PersistentVolumeClaim", ({"name": "data"}, {"spec": {}}))
+    mounting = scenes.template(volumes=[{"name": "data", "persistentVolumeClaim": {"claimName": "data"}}])
+    (item,) = fit([scenes.training_job(pods=mounting), *claim], store, used, code=code)["items"]
+    assert item["verdict"] == ("stuck" if code else "starting")

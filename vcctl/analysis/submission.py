@@ -13,7 +13,7 @@ from vcctl.objects import clock, decoding, keys, ownership, workloads
 from vcctl.objects.integrations.training_runtimes import CLUSTER_RUNTIME, RUNTIME
 from vcctl.objects.kubernetes.core import PRIORITY_CLASS
 from vcctl.objects.kubernetes.pods import POD, Pod
-from vcctl.objects.kubernetes.storage import CLAIM
+from vcctl.objects.kubernetes.storage import CLAIM, STORAGE_CLASS, VOLUME, Claim, ClaimSpec, Phase
 from vcctl.objects.manifest import Manifest
 from vcctl.objects.meta import AnyKind, Meta, Object
 from vcctl.objects.snapshot import Snapshot, Want
@@ -30,6 +30,7 @@ _OPERATORS = {entry.kind: entry for entry in workloads.TABLE if entry.is_listed 
 KINDS: tuple[AnyKind, ...] = (JOB, PODGROUP, POD, *_OPERATORS)
 """The kinds that are work. Objects of any other kind only bear on the answer."""
 RUNTIMES: tuple[AnyKind, ...] = (RUNTIME, CLUSTER_RUNTIME)
+_DEFAULT_CLASS = "storageclass.kubernetes.io/is-default-class"
 
 Objects = Sequence[tuple[AnyKind, Object]]
 
@@ -65,6 +66,9 @@ def submitted(snapshot: Snapshot, objects: Objects) -> tuple[Snapshot, Scope, li
     snapshot, notes = _without_namesakes(snapshot, work)
     beside = [(kind, item) for kind, item in objects if kind not in KINDS and not _stays(snapshot, kind, item)]
     snapshot = snapshot.edited(put=[(kind, _admitted(snapshot, item)) for kind, item in beside])
+    claims = [_provisioned(snapshot, item) for _, item in beside if isinstance(item, Claim)]
+    snapshot = snapshot.edited(put=[(CLAIM, claim) for claim in claims])
+    notes += (f"It is assumed that the new claim {c.name} gets a volume." for c in claims if c.status.phase == "Bound")
     own = [(kind, _admitted(snapshot, item)) for kind, item in work if not isinstance(item, Unsent)]
     snapshot, unknown = snapshot.edited(put=own), list[str]()
     has_jobs = any(kind.group != "apps" for kind, _ in work)
@@ -117,6 +121,20 @@ def _dependents(snapshot: Snapshot, kind: AnyKind, job: Object) -> Iterator[tupl
 def _stays(snapshot: Snapshot, kind: AnyKind, item: Object) -> bool:
     """Whether the cluster's own object counts, since it has a state that the file's lacks."""
     return kind in (CLAIM, QUEUE) and snapshot.get(kind, item.name, item.namespace) is not None
+
+
+def _provisioned(snapshot: Snapshot, claim: Claim) -> Claim:
+    """A new claim gets the default class. It is bound unless it waits for its pod or can get no volume."""
+    name = claim.spec.storage_class_name
+    if name is None:
+        defaults = (each for each in snapshot.all(STORAGE_CLASS) if each.annotations.get(_DEFAULT_CLASS) == "true")
+        name = max(defaults, key=lambda each: each.created or 0, default=Object()).name
+    store = snapshot.get(STORAGE_CLASS, name)
+    waits = store and store.volume_binding_mode == "WaitForFirstConsumer" and not claim.spec.volume_name
+    has_spare = any(each.status.phase in ("", "Available") for each in snapshot.all(VOLUME))
+    if waits or not (store or has_spare or not (snapshot.sees(STORAGE_CLASS) and snapshot.sees(VOLUME))):
+        return Claim(claim.metadata, ClaimSpec(claim.spec.volume_name, name))
+    return Claim(claim.metadata, ClaimSpec(claim.spec.volume_name or f"for {claim.name}", name), Phase("Bound"))
 
 
 def _foreseen(
