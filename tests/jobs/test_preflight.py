@@ -109,6 +109,11 @@ def test_a_file_refuses_what_volcanos_webhook_would(offline, manifest, words):
     assert words in offline("job", "run", "-f", "-", "--dry-run", "--demo", stdin=stream(manifest), code=1).stderr
 
 
+def test_a_misspelt_kind_gets_a_suggestion(offline):
+    said = offline("job", "run", "-f", "-", stdin=stream(pytorch() | {"kind": "PytorchJob"}), code=1).stderr
+    assert "Did you mean a PyTorchJob of kubeflow.org/v1?" in said
+
+
 def test_a_dry_run_notices_two_jobs_of_one_name(offline):
     assert (
         "given twice"

@@ -8,7 +8,7 @@ from vcctl.actions import writes
 from vcctl.actions.jobs import removal
 from vcctl.actions.manifests import Entry
 from vcctl.actions.writes import Write
-from vcctl.errors import VcctlError
+from vcctl.errors import VcctlError, nearest
 from vcctl.objects import workloads
 from vcctl.objects.kubernetes.core import CONFIG_MAP
 from vcctl.objects.snapshot import Want
@@ -29,9 +29,13 @@ def ordered(entries: Sequence[Entry], origin: str) -> list[Entry]:
     """The jobs last."""
     for entry in entries:
         if not entry.is_job and entry.kind.name not in _BESIDE.get(entry.kind.group, ()):
+            jobs = (f"{each.kind.name} of {each.kind.api_version}" for each in workloads.TABLE)
+            by_lower = {job.lower(): job for job in jobs}
+            near = nearest(f"{entry.kind.name} of {entry.kind.api_version}".lower(), by_lower, likeness=0.9)
+            advice = f"Did you mean a {by_lower[near]}?" if near else "Apply that with kubectl, and leave it out here."
             raise VcctlError(
                 f"{entry.where}: job run does not create a {entry.kind.name} of {entry.kind.api_version}",
-                hint="Nothing was sent. Apply that with kubectl, and leave it out here.",
+                hint=f"Nothing was sent. {advice}",
             )
     if not any(entry.is_job for entry in entries):
         raise VcctlError(f"{origin} contains no job")
