@@ -158,6 +158,15 @@ def test_watching(cluster, vcctl):
     jobs.expect("(deleted)")
 
 
+def test_a_tenant_who_may_not_watch_gets_the_wide_list_too(cluster, vcctl):
+    install(cluster, "PyTorchJob")
+    cluster.create(build.volcano(), build.nodes(1), scenes.training_job(name="new"))
+    bert(on=cluster)
+    ann = cluster.user("ann", [rule("get list", "pods podgroups jobs pytorchjobs")], namespace="default")
+    vcctl.start("job", "list", "-w", "-o", "wide", kubeconfig=ann).expect("PyTorchJob")
+    vcctl.start("job", "list", "-w", "-A").expect("PyTorchJob")
+
+
 def test_logs(cluster, node, vcctl):
     install(cluster, "PyTorchJob")
     bert(on=cluster)
