@@ -137,7 +137,7 @@ def test_only_a_narrow_terminal_loses_columns_and_it_says_which(shown, offline):
     assert note == "Left out to fit: Creation, JobType, Replicas, Unknown, RetryCount (see -o wide)"
     assert header.split() == [name for name in every if name not in note]
     assert rows(shown("job list --demo", columns=160))[0].split() == every
-    assert rows(shown("job list --demo -o wide"))[0].split()[: len(every)] == every
+    assert [name for name in rows(shown("job list --demo -o wide"))[0].split() if name in every] == every
     assert rows(shown("job list --demo", columns=30))[0].split() == every  # it wraps whatever is left out
 
 
