@@ -203,6 +203,8 @@ def test_a_job_with_no_podgroup_is_published_in_an_event(cluster, vcctl):
     assert brief(vcctl.json("diagnose", "pending", kubeconfig=alice))["job/train"][0] == "unknown"
     vcctl(*PUBLISH, code=0)
     assert brief(vcctl.json("diagnose", "pending", kubeconfig=alice)) == {"job/train": ("stuck", "controller-down")}
+    assert "controller-down" in vcctl("job", "list", "-o", "wide", kubeconfig=alice, code=0).stdout
+    assert "controller-down" in vcctl("job", "view", "train", kubeconfig=alice, code=0).stdout
     assert KEY not in cluster.get("Job", "train", "ml")["metadata"].get("annotations", {})
 
 

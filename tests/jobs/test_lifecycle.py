@@ -72,7 +72,7 @@ def test_view_shows_the_real_spec_and_only_this_jobs_events(cluster, vcctl):
 def test_view_and_wait_need_only_the_right_to_get_jobs(cluster, vcctl):
     cluster.create(build.job("a", phase="Running", status={"running": 1}))
     viewer = cluster.user("viewer", [rule("get", "jobs")], namespace="default")
-    answer = vcctl.json("job", "view", "a", kubeconfig=viewer)
+    answer = vcctl.json("job", "view", "a", "-v", "1", kubeconfig=viewer)
     assert (answer["items"][0]["events"], "You may not list events." in answer["warnings"]) == (None, True)
     vcctl("job", "wait", "a", "--for", "running", kubeconfig=viewer, code=0)
 

@@ -57,7 +57,7 @@ def columns(now: float) -> list[Column[Finding]]:
         Column("Queue", lambda f: f.queue),
         Column("Verdict", lambda f: f.verdict, style=lambda f: STYLES[f.verdict]),
         Column("Pending", lambda f: cells.age(f.since, now)),
-        Column("GPUs", lambda f: cells.gpus(f.needs)),
+        Column("GPUs", lambda f: cells.gpus(f.needs) if f.group or f.job or f.pods else cells.UNKNOWN),
         Column("Cause", lambda f: f.main_cause and f.main_cause.code),
         Column("Message", lambda f: f.main_cause and f.main_cause.message, wide=True),
     ]
