@@ -396,7 +396,8 @@ class Session:
     def _unborn(self, gang: Gang) -> Iterable[Pod]:
         """The pods that its controller has yet to create.
 
-        An operator that has made none for an admitted podgroup may be down or refused, so those are not foreseen.
+        An operator that has made none for an admitted podgroup may be down or refused, so those are foreseen only
+        where a quota explains it.
         """
         snapshot, job = self.snapshot, gang.job
         if job and not gang.bound == len(gang.tasks) == job.replicas and job_controller.is_active(job):
@@ -404,11 +405,11 @@ class Session:
             return job_controller.missing_pods(
                 snapshot, job, gang.group.name, existing, ranked=self.scheduler.has("pods-inherit-job-priority")
             )
-        has_none = (
-            gang.phase == "Pending" and not gang.other_scheduler_pods and gang.states[RELEASING] == len(gang.tasks)
-        )
-        if has_none and not job and snapshot.sees(POD, gang.key[0]):
-            return operators.operators_pods(snapshot, gang.group)
+        has_none = not gang.other_scheduler_pods and gang.states[RELEASING] == len(gang.tasks)
+        is_limited = gang.phase == "Inqueue" and gang.key[0] in self.admission.quotas
+        if has_none and (gang.phase == "Pending" or is_limited) and not job and snapshot.sees(POD, gang.key[0]):
+            pods = operators.operators_pods(snapshot, gang.group)
+            return pods if not is_limited or all(map(self.admission.exceeds_quota, pods)) else ()
         return ()
 
     def _charge_queues(self) -> None:
