@@ -27,7 +27,7 @@ from vcctl.objects.volcano.jobs import JOB
 from vcctl.objects.volcano.scheduling import HYPERNODE, PODGROUP, QUEUE
 from vcctl.scheduler.simulation import Simulation
 
-SHAPES = ("busy", "tree", "distinct", "giant", "affinity", "evicting", "bundles", "topology", "rush")
+SHAPES = ("busy", "tree", "distinct", "giant", "affinity", "evicting", "bundles", "topology", "rush", "deep")
 GPU, HOST, ZONE = "nvidia.com/gpu", "kubernetes.io/hostname", "topology.kubernetes.io/zone"
 Made = Iterator[tuple[AnyKind, dict[str, Any], dict[str, Any]]]
 
@@ -87,12 +87,14 @@ def _work(shape: str, nodes: int) -> Made:
             phase, size, gpus = "Inqueue", 2000, 0
         spec: dict[str, Any] = {"queue": f"q{draw.randrange(nodes // 10)}", "priorityClassName": f"p{number % 4}"}
         spec |= {"minMember": size, "minResources": {"cpu": f"{want['cpu'] * size}m"}}
+        if shape == "deep" and phase in ("Pending", "Inqueue"):
+            spec["queue"], spec["minResources"][GPU] = "q0", gpus * size
         if shape == "topology" and phase != "Running":
             spec["networkTopology"] = {"mode": "hard", "highestTierAllowed": 1 + number % 2}
         if shape == "giant" and not number:
             want, spec["minResources"] = {"cpu": 100, "memory": 100}, {}
         yield PODGROUP, {"name": name, "namespace": space}, {"spec": spec, "status": {"phase": phase}}
-        has_pods = phase in ("Running", "Inqueue") or (phase == "Pending" and shape == "distinct")
+        has_pods = phase in ("Running", "Inqueue") or (phase == "Pending" and shape in ("distinct", "deep"))
         for index in range(size if has_pods else 0):
             pod: dict[str, Any] = {"schedulerName": "volcano"}
             if phase == "Running":
@@ -118,7 +120,7 @@ def main(nodes: str, *shapes: str) -> None:
         snapshot, times = cluster(shape, int(nodes)), [time.process_time()]
         Simulation(snapshot)
         times.append(time.process_time())
-        examination = pending.Examination(snapshot, scope.EVERYTHING, seconds=3600)
+        examination = pending.Examination(snapshot, scope.EVERYTHING)
         times.append(time.process_time())
         verdicts = [finding.verdict for finding in examination.looking_ahead().items]
         times.append(time.process_time())

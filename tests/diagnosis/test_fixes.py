@@ -1,7 +1,6 @@
 import os
 import subprocess
 import sys
-import time
 
 import pytest
 
@@ -196,13 +195,5 @@ def test_past_its_time_the_diagnosis_blames_no_node():
     snapshot = snapshot_of(
         build.volcano(), nodes(2), gang("train", 2, gpus=4, affinity=required("podAntiAffinity", "x"))
     )
-    (finding,) = pending.diagnose(snapshot, seconds=-1).items
+    (finding,) = pending.diagnose(snapshot, steps=0).items
     assert (finding.verdict, finding.causes, finding.notes) == ("unknown", [], [doubts.TIMED_OUT])
-
-
-def test_the_search_for_fixes_does_not_use_up_the_time_for_the_verdict(monkeypatch):
-    snapshot = snapshot_of(build.volcano(), nodes(1), gang("old", gpus=8, on="gpu-0"), gang("train", gpus=8))
-    examination = pending.Examination(snapshot, Scope())
-    later = time.monotonic() + 2 * pending.SECONDS
-    monkeypatch.setattr(time, "monotonic", lambda: later)
-    assert [finding.verdict for finding in examination.looking_ahead().items] == ["waiting"]

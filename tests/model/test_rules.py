@@ -25,7 +25,7 @@ from tests.model.scenes import (
 from tests.support import build
 from tests.support.build import amounts, gang, job, node, nodes, queue
 from vcctl.analysis.diagnosis import pending
-from vcctl.scheduler import cycles, lookahead
+from vcctl.scheduler import cycles
 from vcctl.scheduler.api import gangs
 from vcctl.scheduler.framework.session import Session
 
@@ -55,13 +55,6 @@ def test_scene(title):
     objects = build.volcano(scene.config), scene.objects
     assert verdicts(snapshot_of(objects), scene.verdicts) == scene.verdicts
     assert len(settled(objects).evicted) == scene.evicted
-
-
-@pytest.mark.parametrize("title", SCENES)
-def test_the_look_ahead_for_many_gangs_agrees(title, monkeypatch):
-    monkeypatch.setattr(lookahead, "_FEW", -1)
-    scene = SCENES[title]
-    assert verdicts(snapshot_of(build.volcano(scene.config), scene.objects), scene.verdicts) == scene.verdicts
 
 
 SIDECAR = {"name": "side", "restartPolicy": "Always", "resources": {"requests": {"cpu": "40"}}}
@@ -238,8 +231,8 @@ def test_other_ties_show_an_outcome_that_is_luck():
     assert outcomes == {True, False}
 
 
-def test_a_session_past_its_time_says_so():
-    session = settled(build.volcano(), nodes(1), gang("new"), seconds=-1)
+def test_a_session_past_its_limit_says_so():
+    session = settled(build.volcano(), nodes(1), gang("new"), steps=0)
     assert session.timed_out
     assert not named(session, "new").has_started
 

@@ -30,7 +30,7 @@ CHANGES = {
         simulation.amend(replace(each.queue, spec=replace(each.queue.spec, weight=7)))
         for each in filter(None, [gang.queue_state])
     ],
-    "look ahead": lambda simulation, gang: simulation.look_ahead([gang], lambda _: False, paused=0),
+    "look ahead": lambda simulation, gang: simulation.look_ahead([gang], lambda _: False),
 }
 
 
@@ -52,7 +52,8 @@ def state(simulation):
     session = simulation._session
     plain = (bool, int, float, str, type(None), Reserved)
     return {
-        "session": {name: value for name, value in vars(session).items() if isinstance(value, plain)},
+        "session": {name: value for name, value in vars(session).items() if isinstance(value, plain)}
+        | {"steps_left": 0},
         "lists": [list(session.evicted), list(session.pipelined), dict(session.nominated), set(session.barred)],
         "noted": [set(session.changed), set(session.active_gangs), dict(session.unsure), dict(session.charges)],
         "gangs": {key: (fields(gang), [fields(task) for task in gang.tasks]) for key, gang in session.gangs.items()},

@@ -24,9 +24,6 @@ from vcctl.scheduler.controllers import admission
 from vcctl.sources import reading
 from vcctl.views.queues import change as views
 
-SECONDS = 10.0
-"""For the model's search, which is a sideline here."""
-
 
 def _surveyed(env: Env, namespace: str | None) -> Snapshot:
     with env.terminal.progress(f"Reading {env.source.origin}"):
@@ -57,7 +54,7 @@ def warn_if_stuck(env: Env, entries: Sequence[Entry], *, is_sent: bool) -> None:
     checks = preflight.Preflight(env.source, entries)
     try:
         snapshot, scope, _ = supposing(env, entries)
-        found = pending.diagnose(snapshot, scope, version=env.volcano_version, seconds=SECONDS)
+        found = pending.diagnose(snapshot, scope, version=env.volcano_version, steps=pending.FEW_STEPS)
         refusals.apply(found, [each for entry in entries for each in checks.of_pods(entry, snapshot)])
     except Exception as error:
         if isinstance(error, preflight.Malformed):

@@ -19,9 +19,6 @@ from vcctl.sentences import Text
 from vcctl.sources import reading
 from vcctl.sources.source import Source
 
-SECONDS = 10.0
-"""For the model's search, which is a sideline here."""
-
 
 def _read(env: Env, source: Source, namespace: str) -> Snapshot:
     is_watch = source is not env.source  # whose screen a progress line would spoil
@@ -42,7 +39,7 @@ def causes(env: Env, source: Source, rows: Sequence[Summary]) -> tuple[dict[tupl
         scope = Scope(label="jobs", jobs=frozenset(row.job.key for row in rows))
     else:
         scope = Scope(keys[0][0] if len({namespace for namespace, _ in keys}) == 1 else None)
-    examined = pending.Examination(snapshot, scope, version=env.volcano_version, seconds=SECONDS)
+    examined = pending.Examination(snapshot, scope, version=env.volcano_version, steps=pending.FEW_STEPS)
     result = pending.with_published(snapshot, Diagnosis(examined.findings, examined.warnings, snapshot.now))
     found = {
         (each.namespace, ownership.label(JOB, each.job.name) if each.job else each.target): (

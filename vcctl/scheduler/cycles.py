@@ -14,6 +14,7 @@ from vcctl.scheduler.framework.session import Session
 
 _MOST_CYCLES = 60
 _REPEATS = 3
+_STEPS_OF_A_CYCLE = 20
 _ACTIONS: dict[str, Callable[[Session], None]] = {
     "enqueue": enqueue.run,
     "allocate": allocate.run,
@@ -37,6 +38,23 @@ def settle(session: Session, until: Callable[[], bool] = lambda: False) -> None:
     session.barred.clear()
 
 
+def checkpoint(session: Session) -> Callable[[], None]:
+    """A function that takes back all that happens from now on, whole cycles too."""
+    mark, evicted, unsure = session.mark(), len(session.evicted), dict(session.unsure)
+    session.assign(session, "changed", dict(session.changed))
+    session.assign(session, "now", session.now)
+    session.assign(session.inter_pod, "watched", session.inter_pod.watched)
+
+    def undo() -> None:
+        session.rollback(mark)
+        del session.evicted[evicted:]
+        session.unsure.clear()
+        session.unsure.update(unsure)
+        session.queues.refresh()
+
+    return undo
+
+
 def _watch_evictions(
     session: Session, latest: list[tuple[Task, Gang, str]], counts: Counter[tuple[tuple[str, str], Gang]]
 ) -> None:
@@ -55,6 +73,7 @@ def cycle(session: Session) -> bool:
     """One pass of the configured actions. Says whether anything changed."""
     stale, session.changed = session.changed, {}
     earlier = len(session.evicted)
+    session.steps_left -= _STEPS_OF_A_CYCLE + len(session.active_gangs)
     session.queues.refresh()
     session.inter_pod.look()
     for action in session.config.actions:

@@ -2,18 +2,14 @@
 
 from collections.abc import Callable, Collection
 
-from vcctl.scheduler import cycles
-from vcctl.scheduler.actions import allocate, enqueue, placement
+from vcctl.scheduler.actions import allocate, placement
 from vcctl.scheduler.api import gangs
 from vcctl.scheduler.api.filters import NOW
-from vcctl.scheduler.api.gangs import ALLOCATED, FAILED, PENDING, RELEASING, UNBORN, Gang, Task
+from vcctl.scheduler.api.gangs import ALLOCATED, FAILED, PENDING, RELEASING, Gang, Task
+from vcctl.scheduler.backlog import Backlog
 from vcctl.scheduler.controllers import needs, operators
-from vcctl.scheduler.framework import order
 from vcctl.scheduler.framework.session import Session
 
-_FEW = 150
-"""With no more waiting gangs than this, whole cycles are played. With more, each gang ends as soon as it starts."""
-_MOST_ROUNDS = 25
 _SOME_DAY = 1e18
 """By then every waiting time of the sla plugin has run out."""
 
@@ -52,22 +48,12 @@ def run(session: Session, wanted: Collection[Gang], passes_through: Callable[[Ga
             awaited.pop()
         return not awaited or session.is_late
 
-    def by_cycles() -> bool:
-        """Whether whole cycles have brought the session to rest."""
-        for _ in range(_MOST_ROUNDS):
-            cycles.settle(session)
-            if not sweep(list(session.gangs.values())) or is_over():
-                return True
-        return False
-
     def play() -> None:
-        if len(session.gangs) <= _FEW and by_cycles():
-            return
-        _admit_all(session)
-        while not is_over() and _one_by_one(session, sweep, started, is_over):
-            pass
-        if not is_over() and any(needs.unmet(session.snapshot, gang) for gang in session.gangs.values()):
-            by_cycles()  # one more pod may be all that such a gang lacks
+        backlog = Backlog(session)
+        backlog.settle()
+        while sweep(list(session.active_gangs)) and not is_over():
+            backlog.settle()
+        backlog.close()
 
     sweep(list(session.gangs.values()))
     play()
@@ -96,56 +82,6 @@ def _is_growing(gang: Gang) -> bool:
 
 def _never_ends(session: Session, gang: Gang) -> bool:
     return any(operators.never_ends(session.snapshot, task.pod) for task in gang.tasks[:1])
-
-
-def _admit_all(session: Session) -> None:
-    """Gangs that are admitted together reserve room and claim shares against each other, which may keep all out."""
-    session.queues.refresh()
-    if "enqueue" in session.config.actions and not session.scheduler.is_down:
-        enqueue.run(session)
-    for gang in session.active_gangs:
-        cycles.create_pods(session, gang)
-
-
-def _one_by_one(
-    session: Session, sweep: Callable[[Collection[Gang]], bool], started: set[Gang], is_over: Callable[[], bool]
-) -> bool:
-    if session.scheduler.is_down or "allocate" not in session.config.actions:
-        return False
-    before, gates = len(session.gangs), enqueue.Gates(session)
-    lines = order.lines(session, (gang for gang in session.gangs.values() if gang not in started))
-    for gang in sorted((gang for line in lines.values() for gang in line), key=lambda gang: gang.phase == "Pending"):
-        gates.this_pass.clear()
-        if is_over():
-            break
-        if gang.phase == "Pending" and not gates.admit(gang):
-            continue
-        cycles.create_pods(session, gang)
-        session.queues.refresh()
-        if not _can_start(session, gang):
-            sweep([gang])
-            continue
-        started.add(gang)
-        if _never_ends(session, gang):
-            placement.Placement(session, gang).place(allocate.placeable(session, gang))
-            session.recharge(gang)
-            gates = enqueue.Gates(session)
-        else:
-            held = gang.bound
-            session.remove(gang)
-            gates = enqueue.Gates(session) if held else gates
-    return len(session.gangs) < before
-
-
-def _can_start(session: Session, gang: Gang) -> bool:
-    if not allocate.is_considered(session, gang) or allocate.is_barred(session, gang):
-        return False
-    tasks = placement.needed(session, gang)
-    if any(task.state == UNBORN or session.is_gated(task) for task in tasks):
-        return False
-    if "backfill" not in session.config.actions and any(task.is_best_effort for task in tasks):
-        return False
-    return placement.fits(session, gang, queue=True) == NOW
 
 
 def _would_grow(session: Session, gang: Gang, tasks: list[tuple[Task, int, int]]) -> bool:

@@ -4,7 +4,6 @@ Other layers read what it shows, and change it only through its methods. To ask 
 with `controllers.what_if` and simulate that.
 """
 
-import time
 from collections import deque
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -27,6 +26,7 @@ from vcctl.scheduler.api.node_table import Ints, Mask
 from vcctl.scheduler.api.queues import QueueState
 from vcctl.scheduler.config import Plugin
 from vcctl.scheduler.framework import order, votes
+from vcctl.scheduler.framework.session import STEPS as STEPS
 from vcctl.scheduler.framework.session import QueueCharge, Session
 from vcctl.scheduler.installation import Scheduler
 from vcctl.scheduler.plugins import capacity, nodegroup
@@ -38,10 +38,10 @@ _STUCK_SECONDS = 300
 
 class Simulation:
     def __init__(
-        self, snapshot: Snapshot, scheduler: Scheduler | None = None, *, seconds: float = 60, ties: int = 0
+        self, snapshot: Snapshot, scheduler: Scheduler | None = None, *, steps: float = STEPS, ties: int = 0
     ) -> None:
-        """After `seconds`, searches give up and set `timed_out`. Each value of `ties` settles ties its own way."""
-        self._session = session = Session(snapshot, scheduler, seconds=seconds, ties=ties)
+        """After `steps`, searches give up and set `timed_out`. Each value of `ties` settles ties its own way."""
+        self._session = session = Session(snapshot, scheduler, steps=steps, ties=ties)
         self.snapshot, self.scheduler, self.config = snapshot, session.scheduler, session.config
         self.node_table, self.queues, self.devices = session.node_table, session.queues, session.devices
         self.inter_pod, self.admission, self.filters_off = session.inter_pod, session.admission, session.filters_off
@@ -56,14 +56,12 @@ class Simulation:
         self.charges: Mapping[Gang, QueueCharge] = session.charges
         self.evicted: Sequence[tuple[Task, Gang, str]] = session.evicted
         self.unsure: Mapping[Gang, str] = session.unsure
+        self.undecided = 0
+        """How often `packs` has said no only because it gave up."""
 
     @property
     def timed_out(self) -> bool:
         return self._session.timed_out
-
-    @property
-    def seconds_left(self) -> float:
-        return self._session.deadline - time.monotonic()
 
     @property
     def network(self) -> Network:
@@ -147,30 +145,23 @@ class Simulation:
     def packs(self, pod_sets: Sequence[packing.PodSet], room: Ints) -> bool:
         """Whether any assignment of the pods to nodes has the resources."""
         answer = None if self._session.is_late else packing.exists(self.node_table, pod_sets, room)
-        self._session.timed_out |= answer is None
+        self.undecided += answer is None
         return bool(answer)
 
     # Changes.
 
     @contextmanager
-    def supposing(self, seconds: float | None = None) -> Iterator[None]:
-        """All that is changed inside is undone at the end. With `seconds`, it has a time limit of its own."""
+    def supposing(self, steps: float | None = None) -> Iterator[None]:
+        """All that is changed inside is undone at the end. With `steps`, it has a limit of its own on work."""
         session = self._session
-        mark, evicted, unsure = session.mark(), len(session.evicted), dict(session.unsure)
-        session.assign(session, "changed", dict(session.changed))
-        session.assign(session, "now", session.now)
-        session.assign(session.inter_pod, "watched", session.inter_pod.watched)
-        if seconds is not None:
+        undo = cycles.checkpoint(session)
+        if steps is not None:
             session.assign(session, "timed_out", session.timed_out)
-            session.assign(session, "deadline", time.monotonic() + seconds)
+            session.assign(session, "steps_left", steps)
         try:
             yield
         finally:
-            session.rollback(mark)
-            del session.evicted[evicted:]
-            session.unsure.clear()
-            session.unsure.update(unsure)
-            session.queues.refresh()
+            undo()
 
     def settle(self, until: Gang | None = None) -> None:
         """Run cycles until nothing moves, or that gang has started."""
@@ -184,11 +175,8 @@ class Simulation:
         if self.finish_terminating():
             self.settle()
 
-    def look_ahead(
-        self, wanted: Collection[Gang], passes_through: Callable[[Gang], bool], *, paused: float
-    ) -> set[Gang]:
-        """End all work that can run, and return the gangs that got to start. The time limit grows by `paused`."""
-        self._session.deadline += paused
+    def look_ahead(self, wanted: Collection[Gang], passes_through: Callable[[Gang], bool]) -> set[Gang]:
+        """End all work that can run, and return the gangs that got to start."""
         return lookahead.run(self._session, wanted, passes_through)
 
     def finish_terminating(self) -> bool:

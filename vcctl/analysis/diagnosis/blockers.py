@@ -51,7 +51,7 @@ class Blockers:
         return merged([*self._state(gang), *(c for c in early if c not in late)], [*self.on_nodes(gang, needed), *late])
 
     def on_nodes(self, gang: Gang, needed: Sequence[Task]) -> list[Cause]:
-        """None once the time is up, as a search that gives up makes any gang seem too large."""
+        """None after a search that gave up, as that makes any gang seem too large."""
         if not needed or not self.simulation.snapshot.sees(NODE) or self.simulation.timed_out:
             return []
         if self.limits.blind and not partial_view.can_judge_nodes(self.simulation, gang):
@@ -59,7 +59,8 @@ class Blockers:
         fit = Fit(self.simulation, self.holders, gang, needed, is_partial=self.limits.blind)
         likeness = fit.likeness
         if likeness is None or likeness not in self._on_nodes:
-            self._on_nodes[likeness] = list(fit.causes())
+            undecided, causes = self.simulation.undecided, list(fit.causes())
+            self._on_nodes[likeness] = causes if self.simulation.undecided == undecided else []
         return [] if self.simulation.timed_out else self._on_nodes[likeness]
 
     def _scheduler(self, gang: Gang) -> Iterator[Cause]:

@@ -17,7 +17,7 @@ from vcctl.scheduler.controllers import operators
 from vcctl.scheduler.simulation import Simulation
 from vcctl.sentences import Text
 
-TIMED_OUT = "The search reached its time limit, so some verdicts are unknown."
+TIMED_OUT = "The search reached its limit, so some verdicts are unknown."
 
 
 def kueue(snapshot: Snapshot, gang: Gang) -> Cause | None:

@@ -1,6 +1,5 @@
 """The diagnosis of waiting work: run the model to rest, name what blocks each gang, then let all other work end."""
 
-import time
 from collections.abc import Iterable, Iterator
 
 from vcctl import sentences
@@ -39,11 +38,11 @@ from vcctl.scheduler.api.devices.rules import by_hami
 from vcctl.scheduler.api.filters import NOW
 from vcctl.scheduler.api.gangs import BOUND, PENDING, UNBORN, Gang
 from vcctl.scheduler.controllers import job_controller, needs, podgroup_controller
-from vcctl.scheduler.simulation import Simulation
+from vcctl.scheduler.simulation import STEPS, Simulation
 from vcctl.sentences import Text
 
-SECONDS = 60.0
-"""How long the model may search before it answers `unknown`."""
+FEW_STEPS = STEPS // 6
+"""The limit on the model's work where the diagnosis is a sideline."""
 
 
 def diagnose(
@@ -52,11 +51,11 @@ def diagnose(
     *,
     version: str = "",
     funnel: bool = False,
-    seconds: float = SECONDS,
+    steps: float = STEPS,
     use_published: bool = True,
 ) -> Diagnosis:
     """`version` overrides Volcano's release. With `funnel`, findings say how many nodes survive each constraint."""
-    result = Examination(snapshot, scope, version=version, funnel=funnel, seconds=seconds).looking_ahead()
+    result = Examination(snapshot, scope, version=version, funnel=funnel, steps=steps).looking_ahead()
     return with_published(snapshot, result) if use_published else result
 
 
@@ -81,15 +80,14 @@ class Examination:
         *,
         version: str = "",
         funnel: bool = False,
-        seconds: float = SECONDS,
+        steps: float = STEPS,
         ties: int = 0,
     ) -> None:
         """`ties` picks one of the ways in which the scheduler's random choices among equals can fall."""
         self.snapshot, self.scope, self.funnel = snapshot, scope, funnel
         self.is_blind = blockers.is_blind(snapshot)
         self.simulations = [
-            Simulation(snapshot, each, seconds=seconds, ties=ties)
-            for each in installation.schedulers(snapshot, version)
+            Simulation(snapshot, each, steps=steps, ties=ties) for each in installation.schedulers(snapshot, version)
         ]
         if not (snapshot.sees(POD) and snapshot.sees(PODGROUP)):
             for simulation in self.simulations:
@@ -113,19 +111,17 @@ class Examination:
         self._twins: list[tuple[Finding, Finding]] = []
         if (self._lone or any(self.blocked.values())) and snapshot.derived(reservations.every):
             self._unreserved = Examination(
-                reservations.lifted(snapshot), scope, version=version, seconds=seconds, ties=ties
+                reservations.lifted(snapshot), scope, version=version, steps=steps, ties=ties
             )
             self._behind_reservations(self._unreserved)
-        self._paused = time.monotonic()
 
     def looking_ahead(self) -> Diagnosis:
-        """Tell waiting from stuck. This uses the sessions up. Time spent elsewhere is not held against them."""
-        pause = time.monotonic() - self._paused
+        """Tell waiting from stuck. This uses the sessions up."""
         compared = [(finding, list(finding.causes), twin) for finding, twin in self._twins]
         for simulation, blocked in self.blocked.items():
             lone = self._lone if simulation is self.simulations[0] else {}
             if (blocked or lone) and not self.is_blind:
-                self._look_ahead(simulation, blocked, lone, pause)
+                self._look_ahead(simulation, blocked, lone)
             self._evicted.update(task.gang for task, _, _ in simulation.evicted)
             for gang, finding in blocked.items():
                 doubts.temper(simulation, gang, finding, contested=self._is_contested, evicted=gang in self._evicted)
@@ -308,9 +304,7 @@ class Examination:
         if causes := Blockers(simulation).on_nodes(gang, gang.tasks):
             finding.causes, self._lone[gang] = blockers.merged(causes, []), finding
 
-    def _look_ahead(
-        self, simulation: Simulation, blocked: dict[Gang, Finding], lone: dict[Gang, Finding], pause: float
-    ) -> None:
+    def _look_ahead(self, simulation: Simulation, blocked: dict[Gang, Finding], lone: dict[Gang, Finding]) -> None:
         def passes_through(gang: Gang) -> bool:
             elsewhere = len(self.simulations) > 1 and self._simulation_of(gang) is not simulation
             return (
@@ -319,7 +313,7 @@ class Examination:
                 or doubts.kueue(self.snapshot, gang) is not None
             )
 
-        started = simulation.look_ahead(blocked, passes_through, paused=pause)
+        started = simulation.look_ahead(blocked, passes_through)
         lasting = Blockers(simulation)
         for gang, finding in blocked.items():
             finding.verdict = "waiting" if gang in started else "stuck"

@@ -9,7 +9,7 @@ from vcctl import sentences
 from vcctl.analysis import words
 from vcctl.analysis.diagnosis import blockers, catalogue, doubts, partial_view
 from vcctl.analysis.diagnosis.findings import IGNORED, Cause, Change, Diagnosis, Finding, Fix
-from vcctl.analysis.diagnosis.pending import SECONDS, Examination, with_published
+from vcctl.analysis.diagnosis.pending import Examination, with_published
 from vcctl.analysis.diagnosis.scope import Scope
 from vcctl.analysis.fixes import audience, changes, holds, limits, nodes, owners, pods, setup, templates, whatif
 from vcctl.analysis.fixes.steps import Case, Harm, Step
@@ -22,7 +22,7 @@ from vcctl.objects.snapshot import Snapshot
 from vcctl.objects.volcano.jobs import JOB
 from vcctl.objects.volcano.scheduling import PODGROUP
 from vcctl.scheduler.api.gangs import Gang
-from vcctl.scheduler.simulation import Simulation
+from vcctl.scheduler.simulation import STEPS, Simulation
 from vcctl.sentences import Text
 
 _ENOUGH = 3
@@ -179,7 +179,7 @@ def _preemption(now: Examination, finding: Finding) -> Iterator[Fix]:
     simulation = now.simulation_of(finding)
     if not finding.group or now.is_blind or simulation.scheduler.is_assumed or not finding.no_eviction:
         return
-    with simulation.supposing(SECONDS):
+    with simulation.supposing(STEPS):
         plan = planner.find(simulation, simulation.gangs[finding.group.key])
     if plan:
         victims = [victim.work.label for victim in plan.victims]

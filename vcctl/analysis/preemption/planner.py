@@ -101,7 +101,7 @@ def for_target(
     names = {pod.spec.scheduler_name for pod in target.pods} | {job.spec.scheduler_name for job in target.jobs}
     scheduler = next((each for each in schedulers if names & {*each.names}), schedulers[0])
     joined = joining.of(snapshot, target.groups)
-    simulation = Simulation(joined.view(snapshot) if joined else snapshot, scheduler, seconds=60 + seconds)
+    simulation = Simulation(joined.view(snapshot) if joined else snapshot, scheduler)
     gang = _gang_of(simulation, target)
     if gang is None:
         others = ", ".join(sorted(names - {"", *scheduler.names}))
@@ -125,7 +125,7 @@ def find(simulation: Simulation, gang: Gang, seconds: float = 1) -> Preemption |
         return None
     label = ownership.label_of(simulation.snapshot, gang.group)
     if joined := joining.around(simulation.snapshot, gang.group):
-        simulation = Simulation(joined.view(simulation.snapshot), simulation.scheduler, seconds=simulation.seconds_left)
+        simulation = Simulation(joined.view(simulation.snapshot), simulation.scheduler)
         if not (whole := simulation.gangs.get(joined.parts[0].key)):
             return None
         gang = whole

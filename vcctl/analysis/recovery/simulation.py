@@ -15,7 +15,7 @@ from vcctl.scheduler.simulation import Simulation
 class RecoverySimulation:
     def __init__(self, snapshot: Snapshot, scheduler: Scheduler) -> None:
         # This is kept for as long as the cluster is quiet; the model's limit on cycles bounds each use.
-        self.simulation = simulation = Simulation(snapshot, scheduler, seconds=float("inf"))
+        self.simulation = simulation = Simulation(snapshot, scheduler, steps=float("inf"))
         for gang in simulation.gangs.values():
             if gang.job and not gang.job.replicas and gang.phase != "Completed":
                 self.simulation.hide(gang)  # just scaled to 0, and its controller has yet to catch up

@@ -8,7 +8,8 @@ from msgspec import Struct
 from vcctl.objects.quantity import Amounts
 from vcctl.scheduler.api.node_table import PLENTY, Ints, Mask, NodeTable
 
-_SECONDS = 2.0
+_MOST_BRANCHES = 500
+"""A count and not a time, so that answers repeat."""
 
 
 class PodSet(Struct):
@@ -20,7 +21,7 @@ class PodSet(Struct):
 
 
 def exists(node_table: NodeTable, pod_sets: Sequence[PodSet], room: Ints) -> bool | None:
-    """None if the search ran out of time."""
+    """None if the search gave up."""
     if any(
         node_table.takes(pod_set.request, room, pod_set.nodes, pod_set.count) < pod_set.count for pod_set in pod_sets
     ):
@@ -59,7 +60,7 @@ def _solved(node_table: NodeTable, pod_sets: Sequence[PodSet], room: Ints) -> bo
 
     solver = highspy.Highs()
     solver.setOptionValue("output_flag", False)
-    solver.setOptionValue("time_limit", _SECONDS)
+    solver.setOptionValue("mip_max_nodes", _MOST_BRANCHES)
     uses: dict[tuple[int, str], list[tuple[int, float]]] = {}
     for pod_set in pod_sets:
         nodes, first = node_table.fitting(pod_set.request, room, pod_set.nodes).nonzero()[0], solver.getNumCol()

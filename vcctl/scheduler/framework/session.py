@@ -3,7 +3,6 @@
 Mirrors session.go. Each change to a task, gang or queue is noted, as in statement.go, so that `rollback` can undo it.
 """
 
-import time
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from functools import cached_property
@@ -51,6 +50,9 @@ from vcctl.scheduler.plugins.network_topology_aware import Network
 from vcctl.scheduler.plugins.predicates import static, volumes
 from vcctl.scheduler.plugins.predicates.inter_pod import InterPodFilters
 
+STEPS = 6_000_000
+"""The work that a session may do. A step is about what it takes to look at one gang or node once."""
+_STEPS_OF_A_TRY = 5
 OWN_GATE = "scheduling.volcano.sh/queue-allocation-gate"
 _ROOM = {BOUND: (1, 1), RUNNING: (1, 1), LOST: (1, 1), RELEASING: (1, 0), PIPELINED: (0, 1)}
 """How often a task in each state is taken from its node's idle and future idle room."""
@@ -79,9 +81,9 @@ _NOTHING = QueueCharge()
 
 class Session:
     def __init__(
-        self, snapshot: Snapshot, scheduler: Scheduler | None = None, *, seconds: float = 60, ties: int = 0
+        self, snapshot: Snapshot, scheduler: Scheduler | None = None, *, steps: float = STEPS, ties: int = 0
     ) -> None:
-        """After `seconds`, searches give up and set `timed_out`. Each value of `ties` settles ties its own way."""
+        """After `steps`, searches give up and set `timed_out`. Each value of `ties` settles ties its own way."""
         self.tie_breaker = tie_breaker(ties)
         self._undo: list[tuple[Any, ...]] = []
         """Each entry is a function and its arguments."""
@@ -90,7 +92,7 @@ class Session:
         self.config = scheduler.config
         self.now = snapshot.now + 1
         """When the next cycle runs, for waiting times that run out."""
-        self.deadline, self.timed_out = time.monotonic() + seconds, False
+        self.steps_left, self.timed_out = steps, False
         nodes = (
             n
             for n in snapshot.all(NODE)
@@ -160,7 +162,9 @@ class Session:
 
     @property
     def is_late(self) -> bool:
-        self.timed_out = self.timed_out or time.monotonic() > self.deadline
+        """Searches ask before each try, and that counts the try. No clock is read, so answers repeat."""
+        self.steps_left -= _STEPS_OF_A_TRY
+        self.timed_out = self.timed_out or self.steps_left < 0
         return self.timed_out
 
     def mark(self) -> int:
@@ -188,7 +192,7 @@ class Session:
     def move(self, task: Task, state: int, node: int = NOWHERE) -> None:
         """The one way in which a task changes: its node, gang and queue follow."""
         if task.gang and task.gang not in self.active_gangs:
-            self._activate(task.gang)
+            self.activate(task.gang)
         self._undo.append((self._move, task, task.state, task.node))
         self._move(task, state, node)
 
@@ -207,17 +211,22 @@ class Session:
 
     def start(self, task: Task, gang: Gang) -> None:
         """A bound task begins to run. This is no move, as nodes and queues treat the two states alike."""
-        self._activate(gang)
+        self.activate(gang)
         self._undo.append((self._move, task, BOUND, task.node))
         gang.states[BOUND] -= 1
         gang.states[RUNNING] += 1
         task.state = RUNNING
         self._forget(gang)
 
-    def _activate(self, gang: Gang) -> None:
+    def activate(self, gang: Gang) -> None:
         if gang not in self.active_gangs and self.gangs.get(gang.key) is gang:
             self._undo.append((self.active_gangs.pop, gang))
             self.active_gangs[gang] = None
+
+    def deactivate(self, gang: Gang) -> None:
+        """Cycles pass it over until one of its pods moves. What it asks of its queue still counts."""
+        if gang in self.active_gangs:
+            self._undo.append((self.active_gangs.__setitem__, gang, self.active_gangs.pop(gang)))
 
     def _forget(self, gang: Gang) -> None:
         """What was worked out about the gang."""
@@ -338,8 +347,7 @@ class Session:
         self._charge(gang, None)
         if gang.queue_state:
             self.assign(gang.queue_state, "gangs", gang.queue_state.gangs - 1)
-        if gang in self.active_gangs:
-            self._undo.append((self.active_gangs.__setitem__, gang, self.active_gangs.pop(gang)))
+        self.deactivate(gang)
         self.changed.pop(gang, None)
 
     def create(self, task: Task) -> None:
