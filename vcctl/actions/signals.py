@@ -45,9 +45,9 @@ def ending() -> list[signal.Signals]:
 
 
 @contextmanager
-def orderly_stop() -> Iterator[Interrupt]:
+def orderly_stop(stop: Interrupt | None = None) -> Iterator[Interrupt]:
     """Ctrl-C, a kill and a closed terminal all ask the run to stop, so that none can cut its undoing short."""
-    stop = Interrupt()
+    stop = stop or Interrupt()
     # The handler may interrupt a wait on the very lock that setting the event takes.
     before = {n: signal.signal(n, lambda *_: threading.Thread(target=stop.request).start()) for n in ending()}
     try:

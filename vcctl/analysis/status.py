@@ -10,6 +10,8 @@ from vcctl.analysis.diagnosis import pending
 from vcctl.analysis.diagnosis.findings import Diagnosis
 from vcctl.analysis.gpu import accounting
 from vcctl.analysis.gpu.accounting import Totals
+from vcctl.analysis.holds import cordons
+from vcctl.analysis.holds.cordons import Cordon
 from vcctl.analysis.queues import report as queue_report
 from vcctl.objects.kubernetes.deployments import DEPLOYMENT, Deployment
 from vcctl.objects.kubernetes.nodes import NODE
@@ -41,6 +43,7 @@ class Status(Struct, kw_only=True):
     pending: Diagnosis
     audit: Audit
     holds: Sequence[Found]
+    cordons: Sequence[Cordon]
     sees_deployments: bool
     sees_all_work: bool
 
@@ -56,7 +59,8 @@ def of(snapshot: Snapshot, version: str = "") -> Status:
         queues=queue_report.of(simulations[0]),
         audit=audit.of(simulations),
         pending=pending.diagnose(snapshot, version=version),
-        holds=holds.found(snapshot),
+        holds=[hold for hold in holds.found(snapshot) if not holds.is_spent(hold)],
+        cordons=cordons.every(snapshot),
         sees_deployments=snapshot.sees(DEPLOYMENT),
         sees_all_work=snapshot.sees(PODGROUP) and snapshot.sees(POD),
     )

@@ -12,6 +12,7 @@ from vcctl.cli import upstream
 from vcctl.cli.env import Env
 
 if TYPE_CHECKING:
+    from vcctl.actions.eviction.author import Author
     from vcctl.actions.eviction.evictor import Eviction
     from vcctl.analysis.eviction.plans import Plan
     from vcctl.analysis.eviction.protection import Rules
@@ -100,11 +101,18 @@ def neighbourhood(env: Env, namespace: str, *more: "Want") -> "Snapshot":
 
 
 def agree(
-    env: Env, make: Callable[[], P], *, dry_run: bool, yes: bool, view: "Callable[[P], View[Any]] | None" = None
+    env: Env,
+    make: Callable[[], P],
+    *,
+    dry_run: bool,
+    yes: bool,
+    view: "Callable[[P], View[Any]] | None" = None,
+    more: Callable[[P], None] | None = None,
 ) -> P | None:
     """The plan that the user has accepted; None if there is nothing to carry out.
 
     A prompt can wait for long, so the plan is made again after it, and asked about again if it came out differently.
+    On a screen, `more` adds below the plan what takes longer to find out.
     """
     from vcctl.views import eviction
 
@@ -115,12 +123,15 @@ def agree(
     plan = make()
     while True:
         shown = (view or eviction.view)(plan)
-        if dry_run or plan.objections or plan.is_empty:
+        is_final = dry_run or plan.objections or plan.is_empty
+        if is_final or not terminal.is_structured:
             terminal.show(shown)
+        if more and not terminal.is_structured:
+            more(plan)
+        if is_final:
             plan.raise_if_refused()
             return None
         if not terminal.is_structured:
-            terminal.show(shown)
             terminal.say("")
         elif not yes:
             terminal.draw(shown, sys.stderr)
@@ -131,27 +142,41 @@ def agree(
         terminal.note("The cluster changed while the question waited, so this is a new plan.")
 
 
-def evict(env: Env, make: Callable[[], "Plan"], options: Options, *, patient: bool = False) -> "Plan | None":
-    """Returns the plan that it carried out."""
-    plan = agree(env, make, dry_run=options.dry_run, yes=options.yes)
-    if not plan:
-        return None
-    from vcctl.actions import console, events, signals
-    from vcctl.actions.eviction.author import Author
-    from vcctl.actions.eviction.evictor import Eviction
+def evict(env: Env, make: Callable[[], "Plan"], options: Options) -> None:
+    if plan := agree(env, make, dry_run=options.dry_run, yes=options.yes):
+        from vcctl.actions import events
+        from vcctl.actions.eviction.author import Author
 
-    author = Author(events.whoami(env.cluster), options.reason)
+        carry_out(env, plan, Author(events.whoami(env.cluster), options.reason), options)
+
+
+def carry_out(
+    env: Env,
+    plan: "Plan",
+    author: "Author",
+    options: Options,
+    *,
+    draining: bool = False,
+    last: Callable[[], None] | None = None,
+) -> None:
+    """`last` adds to the result: below it on a screen, and otherwise before it is printed."""
+    from vcctl.actions import console, signals
+    from vcctl.actions.eviction.evictor import Eviction
+    from vcctl.actions.interrupt import Interrupt
+
     is_resumed_later = any(victim.hold and not victim.hold.deliberate for victim in plan.victims)
-    with signals.orderly_stop() if is_resumed_later else nullcontext() as stop:
-        say = partial(console.try_note, env.terminal)
-        eviction = Eviction(env.cluster, plan, author, grace=options.grace, stop=stop, say=say)
-        try:
-            with env.terminal.progress("Evicting"):
-                eviction.carry_out(options.timeout, patient=patient)
-        finally:
-            report(env, eviction)
+    stop, say = Interrupt(), partial(console.try_note, env.terminal)
+    eviction = Eviction(env.cluster, plan, author, grace=options.grace, stop=stop, say=say)
+    try:
+        with signals.orderly_stop(stop) if is_resumed_later else nullcontext(), env.terminal.progress("Evicting"):
+            eviction.carry_out(options.timeout, draining=draining)
+        if last and env.terminal.is_structured:
+            last()
+    finally:
+        report(env, eviction)
+    if last and not env.terminal.is_structured:
+        last()
     eviction.raise_if_incomplete(waited=options.timeout > 0)
-    return plan
 
 
 def gang(

@@ -57,7 +57,7 @@ COMMANDS: dict[str, str] = {
     "evict pod": "Evict pods.",
     "evict job": "Evict a whole job.",
     "evict podgroup": "Evict a whole podgroup.",
-    "evict node": "Cordon a node and drain it gang by gang.",
+    "evict node": "Cordon nodes and drain them gang by gang.",
     "evict pressure": "Evict best-effort pods from nodes short of CPU or memory.",
     "preempt": "Start a pending job by evicting others, with the least loss.",
     "release": "Undo holds that a command left behind.",

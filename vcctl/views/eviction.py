@@ -1,6 +1,6 @@
 """A plan to evict, before and after it is carried out."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING
 
 from vcctl.analysis.eviction.plans import Plan, Spared, Victim
@@ -53,6 +53,20 @@ def view(plan: Plan, done: "Eviction | None" = None, **more: object) -> View[Vic
 
     warnings = [*plan.warnings, *(done.warnings if done else ())]
     return View(rows=victims, columns=columns, name=lambda v: v.work.label, data=data, warnings=warnings, screen=screen)
+
+
+def fits(answers: Mapping[Victim, str], warnings: Sequence[str]) -> View[Victim]:
+    """What follows the plan of a drain on a screen."""
+
+    def screen(_: Screen) -> Iterator[Line]:
+        yield from (text.line(), text.line(("After the eviction", "bold")))
+        for victim, answer in answers.items():
+            style = "green" if victim.fits else "yellow"
+            yield text.prose(f"{_named(victim.work.label, victim.work.namespace)}: ", (answer, style), indent=2, hang=2)
+
+    return View(
+        rows=list(answers), columns=(), name=lambda v: v.work.label, data=dict, warnings=warnings, screen=screen
+    )
 
 
 def _protected(plan: Plan) -> Iterator[Spared]:
@@ -114,8 +128,10 @@ def _holds(holds: Sequence[Hold]) -> Iterator[str]:
     """A claim changes nothing, and is left out."""
     if nodes := [hold.label for hold in holds if hold.lever == "reserve"]:
         yield f"{few(nodes, _SHOWN)} will be reserved"
+    if nodes := [hold.label for hold in holds if hold.lever == "cordon"]:
+        yield f"{few(nodes, len(nodes))} will be cordoned first"
     for hold in holds:
-        if hold.lever not in ("claim", "reserve"):
+        if hold.lever not in ("claim", "reserve", "cordon"):
             yield f"{_named(hold.label, hold.subject.namespace)} will be {hold.state}"
 
 

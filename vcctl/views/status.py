@@ -10,7 +10,7 @@ from vcctl.analysis.queues.report import Report
 from vcctl.analysis.status import Status
 from vcctl.objects import quantity, resources
 from vcctl.sentences import Text
-from vcctl.views import audit, diagnosis
+from vcctl.views import audit, diagnosis, hold_cells
 from vcctl.views.gpu import nodes as gpu_nodes
 from vcctl.views.queues import shares as queue_shares
 from vcctl.views.render import text
@@ -47,6 +47,7 @@ def _data(status: Status) -> dict[str, object]:
         "holds": [
             {"target": h.label, "namespace": h.subject.namespace or None, "state": h.state} for h in status.holds
         ],
+        "cordons": [{"nodes": each.nodes, **hold_cells.cordon(each)} for each in status.cordons],
     }
 
 
@@ -64,8 +65,9 @@ def _summary(status: Status) -> list[tuple[str, Text]]:
     tally = ", ".join(f"{verdicts.count(verdict)} {verdict}" for verdict in diagnosis.STYLES if verdict in verdicts)
     pending = f"{diagnosis.weight(status.pending.items)}: {tally}" if verdicts else "nothing"
     rows.append(("Pending", pending + ", in what could be read" * (not status.sees_all_work)))
-    if status.holds:
-        held = words.few(f"{hold.label} ({hold.state})" for hold in status.holds)
+    rows += (("Cordoned", each.summary(status.pending.now)) for each in status.cordons)
+    if others := [hold for hold in status.holds if not (hold.record and hold.record.lever == "cordon")]:
+        held = words.few(f"{hold.label} ({hold.state})" for hold in others)
         rows.append(("Held", f"{held}; see `" + sentences.vcctl("release") + "`"))
     return rows
 

@@ -171,17 +171,19 @@ class Eviction:
         worst = min(own, key=lambda each: _WORST_FIRST.index(each.state))
         return Outcome("evicted") if victim.hold and worst.state == "already-gone" else worst
 
-    def carry_out(self, timeout: float, *, patient: bool = False) -> None:
-        """Evict, and wait up to `timeout` for the pods to terminate. If `patient`, also wait for disruption budgets.
+    def carry_out(self, timeout: float, *, draining: bool = False) -> None:
+        """Evict, and wait up to `timeout` for the pods to terminate.
 
+        If `draining`, the plan's cordons are in place already, and disruption budgets are waited for too.
         A job that is held only for its eviction is resumed once its pods are gone, however long that takes.
         """
         deadline = time.monotonic() + timeout
         try:
             for hold in self.plan.holds:
-                self._run.place(hold)
+                if not draining:
+                    self._run.place(hold)
                 self.has_changed_anything = True
-            if patient:
+            if draining:
                 self._take_as_budgets_allow(deadline)
             elif self.rehearse() and not self._stop.is_set():
                 self.take(self.plan.victims)

@@ -152,6 +152,7 @@ class Run:
             deliberate=deliberate,
             retry_count=hold.subject.status.retry_count if isinstance(hold.subject, Job) else 0,
             owners=tuple(sorted(owners)),
+            evicts_at=hold.evicts_at,
         )
 
     def _abort(self, found: Found, job: Job, dry_run: bool) -> None:

@@ -29,7 +29,8 @@ def hold(text: str, name: Rename, resource: Rename) -> str:
     if not record:
         kind = repr(readings[0].kind) if readings else "other"
         return _DAMAGED if len(readings) > 1 else msgspec.json.encode({"kind": kind}).decode()
-    texts = {field: name(getattr(record, field)) for field in ("run", "by", "reason", "since", "renewed", "expires")}
+    fields = ("run", "by", "reason", "since", "renewed", "expires", "evicts_at")
+    texts = {field: name(getattr(record, field)) for field in fields}
     renamed = replace(
         record,
         **texts,

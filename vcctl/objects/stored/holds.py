@@ -57,6 +57,7 @@ class Hold(Struct):
     changes: tuple[Change, ...] = ()
     deliberate: bool = False
     """It is meant to outlast the command, and stays until someone releases it."""
+    evicts_at: str = ""
 
     @property
     def label(self) -> str:
@@ -89,6 +90,8 @@ class Record(Struct, rename="camel", kw_only=True):
     """An aborted Job's, which tells our abort from a later one."""
     owners: tuple[str, ...] = ()
     """The UIDs of the direct owners of the pods that it removes, where those are not the held object itself."""
+    evicts_at: str = ""
+    """Of a cordon: when its command means to evict the jobs that have not finished."""
 
     @property
     def expiry(self) -> float | None:

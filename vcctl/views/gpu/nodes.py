@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from vcctl.analysis import words
 from vcctl.analysis.gpu import accounting
 from vcctl.analysis.gpu.accounting import NodeAccount, Totals
-from vcctl.analysis.holds import reservations
+from vcctl.analysis.holds import cordons, reservations
 from vcctl.analysis.holds.reservations import Reservation
 from vcctl.objects.snapshot import Snapshot
 from vcctl.views import hold_cells
@@ -40,6 +40,8 @@ COLUMNS: list[Column[NodeAccount]] = [
 def view(snapshot: Snapshot, *, by_use: bool = False) -> View[NodeAccount]:
     nodes = snapshot.derived(accounting.accounts)
     total, reserved = accounting.summed(nodes), reservations.by_node(snapshot)
+    cordoned = cordons.every(snapshot, {node.node.name for node in nodes})
+    stated = {name: hold_cells.cordon(each) for each in cordoned for name in each.nodes}
 
     def screen(screen: Screen) -> Iterator[Line]:
         columns = fitting.fitted(nodes, COLUMNS, screen, ("Reason", "Allocated", "Model"))
@@ -51,12 +53,16 @@ def view(snapshot: Snapshot, *, by_use: bool = False) -> View[NodeAccount]:
         for reservation in snapshot.derived(reservations.every):
             if names := [node.node.name for node in nodes if reserved.get(node.node.name) is reservation]:
                 yield text.prose(reservation.sentence(names), hang=2)
+        yield from (text.prose(("Cordoned: ", "bold"), f"{each.summary(snapshot.now)}.", hang=2) for each in cordoned)
 
     return View(
         rows=nodes,
         columns=COLUMNS,
         name=lambda node: f"node/{node.node.name}",
-        data=lambda: {"items": [_item(n, reserved.get(n.node.name)) for n in nodes], "total": totals_data(total)},
+        data=lambda: {
+            "items": [_item(n, reserved.get(n.node.name)) | {"cordon": stated.get(n.node.name)} for n in nodes],
+            "total": totals_data(total),
+        },
         warnings=accounting.warnings(snapshot, nodes),
         screen=screen if nodes else None,
         empty=f"No node of {snapshot.origin} has GPUs.",

@@ -1,24 +1,35 @@
 """`vcctl evict node`."""
 
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
 from vcctl.cli import evicting, options
 from vcctl.cli.completion import names
 from vcctl.cli.env import Env
-from vcctl.errors import Incomplete
+from vcctl.errors import UsageError
 
-if TYPE_CHECKING:
-    from vcctl.analysis.eviction.plans import Plan
+_LONGEST_WAIT = 365 * 86400
 
 
 def run(
     ctx: typer.Context,
-    name: Annotated[str, typer.Argument(metavar="NAME", autocompletion=names.nodes)],
+    nodes: Annotated[list[str] | None, typer.Argument(metavar="NAME...", autocompletion=names.nodes)] = None,
+    labels: options.Labels = "",
+    after: Annotated[
+        float,
+        typer.Option(
+            "--after", metavar="DURATION", parser=options.seconds, help="Let jobs finish for so long, then evict."
+        ),
+    ] = 0,
     dry_run: options.DryRun = False,
     yes: options.Yes = False,
-    reason: evicting.Reason = "",
+    reason: Annotated[
+        str, typer.Option("--reason", metavar="TEXT", help="Why, for `gpu nodes`, `status` and the victims' Events.")
+    ] = "",
+    no_check: Annotated[
+        bool, typer.Option("--no-check", help="Do not read the whole cluster to say which jobs fit elsewhere.")
+    ] = False,
     timeout: options.Timeout = 600,
     grace_period: evicting.Grace = None,
     force: evicting.Force = False,
@@ -29,39 +40,29 @@ def run(
     job_end: evicting.JobEnd = False,
     unchecked: evicting.Unchecked = False,
 ) -> None:
-    """Cordon a node and drain it gang by gang.
+    """Cordon nodes and drain them gang by gang.
 
-    A gang that would fall below its minimum is evicted whole, from other nodes too. A job that an eviction might end is
-    suspended first, and resumed once its pods are gone. Disruption budgets are waited for until --timeout. DaemonSet
-    and static pods stay. `vcctl release node/NAME` uncordons it.
+    All are cordoned before anything is evicted, so no job is evicted twice. A gang that would fall below its minimum
+    is evicted whole, from other nodes too. A job that an eviction might end is suspended first, and resumed once its
+    pods are gone. Disruption budgets are waited for until --timeout. DaemonSet and static pods stay.
+    `vcctl release node/NAME` uncordons a node.
 
     \b
     Examples:
       vcctl evict node gpu-7 --dry-run
-      vcctl evict node gpu-7 --reason "XID 79" --timeout 30m
+      vcctl evict node gpu-7 gpu-8 --reason "XID 79" --timeout 30m
+      vcctl evict node -l rack=r2 --after 4h --reason "new driver"
     """
-    env = Env.of(ctx)
-    overrides = evicting.Overrides(force, emptydir, do_not_disrupt, critical, job_end, unchecked, node_manager)
+    labels = labels.strip()  # a blank selector would match every node
+    if bool(nodes) == bool(labels):
+        raise UsageError("name the nodes or give -l, not both" if nodes else "name the nodes to drain, or give -l")
+    wanted = list(dict.fromkeys(name.removeprefix("node/").removeprefix("nodes/") for name in nodes or ()))
+    if "" in wanted:
+        raise UsageError("a node's name is empty")
+    if after > _LONGEST_WAIT:
+        raise UsageError("--after can be 365d at most")
+    from vcctl.cli import draining
 
-    def plan() -> "Plan":
-        from vcctl.analysis.eviction import drain
-        from vcctl.scheduler import installation
-        from vcctl.sources import reading
-
-        snapshot = reading.read_cluster(env.source)
-        scheduler = installation.schedulers(snapshot, env.volcano_version)[0]
-        return drain.plan(snapshot, name.removeprefix("node/"), overrides.rules(), scheduler)
-
-    if evicting.evict(env, plan, evicting.Options(dry_run, yes, reason, timeout, grace_period), patient=True):
-        _check_empty(env, name.removeprefix("node/"))
-
-
-def _check_empty(env: Env, node: str) -> None:
-    """A pod can be bound between the plan and the cordon, or tolerate the cordon."""
-    from vcctl.analysis.eviction import protection, work
-    from vcctl.objects.kubernetes.pods import POD
-    from vcctl.objects.snapshot import Want
-
-    here = env.cluster.read(Want(POD, fields=f"spec.nodeName={node}", required=True)).all(POD)
-    if new := [f"{p.namespace}/{p.name}" for p in here if work.is_placed(p) and not protection.belongs_to_node(p)]:
-        raise Incomplete(f"pods came to node {node} after the plan was made: {', '.join(new)}", hint="Run it again.")
+    rules = evicting.Overrides(force, emptydir, do_not_disrupt, critical, job_end, unchecked, node_manager).rules()
+    chosen = evicting.Options(dry_run, yes, reason, timeout, grace_period)
+    draining.run(Env.of(ctx), wanted, labels, rules, chosen, after=after, check=not no_check)
