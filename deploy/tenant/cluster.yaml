@@ -23,6 +23,9 @@ rules:
   - apiGroups: [topology.volcano.sh]
     resources: [hypernodes]
     verbs: *read
+  - apiGroups: [nodeinfo.volcano.sh]
+    resources: [numatopologies]
+    verbs: *read
   - apiGroups: [resource.k8s.io]
     resources: [resourceslices, deviceclasses]
     verbs: *read

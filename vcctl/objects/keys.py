@@ -10,6 +10,8 @@ TASK_INDEX = "volcano.sh/task-index"
 PARTITION = "volcano.sh/partition-id"
 TASK_PRIORITY = "volcano.sh/task-priority"
 PREEMPTABLE = "volcano.sh/preemptable"
+REVOCABLE_ZONE = "volcano.sh/revocable-zone"
+NUMA_POLICY = "volcano.sh/numa-topology-policy"
 HOSTNAME = "kubernetes.io/hostname"
 KUEUE_QUEUE = "kueue.x-k8s.io/queue-name"
 

@@ -9,13 +9,14 @@ from msgspec import Struct
 
 from vcctl.errors import nearest
 from vcctl.objects import yamlstream
-from vcctl.scheduler import releases
+from vcctl.scheduler import arguments, releases
 from vcctl.scheduler.releases import LATEST, Release
 
 EVICTING = ("preempt", "reclaim", "gangpreempt", "gangreclaim")
 _ACTIONS = ("enqueue", "allocate", "backfill", "shuffle", *EVICTING)
-ONLY_SCORING = {"task-topology", "rescheduling", "resource-strategy-fit"}
-FILTERING = {"tdm", "usage", "numa-aware", "extender"}
+ONLY_SCORING = {"task-topology", "rescheduling", "resource-strategy-fit", "usage"}
+"""Their scores or evictions are not modelled."""
+FILTERING = {"extender"}
 SWITCHES = {
     *("enableJobOrder", "enableHierarchy", "enableJobReady", "enableJobPipelined", "enableTaskOrder"),
     *("enablePreemptable", "enableReclaimable", "enablePreemptive", "enableQueueOrder", "EnabledClusterOrder"),
@@ -125,7 +126,7 @@ def parse(text: str, release: Release = LATEST) -> Config:
     """Raises InvalidConfig."""
     try:
         file = msgspec.convert(load(text), _File)
-        tiers = [[_plugin(entry) for entry in tier.plugins or ()] for tier in file.tiers or ()]
+        tiers = [[_plugin(entry, release) for entry in tier.plugins or ()] for tier in file.tiers or ()]
     except msgspec.ValidationError as error:
         raise InvalidConfig(f"it does not parse ({error})") from error
     actions = [action.strip() for action in (file.actions or "").split(",")]
@@ -135,15 +136,16 @@ def parse(text: str, release: Release = LATEST) -> Config:
     for tier in tiers:
         if any(p.name == "drf" and p.on("enableHierarchy") for p in tier) and any(p.name == "proportion" for p in tier):
             raise InvalidConfig("it has hierarchical drf beside proportion")
-    arguments = {action.name: action.arguments or {} for action in file.configurations or ()}
-    return Config(tuple(action for action in actions if action not in unknown), tiers, arguments)
+    stated = {a.name: arguments.unquoted(release, a.name, a.arguments or {}) for a in file.configurations or ()}
+    return Config(tuple(action for action in actions if action not in unknown), tiers, stated)
 
 
-def _plugin(entry: dict[str, Any]) -> Plugin:
+def _plugin(entry: dict[str, Any], release: Release) -> Plugin:
     settings = {key: value for key, value in entry.items() if value is not None}
     msgspec.convert({key: value for key, value in settings.items() if key in SWITCHES}, dict[str, bool])
     name = msgspec.convert(settings.get("name", ""), str)
-    return Plugin(name, settings, msgspec.convert(settings.get("arguments", {}), dict[str, Any]))
+    stated = msgspec.convert(settings.get("arguments", {}), dict[str, Any])
+    return Plugin(name, settings, arguments.unquoted(release, name, stated))
 
 
 def built_in() -> Config:

@@ -144,12 +144,13 @@ def _read_config(snapshot: Snapshot, scheduler: Scheduler, program: Program) -> 
 def _unmodelled(scheduler: Scheduler, program: Program) -> Iterator[str]:
     stock = "volcanosh/" in program.image and not program.flag("plugins-dir")
     for plugin in scheduler.config.plugins:
-        reserves = plugin.name == "resource-strategy-fit" and "proportional" in plugin.arguments
         if plugin.name == "drf" and plugin.on("enableHierarchy"):
             scheduler.warnings.append("Hierarchical drf is not modelled; it may change which queue is served first.")
-        elif plugin.name in config.ONLY_SCORING and not reserves:
-            scheduler.warnings.append(f"The {plugin.name} plugin is not modelled; it may choose other nodes.")
-        elif plugin.name in config.FILTERING or reserves or (plugin.name not in MODELLED and not stock):
+        elif doubt := plugins.doubt(plugin):
+            yield doubt
+        elif plugin.name in config.ONLY_SCORING:
+            scheduler.warnings.append(f"The {plugin.name} plugin's choice among nodes is not modelled.")
+        elif plugin.name not in MODELLED and not stock:
             yield f"The {plugin.name} plugin is not modelled, and it may turn nodes down."
         elif plugin.name not in MODELLED:
             scheduler.warnings.append(f"Volcano has no plugin named {plugin.name!r}, and skips it.")

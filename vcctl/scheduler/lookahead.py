@@ -11,7 +11,7 @@ from vcctl.scheduler.controllers import needs, operators
 from vcctl.scheduler.framework.session import Session
 
 _SOME_DAY = 1e18
-"""By then every waiting time of the sla plugin has run out."""
+"""By then every waiting time of the sla plugin has run out, and every zone of tdm has opened."""
 
 
 def run(session: Session, wanted: Collection[Gang], passes_through: Callable[[Gang], bool]) -> set[Gang]:
@@ -57,7 +57,7 @@ def run(session: Session, wanted: Collection[Gang], passes_through: Callable[[Ga
 
     sweep(list(session.gangs.values()))
     play()
-    if session.config.plugin("sla") and not is_over():
+    if any(map(session.config.plugin, ("sla", "tdm"))) and not is_over():
         session.now = _SOME_DAY
         play()
     for gang, tasks in growing.items():

@@ -14,6 +14,13 @@ from vcctl.scheduler.config import InvalidConfig
 
 ACTIONS, OVERCOMMIT_FACTOR, ERROR_CACHE = "actions", "overcommit-factor", "predicateErrorCacheEnable"
 NAMES = (ACTIONS, OVERCOMMIT_FACTOR, ERROR_CACHE)
+PROPORTION = re.compile(r"proportional\.([\w./-]{1,317}\.(?:cpu|memory))")
+"""The settings for what each idle device keeps, such as `proportional.nvidia.com/gpu.cpu`."""
+_NUMBER = re.compile(r"[0-9]{1,9}(\.[0-9]{1,9})?")
+
+
+def is_known(name: str) -> bool:
+    return name in NAMES or PROPORTION.fullmatch(name) is not None
 
 
 def value(name: str, written: str) -> object:
@@ -23,9 +30,10 @@ def value(name: str, written: str) -> object:
         if wrong := [action for action in actions if action not in known]:
             raise ValueError(f"Volcano has no action named {wrong[0]!r}; it has {', '.join(known)}")
         return ", ".join(actions)
-    if name == OVERCOMMIT_FACTOR:
-        if not re.fullmatch(r"[0-9]{1,9}(\.[0-9]{1,9})?", written) or float(written) < 1:
-            raise ValueError(f"{name} takes a number from 1 up, not {written!r}")
+    if name != ERROR_CACHE:
+        least = int(name == OVERCOMMIT_FACTOR)
+        if not _NUMBER.fullmatch(written) or float(written) < least:
+            raise ValueError(f"{name} takes a number from {least} up, not {written!r}")
         return float(written)
     if written not in ("true", "false"):
         raise ValueError(f"{name} takes true or false, not {written!r}")
@@ -65,6 +73,8 @@ def edited(text: str, name: str, new: str) -> str:
     edits = [(path, stated) for path in _places(wanted, name)]
     if not edits and name == OVERCOMMIT_FACTOR:
         raise InvalidConfig("it does not use the overcommit plugin")
+    if not edits and PROPORTION.fullmatch(name):
+        raise InvalidConfig("it has no proportional reserve")
     with suppress(InvalidConfig, TypeError, AttributeError, LookupError):  # the last three: data of the wrong shape
         if not edits:
             end = len(wanted.get("configurations") or ())
@@ -88,13 +98,25 @@ def _places(data: dict[str, Any], name: str) -> Iterator[yamledit.Path]:
     """Where the setting is, or belongs. An action or a plugin that is listed twice has it twice."""
     if name == ACTIONS:
         yield [ACTIONS]
-    elif name == OVERCOMMIT_FACTOR:
+    elif name != ERROR_CACHE:
         for i, tier in _entries(data.get("tiers")):
-            plugins = (j for j, plugin in _entries(tier.get("plugins")) if plugin.get("name") == "overcommit")
-            yield from (("tiers", i, "plugins", j, "arguments", name) for j in plugins)
+            for j, plugin in _entries(tier.get("plugins")):
+                if inside := _argument(plugin, name):
+                    yield "tiers", i, "plugins", j, "arguments", *inside
     else:
         actions = (i for i, action in _entries(data.get("configurations")) if action.get("name") == "allocate")
         yield from (("configurations", i, "arguments", name) for i in actions)
+
+
+def _argument(plugin: dict[str, Any], name: str) -> tuple[str, ...]:
+    """Where the setting belongs among this plugin's arguments, if it does."""
+    if not (rate := PROPORTION.fullmatch(name)):
+        return (name,) if plugin.get("name") == "overcommit" else ()
+    stated = plugin["arguments"] if isinstance(plugin.get("arguments"), dict) else {}
+    if plugin.get("name") == "resource-strategy-fit" and "proportional" in stated:
+        return "proportional", "resourceProportion", rate[1]
+    is_older = plugin.get("name") == "predicates" and "predicate.ProportionalEnable" in stated
+    return (f"predicate.resources.{rate[1]}",) if is_older else ()
 
 
 def _entries(listed: object) -> list[tuple[int, dict[str, Any]]]:

@@ -14,6 +14,7 @@ from vcctl.objects.kubernetes.storage import CLAIM, CSI_NODE, STORAGE_CLASS, VOL
 from vcctl.objects.meta import AnyKind
 from vcctl.objects.snapshot import Snapshot, Want
 from vcctl.objects.volcano.jobs import JOB
+from vcctl.objects.volcano.numa import NUMATOPOLOGY
 from vcctl.objects.volcano.scheduling import HYPERNODE, PODGROUP, QUEUE
 from vcctl.sources.source import Source, live
 
@@ -78,8 +79,10 @@ def with_owner_events(source: Source, snapshot: Snapshot, namespace: str) -> Sna
 
 
 def with_devices(source: Source, snapshot: Snapshot, namespace: str) -> Snapshot:
-    """With the settings and claims of whichever GPU sharing stacks the cluster uses."""
-    further = device_settings.wants(snapshot, namespace)
+    """With the settings and claims of whichever GPU sharing stacks the cluster uses, and its NUMA nodes."""
+    further = [*device_settings.wants(snapshot, namespace)]
+    if any("numa-aware" in text for each in snapshot.all(CONFIG_MAP) for text in each.data.values()):
+        further.append(Want(NUMATOPOLOGY))
     return snapshot.merged(source.read(*further)) if further else snapshot
 
 

@@ -201,6 +201,14 @@ _MANUAL: dict[str, dict[str, tuple[str, str]]] = {
             "A volume ties the gang to nodes without enough free resources.",
             "Free resources there, or move the volume.",
         ),
+        "revocable-node": (
+            "The tdm plugin keeps nodes labelled volcano.sh/revocable-zone for revocable pods, at every hour.",
+            'Annotate the pods with volcano.sh/revocable-zone: "*" if they may be evicted when the zone closes.',
+        ),
+        "numa-policy-mismatch": (
+            "The pod's NUMA policy must be the kubelet's, under the static CPU manager, as a Numatopology reports it.",
+            "Ask for the nodes' policy, or run Volcano's resource exporter on them.",
+        ),
         "pod-larger-than-any-node": (
             "One pod requests more than any eligible node has when empty.",
             "Request less, or add a larger node.",
@@ -254,9 +262,21 @@ _MANUAL: dict[str, dict[str, tuple[str, str]]] = {
             "The gang fits the cluster, but no single HyperNode of an allowed tier. Its surplus pods count too.",
             "Allow a higher tier, or wait for one domain to clear.",
         ),
+        "revocable-zone-closed": (
+            "The nodes with free resources are in a zone of the tdm plugin that is closed at this hour.",
+            "Wait until it opens.",
+        ),
+        "numa-cores-unavailable": (
+            "A container of a Guaranteed pod must get its whole cores from one NUMA node, or from as few as it can.",
+            "Wait if they are in use. Otherwise request no more than one NUMA node has.",
+        ),
+        "proportional-reserve": (
+            "Each idle device, such as a GPU, keeps cores and memory from pods that request no such device.",
+            "Request less, use nodes without the device, or lower the proportion.",
+        ),
         "plugin-filter-rejected": (
-            "By the scheduler's own message, a plugin that vcctl does not model rejects nodes.",
-            "Depends on the plugin.",
+            "By the scheduler's own message, an extender, a vendor's plugin or the usage plugin refuses it.",
+            "Follow the message. Limit an extender to its own devices with extender.managedResources.",
         ),
         "waiting-for-terminating-pods": (
             "The gang fits once terminating pods are gone.",
@@ -331,6 +351,8 @@ NODES = {
     *("pod-anti-affinity-conflict", "topology-spread-unsatisfied", "network-topology-unsatisfied"),
     *("gpu-card-unavailable", "surplus-pods-pending", "outranked", "nodes-reserved"),
     *("gang-scheduling-off", "driver-without-executors"),
+    *("revocable-node", "revocable-zone-closed", "numa-policy-mismatch", "numa-cores-unavailable"),
+    "proportional-reserve",
 }
 """Causes that new nodes might cure."""
 ABOVE_MINIMUM = {"surplus-pods-pending", "gang-scheduling-off", "driver-without-executors"}

@@ -32,6 +32,11 @@ LABELS = {
     filters.ANTI_AFFINITY: "pod anti-affinity",
     filters.SPREAD: "topology spread",
     filters.CARDS: "shared cards",
+    filters.REVOCABLE: "revocable zones",
+    filters.ZONE_CLOSED: "zone hours",
+    filters.NUMA_POLICY: "NUMA policy",
+    filters.NUMA_CORES: "NUMA cores",
+    filters.PROPORTIONAL: "proportional reserve",
 }
 
 
@@ -81,6 +86,9 @@ def affected(simulation: Simulation, name: str, needed: Sequence[Task]) -> Task:
 def static(simulation: Simulation, name: str, needed: Sequence[Task], lifted: Collection[str]) -> Cause:
     node_table, task = simulation.node_table, affected(simulation, name, needed)
     passing = simulation.shape(task).passes.get(name, node_table.everywhere)
+    if name in simulation.inter_pod.of_plugins:
+        closed = shut_out(simulation, name, task)
+        return _of_plugin(simulation, name, task, closed if closed.any() else ~passing)
     nodes = "" if name == filters.SELECTOR else _listed(node_table, shut_out(simulation, name, task))
     match name:
         case filters.SELECTOR:
@@ -122,6 +130,12 @@ def dynamic(simulation: Simulation, gang: Gang, name: str, needed: Sequence[Task
     pod, shape, members = task.pod, simulation.shape(task), words.count(len(needed), "pod")
     roomy = node_table.fitting(shape.wants(filters.DYNAMIC), node_table.future, shape.eligible(lifted))
     left = roomy & simulation.inter_pod.passing(name, pod, shape, lifted) if name in LABELS else roomy
+    if name in simulation.inter_pod.of_plugins:
+        refusing = roomy & ~left
+        cause = _of_plugin(simulation, name, task, refusing if refusing.any() else roomy)
+        if left.any() and len(needed) > 1:
+            cause.message = f"The nodes take some of its {members}, but not all. " + cause.message
+        return cause
     open_nodes = words.count(int(left.sum()), "node")
     match name:
         case filters.POD_SLOTS:
@@ -156,6 +170,18 @@ def dynamic(simulation: Simulation, gang: Gang, name: str, needed: Sequence[Task
             tier = min(tier for wish in wishes if (tier := simulation.network.highest_tier(wish)) is not None)
             message = f"It fits the cluster, but not within one HyperNode of tier {tier:g} or lower."
     return Cause(name, message)
+
+
+def _of_plugin(simulation: Simulation, name: str, task: Task, nodes: Mask) -> Cause:
+    """What the nodes say that come nearest to taking the pod; among equals, what most of them say."""
+    node_filter, shape = simulation.inter_pod.of_plugins[name], simulation.shape(task)
+    refusals = {node: node_filter.refusal(task.pod, shape, node) for node in nodes.nonzero()[0][:200].tolist()}
+    counts = Counter(refusal for refusal in refusals.values() if refusal.reason)
+    if not counts:
+        return Cause(name, f"Too few nodes pass the check of {LABELS[name]}.")
+    best = max(counts, key=lambda each: (each.available or 0, bool(each.subject), counts[each]))
+    names = words.few(simulation.node_table.nodes[node].name for node, each in refusals.items() if each == best)
+    return Cause(name, f"On {names}: {best.reason}.", best.resource, best.needed, best.available, subject=best.subject)
 
 
 def _cards(simulation: Simulation, needed: Sequence[Task], lifted: Collection[str]) -> Cause:

@@ -24,7 +24,7 @@ from vcctl.objects.volcano.scheduling import HYPERNODE, ExactMatch, HyperNode, M
 _AMOUNTS = {
     *("requests", "limits", "overhead", "capacity", "allocatable", "hard", "used", "capability", "deserved"),
     *("resource", "allocated", "minResources", "allocatedResources", "consumedCapacity", "usage"),
-    *("default", "defaultRequest", "min", "max", "maxLimitRequestRatio", "podFixed"),
+    *("default", "defaultRequest", "min", "max", "maxLimitRequestRatio", "podFixed", "resReserved"),
 }
 _LABELS = {"labels", "matchLabels", "nodeSelector", "clusterSelector"}
 _BY_NAME = {"minTaskMember", "taskStatusCount", "disruptedPods"}
@@ -35,6 +35,7 @@ _ENUMS = {
     *("volumeBindingMode", "scopes", "jobStatus", "whenScaled", "allocationMode", "failurePolicy"),
     *("unhealthyPodEvictionPolicy", "exporter", "model", "profile", "uuid", "timeout", "window", "version"),
     *("cpuEvictPolicy", "whenDeleted", "recoveryPolicy", "jobDeploymentStatus", "onJobFailureReasons"),
+    *("CPUManagerPolicy", "TopologyManagerPolicy", "topologyPolicy", "allocatable"),
 }
 _KUBELETS_CONDITIONS = {"Ready", "MemoryPressure", "DiskPressure", "PIDPressure"}
 _JSON_SETTINGS = {
@@ -48,7 +49,7 @@ _RUN = re.compile(r"[\w'()./-]+")
 _ORDINARY_KEYS = {"metadata.name", "sla-waiting-time", "pod-template-hash", "controller-revision-hash"}
 _BEFORE_A_KEY = re.compile(r"(requests\.|limits\.|attachable-volumes-(?:csi-)?|OutOf)(.+)")
 _TRUTH = re.compile("t|f|true|false", re.IGNORECASE)
-_PROGRAMS = re.compile(r"vc-scheduler|vc-controller-manager|cluster-autoscaler|karpenter")
+_PROGRAMS = re.compile(r"vc-scheduler|vc-controller-manager|vc-webhook-manager|cluster-autoscaler|karpenter")
 
 
 def anonymized(snapshot: Snapshot, namespace: str) -> tuple[Snapshot, str]:
@@ -210,6 +211,8 @@ class _Renamer:
     def _annotation(self, key: str, text: str) -> str:
         if key == holds.KEY:
             return records.hold(text, self._nameless, self.key)
+        if key == keys.NUMA_POLICY and text in ("none", "best-effort", "restricted", "single-numa-node"):
+            return text
         if key == waited.KEY:
             return records.wait(text, self._nameless)
         if key.endswith(("name", "-spec", "node", "-class")):

@@ -167,9 +167,13 @@ def _digest(image: str) -> str:
 
 
 def _programs(deployment: Deployment) -> Programs:
-    """Only what shows that it is Volcano's scheduler or controller, or an autoscaler, and how Volcano is set up."""
+    """Only what shows that it is one of Volcano's programs or an autoscaler, and how Volcano is set up."""
     pod, kept = deployment.spec.template.spec, Programs()
-    for program, flags in ((deployment.scheduler, SCHEDULER_FLAGS), (deployment.volcano_controller, CONTROLLER_FLAGS)):
+    for program, flags in (
+        (deployment.scheduler, SCHEDULER_FLAGS),
+        (deployment.volcano_controller, CONTROLLER_FLAGS),
+        (deployment.volcano_webhook, ("enabled-admission",)),
+    ):
         if program:
             command = [word for word in program.command[:1] if word.rpartition("/")[2].startswith("vc-")]
             args = [f"--{flag}={value}" for flag in flags for value in program.flag(flag)]

@@ -1,11 +1,14 @@
 """Deployments, with enough of their template to recognise Volcano and its neighbours and find their settings."""
 
 import posixpath
+import re
 
 from msgspec import field
 
 from vcctl.objects.kubernetes.owners import Owner, OwnerSpec
 from vcctl.objects.meta import Kind, Part
+
+_STOCK_IMAGE = re.compile(r"(.*/)?volcanosh/vc-scheduler(:(latest|v?[0-9.]+(-(alpha|beta|rc)[0-9.]*)?))?(@.*)?")
 
 
 class Mount(Part):
@@ -82,6 +85,12 @@ class Deployment(Owner):
         return self.program("vc-scheduler") or next(renamed, None)
 
     @property
+    def runs_stock_scheduler(self) -> bool:
+        """Whether it surely has only Volcano's own plugins: Volcano's image with no tag or flag that adds to it."""
+        program = self.scheduler
+        return bool(program and _STOCK_IMAGE.fullmatch(program.image) and not program.flag("plugins-dir"))
+
+    @property
     def scheduler_conf(self) -> tuple[str, str] | None:
         """The ConfigMap and key behind the scheduler's `--scheduler-conf`, if the file comes from one."""
         program = self.scheduler
@@ -98,6 +107,10 @@ class Deployment(Owner):
     @property
     def volcano_controller(self) -> Program | None:
         return self.program("vc-controller-manager")
+
+    @property
+    def volcano_webhook(self) -> Program | None:
+        return self.program("vc-webhook-manager")
 
     @property
     def is_autoscaler(self) -> bool:

@@ -43,6 +43,7 @@ class Task(Part):
     policies: list[Policy] = []
     depends_on: DependsOn | None = None
     partition_policy: PartitionPolicy | None = None
+    topology_policy: str = ""
 
     @property
     def minimum(self) -> int:

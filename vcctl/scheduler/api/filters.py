@@ -15,16 +15,19 @@ from vcctl.scheduler.api.node_table import Mask, NodeTable
 from vcctl.sentences import Text
 
 if TYPE_CHECKING:
-    from vcctl.scheduler.api.gangs import Gang
+    from vcctl.scheduler.api.gangs import Gang, Task
 
 SELECTOR, CORDON, NOT_READY = "node-selector-mismatch", "nodes-cordoned", "nodes-not-ready"
 TAINT, NODE_GROUP, VOLUME = "taint-not-tolerated", "nodegroup-mismatch", "volume-topology-conflict"
-STATIC = (SELECTOR, CORDON, NOT_READY, TAINT, NODE_GROUP, VOLUME)
+REVOCABLE, NUMA_POLICY, EXTENDER = "revocable-node", "numa-policy-mismatch", "plugin-filter-rejected"
+STATIC = (SELECTOR, CORDON, NOT_READY, TAINT, NODE_GROUP, VOLUME, REVOCABLE, NUMA_POLICY)
 """The filters that make a node eligible, each named by the cause that it gives."""
 POD_SLOTS, ATTACH, PORTS = "node-pod-limit", "volume-attach-limit", "host-port-conflict"
 AFFINITY, ANTI_AFFINITY = "pod-affinity-unsatisfied", "pod-anti-affinity-conflict"
 SPREAD, TOPOLOGY, CARDS = "topology-spread-unsatisfied", "network-topology-unsatisfied", "gpu-card-unavailable"
-DYNAMIC = (CARDS, POD_SLOTS, ATTACH, PORTS, AFFINITY, ANTI_AFFINITY, SPREAD, TOPOLOGY)
+ZONE_CLOSED, NUMA_CORES, PROPORTIONAL = "revocable-zone-closed", "numa-cores-unavailable", "proportional-reserve"
+OF_PLUGINS = (ZONE_CLOSED, NUMA_CORES, PROPORTIONAL)
+DYNAMIC = (CARDS, POD_SLOTS, ATTACH, PORTS, AFFINITY, ANTI_AFFINITY, SPREAD, TOPOLOGY, *OF_PLUGINS)
 CURABLE = (PORTS, ANTI_AFFINITY, SPREAD)
 """Volcano takes it that eviction cures these, and does not check that it has."""
 
@@ -86,6 +89,39 @@ class Shape:
             if not (resource == PODS and POD_SLOTS in lifted)
             and not (resource.startswith(ATTACHED) and ATTACH in lifted)
         }
+
+
+class Refusal(Struct, frozen=True):
+    """Why a node does not take a pod, or takes no more of its kind."""
+
+    reason: str
+    resource: str | None = None
+    needed: int | None = None
+    available: int | None = None
+    subject: str = ""
+
+
+class NodeFilter:
+    """A plugin's filter that reads more of a pod than its shape. Those in `DYNAMIC` change as pods move."""
+
+    name = ""
+
+    def trait(self, pod: Pod) -> object:
+        """What it reads of the pod, as plain data. For a false value it is not asked anything else."""
+        raise NotImplementedError
+
+    def passing(self, pod: Pod, shape: Shape) -> Mask:
+        return shape.passes[""]
+
+    def refusal(self, pod: Pod, shape: Shape, node: int) -> Refusal:
+        raise NotImplementedError
+
+    def doubt(self, pod: Pod) -> str:
+        """A sentence, if it may refuse nodes that `passing` allows."""
+        return ""
+
+    def enter(self, task: "Task", node: int, sign: int) -> None:
+        """A task comes to a node, or with -1 leaves it."""
 
 
 class Reserved(msgspec.Struct):

@@ -93,8 +93,11 @@ def missing_pods(
                     marks[keys.PARTITION] = str(index // task.partition_policy.partition_size)
                 labels = task.template.metadata.labels | marks | {"volcano.sh/job-namespace": job.namespace}
                 notes = task.template.metadata.annotations | marks | {keys.GROUP: group}
-                if keys.PREEMPTABLE in job.annotations:
-                    notes[keys.PREEMPTABLE] = job.annotations[keys.PREEMPTABLE]
+                notes |= {
+                    k: job.annotations[k] for k in (keys.PREEMPTABLE, keys.REVOCABLE_ZONE) if k in job.annotations
+                }
+                if task.topology_policy:
+                    notes[keys.NUMA_POLICY] = task.topology_policy
                 yield Pod(_child_of(job, name, born, labels, notes), spec)
 
 

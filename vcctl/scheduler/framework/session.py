@@ -110,7 +110,7 @@ class Session:
         self.filters_off = static.switched_off(self.config)
         self.reserved: Reserved | None = None
         self._shapes = Shapes(self)
-        self.inter_pod = InterPodFilters(snapshot, self.node_table)
+        self.inter_pod = InterPodFilters(snapshot, self.node_table, self._shapes.filters)
         self.scoring = Scoring(self)
         self.admission = Admission(snapshot)
         self.gangs: dict[tuple[str, str], Gang] = {}

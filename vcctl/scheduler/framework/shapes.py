@@ -1,5 +1,6 @@
 """Asking the plugins which nodes a pod may use, once for all pods that are alike."""
 
+from itertools import compress
 from typing import TYPE_CHECKING
 
 import msgspec
@@ -20,6 +21,9 @@ class Shapes:
     def __init__(self, session: "Session") -> None:
         self._session, self._node_table = session, session.node_table
         self._predicates = plugins.enabled(session.config, "enablePredicate", lambda hooks: hooks.predicate)
+        made = plugins.enabled(session.config, "enablePredicate", lambda hooks: hooks.filters)
+        self.filters = {each.name: each for plugin, make in made for each in make(session, plugin)}
+        self._static = [each for each in self.filters.values() if each.name not in filters.DYNAMIC]
         self._shapes: dict[object, Shape] = {}
         self._masks: dict[bytes, tuple[dict[str, Mask], Reach, dict[tuple[str, ...], Mask]]] = {}
         """Shapes that differ only in size share these."""
@@ -33,8 +37,9 @@ class Shapes:
             filters.claims(pod),
         )
         constraints = spec.node_selector, spec.affinity and spec.affinity.node_affinity, spec.tolerations, claims
+        traits = [each.trait(pod) for each in self._static]
         wishes = msgspec.msgpack.encode(
-            (constraints, pod.namespace if claims else "", queue if self._predicates else "")
+            (constraints, pod.namespace if claims else "", queue if self._predicates else "", traits)
         )
         key = wishes, tuple(request.items()), cards, fault
         if key not in self._shapes:
@@ -50,6 +55,10 @@ class Shapes:
                     ),
                     (filters.VOLUME, reach.nodes),
                 ]
+                bare = Shape(pod, queue, request, {"": everywhere}, reach, {})
+                for each in compress(self._static, traits):
+                    passing.append((each.name, each.passing(pod, bare)))
+                    reach.doubt = reach.doubt or each.doubt(pod)
                 masks = {name: mask for name, mask in passing if name not in session.filters_off and not mask.all()}
                 self._masks[wishes] = {"": everywhere, **masks}, reach, {}
             shape = self._shapes[key] = Shape(pod, queue, request, *self._masks[wishes])

@@ -10,15 +10,20 @@ from vcctl.scheduler.plugins import (
     cdp,
     conformance,
     drf,
+    extender,
     gang,
     nodegroup,
     nodeorder,
+    numa_aware,
     overcommit,
     pdb,
     priority,
     proportion,
+    proportional,
     resourcequota,
     sla,
+    tdm,
+    usage,
 )
 from vcctl.scheduler.plugins.hooks import Hooks
 
@@ -30,17 +35,22 @@ TABLE = {
     "cdp": cdp.HOOKS,
     "conformance": conformance.HOOKS,
     "drf": drf.HOOKS,
+    "extender": extender.HOOKS,
     "gang": gang.HOOKS,
     "nodegroup": nodegroup.HOOKS,
     "nodeorder": nodeorder.HOOKS,
+    "numa-aware": numa_aware.HOOKS,
     "overcommit": overcommit.HOOKS,
     "pdb": pdb.HOOKS,
     "priority": priority.HOOKS,
     "proportion": proportion.HOOKS,
+    "resource-strategy-fit": proportional.STRATEGY_HOOKS,
     "resourcequota": resourcequota.HOOKS,
     "sla": sla.HOOKS,
+    "tdm": tdm.HOOKS,
+    "usage": usage.HOOKS,
     # These keep state as pods move, so the session holds them: `inter_pod`, `network` and `devices`.
-    "predicates": Hooks(),
+    "predicates": proportional.PREDICATES_HOOKS,
     "network-topology-aware": Hooks(),
     "deviceshare": Hooks(),
 }
@@ -52,6 +62,11 @@ VOTERS = {
 def tiers(config: Config, switch: str, hook: Callable[[Hooks], H | None]) -> list[list[tuple[Plugin, H]]]:
     """Tier by tier, the configured plugins that have this hook, and have it switched on."""
     return [[(p, found) for p in tier if (found := hook(TABLE[p.name]))] for tier in config.voters(switch, *TABLE)]
+
+
+def doubt(plugin: Plugin) -> str:
+    hook = TABLE[plugin.name].doubt if plugin.name in TABLE else None
+    return hook(plugin) if hook else ""
 
 
 def enabled(config: Config, switch: str, hook: Callable[[Hooks], H | None]) -> list[tuple[Plugin, H]]:

@@ -7,7 +7,7 @@ from msgspec import Struct
 
 from vcctl.objects.kubernetes.pods import Pod
 from vcctl.objects.quantity import Amounts
-from vcctl.scheduler.api.filters import Shape
+from vcctl.scheduler.api.filters import NodeFilter, Shape
 from vcctl.scheduler.api.gangs import Gang, Task
 from vcctl.scheduler.api.node_table import Floats, Ints, Mask
 from vcctl.scheduler.api.queues import Queues, Shortage
@@ -55,6 +55,9 @@ class Hooks(Struct, kw_only=True):
     """By eviction action."""
     predicate: Callable[["Session", Plugin, Pod, str], Iterable[tuple[str, Mask]]] | None = None
     """For a pod in a queue, the name of each filter with the nodes that pass it."""
+    filters: Callable[["Session", Plugin], Iterable[NodeFilter]] | None = None
+    doubt: Callable[[Plugin], str] | None = None
+    """A sentence, if as it is configured it may keep any gang from starting in a way that is not modelled."""
     node_order: Callable[["Session", Plugin], Scorer] | None = None
     queues: type[Queues] | None = None
 

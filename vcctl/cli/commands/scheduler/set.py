@@ -25,8 +25,9 @@ def run(
 ) -> None:
     """Change a setting in the scheduler's ConfigMap, and nothing else.
 
-    The settings are actions, overcommit-factor (of the overcommit plugin) and predicateErrorCacheEnable (of the
-    allocate action). The rest of the file, with its comments, stays as it is and is never printed. There is no prompt.
+    The settings are actions, overcommit-factor (of the overcommit plugin), predicateErrorCacheEnable (of the
+    allocate action), and proportional.DEVICE.cpu or .memory (what each idle device keeps). The rest of the file, with
+    its comments, stays as it is and is never printed. There is no prompt.
 
     \b
     Examples:
@@ -60,7 +61,7 @@ def _pairs(words: list[str]) -> dict[str, str]:
 
     pairs: dict[str, str] = {}
     for name, equals, value in (word.partition("=") for word in words):
-        if name not in settings.NAMES:
+        if not settings.is_known(name):
             raise UsageError(
                 f"{name!r} is not a setting that vcctl can change", hint=f"Use {', '.join(settings.NAMES)}."
             )

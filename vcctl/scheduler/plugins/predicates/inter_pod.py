@@ -1,12 +1,13 @@
 """The node filters that depend on where other pods are: host ports, pod affinity and topology spread.
 
-Mirrors the NodePorts, InterPodAffinity and PodTopologySpread filters that the predicates plugin wraps.
+Mirrors the NodePorts, InterPodAffinity and PodTopologySpread filters that the predicates plugin wraps. Other plugins'
+filters of this kind are asked through it too.
 """
 
 import functools
 import operator
 from collections import defaultdict
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
 
 import msgspec
 import numpy as np
@@ -17,7 +18,7 @@ from vcctl.objects.kubernetes.pods import Pod, PodSpec
 from vcctl.objects.kubernetes.selectors import LabelSelector, Requirement
 from vcctl.objects.snapshot import Snapshot
 from vcctl.scheduler.api import filters
-from vcctl.scheduler.api.filters import AFFINITY, ALL_ADDRESSES, ANTI_AFFINITY, PORTS, SPREAD, Shape
+from vcctl.scheduler.api.filters import AFFINITY, ALL_ADDRESSES, ANTI_AFFINITY, PORTS, SPREAD, NodeFilter, Shape
 from vcctl.scheduler.api.gangs import RUNNING, Task
 from vcctl.scheduler.api.node_table import Floats, Mask, NodeTable, exactly
 
@@ -60,8 +61,9 @@ def _has_ports(spec: PodSpec) -> bool:
 
 
 class InterPodFilters:
-    def __init__(self, snapshot: Snapshot, node_table: NodeTable) -> None:
-        self.snapshot, self.node_table = snapshot, node_table
+    def __init__(self, snapshot: Snapshot, node_table: NodeTable, of_plugins: Mapping[str, NodeFilter] = {}) -> None:
+        self.snapshot, self.node_table, self.of_plugins = snapshot, node_table, of_plugins
+        self._moving = [each for each in of_plugins.values() if each.name in filters.DYNAMIC]
         self.doubt = ""
         self._placed: dict[Task, int] = {}
         self._by_label: dict[str, dict[str, dict[Task, None]]] = {}
@@ -84,6 +86,8 @@ class InterPodFilters:
         """Put a task on a node, or with -1 take it off."""
         pod = task.pod
         spec = pod.spec
+        for each in self._moving:
+            each.enter(task, node, sign)
         if sign < 0:
             del self._placed[task]
         else:
@@ -106,9 +110,9 @@ class InterPodFilters:
 
     def constraints(self, pod: Pod) -> list[str]:
         """Which of these filters apply to a pod."""
-        spec = pod.spec
+        spec, further = pod.spec, [each.name for each in self._moving if each.trait(pod)] if self._moving else []
         if not (spec.affinity or self._selections or spec.topology_spread_constraints or _has_ports(spec)):
-            return []
+            return further
         repelled = filters.repulsions(pod) or any(
             any(selection.repelled_by.values()) for selection in self._including(pod)
         )
@@ -118,12 +122,14 @@ class InterPodFilters:
             ANTI_AFFINITY: repelled,
             SPREAD: filters.spreads(pod),
         }
-        return [name for name, applies in found.items() if applies]
+        return [name for name, applies in found.items() if applies] + further
 
     def passing(self, name: str, pod: Pod, shape: Shape, lifted: Collection[str] = ()) -> Mask:
         """The nodes that one of these filters leaves to a pod."""
         mask = self.node_table.everywhere
-        if name == PORTS:
+        if name in self.of_plugins:
+            mask = self.of_plugins[name].passing(pod, shape)
+        elif name == PORTS:
             for protocol, number, address in filters.host_ports(pod):
                 for other, nodes in self._listening().get((protocol, number), {}).items():
                     if other == address or ALL_ADDRESSES in (other, address):
