@@ -13,10 +13,12 @@ from types import SimpleNamespace
 import pytest
 
 from tests.faults.running import call
+from tests.model.by_release import HISTORIES, ReleaseDraw
 from tests.model.chance import Draw
 from tests.model.scenes import SCENES
 from tests.support import build
 from tests.support.programs import eventually
+from tests.support.volcano import TAG
 
 FIRST, COUNT = int(os.environ.get("MODEL_SEED", "0")), int(os.environ.get("MODEL_CLUSTERS", "3"))
 REPLAYS = int(os.environ.get("MODEL_REPLAYS", "4"))
@@ -47,7 +49,7 @@ def test_few_verdicts_are_unknown(saved):
 def test_verdicts_are_what_volcano_does(seed, cluster, volcano, vcctl, verdicts):
     """Volcano breaks ties at random, so a cluster that disagrees is replayed. A wrong rule disagrees every time."""
     for attempt in range(1 + REPLAYS):
-        draw = Draw(seed)
+        draw = ReleaseDraw(seed, TAG) if "VOLCANO_TAG" in os.environ else Draw(seed)
         stage(draw, cluster, volcano)
         before = cluster.dump(*KINDS) if "MODEL_REPORT" in os.environ else None
         items = vcctl.json("diagnose", "pending", "-A")["items"]
@@ -82,6 +84,17 @@ def test_volcano_plays_the_scenes_as_written(title, cluster, volcano, kubelet):
     at_rest(cluster, volcano)
     assert len(kubelet.removed) == scene.evicted
     assert outcomes(draw, cluster, volcano, first_only=lambda _: False) == scene.verdicts
+
+
+@pytest.mark.skipif("MODEL_SCENES" not in os.environ, reason="MODEL_SCENES is not set")
+@pytest.mark.parametrize("title", [title for title, history in HISTORIES.items() if history.under(TAG)])
+def test_this_release_has_the_history_as_written(title, cluster, volcano):
+    history = HISTORIES[title]
+    objects = build.flatten([build.volcano(history.config, version=TAG), history.objects])
+    draw = SimpleNamespace(setting=[], running=[], running_jobs=[], waiting=objects, names=["new"], features=())
+    stage(draw, cluster, volcano)
+    volcano.start_scheduler(f"{PERIOD}s")
+    assert outcomes(draw, cluster, volcano, first_only=lambda _: False) == {"new": history.under(TAG)}
 
 
 def disagreements(said, did):

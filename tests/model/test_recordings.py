@@ -28,14 +28,15 @@ def ask(tmp_path):
     return run
 
 
-def test_verdicts_say_which_gangs_the_scheduler_started(ask):
+@pytest.mark.parametrize("kind", ["mixed", "releases"])
+def test_verdicts_say_which_gangs_the_scheduler_started(ask, kind):
     """`unknown` counts as a miss."""
     judged, misses = 0, []
-    for name, case in recordings("mixed").items():
+    for name, case in recordings(kind).items():
         said = {
             (when, item["podGroup"]): item["verdict"]
             for when in ("before", "after")
-            for item in ask("diagnose pending -A", case[when])["items"]
+            for item in ask("diagnose pending -A --no-fixes", case[when])["items"]
         }
         for outcome, when, right in (
             ("starts", "before", ["starting"]),

@@ -1,4 +1,4 @@
-"""Volcano's real scheduler and controller, from the folder that VOLCANO_BIN names."""
+"""Volcano's real scheduler and controller, from the folder that VOLCANO_BIN names. VOLCANO_TAG is their release."""
 
 import os
 import time
@@ -8,6 +8,7 @@ from tests.support import build
 from tests.support.programs import Server, eventually, free_port
 
 CONTROLLERS = ("job-controller", "queue-controller", "pg-controller")
+TAG = os.environ.get("VOLCANO_TAG", "v1.15.1")
 
 
 def programs_folder():
@@ -29,11 +30,12 @@ class Volcano:
 
     def start(self, config=None, *, scheduler=True, controllers=CONTROLLERS):
         """Create what is missing of `build.volcano(config)`, and run the two programs."""
-        for body in build.volcano(config, scheduler=scheduler, controller=bool(controllers)):
+        for body in build.volcano(config, scheduler=scheduler, controller=bool(controllers), version=TAG):
             if not self._cluster.get(body["kind"], body["metadata"]["name"], "volcano-system"):
                 self._cluster.create(body)
         if controllers:
-            self._start("vc-controller-manager", f"--controllers={','.join(controllers)}")
+            chosen = [] if TAG.startswith("v1.9.") else [f"--controllers={','.join(controllers)}"]  # v1.9 runs all
+            self._start("vc-controller-manager", *chosen)
         if scheduler:
             self.start_scheduler()
 

@@ -8,7 +8,7 @@ from msgspec import Struct
 
 from vcctl import sentences
 from vcctl.analysis import words
-from vcctl.analysis.diagnosis import blockers, membership, partial_view
+from vcctl.analysis.diagnosis import blockers, halts, membership, partial_view
 from vcctl.analysis.fixes import changes
 from vcctl.analysis.holds import reservations
 from vcctl.analysis.holds import status as hold_status
@@ -139,7 +139,7 @@ def _settings(simulation: Simulation) -> Iterator[Problem]:
         message = f"Volcano has no plugin named {name}; unless this build adds one, it is skipped."
         yield Problem("warning", "plugin-unknown", message, f"Write {near}." if near else "Remove it.")
     if _SHARES.issubset(names):
-        message = "Both proportion and capacity are on, and a queue must satisfy the two; vcctl follows the first."
+        message = "Both proportion and capacity are on, and a queue must satisfy the two."
         yield Problem("warning", "share-plugins-conflict", message, "Keep one of them.")
     if not simulation.all_or_nothing:
         message = "Without the gang plugin pods bind one by one, and partly started jobs use resources."
@@ -184,6 +184,8 @@ def _tree(simulation: Simulation) -> Iterator[Problem]:
         yield Problem(
             "error", "queue-hierarchy-broken", f"No queue is scheduled, because {fault}.", f"Repair queue {name}."
         )
+    for cause in map(halts.of_excess, queues.excesses):
+        yield Problem("error", cause.code, cause.message, f"Repair queue {cause.subject}, or upgrade to v1.14.")
     members = defaultdict(list)
     for gang in simulation.gangs.values():
         members[gang.queue_state].append(gang.key)
@@ -195,6 +197,8 @@ def _tree(simulation: Simulation) -> Iterator[Problem]:
 
 def _guarantees(simulation: Simulation) -> Iterator[Problem]:
     queues = simulation.queues
+    if crash := halts.crash(queues):
+        yield Problem("error", crash.code, crash.message, "Lower those guarantees, or upgrade to v1.12.")
     if not queues.plugin or not simulation.snapshot.sees(NODE) or queues.malformed:
         return
     top = queues.queue_states[ROOT].children if queues.is_tree else list(queues.queue_states.values())

@@ -14,25 +14,49 @@ SINCE: dict[str, Release] = {
     "resized-requests": (1, 14, 0),
     "sub-groups": (1, 14, 0),
     "pod-level-requests": (1, 15, 0),
+    "job-minimum-follows-tasks": (1, 10, 0),
     # Queues
     "queue-priority": (1, 10, 0),
     "compares-requested-resources-only": (1, 10, 0),
     "gated-pods-reserve-nothing": (1, 10, 0),
+    "elastic-in-each-resource": (1, 10, 1),
+    "limits-survive-guarantees": (1, 10, 1),
     "queue-hierarchy": (1, 11, 0),
-    "proportion-checks-queue-state": (1, 12, 0),
+    "checks-queue-state": (1, 12, 0),
+    "enqueue-checks-ancestors": (1, 12, 0),
+    "deserved-ignores-demand": (1, 12, 0),
     "proportion-survives-guarantees": (1, 12, 0),
+    "deserved-keeps-zeros": (1, 12, 3),
+    "root-has-own-spec": (1, 13, 0),
+    "children-inherit-devices": (1, 13, 0),
+    "tree-keeps-stated-deserved": (1, 13, 0),
     "children-may-exceed-parent": (1, 14, 0),
-    "root-is-unlimited": (1, 14, 4),
+    "undeserving-queues-go-last": (1, 14, 0),
+    "root-is-unlimited": (1, 14, 2),
+    "reserves-devices-in-full": (1, 15, 1),
     "inqueue-reserves-only-the-rest": (1, 15, 0),
     "device-class-capability": (1, 15, 0),
     "ancestor-reclaim-level": (1, 15, 0),
     # Placing
+    "chooses-queue-after-placing": (1, 10, 0),
+    "tries-other-roles": (1, 10, 0),
+    "backfill-goes-on": (1, 12, 0),
     "tries-nominated-node-first": (1, 12, 0),
     "network-topology": (1, 12, 0),
     "nodegroup-strict-and-by-podgroup": (1, 13, 0),
+    "topology-is-a-plugin": (1, 14, 0),
     "hypernodes-filtered-by-resources": (1, 14, 0),
     "soft-topology-binds": (1, 14, 4),
     # Evicting
+    "victims-by-queue": (1, 10, 0),
+    "reclaim-counts-the-pod": (1, 10, 0),
+    "reclaim-asks-only-shares": (1, 11, 0),
+    "reclaims-from-smaller-queues": (1, 11, 1),
+    "one-deserved-resource-entitles": (1, 13, 1),
+    "reclaims-by-requested-resources": (1, 14, 0),
+    "reclaim-checks-capability": (1, 15, 0),
+    "reclaim-spares-where-there-is-room": (1, 15, 0),
+    "victims-ignore-gang-age": (1, 15, 0),
     "empty-vote-starts-afresh": (1, 11, 0),
     "preemption-policy-never": (1, 11, 0),
     "only-starving-gangs-reclaim": (1, 11, 0),
@@ -45,11 +69,19 @@ SINCE: dict[str, Release] = {
 ONLY: dict[str, tuple[Release, Release]] = {
     "ships-capacity": ((1, 10, 0), (1, 11, 0)),
     "skips-unknown-actions": ((1, 12, 0), (1, 14, 0)),
-    "reserved-scalars-count-a-thousandth": ((1, 15, 0), (1, 15, 1)),
+    "eviction-cures-no-affinity": ((1, 10, 1), (1, 13, 0)),
 }
 """Rules that came and went: the first release with each, and the first without it again."""
+BACKPORTED: dict[str, Release] = {
+    "elastic-in-each-resource": (1, 9, 1),
+    "limits-survive-guarantees": (1, 9, 1),
+    "reserves-devices-in-full": (1, 14, 3),
+}
+"""Rules of `SINCE` that an older series also got, from this patch release to the end of that series."""
 
 
 @cache
 def has(release: Release, rule: str) -> bool:
+    if (patch := BACKPORTED.get(rule)) and patch[:2] == release[:2]:
+        return release >= patch
     return ONLY[rule][0] <= release < ONLY[rule][1] if rule in ONLY else release >= SINCE[rule]

@@ -29,7 +29,7 @@ from vcctl.scheduler.framework import order, votes
 from vcctl.scheduler.framework.session import STEPS as STEPS
 from vcctl.scheduler.framework.session import QueueCharge, Session
 from vcctl.scheduler.installation import Scheduler
-from vcctl.scheduler.plugins import capacity, nodegroup
+from vcctl.scheduler.plugins import nodegroup, queue_tree
 from vcctl.scheduler.plugins.network_topology_aware import Network
 
 _STUCK_SECONDS = 300
@@ -120,7 +120,7 @@ class Simulation:
         return Network(self.snapshot.all(HYPERNODE), self.node_table).broken
 
     def queue_tree_faults(self) -> Iterator[tuple[str, str]]:
-        return capacity.tree_faults(self.snapshot.all(QUEUE), self.scheduler)
+        return queue_tree.faults(self.snapshot.all(QUEUE))
 
     def tasks(self, pods: Iterable[Pod]) -> list[Task]:
         """Of those pods that still hold resources."""

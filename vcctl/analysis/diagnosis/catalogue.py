@@ -66,6 +66,10 @@ _MANUAL: dict[str, dict[str, tuple[str, str]]] = {
             "Create the podgroup there, or correct the annotation.",
         ),
         "scheduler-down": ("Volcano's scheduler has no ready replica.", "Restore the scheduler's Deployment."),
+        "guarantees-crash-scheduler": (
+            "Before v1.12, the scheduler crashes when guarantees lift the queues' shares above the cluster's size.",
+            "Lower the guarantees, or upgrade Volcano.",
+        ),
         "scheduler-config-invalid": (
             "The configuration lacks the allocate action, or Volcano ignores it because it is invalid.",
             "Correct the scheduler's ConfigMap.",
@@ -93,7 +97,8 @@ _MANUAL: dict[str, dict[str, tuple[str, str]]] = {
             "Move the job to a leaf queue. Until then its podgroup stops every queue.",
         ),
         "queue-hierarchy-broken": (
-            "The queue tree has a missing parent or root, a cycle, or a podgroup in a parent queue. Nothing starts.",
+            "The queue tree has a missing parent or root, a cycle, or a podgroup in a parent queue. Before v1.14, "
+            "children may also not have more than their parent or the cluster. Nothing starts.",
             "Repair that queue, or remove that podgroup.",
         ),
         "queue-closed": ("The queue's state is not Open.", "Open it, starting with its closed ancestors."),

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from vcctl import sentences
 from vcctl.analysis import words
-from vcctl.analysis.diagnosis import partial_view
+from vcctl.analysis.diagnosis import halts, partial_view
 from vcctl.analysis.diagnosis.findings import Cause, Holder
 from vcctl.analysis.diagnosis.holders import Holders
 from vcctl.errors import nearest
@@ -31,7 +31,9 @@ class Limits:
 
     def causes(self, gang: Gang, needed: Sequence[Task]) -> Iterator[Cause]:
         queue_state, held_at_enqueue = gang.queue_state, gang.phase == "Pending"
-        if queue_state and (self.simulation.is_barred(gang) or (held_at_enqueue and self.gates.is_shut_out(gang))):
+        if crash := halts.crash(self.queues):
+            yield crash
+        elif queue_state and (self.simulation.is_barred(gang) or (held_at_enqueue and self.gates.is_shut_out(gang))):
             yield from self._shut(gang, queue_state)
         wanted = gangs.demand(needed)
         asked = {**(gang.needs or {} if held_at_enqueue else {}), **wanted}
@@ -76,6 +78,8 @@ class Limits:
             yield Cause(
                 "queue-hierarchy-broken", f"No queue is scheduled, because {malformed[1]}.", subject=malformed[0]
             )
+        for excess in self.queues.excesses[:1]:
+            yield halts.of_excess(excess)
         for parent in self.queues.crowded_parents:
             misplaced = [g for g in self.simulation.gangs.values() if g.queue_state is parent and g is not gang]
             if holders := [self.holders.holder(each, 0) for each in sorted(misplaced, key=lambda g: g.key)]:
@@ -84,7 +88,7 @@ class Limits:
                 )
                 why = f"No queue is scheduled, because the parent queue {parent.name} contains " + names + "."
                 yield Cause("queue-hierarchy-broken", why, holders=holders, subject=parent.name)
-        if not queue_state.queue.is_open:
+        if not queue_state.queue.is_open and self.simulation.scheduler.has("checks-queue-state"):
             state = queue_state.queue.status.state or "not open yet"
             yield Cause("queue-closed", f"Queue {queue_state.name} is {state}.", subject=queue_state.name)
 
@@ -111,9 +115,10 @@ class Limits:
         if shortage.gate == "quota":
             yield "namespace-quota", shortage
             return
-        capability = queue_state.queue.capability.get(resource, UNLIMITED) if queue_state else UNLIMITED
+        queues = shortage.judge or self.queues
+        capability = queues.capability(queue_state).get(resource, UNLIMITED) if queue_state else UNLIMITED
         if queue_state and (
-            self.blind or (shortage.gate == "queue" and capability <= self.queues.pool(queue_state, resource))
+            self.blind or (shortage.gate == "queue" and capability <= queues.pool(queue_state, resource))
         ):
             if (shortage := replace(shortage, limit=capability)).gap <= 0:
                 return
@@ -129,11 +134,15 @@ class Limits:
             yield "queue-share-exceeded", shortage
         elif with_held <= shortage.limit:
             yield "queue-held-by-inqueue", shortage
-        elif with_held <= (whole := self.queues.above(queue_state, resource)[0]):
+        elif with_held <= (whole := queues.above(queue_state, resource)[0]):
             yield "guarantee-reserved-by-others", shortage
-        elif self.queues.is_tree and queue_state.name != ROOT:
-            return  # an ancestor's own shortage says more
-        elif self.queues.is_tree and queue_state.queue.capability:
+        elif len(queues.chain(queue_state)) > 1:
+            if at_enqueue and not self.simulation.scheduler.has("enqueue-checks-ancestors"):
+                yield from self._classified(
+                    gang, replace(shortage, queue_state=queue_state.chain[1], limit=whole), True
+                )
+            # Otherwise an ancestor's own shortage says more.
+        elif queues.is_tree and queue_state.name == ROOT and queues.capability(queue_state):
             yield "ancestor-queue-full", shortage
         elif need > whole:
             yield "cluster-too-small", shortage
@@ -141,7 +150,7 @@ class Limits:
             yield "guarantee-reserved-by-others", shortage
         elif at_enqueue:
             yield "cluster-full-at-enqueue", shortage
-        elif self.queues.is_proportion:
+        elif queues.is_proportion:
             yield "queue-share-exceeded", replace(shortage, limit=self.queues.deserved(queue_state, resource))
 
     def _described(self, gang: Gang, code: str, shortage: Shortage) -> Cause:

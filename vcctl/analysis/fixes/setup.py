@@ -7,7 +7,7 @@ import msgspec
 from vcctl import sentences
 from vcctl.analysis import words
 from vcctl.analysis.diagnosis.findings import Cause
-from vcctl.analysis.fixes import changes, configuration
+from vcctl.analysis.fixes import changes, configuration, queue_tree
 from vcctl.analysis.fixes.changes import Operation, put
 from vcctl.analysis.fixes.steps import Case, Harm, Remedy, Step
 from vcctl.errors import nearest
@@ -98,6 +98,8 @@ def _broken_tree(case: Case, cause: Cause) -> Iterator[Step]:
             "Create the root queue",
             [changes.create(QUEUE, ROOT, spec={"weight": 1, "reclaimable": False})],
         )
+    elif cause.resource:
+        yield from queue_tree.repair(case)
     elif not cause.holders:
         yield Step(
             Harm.REPAIR,

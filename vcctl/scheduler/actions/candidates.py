@@ -88,7 +88,9 @@ class Candidates:
             else:
                 self._own_nodes = np.fromiter({task.node for task in self.tasks.get(queue_state, ())}, np.intp)
         kin = queue_state.chain[1:2] if self.session.queues.reclaim_levels else ()
-        key = gang.priority if self._within_queue else (frozenset(claimant.request), *kin)
+        by_size = not self.session.scheduler.has("reclaims-from-smaller-queues")
+        asked = frozenset(claimant.request.items() if by_size else claimant.request)
+        key = gang.priority if self._within_queue else (asked, *kin)
         if key not in self._bounds:
             pool = self.tasks.get(queue_state, []) if self._within_queue else self.everyone
             found = votes.conceivable(self.session, claimant, [t for t in pool if t.state != RELEASING], self.action)

@@ -41,6 +41,7 @@ class Gates:
     def is_shut_out(self, gang: Gang) -> bool:
         """Whether its queue's state, or the queue tree, refuses it whatever its size."""
         by_queue = not _QUEUE_GATES.isdisjoint(self.asked(gang))
+        by_queue = by_queue or bool(self.session.queues.fatal_guarantee)
         return gang.queue_state is None or (by_queue and self.session.queues.is_shut(gang.queue_state))
 
     def shortages(self, gang: Gang, needs: Amounts | None = None) -> Iterator[Shortage]:

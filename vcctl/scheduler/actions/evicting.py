@@ -1,17 +1,18 @@
 """The eviction actions. Mirrors preempt.go, reclaim.go, gangpreempt.go and gangreclaim.go."""
 
+import heapq
 from collections import Counter, deque
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from functools import partial
 from itertools import islice
 
 from vcctl.objects import quantity
-from vcctl.objects.quantity import PODS, Amounts
+from vcctl.objects.quantity import Amounts
 from vcctl.scheduler.actions import allocate, bundles, placement
 from vcctl.scheduler.actions.candidates import Candidates, is_exposed
 from vcctl.scheduler.actions.placement import Placement
 from vcctl.scheduler.api import gangs
-from vcctl.scheduler.api.filters import CURABLE
+from vcctl.scheduler.api.filters import ANTI_AFFINITY, CURABLE
 from vcctl.scheduler.api.gangs import PENDING, PIPELINED, RELEASING, Gang, SubGroup, Task
 from vcctl.scheduler.api.node_table import Mask
 from vcctl.scheduler.api.queues import QueueState
@@ -43,17 +44,7 @@ def obstacle(session: Session, gang: Gang, action: str) -> str:
 
 def is_entitled(session: Session, gang: Gang, request: dict[str, int]) -> bool:
     """Whether the gang's queue may reclaim this much from others."""
-    queues, queue_state = session.queues, gang.queue_state
-    if not queue_state or not queues.plugin or not queues.plugin.on("enablePreemptive"):
-        return queue_state is not None
-    if next(queues.allocation(queue_state, request), None):
-        return False
-    return queues.is_proportion or any(
-        each.allocated.get(resource, 0) + amount <= queues.deserved(each, resource)
-        for each in [queue_state, *queue_state.chain[1:-1][: queues.reclaim_levels]]
-        for resource, amount in request.items()
-        if resource != PODS
-    )
+    return gang.queue_state is not None and session.queues.may_reclaim(gang.queue_state, request)
 
 
 def is_candidate(gang: Gang, task: Task, action: str) -> bool:
@@ -107,7 +98,8 @@ class _Attempt:
         self.log: list[tuple[Task, int]] = []
         """Each task that it has moved, with the session's mark from just before."""
         self.has_nominated = False
-        self.placement = Placement(self.session, gang, lifted=CURABLE, evicting=True)
+        lasting = ANTI_AFFINITY if self.session.scheduler.has("eviction-cures-no-affinity") else ""
+        self.placement = Placement(self.session, gang, lifted=set(CURABLE) - {lasting}, evicting=True)
 
     def move(self, task: Task, state: int, node: int) -> None:
         self.log.append((task, self.session.mark()))
@@ -174,6 +166,8 @@ class _Attempt:
         if (self.action == "reclaim" and not offered) or self._lacks(shape.request, node, gangs.demand(allowed)):
             return False
         victims = deque(votes.in_order(session, task, allowed))
+        if self.action == "reclaim" and victims and not session.scheduler.has("reclaim-spares-where-there-is-room"):
+            self.move(victims.popleft(), RELEASING, node)
         while True:
             roomy = not self._lacks(shape.request, node, {})
             roomy = roomy and not (shape.cards and session.devices.refusal(shape.cards, node_table.nodes[node].name))
@@ -187,6 +181,21 @@ class _Attempt:
                     self.undo(before)
                 return False
             self.move(victims.popleft(), RELEASING, node)
+
+    def take_in_full(self, task: Task) -> bool:
+        """reclaim before v1.14: idle room does not count, and evictions stand even where they free too little."""
+        session, request = self.session, self.session.shape(task).request
+        for node in self._nodes_for(task):
+            allowed = votes.victims(session, task, self._offered(session.residents[node]), self.action)
+            if session.is_late or self._lacks(request, node, gangs.demand(allowed)):
+                continue
+            lacking = request
+            for victim in votes.in_order(session, task, allowed):
+                self.move(victim, RELEASING, node)
+                if not (lacking := quantity.excess(lacking, victim.request)):
+                    self.move(task, PIPELINED, node)
+                    return True
+        return False
 
     def _lacks(self, request: Amounts, node: int, freed: Amounts) -> bool:
         node_table = self.session.node_table
@@ -303,6 +312,9 @@ def _run(action: str, session: Session) -> None:
         return
     pool = Candidates(session, action)
     for queue_state, line in order.lines(session, starving).items():
+        if action == "reclaim" and not session.scheduler.has("reclaim-is-all-or-nothing"):
+            _reclaim_singly(pool, queue_state, line)
+            continue
         hopeless = set[object]()
         for gang in () if action.endswith("reclaim") and session.queues.is_overused(queue_state) else line:
             if session.is_late:
@@ -318,11 +330,28 @@ def _run(action: str, session: Session) -> None:
                 continue
             attempt = _Attempt(pool, gang, queue_state)
             worked = attempt.by_bundle() if action.startswith("gang") else attempt.pod_by_pod()
-            if worked or (action == "reclaim" and not session.scheduler.has("reclaim-is-all-or-nothing")):
+            if worked:
                 attempt.commit()
             else:
                 attempt.undo()
                 hopeless.add(gang if attempt.has_nominated else likeness)
+
+
+def _reclaim_singly(pool: Candidates, queue_state: QueueState, line: list[Gang]) -> None:
+    """reclaim before v1.14 goes pod by pod. A gang that needs no more, or may take no more, ends its queue's turn."""
+    session, key = pool.session, order.gang_key(pool.session)
+    waiting = {g: deque(t for t in order.tasks(session, g.having(PENDING)) if _may_evict(session, t)) for g in line}
+    turns = [(key(gang), gang) for gang in line]
+    while turns and not session.is_late and not session.queues.is_overused(queue_state):
+        _, gang = heapq.heappop(turns)
+        if not waiting[gang] or not _is_starving(session, gang, pool.action):
+            return
+        if not is_entitled(session, gang, (task := waiting[gang].popleft()).request):
+            return
+        attempt = _Attempt(pool, gang, queue_state)
+        if attempt.take_in_full(task):
+            heapq.heappush(turns, (key(gang), gang))
+        attempt.commit()
 
 
 ACTIONS: dict[str, Callable[[Session], None]] = {action: partial(_run, action) for action in EVICTING}

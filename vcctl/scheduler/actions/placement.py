@@ -160,7 +160,8 @@ class Placement:
     def _fill(self, left: deque[Task], within: Mask, part: SubGroup | None) -> None:
         gang, failed = self.gang, set[str | Shape]()
         caches = self.session.config.action_arguments.get("allocate", {}).get("predicateErrorCacheEnable") is not False
-        left_to = dict[str, Mask]() if caches else None
+        goes_on = self.session.scheduler.has("tries-other-roles")
+        left_to = dict[str, Mask]() if caches or not goes_on else None
         while left and not self.session.is_late:
             task = left.popleft()
             kin = task.role or (None if self.session.inter_pod.constraints(task.pod) else self.session.shape(task))
@@ -169,7 +170,7 @@ class Placement:
             if self.put(task, within, left_to):
                 if self._outcome(part, left) == NOW:
                     return
-            elif gang.minimum == len(gang.tasks) or (part and part.minimum >= len(part.tasks)):
+            elif not goes_on or gang.minimum == len(gang.tasks) or (part and part.minimum >= len(part.tasks)):
                 return
             elif kin:
                 failed.add(kin)

@@ -33,14 +33,17 @@ def missing_claims(snapshot: Snapshot, job: Job) -> list[str]:
     return [name for name in named if not snapshot.get(CLAIM, name, job.namespace)]
 
 
-def podgroup_spec(snapshot: Snapshot, job: Job) -> PodGroupSpec:
-    """The spec that the job controller writes on a Job's podgroup at every sync."""
+def podgroup_spec(snapshot: Snapshot, job: Job, *, by_task: bool = True) -> PodGroupSpec:
+    """The spec that the job controller writes on a Job's podgroup at every sync.
+
+    If `by_task`, minResources counts the minimum of each task before any surplus.
+    """
     minimum = job.spec.min_available or sum(task.minimum for task in job.spec.tasks)
     tasks = sorted(
         job.spec.tasks, key=lambda task: -admission.priority(snapshot, task.template.spec.priority_class_name)
     )
     wishes = [(task, task.replicas) for task in tasks]
-    if minimum >= sum(task.minimum for task in tasks):
+    if by_task and minimum >= sum(task.minimum for task in tasks):
         wishes = [(task, task.minimum) for task in tasks] + [(task, task.replicas - task.minimum) for task in tasks]
     needs, left = Amounts(), minimum
     for task, count in wishes:
@@ -68,9 +71,9 @@ def podgroup_spec(snapshot: Snapshot, job: Job) -> PodGroupSpec:
     )
 
 
-def podgroup_for_job(snapshot: Snapshot, job: Job) -> PodGroup:
+def podgroup_for_job(snapshot: Snapshot, job: Job, *, by_task: bool = True) -> PodGroup:
     meta = _child_of(job, job.group_names[0], clock.stamp(snapshot.now), job.labels, job.annotations)
-    return PodGroup(meta, podgroup_spec(snapshot, job))
+    return PodGroup(meta, podgroup_spec(snapshot, job, by_task=by_task))
 
 
 def missing_pods(

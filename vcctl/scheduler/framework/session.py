@@ -46,6 +46,7 @@ from vcctl.scheduler.controllers.admission import Admission
 from vcctl.scheduler.framework.scoring import Scoring
 from vcctl.scheduler.framework.shapes import Shapes
 from vcctl.scheduler.installation import Scheduler
+from vcctl.scheduler.plugins.both_shares import BothShares
 from vcctl.scheduler.plugins.network_topology_aware import Network
 from vcctl.scheduler.plugins.predicates import static, volumes
 from vcctl.scheduler.plugins.predicates.inter_pod import InterPodFilters
@@ -104,7 +105,9 @@ class Session:
             nodes, self._attach_limits | {r: {} for r in self.class_quota.limited}, self.tie_breaker
         )
         plugin, queues = next(iter(plugins.enabled(self.config, "", lambda hooks: hooks.queues)), (None, Queues))
+        queues = BothShares if self.config.plugin("proportion") and self.config.plugin("capacity") else queues
         self.queues = queues(snapshot.all(QUEUE), scheduler, self.node_table.total, plugin)
+        self.queues.is_blind = not (self.node_table.size and all(map(snapshot.sees, (NODE, POD, PODGROUP, QUEUE))))
         deviceshare = self.config.plugin("deviceshare")
         self.devices = Devices(snapshot, deviceshare.arguments if deviceshare else None)
         self.filters_off = static.switched_off(self.config)
@@ -150,14 +153,17 @@ class Session:
 
     @cached_property
     def network(self) -> Network:
-        aware = self.config.plugin("network-topology-aware", "enabledHyperNodeGradient") and self.scheduler.has(
-            "network-topology"
+        built_in = self.scheduler.has("network-topology") and not self.scheduler.has("topology-is-a-plugin")
+        aware = built_in or (
+            self.scheduler.has("network-topology")
+            and self.config.plugin("network-topology-aware", "enabledHyperNodeGradient")
         )
         return Network(
             self.snapshot.all(HYPERNODE) if aware else (),
             self.node_table,
             self.tie_breaker,
             soft_binds=self.scheduler.has("soft-topology-binds"),
+            has_top=not built_in,
         )
 
     @property
@@ -327,15 +333,22 @@ class Session:
             return _NOTHING
         charge = QueueCharge(quantity.add(gangs.demand(waiting), held) if waiting else dict(held))
         charge.elastic = quantity.excess(held, needs or {})
+        if not self.scheduler.has("elastic-in-each-resource") and charge.elastic.keys() < {
+            CPU,
+            MEMORY,
+            *held,
+            *(needs or ()),
+        }:
+            charge.elastic = {}
         running = gang.phase == "Running" and gang.states[BOUND] + gang.states[RUNNING] >= gang.minimum
         if needs and (gang.phase == "Inqueue" or (running and quantity.excess(needs, held))):
             shut = (t for t in waiting if any(gate.name != OWN_GATE for gate in t.pod.spec.scheduling_gates))
             gated = gangs.demand(shut) if self.scheduler.has("gated-pods-reserve-nothing") else {}
             lacking, whole = quantity.excess(quantity.excess(needs, held), gated), quantity.excess(needs, gated)
+            if not self.scheduler.has("reserves-devices-in-full"):  # they count a thousandth
+                lacking = {r: n if r in (CPU, MEMORY) else n // UNIT for r, n in lacking.items()}
             charge.admitted = lacking if running else whole
             charge.reserved = lacking if running or self.scheduler.has("inqueue-reserves-only-the-rest") else whole
-            if self.scheduler.has("reserved-scalars-count-a-thousandth"):
-                charge.reserved = {r: n if r in (CPU, MEMORY) else n // UNIT for r, n in charge.reserved.items()}
         return charge
 
     def remove(self, gang: Gang) -> None:
@@ -454,7 +467,8 @@ class Session:
                 and not job_controller.missing_claims(snapshot, job)
                 and not self.admission.setup_failure(job)
             ):
-                yield job_controller.podgroup_for_job(snapshot, job), job
+                by_task = self.scheduler.has("job-minimum-follows-tasks")
+                yield job_controller.podgroup_for_job(snapshot, job, by_task=by_task), job
         yield from ((group, jobs.get(group.key)) for group in snapshot.all(PODGROUP))
 
     def _add_gang(self, group: PodGroup, job: Job | None) -> Gang:

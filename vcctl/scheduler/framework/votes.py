@@ -78,11 +78,16 @@ def allowed_by(session: Session, plugin: str, claimant: Task, offered: Sequence[
 
 
 def in_order(session: Session, claimant: Task, tasks: Sequence[Task]) -> list[Task]:
-    """The first to go comes first: the reverse of the order in which they would be placed, but for a gang's age."""
+    """The first to go comes first: the reverse of the order in which they would be placed.
+
+    From v1.15, a gang's age does not count.
+    """
     if len(tasks) < 2:
         return list(tasks)
     queue_states = giving_order(session, claimant, {task.queue_state for task in tasks})
-    place, rank = {queue_state: -i for i, queue_state in enumerate(queue_states)}, order.gang_rank(session)
+    by_queue, has_age = session.scheduler.has("victims-by-queue"), not session.scheduler.has("victims-ignore-gang-age")
+    place = {queue_state: -i * by_queue for i, queue_state in enumerate(queue_states)}
+    rank = order.gang_key(session) if has_age else order.gang_rank(session)
     return sorted(order.tasks(session, tasks), key=lambda t: (place[t.queue_state], rank(t.member_of)))[::-1]
 
 

@@ -1,6 +1,7 @@
 """Queues have stated shares, and may form a tree. Mirrors pkg/scheduler/plugins/capacity/capacity.go."""
 
 from collections.abc import Iterator, Sequence
+from functools import cmp_to_key
 from typing import TYPE_CHECKING, Any
 
 from vcctl.objects import quantity
@@ -8,16 +9,14 @@ from vcctl.objects.quantity import CPU, MEMORY, PODS, Amounts
 from vcctl.objects.volcano.scheduling import ROOT, Queue
 from vcctl.scheduler.api import class_quota
 from vcctl.scheduler.api.gangs import Task
-from vcctl.scheduler.api.queues import UNLIMITED, Queues, QueueState
+from vcctl.scheduler.api.queues import UNLIMITED, Queues, QueueState, kinship
 from vcctl.scheduler.config import Plugin
+from vcctl.scheduler.plugins import queue_tree
 from vcctl.scheduler.plugins.hooks import ABSTAIN, Hooks, Vote, within_queue_limits
 
 if TYPE_CHECKING:
     from vcctl.scheduler.framework.session import Session
     from vcctl.scheduler.installation import Scheduler
-from functools import cmp_to_key
-
-from vcctl.scheduler.api.queues import kinship
 
 
 class Capacity(Queues):
@@ -26,14 +25,62 @@ class Capacity(Queues):
         assert plugin
         self.is_tree = plugin.on("enableHierarchy") and scheduler.has("queue-hierarchy")
         if self.is_tree:
-            self.malformed = next(tree_faults(queues, scheduler), None)
+            self.malformed = next(queue_tree.faults(queues), None)
         levels = plugin.number("ancestorReclaimLevel", 0) if scheduler.has("ancestor-reclaim-level") else 0
         self.reclaim_levels = int(min(levels, len(queues))) if levels > 0 else 0
         self._parents: list[QueueState] = []
+        self._is_checked = False
+        self._follows_demand = not scheduler.has("deserved-ignores-demand")
+        self._share_of_nothing = float(scheduler.has("undeserving-queues-go-last"))
 
     def refresh(self) -> None:
         super().refresh()
-        self.is_broken = bool(self.malformed or self.crowded_parents)
+        if self._parents and not self.scheduler.has("children-may-exceed-parent"):
+            if self._follows_demand or not self._is_checked:
+                self.excesses, self._is_checked = list(queue_tree.excesses(self)), True
+        elif not self.is_tree:
+            self.fatal_guarantee = self._overdrawn()
+        self.is_broken = bool(self.malformed or self.excesses or self.crowded_parents)
+
+    def forget(self) -> None:
+        super().forget()
+        self._is_checked = False
+
+    def capability(self, queue_state: QueueState) -> Amounts:
+        """Before v1.14.2 the cluster is root's limit. From v1.13, root's own is the default of each of its children."""
+        own = queue_state.queue.capability
+        if not self.is_tree or self.scheduler.has("root-is-unlimited"):
+            return own
+        if len(queue_state.chain) == 2 and self.scheduler.has("root-has-own-spec"):
+            inherited = queue_state.chain[1].queue.capability
+            return inherited | own if any(inherited.values()) else own
+        return {} if queue_state.name == ROOT else own
+
+    def deserved(self, queue_state: QueueState, resource: str, *, more: int = 0, weight: int | None = None) -> int:
+        stated = queue_state.queue.deserved.get(resource, 0)
+        if stated and not (self.is_tree and self.scheduler.has("tree-keeps-stated-deserved")):
+            stated = stated if self.is_blind and self.is_tree else min(stated, self.limit(queue_state, resource))
+        if stated and self._follows_demand and not self.is_blind:
+            asked = queue_state.requested.get(resource, 0) + more
+            stated = min(stated, asked) if asked or self.is_tree or resource in (CPU, MEMORY) else stated
+        return max(stated, queue_state.queue.guarantee.get(resource, 0))
+
+    def _is_owed(self, queue_state: QueueState, request: Amounts) -> bool:
+        has, held = self.scheduler.has, queue_state.allocated
+        if self.is_shut(queue_state):
+            return False
+        if not has("reclaim-counts-the-pod"):
+            return any(self.deserved(queue_state, r) > held.get(r, 0) for r in self.dimensions(queue_state))
+        asked = {resource: amount for resource, amount in request.items() if resource != PODS}
+        if has("reclaim-checks-capability") and any(
+            held.get(resource, 0) + amount > self.limit(queue_state, resource) for resource, amount in asked.items()
+        ):
+            return False
+        return (any if has("one-deserved-resource-entitles") else all)(
+            each.allocated.get(resource, 0) + amount <= self.deserved(each, resource)
+            for each in [queue_state, *queue_state.chain[1:-1][: self.reclaim_levels]]
+            for resource, amount in asked.items()
+        )
 
     def above(self, queue_state: QueueState, resource: str) -> tuple[int, int]:
         if not self.is_tree or resource.startswith(class_quota.PREFIX):
@@ -41,13 +88,13 @@ class Capacity(Queues):
         if len(queue_state.chain) > 1:
             parent, own = queue_state.chain[1], queue_state.queue.guarantee.get(resource, 0)
             return self.limit(parent, resource), parent.below.get(resource, 0) - own
-        if any(queue_state.queue.capability.values()):
+        if any(self.capability(queue_state).values()):
             return queue_state.queue.capability.get(resource, 0), 0
         is_unlimited = (resource in self.total or resource in (CPU, MEMORY)) and self.scheduler.has("root-is-unlimited")
         return (UNLIMITED if is_unlimited else self.total.get(resource, 0)), 0
 
-    def order(self, queue_state: QueueState) -> Any:
-        return cmp_to_key(self._compare)(queue_state) if self.is_tree else super().order(queue_state)
+    def rank(self, queue_state: QueueState) -> Any:
+        return cmp_to_key(self._compare)(queue_state) if self.is_tree else super().rank(queue_state)
 
     def link(self) -> None:
         """Under a hierarchy, join the queues, and add to each what those below it were charged until now."""
@@ -80,51 +127,51 @@ class Capacity(Queues):
 
 
 def tree_faults(queues: Sequence[Queue], scheduler: "Scheduler") -> Iterator[tuple[str, str]]:
-    """Each queue that keeps the capacity plugin from building its tree, and what is wrong with it."""
-    by_name = {queue.name: queue for queue in queues}
-    if ROOT not in by_name:
-        yield ROOT, "there is no root queue"
-        return
-    sound, children = {ROOT}, dict[str, list[Queue]]()
-    for name in sorted(by_name.keys() - {ROOT}):
-        children.setdefault(by_name[name].spec.parent or ROOT, []).append(by_name[name])
-        path: dict[str, None] = {}
-        while name in by_name and name not in sound and name not in path:
-            path[name] = None
-            name = by_name[name].spec.parent or ROOT
-        if name not in by_name:
-            yield list(path)[-1], f"the parent {name} of queue {list(path)[-1]} does not exist"
-        elif name in path:
-            yield name, f"queue {name} is its own ancestor"
-        sound.update(path)
-    for name in (
-        sorted(children.keys() & by_name.keys() - {ROOT}) if not scheduler.has("children-may-exceed-parent") else ()
-    ):
-        parent, below = by_name[name], children[name]
-        if any(amount > parent.capability.get(r, UNLIMITED) for c in below for r, amount in c.capability.items()):
-            yield name, f"a child of queue {name} has a larger capability than it has"
-        for field in ("deserved", "guarantee"):
-            if quantity.excess(quantity.total(getattr(child, field) for child in below), getattr(parent, field)):
-                yield name, f"the children of queue {name} have more {field} than it has"
+    return queue_tree.faults(queues)
 
 
 def _borrowed(session: "Session", claimant: Task, offered: Sequence[Task]) -> Iterator[Task]:
+    if not session.scheduler.has("reclaims-by-requested-resources"):
+        return _beyond_deserved_at_all(session, claimant, offered)
     useful = [task for task in offered if task.request.keys() & claimant.request.keys() != {PODS}]
     return _beyond_deserved(session, claimant, useful, session.queues.reclaim_levels)
+
+
+def _beyond_deserved_at_all(session: "Session", claimant: Task, offered: Sequence[Task]) -> Iterator[Task]:
+    """Before v1.14 any resource will do, cores and memory also where none are deserved.
+
+    So will a deserved device of which the queue holds none.
+    """
+    queues, left = session.queues.of("capacity"), dict[QueueState, Amounts]()
+    for task in offered:
+        queue_state = task.queue_state
+        held = left.setdefault(queue_state, dict(queue_state.allocated))
+        if queues.is_too_small_to_give(held, claimant.request) or _is_guaranteed(task, held):
+            continue
+        devices = set(queues.dimensions(queue_state)) - {CPU, MEMORY}
+        is_above = any(held.get(r, 0) > queues.deserved(queue_state, r) for r in (CPU, MEMORY, *devices))
+        if is_above or not all(map(queue_state.allocated.get, devices)):
+            quantity.add(held, task.request, -1)
+            yield task
+
+
+def _is_guaranteed(task: Task, held: Amounts) -> bool:
+    """Whether its queue, which holds so much, would fall below its guarantee without it."""
+    return any(held.get(r, 0) - task.request.get(r, 0) < n for r, n in task.queue_state.queue.guarantee.items())
 
 
 def _beyond_deserved(session: "Session", claimant: Task, offered: Sequence[Task], levels: int = 0) -> Iterator[Task]:
     """With `levels`, that many of the victim's ancestors must be beyond theirs too, but for the claimant's own."""
     left: dict[QueueState, Amounts] = {}
-    own = claimant.queue_state.chain
+    own, queues = claimant.queue_state.chain, session.queues.of("capacity")
     for task in offered:
         queue_state = task.queue_state
         above = enumerate(queue_state.chain[1:-1][:levels], 1)
         lenders = [queue_state, *(each for level, each in above if own[level : level + 1] != [each])]
         held = [left.setdefault(each, dict(each.allocated)) for each in lenders]
-        if any(held[0].get(r, 0) - task.request.get(r, 0) < n for r, n in queue_state.queue.guarantee.items()):
+        if _is_guaranteed(task, held[0]):
             continue
-        owed = [{r: n for r in task.request if r != PODS and (n := session.queues.deserved(a, r))} for a in lenders]
+        owed = [{r: n for r in task.request if r != PODS and (n := queues.deserved(a, r))} for a in lenders]
         if all(
             not shares or any(has[r] > n for r, n in shares.items()) for has, shares in zip(held, owed, strict=True)
         ):

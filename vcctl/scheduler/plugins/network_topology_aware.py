@@ -38,8 +38,10 @@ class Network:
         tie_breaker: TieBreaker = str,
         *,
         soft_binds: bool = True,
+        has_top: bool = True,
     ) -> None:
-        self.node_table, self._soft_binds = node_table, soft_binds
+        """With `has_top`, the whole cluster counts as a HyperNode one tier above the highest."""
+        self.node_table, self._soft_binds, self._has_top = node_table, soft_binds, has_top
         self.by_name = {each.name: each for each in sorted(hypernodes, key=lambda each: tie_breaker(each.name))}
         self._named_tiers = {h.spec.tier_name: h.spec.tier for h in self.by_name.values() if h.spec.tier_name}
         self.broken = ""
@@ -70,7 +72,7 @@ class Network:
 
     def highest_tier(self, topology: NetworkTopology | None) -> float | None:
         """The highest tier that a constraint allows. A soft one allows the whole cluster; None means no constraint."""
-        if topology is None or not self.tiers:
+        if topology is None or (self._has_top and not self.tiers):
             return None
         if topology.mode == "soft":
             return float("inf") if self._soft_binds else None
@@ -96,7 +98,7 @@ class Network:
         a HyperNode must take to be worth a try.
         """
         node_table, levels = self.node_table, [tier for number, tier in self.tiers.items() if number <= highest]
-        if len(levels) == len(self.tiers) and highest > max(self.tiers):
+        if self._has_top and len(levels) == len(self.tiers) and highest > max(self.tiers):
             levels.append(self._top)
         if placed:
             homes = [home for tier in levels if (home := tier.home(placed)) is not None]

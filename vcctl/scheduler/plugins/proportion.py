@@ -25,6 +25,11 @@ class Claimant(Struct):
     guarantee: int
 
 
+def _first_round(total: int, claimants: Sequence[Claimant], weights: int) -> list[int]:
+    """Amounts are scaled by the sum of weights, which keeps them exact."""
+    return [max(min(total * c.weight, c.ceiling * weights), c.guarantee * weights) for c in claimants]
+
+
 def divide(total: int, claimants: Sequence[Claimant]) -> list[int]:
     """What each deserves, rounded down.
 
@@ -35,8 +40,7 @@ def divide(total: int, claimants: Sequence[Claimant]) -> list[int]:
     weights = sum(each.weight for each in claimants)
     if not weights:
         return [0] * len(claimants)
-    # Amounts are scaled by the sum of weights, which keeps the first round exact.
-    held = [max(min(total * c.weight, c.ceiling * weights), c.guarantee * weights) for c in claimants]
+    held = _first_round(total, claimants, weights)
     left = max(total * weights - sum(held), 0)
     room = {i: gap for i, c in enumerate(claimants) if (gap := c.ceiling * weights - held[i]) > 0 and c.weight}
     hungry = sum(claimants[i].weight for i in room)
@@ -65,9 +69,17 @@ class Proportion(Queues):
         super().refresh()
         self._deserved: dict[str, dict[QueueState, int]] = {}
         self._supposed: dict[tuple[QueueState, str, int, int | None], int] = {}
+        if not self.is_blind and not self.scheduler.has("proportion-survives-guarantees"):
+            self.fatal_guarantee = self._overdrawn() or next(filter(self._overflows, sorted(self.guaranteed)), "")
 
-    def is_shut(self, queue_state: QueueState) -> bool:
-        return self.scheduler.has("proportion-checks-queue-state") and not queue_state.queue.is_open
+    def _overflows(self, resource: str) -> bool:
+        """Whether guarantees lift the first round's shares above what the cluster has."""
+        claimants, total = list(self._claimants(resource).values()), self.total.get(resource, 0)
+        weights = sum(each.weight for each in claimants)
+        return sum(_first_round(total, claimants, weights)) > total * weights
+
+    def _is_owed(self, queue_state: QueueState, request: Amounts) -> bool:
+        return not self.is_shut(queue_state) and not next(self.allocation(queue_state, request), None)
 
     def deserved(self, queue_state: QueueState, resource: str, *, more: int = 0, weight: int | None = None) -> int:
         if more or weight is not None:
@@ -87,18 +99,21 @@ class Proportion(Queues):
     def divided(
         self, resource: str, more: Mapping[QueueState, int] = {}, weights: Mapping[QueueState, int] = {}
     ) -> dict[QueueState, int]:
-        active = [queue_state for queue_state in self.queue_states.values() if queue_state.gangs or queue_state in more]
-        claimants = [
-            Claimant(
-                weights.get(queue_state, queue_state.queue.spec.weight),
-                min(
-                    queue_state.requested.get(resource, 0) + more.get(queue_state, 0), self.limit(queue_state, resource)
-                ),
-                queue_state.queue.guarantee.get(resource, 0),
+        claimants = self._claimants(resource, more, weights)
+        return dict(zip(claimants, divide(self.total.get(resource, 0), list(claimants.values())), strict=True))
+
+    def _claimants(
+        self, resource: str, more: Mapping[QueueState, int] = {}, weights: Mapping[QueueState, int] = {}
+    ) -> dict[QueueState, Claimant]:
+        return {
+            each: Claimant(
+                weights.get(each, each.queue.spec.weight),
+                min(each.requested.get(resource, 0) + more.get(each, 0), self.limit(each, resource)),
+                each.queue.guarantee.get(resource, 0),
             )
-            for queue_state in active
-        ]
-        return dict(zip(active, divide(self.total.get(resource, 0), claimants), strict=True))
+            for each in self.queue_states.values()
+            if each.gangs or each in more
+        }
 
     def _surely(self, queue_state: QueueState, resource: str) -> int:
         """What a queue that asks for it gets whatever others ask for: its slice of the first round."""
@@ -118,6 +133,8 @@ def _above_share(session: "Session", claimant: Task, offered: Sequence[Task]) ->
     for task in offered:
         queue_state = task.queue_state
         held = left.get(queue_state, queue_state.allocated)
+        if session.queues.is_too_small_to_give(held, claimant.request):
+            continue
         if any(amount > session.queues.deserved(queue_state, resource) for resource, amount in held.items()):
             left[queue_state] = quantity.add(dict(held), task.request, -1)
             yield task
