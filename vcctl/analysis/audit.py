@@ -2,17 +2,17 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from typing import Literal
 
 from msgspec import Struct
 
 from vcctl import sentences
 from vcctl.analysis import words
+from vcctl.analysis.checks import components, nodes, plugins
+from vcctl.analysis.checks.problem import Problem
 from vcctl.analysis.diagnosis import blockers, halts, membership, partial_view
 from vcctl.analysis.fixes import changes
 from vcctl.analysis.holds import reservations
 from vcctl.analysis.holds import status as hold_status
-from vcctl.errors import nearest
 from vcctl.objects import clock, ownership, quantity, resources
 from vcctl.objects.kubernetes.deployments import DEPLOYMENT
 from vcctl.objects.kubernetes.nodes import NODE
@@ -21,21 +21,11 @@ from vcctl.objects.snapshot import Snapshot
 from vcctl.objects.stored import holds
 from vcctl.objects.volcano.jobs import JOB
 from vcctl.objects.volcano.scheduling import PODGROUP, QUEUE, ROOT
-from vcctl.scheduler import config, installation
+from vcctl.scheduler import installation
 from vcctl.scheduler.simulation import Simulation
-from vcctl.sentences import Text
 
 _SHARES = {"proportion", "capacity"}
 _LONG_HOLD = 24 * 3600
-
-
-class Problem(Struct):
-    severity: Literal["error", "warning"]
-    """An error keeps work from starting now."""
-    code: str
-    message: Text
-    remedy: Text
-    commands: list[Text] = []
 
 
 class Audit(Struct):
@@ -50,9 +40,7 @@ def take(snapshot: Snapshot, *, version: str = "") -> Audit:
 def of(simulations: Sequence[Simulation]) -> Audit:
     snapshot = simulations[0].snapshot
     problems, warnings = list[Problem](), snapshot.warnings(*blockers.WHOLE, DEPLOYMENT, JOB)
-    if installation.controller_is_down(snapshot):
-        message = "Volcano's controller has no ready replica, so Jobs get no pods and queues do not open or close."
-        problems.append(Problem("error", "controller-down", message, "Restore its Deployment."))
+    problems += components.problems(snapshot, [simulation.scheduler for simulation in simulations])
     for simulation in simulations:
         scheduler = simulation.scheduler
         problems += _installation(simulation)
@@ -60,7 +48,8 @@ def of(simulations: Sequence[Simulation]) -> Audit:
             unchecked = "The scheduler's configuration could not be read, so it was not checked."
             warnings.append(partial_view.about_configuration(snapshot, unchecked))
         elif not scheduler.invalid:
-            problems += [*_settings(simulation), *_tiers(simulation), *_tree(simulation)]
+            problems += [*_settings(simulation), *_tiers(simulation), *_tree(simulation), *nodes.problems(simulation)]
+            warnings += plugins.warnings(scheduler)
         problems += [*_guarantees(simulation), *_podgroups(simulation)]
     problems += [*_holds(snapshot), *_reservations(snapshot)]
     warnings += hold_status.warnings(snapshot)
@@ -102,17 +91,14 @@ def _reservations(snapshot: Snapshot) -> Iterator[Problem]:
             command = sentences.kubectl("taint", "nodes", *unrecorded, f"{holds.RESERVED}-")
             yield Problem("error", "reservation-unrecorded", message, "Remove the taint.", [command])
         if reservation.hold and not reservation.is_expired:
-            if nodes := [node.name for node in reservation.nodes if node.name not in unrecorded]:
-                yield Problem("warning", reservations.CODE, reservation.sentence(nodes), remedy)
+            if names := [node.name for node in reservation.nodes if node.name not in unrecorded]:
+                yield Problem("warning", reservations.CODE, reservation.sentence(names), remedy)
             if reservation.guarantees:
                 yield Problem("warning", "guarantee-raised", reservation.sentence([]), remedy)
 
 
 def _installation(simulation: Simulation) -> Iterator[Problem]:
     scheduler = simulation.scheduler
-    if scheduler.is_down:
-        message = f"Scheduler {scheduler.names[0]} has no ready replica, so nothing is placed."
-        yield Problem("error", "scheduler-down", message, "Restore its Deployment.")
     if scheduler.invalid:
         message = f"Volcano ignores its configuration, because {scheduler.invalid}."
         remedy = "Correct the ConfigMap. Until then the last valid one runs, or after a restart the built-in one."
@@ -124,20 +110,11 @@ def _installation(simulation: Simulation) -> Iterator[Problem]:
 def _settings(simulation: Simulation) -> Iterator[Problem]:
     settings, names = simulation.config, [plugin.name for plugin in simulation.config.plugins]
     if "allocate" not in settings.actions:
-        yield Problem(
-            "error",
-            "scheduler-config-invalid",
-            "The scheduler's actions lack allocate, so no pod is scheduled.",
-            "Add it.",
-        )
-    for plugin, key, meant in sorted(settings.misspelt_switches()):
-        remedy = f"Write {meant}." if meant else "Move it under arguments, or remove it."
-        yield Problem("warning", "switch-misspelt", f"Volcano ignores {key} on the {plugin} plugin.", remedy)
-    known = installation.MODELLED | config.ONLY_SCORING | config.FILTERING
-    for name in sorted(set(names) - known):
-        near = nearest(name, known)
-        message = f"Volcano has no plugin named {name}; unless this build adds one, it is skipped."
-        yield Problem("warning", "plugin-unknown", message, f"Write {near}." if near else "Remove it.")
+        yield Problem("error", "scheduler-config-invalid", blockers.without_allocate(settings), "Add it.")
+    yield from plugins.problems(simulation.scheduler)
+    if not settings.plugin("predicates", "enablePredicate") and not plugins.added(simulation.scheduler):
+        message = "Without the predicates plugin, pods are placed whatever their selectors and the nodes' taints say."
+        yield Problem("warning", "predicates-plugin-off", message, "Add predicates to a tier.")
     if _SHARES.issubset(names):
         message = "Both proportion and capacity are on, and a queue must satisfy the two."
         yield Problem("warning", "share-plugins-conflict", message, "Keep one of them.")

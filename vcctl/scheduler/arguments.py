@@ -7,6 +7,8 @@ from msgspec import Struct
 
 from vcctl.scheduler.releases import Release
 
+NEWEST = (1, 15)
+"""The last release that these tables are whole for."""
 QUOTED_BOOLEANS_SINCE = (1, 15)
 PLUGINS_SINCE = {"network-topology-aware": (1, 12), "resource-strategy-fit": (1, 13)}
 """The plugins that the oldest modelled release lacks."""

@@ -3,7 +3,8 @@
 from collections.abc import Iterator
 from operator import attrgetter
 
-from vcctl.analysis.audit import Audit, Problem
+from vcctl.analysis.audit import Audit
+from vcctl.analysis.checks.problem import Problem
 from vcctl.views.render.text import Line, line, prose
 from vcctl.views.render.view import Column, Screen, View
 

@@ -14,6 +14,7 @@ from vcctl.objects.kubernetes.pods import POD
 from vcctl.objects.snapshot import Snapshot
 from vcctl.objects.volcano.scheduling import PODGROUP, QUEUE
 from vcctl.scheduler.api.gangs import Gang, Task
+from vcctl.scheduler.config import Config
 from vcctl.scheduler.simulation import Simulation
 
 WHOLE = (NODE, POD, PODGROUP, QUEUE)
@@ -31,6 +32,13 @@ def missing_queue(snapshot: Snapshot, name: str) -> Cause:
         f"Queue {name} does not exist." + (f" There is one named {near}." if near else ""),
         subject=name,
     )
+
+
+def without_allocate(config: Config) -> str:
+    placed = (
+        "only pods without requests are placed, by backfill" if "backfill" in config.actions else "it places nothing"
+    )
+    return f"The scheduler's actions lack allocate, so {placed}."
 
 
 class Blockers:
@@ -73,7 +81,7 @@ class Blockers:
             message = f"Volcano ignores its configuration, because {scheduler.invalid}."
             yield Cause("scheduler-config-invalid", message, subject=IGNORED)
         elif "allocate" not in scheduler.config.actions:
-            yield Cause("scheduler-config-invalid", "The scheduler's actions lack allocate, so it places nothing.")
+            yield Cause("scheduler-config-invalid", without_allocate(scheduler.config))
 
     def _state(self, gang: Gang) -> Iterator[Cause]:
         if gang.has_started:

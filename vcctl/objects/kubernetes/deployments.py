@@ -2,10 +2,12 @@
 
 import posixpath
 import re
+from collections.abc import Iterable
 
 from msgspec import field
 
 from vcctl.objects.kubernetes.owners import Owner, OwnerSpec
+from vcctl.objects.kubernetes.pods import Pod
 from vcctl.objects.meta import Kind, Part
 
 _STOCK_IMAGE = re.compile(r"(.*/)?volcanosh/vc-scheduler(:(latest|v?[0-9.]+(-(alpha|beta|rc)[0-9.]*)?))?(@.*)?")
@@ -77,6 +79,11 @@ class Deployment(Owner):
             if image in names or (container.command and container.command[0].rpartition("/")[2] in names):
                 return container
         return None
+
+    def own(self, pods: Iterable[Pod]) -> list[Pod]:
+        """Those that belong to its ReplicaSets, going by their names."""
+        near = (pod for pod in pods if pod.metadata.namespace == self.namespace)
+        return [pod for pod in near if (owner := pod.controller) and owner.name.rpartition("-")[0] == self.name]
 
     @property
     def scheduler(self) -> Program | None:

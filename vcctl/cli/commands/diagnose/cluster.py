@@ -6,9 +6,10 @@ from vcctl.cli.env import Env
 def run(ctx: typer.Context) -> None:
     """Find configuration mistakes that affect all jobs.
 
-    It looks for an ignored configuration or a misspelt switch, a broken queue tree, guarantees above the cluster's
-    size, leaked podgroups, and plugin tiers that let eviction break gangs or go below a share. It also names held
-    jobs, reservations and forgotten holds. It exits 0 whatever it finds.
+    It says which of Volcano's programs are down and why. It looks for a configuration, switch or argument that is
+    ignored, shared GPUs or node groups that cannot be used, a broken queue tree, guarantees above the cluster's size,
+    leaked podgroups, and plugin tiers that let eviction break gangs or go below a share. It also names held jobs,
+    reservations and forgotten holds. It exits 0 whatever it finds.
 
     \b
     Examples:
