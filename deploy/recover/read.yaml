@@ -23,6 +23,11 @@ rules:
     resources: [configmaps]
     resourceNames: [volcano-scheduler-configmap, volcano-vgpu-device-config, hami-scheduler-device]
     verbs: [get, list, watch]
+  # Whether the scheduler's leader is alive.
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    resourceNames: [volcano]
+    verbs: [get, list, watch]
   - apiGroups: [scheduling.volcano.sh]
     resources: [podgroups, queues]
     verbs: [list, watch]

@@ -62,6 +62,9 @@ class Snapshot:
         self.gaps = gaps or {}
         self.is_live = is_live
         """Whether it is known to come from a server. A file's objects may have been stripped or rewritten."""
+        self.last_change: float | None = None
+        """When a watch last saw a change that could let a gang start, and that leaves no time on any object."""
+        self._original: Snapshot | None = None
         self._indexes: dict[AnyKind, dict[tuple[str, str], Object]] = {}
         self._derived: dict[Callable[[Snapshot], Any], Any] = {}
 
@@ -77,6 +80,11 @@ class Snapshot:
             if gap:
                 gaps.setdefault(kind, gap)
         return cls({kind: _united(*parts) for kind, parts in lists.items()}, now=now, origin=origin, gaps=gaps)
+
+    @property
+    def original(self) -> "Snapshot":
+        """The cluster as it was read: itself, unless it is a what-if."""
+        return self._original or self
 
     def all(self, kind: Kind[T]) -> Sequence[T]:
         return cast(Sequence[T], self.objects.get(kind, ()))
@@ -123,9 +131,11 @@ class Snapshot:
         objects = dict(self.objects)
         for kind, items in other.objects.items():
             objects[kind] = _united(objects.get(kind, ()), items)
-        return Snapshot(
+        both = Snapshot(
             objects, now=self.now, origin=self.origin, gaps={**other.gaps, **self.gaps}, is_live=self.is_live
         )
+        both.last_change, both._original = self.last_change, self._original
+        return both
 
     def edited(
         self, put: Iterable[tuple[AnyKind, Object]] = (), drop: Iterable[tuple[AnyKind, Object]] = ()
@@ -142,7 +152,7 @@ class Snapshot:
                     changed[kind].pop(item.key, None)
         objects = {**self.objects, **{kind: list(items.values()) for kind, items in changed.items()}}
         copy = Snapshot(objects, now=self.now, origin=self.origin, gaps=self.gaps)
-        copy._indexes = {**self._indexes, **changed}
+        copy._indexes, copy._original = {**self._indexes, **changed}, self.original
         return copy
 
 

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping
 from msgspec import Struct
 
 from vcctl.errors import UsageError
+from vcctl.objects import clock
 from vcctl.objects.kubernetes.core import CONFIG_MAP, ConfigMap
 from vcctl.objects.kubernetes.deployments import DEPLOYMENT, USUAL_SCHEDULER_CONF, Deployment, Program
 from vcctl.objects.kubernetes.nodes import NODE
@@ -34,6 +35,8 @@ class Scheduler(Struct, kw_only=True):
     default_queue: str = "default"
     node_labels: tuple[tuple[str, str], ...] = ()
     """If any are given, it sees only nodes that have one of them."""
+    period: float = 1
+    """Seconds between its cycles."""
     uses_priority_classes: bool = True
     lifts_own_gate: bool = False
     """Whether the feature gate SchedulingGatesQueueAdmission is on."""
@@ -99,6 +102,7 @@ def _describe(snapshot: Snapshot, deployment: Deployment | None, given: Release 
         config=config.shipped(release or releases.LATEST),
         default_queue=["default", *program.flag("default-queue")][-1],
         node_labels=tuple((key.strip(), value.strip()) for key, _, value in selectors if value),
+        period=_period(program),
         uses_priority_classes=program.flag("priority-class")[-1:] != ["false"],
         lifts_own_gate="SchedulingGatesQueueAdmission=true" in ",".join(program.flag("feature-gates")),
     )
@@ -111,6 +115,13 @@ def _describe(snapshot: Snapshot, deployment: Deployment | None, given: Release 
     _read_config(snapshot, result, program)
     result.doubts += _unmodelled(result, program)
     return result
+
+
+def _period(program: Program) -> float:
+    try:
+        return clock.duration(["1s", *program.flag("schedule-period")][-1])
+    except ValueError:
+        return 1
 
 
 def _read_config(snapshot: Snapshot, scheduler: Scheduler, program: Program) -> None:

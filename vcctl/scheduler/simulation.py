@@ -169,6 +169,11 @@ class Simulation:
             self._touch([until])  # its controller tries again for any pods that a quota refused
         cycles.settle(self._session, lambda: until is not None and until.has_started)
 
+    def cycle(self) -> None:
+        """Run one cycle."""
+        if not self.scheduler.is_down:
+            cycles.cycle(self._session)
+
     def rest(self) -> None:
         """Play out all that is under way. Others get their turn while pods still terminate, as in the cluster."""
         self.settle()

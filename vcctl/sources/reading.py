@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from vcctl.objects import kinds, ownership, podless, workloads
 from vcctl.objects.integrations import device_settings
 from vcctl.objects.integrations.kueue import WORKLOAD
+from vcctl.objects.kubernetes import leases
 from vcctl.objects.kubernetes.core import BUDGET, CONFIG_MAP, EVENT, NAMESPACE, PRIORITY_CLASS, QUOTA
 from vcctl.objects.kubernetes.deployments import DEPLOYMENT, USUAL_SCHEDULER_CONF
 from vcctl.objects.kubernetes.nodes import NODE
@@ -22,6 +23,7 @@ _OPTIONAL: tuple[AnyKind, ...] = (
     *(POD, JOB, NODE, QUEUE, DEPLOYMENT, PRIORITY_CLASS, BUDGET, QUOTA, HYPERNODE, NAMESPACE, WORKLOAD),
     *(CLAIM, VOLUME, STORAGE_CLASS, CSI_NODE, AUTOSCALER),
 )
+_LONG_WAIT = 60
 _FEW_NAMESPACES = 4
 """For more than this, one list of all namespaces is quicker than a list of each."""
 _OF_OWNERS = ",".join(
@@ -48,7 +50,7 @@ def completed(source: Source, snapshot: Snapshot, namespace: str) -> Snapshot:
     """With what only the first round's objects can point to: settings, owners and the job controller's events."""
     further = [*_settings(snapshot), *_job_events(snapshot), *_owners(snapshot, namespace)]
     snapshot = snapshot.merged(source.read(*further))
-    snapshot = with_owners(source, with_devices(source, snapshot, namespace), namespace)
+    snapshot = with_owners(source, with_devices(source, _with_leases(source, snapshot), namespace), namespace)
     return with_owner_events(source, snapshot, namespace)
 
 
@@ -108,6 +110,16 @@ def _owners(snapshot: Snapshot, namespace: str, everywhere: bool = True) -> list
 def _settings(snapshot: Snapshot) -> Iterable[Want]:
     found = {(d.namespace, conf[0]) for d in snapshot.all(DEPLOYMENT) if (conf := d.scheduler_conf)}
     return (Want(CONFIG_MAP, namespace, name=name) for namespace, name in sorted(found or {USUAL_SCHEDULER_CONF[:2]}))
+
+
+def _with_leases(source: Source, snapshot: Snapshot) -> Snapshot:
+    """The scheduler's Lease is further evidence once a gang has waited. No answer needs it, so it leaves no gap."""
+    waiting = (group for group in snapshot.all(PODGROUP) if group.status.phase not in ("Running", "Completed"))
+    if all(snapshot.now - (group.created or 0) < _LONG_WAIT for group in waiting):
+        return snapshot
+    held = sorted(set(filter(None, map(leases.of_scheduler, snapshot.all(DEPLOYMENT)))))
+    found = source.read(*(Want(leases.LEASE, namespace, name=name) for name, namespace in held)) if held else None
+    return snapshot.merged(found) if found and not found.gaps else snapshot
 
 
 def _job_events(snapshot: Snapshot) -> Iterable[Want]:

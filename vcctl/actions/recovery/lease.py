@@ -16,15 +16,14 @@ from typing import Self
 import msgspec
 
 from vcctl.errors import VcctlError
+from vcctl.objects.kubernetes.leases import LEASE
 from vcctl.objects.manifest import Manifest
-from vcctl.objects.meta import Kind, Object
 from vcctl.sources.client.api import ApiError
 from vcctl.sources.cluster.live import Cluster
 
 DURATION, TENURE, PERIOD = 15, 10.0, 2.0
 """Seconds. A leader stops acting TENURE after its last renewal, well before another may take over."""
 _REQUEST_SECONDS = 5.0
-_LEASE = Kind("coordination.k8s.io/v1", "Lease", Object)
 
 
 class Lease:
@@ -89,7 +88,7 @@ class Lease:
 
     def _get(self) -> Manifest | None:
         try:
-            body = self._api.get(_LEASE.path(self._namespace, self._name), timeout=_REQUEST_SECONDS)
+            body = self._api.get(LEASE.path(self._namespace, self._name), timeout=_REQUEST_SECONDS)
         except ApiError as error:
             if error.code == 404:
                 return None
@@ -98,5 +97,5 @@ class Lease:
 
     def _put(self, lease: Manifest | None, spec: Manifest) -> None:
         body = (lease or {"metadata": {"name": self._name}}) | {"spec": spec}
-        path = _LEASE.path(self._namespace, self._name if lease else "")
+        path = LEASE.path(self._namespace, self._name if lease else "")
         self._api.write("PUT" if lease else "POST", path, body, timeout=_REQUEST_SECONDS)

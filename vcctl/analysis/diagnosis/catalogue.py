@@ -70,6 +70,14 @@ _MANUAL: dict[str, dict[str, tuple[str, str]]] = {
             "Before v1.12, the scheduler crashes when guarantees lift the queues' shares above the cluster's size.",
             "Lower the guarantees, or upgrade Volcano.",
         ),
+        "scheduler-stalled": (
+            "Volcano's scheduler looks ready, but it does not renew its Lease, keeps crashing, or writes nothing.",
+            "Read the scheduler's log, and restart it. Until then, vcctl evicts nothing to make room.",
+        ),
+        "model-contradicted": (
+            "vcctl's model starts the gang, but the scheduler has left it waiting for many cycles.",
+            "Follow the scheduler's message, or read its log. Until then, vcctl evicts nothing to make room.",
+        ),
         "scheduler-config-invalid": (
             "The configuration lacks the allocate action, or Volcano ignores it because it is invalid.",
             "Correct the scheduler's ConfigMap.",

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from vcctl.analysis import words
-from vcctl.analysis.diagnosis import blockers, catalogue, membership, partial_view, placed, unscheduled
+from vcctl.analysis.diagnosis import blockers, catalogue, membership, partial_view, placed, reality, unscheduled
 from vcctl.analysis.diagnosis.findings import Cause, Finding
 from vcctl.objects.kubernetes.core import PRIORITY_CLASS, QUOTA
 from vcctl.objects.kubernetes.deployments import DEPLOYMENT
@@ -30,6 +30,7 @@ def temper(simulation: Simulation, gang: Gang, finding: Finding, *, contested: b
     """`contested` says that gangs compete for room, so that order matters; `evicted`, that the model took its pods."""
     snapshot, codes = simulation.snapshot, {cause.code for cause in finding.causes}
     blind, may_grow = snapshot.derived(blockers.is_blind), False
+    is_starting = finding.verdict == "starting"
     if held := kueue(snapshot, gang):
         finding.causes.insert(0, held)
         finding.verdict = "waiting"
@@ -55,6 +56,9 @@ def temper(simulation: Simulation, gang: Gang, finding: Finding, *, contested: b
     refusal = placed.plugin_refusal(finding.scheduler_message) if finding.notes else None
     if not finding.causes and (evidence := placed.bind_failure(finding.pods) or refusal):
         finding.verdict, finding.causes = "unknown", [evidence]
+    if is_starting and not finding.causes and (contradiction := reality.contradiction(simulation, gang)):
+        finding.verdict, finding.causes, finding.evicts = "unknown", [contradiction], ()
+        finding.notes = [note for note in finding.notes if note != contradiction.message]
     autoscaler = snapshot.derived(installation.autoscaler) if codes & catalogue.NODES else None
     if (
         autoscaler
@@ -89,6 +93,7 @@ def _against_stuck(simulation: Simulation, finding: Finding, codes: set[str]) ->
 def _against_starting(simulation: Simulation, gang: Gang, finding: Finding, contested: bool) -> Iterator[Text]:
     snapshot = simulation.snapshot
     yield from simulation.scheduler.doubts
+    yield from filter(None, [reality.illness(snapshot, simulation.scheduler)])
     yield from filter(None, (simulation.inter_pod.doubt, *(task.shape.doubt for task in gang.tasks if task.shape)))
     if late := operators.lateness(snapshot, gang):
         yield late

@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 
 from vcctl import sentences
-from vcctl.analysis.diagnosis import blockers, catalogue, pending, scope
+from vcctl.analysis.diagnosis import blockers, catalogue, pending, reality, scope
 from vcctl.analysis.eviction import levers, plans
 from vcctl.analysis.eviction.plans import Plan, Victim
 from vcctl.analysis.eviction.protection import Rules
@@ -149,7 +149,9 @@ def plan(
         target=label, group=gang.group, snapshot=simulation.snapshot, scheduler=simulation.scheduler, joined=joined
     )
     with simulation.supposing():
-        if reason := _needs_nothing(simulation, gang):
+        if vetoed := _vetoed(result, gang, rules):
+            result.refusal, result.needs_diagnosis = f"{label} " + vetoed, True
+        elif reason := _needs_nothing(simulation, gang):
             result.notes = [f"{label} {reason}, so nothing is evicted."]
         elif held := next(filter(None, (levers.held_by(PODGROUP, group) for group in result.groups)), ""):
             result.refusal = f"{label} is " + held
@@ -173,6 +175,15 @@ def _gang_of(simulation: Simulation, target: Target) -> Gang | None:
         choices = ", ".join(f"podgroup/{gang.group.name}" for gang in waiting[:5])
         raise UsageError(f"{target.label} has {len(waiting)} waiting podgroups", hint=f"Say which: {choices}.")
     return next(iter(waiting or gangs), None)
+
+
+def _vetoed(result: Preemption, gang: Gang, rules: Rules) -> Text:
+    keys = [group.key for group in result.groups]
+    if gang.has_started or not (veto := reality.veto(result.snapshot, result.scheduler, keys)):
+        return ""
+    if veto.may_override:
+        return _doubted(veto.reason, rules)
+    return "might not start whatever is evicted. " + sentences.unstopped(veto.reason)
 
 
 def _needs_nothing(simulation: Simulation, gang: Gang) -> str:

@@ -235,7 +235,7 @@ class _Renamer:
             value = ",".join(self.key(key) + colon + self._label(key, text) for key, colon, text in pairs)
         elif flag == "--ignored-provisioners":
             value = ",".join(map(self.key, value.split(",")))
-        elif flag.endswith(("-name", "-conf", "-queue", "-dir")):
+        elif flag.endswith(("-name", "-namespace", "-conf", "-queue", "-dir")):
             value = self.name(value)
         return f"{flag}={value}"
 

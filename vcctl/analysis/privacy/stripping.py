@@ -17,6 +17,7 @@ from vcctl.objects import keys, podless
 from vcctl.objects.integrations import colocation, device_settings, gpu_marks
 from vcctl.objects.integrations.kueue import Workload
 from vcctl.objects.integrations.training_runtimes import Runtime
+from vcctl.objects.kubernetes import leases
 from vcctl.objects.kubernetes.core import ConfigMap, Event
 from vcctl.objects.kubernetes.deployments import (
     DEPLOYMENT,
@@ -65,6 +66,7 @@ SCHEDULER_FLAGS = (
     *("scheduler-conf", "scheduler-name", "default-queue", "node-selector", "priority-class", "feature-gates"),
     *("scheduler-sharding-mode", "scheduler-sharding-name", "schedule-period", "csi-storage", "ignored-provisioners"),
     *("minimum-feasible-nodes", "minimum-percentage-nodes-to-find", "percentage-nodes-to-find", "plugins-dir"),
+    *leases.FLAGS,
 )
 CONTROLLER_FLAGS = ("scheduler-name", "controllers", "max-requeue-num", "feature-gates", "inherit-owner-annotations")
 

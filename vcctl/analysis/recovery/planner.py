@@ -8,7 +8,7 @@ from functools import cached_property
 from msgspec.structs import replace
 
 from vcctl.analysis import words
-from vcctl.analysis.diagnosis import blockers, catalogue, membership
+from vcctl.analysis.diagnosis import blockers, catalogue, membership, reality
 from vcctl.analysis.diagnosis.findings import Finding
 from vcctl.analysis.eviction import consequences, plans, work
 from vcctl.analysis.eviction.protection import Rules
@@ -69,6 +69,8 @@ class RecoveryPlanner:
             return "whether the scheduler is up cannot be read"
         if self._live and (failed := [gap for gap in snapshot.gaps.values() if gap.why == "failed"]):
             return f"the view has a gap ({failed[0].message})"
+        if any(reality.veto(snapshot, scheduler) for scheduler in self._schedulers):
+            return "the scheduler is stalled, or does not do what the model predicts"
         return "another command is preempting" if now - self._last_renewal < _LIVE_HOLD_SECONDS else ""
 
     def proposals(

@@ -8,7 +8,7 @@ from vcctl.objects import clock, quantity
 from vcctl.objects.integers import Int32, Int64
 from vcctl.objects.kubernetes.placement import Toleration
 from vcctl.objects.kubernetes.selectors import LabelSelector
-from vcctl.objects.meta import Kind, Object, Part
+from vcctl.objects.meta import Kind, Meta, Object, Part
 from vcctl.objects.quantity import Amounts, Quantity
 
 
@@ -101,8 +101,23 @@ class Budget(Object):
     status: BudgetStatus = field(default_factory=BudgetStatus)
 
 
+class Write(Part):
+    time: str | None = None
+
+
+class WrittenMeta(Meta):
+    managed_fields: list[Write] = []
+
+
 class ConfigMap(Object):
+    metadata: WrittenMeta = field(default_factory=WrittenMeta)
     data: dict[str, str] = {}
+
+    @property
+    def edited(self) -> float | None:
+        """When it was last changed after its creation, if that is known. kubectl's dumps lack managedFields."""
+        times = (clock.moment(each.time) or 0 for each in self.metadata.managed_fields)
+        return max((time for time in times if time > (self.created or 0)), default=None)
 
 
 class Subject(Part):

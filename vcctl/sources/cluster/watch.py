@@ -16,7 +16,7 @@ the kind is listed again, because only a list shows that the copy has caught up.
 import random
 import threading
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from typing import Any, Self
 
@@ -25,6 +25,10 @@ from msgspec.structs import replace
 
 from vcctl.errors import VcctlError
 from vcctl.objects import decoding
+from vcctl.objects.kubernetes.core import Event
+from vcctl.objects.kubernetes.leases import Lease
+from vcctl.objects.kubernetes.nodes import Node
+from vcctl.objects.kubernetes.pods import Pod
 from vcctl.objects.meta import Object
 from vcctl.objects.snapshot import Gap, Snapshot, Want
 from vcctl.objects.stored import recovery
@@ -70,6 +74,7 @@ class Informer:
         self.changes = 0
         """Grows whenever a field that vcctl reads, a gap or `stale` changes."""
         self._seen = 0
+        self._last_change: float | None = None
         self._lock = threading.Condition()
         self._stopping = threading.Event()
         self._wants, self._feeds = list(wants), dict[Want, _Feed]()
@@ -110,7 +115,7 @@ class Informer:
                 threading.Thread(target=feed.run, daemon=True).start()
             for want in wants:
                 self._feeds[want].asked = time.monotonic()
-            return self.cluster.assemble(wants, [self._feeds[want].listed() for want in wants]).merged(self._extras)
+            return self._assembled(wants).merged(self._extras)
 
     def forget(self, before: float) -> None:
         """Stop watching what no `read` has asked for since this moment of `time.monotonic`."""
@@ -164,7 +169,12 @@ class Informer:
                     self._extras_problem = _sentence(error)
 
     def _watched(self) -> Snapshot:
-        return self.cluster.assemble(list(self._feeds), [feed.listed() for feed in self._feeds.values()])
+        return self._assembled(list(self._feeds))
+
+    def _assembled(self, wants: Sequence[Want]) -> Snapshot:
+        snapshot = self.cluster.assemble(wants, [self._feeds[want].listed() for want in wants])
+        snapshot.last_change = self._last_change
+        return snapshot
 
     def _changed(self) -> None:
         self.changes += 1
@@ -263,6 +273,7 @@ class _Feed:
                 items[item.key] = old if old is not None and same and old.uid == item.uid else item
                 changed = changed or not _alike(old, item)
             if not first and (changed or len(items) != len(self._items) or self._problem):
+                self._informer._last_change = time.time()
                 self._informer._changed()
             self._last, self._items, self._edited = fresh, items, True
             self._problem, self._heard = None, time.time()
@@ -336,6 +347,8 @@ class _Feed:
                 self._items[key] = batch.items[0]
             elif batch.malformed and not (gap and gap.why == "malformed"):
                 last.gap = Gap.of_malformed(batch.malformed)
+            if old and _may_unblock(old, self._items.get(key)):
+                self._informer._last_change = time.time()
             if last.gap is not gap or not _alike(old, self._items.get(key)):
                 self._informer._changed()
             # An object that was left out as malformed has been mended or removed; others may remain.
@@ -348,6 +361,8 @@ def _unversioned(item: Object) -> Object:
     """Also without what is rewritten at intervals and bears on no answer."""
     kept = {key: value for key, value in item.annotations.items() if key not in (recovery.NOTICE, recovery.DIAGNOSIS)}
     item = replace(item, metadata=replace(item.metadata, resource_version="", generation=0, annotations=kept))
+    if isinstance(item, Lease):
+        return Lease(item.metadata)
     if isinstance(item, PodGroup):  # older schedulers stamp every condition anew each minute
         conditions = [replace(each, last_transition_time=None) for each in item.status.conditions]
         return replace(item, status=replace(item.status, conditions=conditions))
@@ -357,6 +372,19 @@ def _unversioned(item: Object) -> Object:
 def _alike(old: Object | None, new: Object | None) -> bool:
     """Whether nothing that vcctl reads differs, as after a node's heartbeat."""
     return old is new if old is None or new is None else _unversioned(old) == _unversioned(new)
+
+
+def _may_unblock(old: Object, new: Object | None) -> bool:
+    """Whether an object was deleted, or changed in a way that the scheduler may act on."""
+    if isinstance(old, Node) and isinstance(new, Node):
+        return (old.spec, old.labels, old.allocatable) != (new.spec, new.labels, new.allocatable)
+    if new is None:
+        return not isinstance(old, Event)
+    return not isinstance(old, Lease) and getattr(old, "spec", None) != getattr(new, "spec", None) and not _is_bind(new)
+
+
+def _is_bind(item: Object) -> bool:
+    return isinstance(item, Pod) and bool(item.node)
 
 
 def _beyond(given: Snapshot, result: Snapshot) -> Snapshot:

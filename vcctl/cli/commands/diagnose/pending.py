@@ -1,3 +1,4 @@
+import time
 from contextlib import nullcontext
 from typing import Annotated
 
@@ -7,6 +8,8 @@ from vcctl.cli import options
 from vcctl.cli.completion import names
 from vcctl.cli.env import Env
 from vcctl.errors import NotFound, UsageError, nearest
+
+_SECOND_LOOK = 3.0
 
 
 def _codes(incomplete: str) -> list[str]:
@@ -57,7 +60,7 @@ def run(
     env = Env.of(ctx)
     if explain:
         return _explain(env, explain)
-    from vcctl.analysis.diagnosis import held, owners, pending
+    from vcctl.analysis.diagnosis import held, owners, pending, reality
     from vcctl.analysis.diagnosis.findings import Diagnosis, Finding
     from vcctl.analysis.diagnosis.scope import Scope
     from vcctl.analysis.fixes import search
@@ -120,6 +123,10 @@ def run(
 
         return pending_watch.follow(env, examine, view, after)
     _, result = examine(env.source)
+    if env.is_live and any(cause.code == reality.MODEL_WRONG for each in result.items for cause in each.causes):
+        with env.terminal.progress("Waiting for the scheduler's next cycles"):
+            time.sleep(_SECOND_LOOK)  # a change a moment ago, such as an uncordon, leaves no time on any object
+        _, result = examine(env.source)
     result.items = [each for each in result.items if not after or result.now - (each.since or result.now) >= after]
     env.terminal.show(view(result))
     return None
