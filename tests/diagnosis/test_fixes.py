@@ -54,8 +54,8 @@ def test_a_queue_that_is_served_first_gets_the_room_under_the_real_scheduler(clu
     waiting = [gang("rival", gpus=8, queue="b"), gang("train", gpus=8, queue="a")]
     cluster.create([nodes(4), queue("a"), queue("b"), running, waiting])
     (item,) = vcctl.json("diagnose", "pending", "train")["items"]
-    assert item["fixes"][0]["summary"] == "Serve queue a before others, with priority 1"
-    paste(item["fixes"][0], cluster, vcctl)
+    assert item["fixes"][-1]["summary"] == "Serve queue a before others, with priority 1"
+    paste(item["fixes"][-1], cluster, vcctl)
     volcano.start_scheduler()
     eventually(lambda: is_placed(cluster))
 
@@ -101,10 +101,12 @@ def test_a_fix_says_whom_it_delays(offline, saved):
     )
 
 
-def test_shrinking_and_preempting_come_after_harmless_fixes(offline):
+def test_a_job_that_only_waits_gets_plans_before_other_changes(offline):
     fixes = offline.json("diagnose", "pending", "finetune", "--demo")["items"][0]["fixes"]
-    assert [(fix["verified"], fix["preempts"]) for fix in fixes] == [(True, False), (False, True)]
-    assert fixes[1]["commands"] == ["vcctl preempt job/finetune -n ml"]
+    plans = [fix["plan"] for fix in fixes]
+    assert plans == sorted(plans, key=["reserve", "defrag", "preempt", None].index)
+    assert fixes[plans.index("preempt")]["commands"] == ["vcctl preempt job/finetune -n ml"]
+    assert [fix["verified"] for fix in fixes] == [plan is None for plan in plans]
 
 
 def test_a_whole_cluster_gets_fixes_only_on_request(offline):
@@ -144,51 +146,38 @@ def test_on_random_clusters_every_blocked_gang_has_a_cause(seed, offline, saved)
 def summaries(*objects):
     snapshot = snapshot_of(build.volcano(build.scheduler_config(drop=["overcommit"])), *objects)
     (finding,) = search.diagnose(snapshot, Scope.of(ownership.resolve(snapshot, "train", "default"))).items
-    return [fix.summary for fix in finding.fixes if fix.verified]
+    return [fix.summary for fix in finding.fixes if not fix.plan]
 
 
-@pytest.fixture
-def few_tries(monkeypatch):
-    """As in a large cluster."""
-    monkeypatch.setattr(search, "_EFFORT", 0)
-
-
-def contested(**own):
+def contested():
     """Every node is partly taken, and a queue that is served earlier has work for any new one."""
     running = [gang(f"old-{i}", gpus=1, queue="a", on=f"gpu-{i}") for i in range(12)]
     rivals = [gang(f"rival-{i}", gpus=8, queue="b") for i in range(8)]
-    return [nodes(12), queue("a", **own), queue("b", weight=5), running, rivals, gang("train", gpus=8, queue="a")]
+    return [nodes(12), queue("a"), queue("b", weight=5), running, rivals, gang("train", gpus=8, queue="a")]
 
 
-def test_a_gang_whose_new_node_others_would_take_is_let_go_first(few_tries):
-    assert summaries(contested()) == ["Add 1 node like gpu-0; serve queue a before others, with priority 1"]
+def test_no_node_is_bought_that_others_would_take():
+    assert summaries(contested()) == []
 
 
-def test_a_limit_and_the_nodes_are_mended_in_one_try(few_tries):
-    assert summaries(contested(capability=amounts(12))) == [
-        "Raise the capability of queue a to 20 GPUs; add 1 node like gpu-0; "
-        "serve queue a before others, with priority 1"
-    ]
-
-
-def test_a_limit_that_is_raised_twice_is_named_once_with_its_last_amounts():
+def test_a_limit_is_raised_to_what_the_gang_needs_and_not_for_its_rivals():
     waiting = gang("rival", gpus=4, cpu=1, queue="a", hours=2), gang("train", gpus=4, cpu=4, queue="a", hours=1)
     assert summaries(nodes(1), queue("a", capability=amounts(2, 3)), waiting) == [
-        "Raise the capability of queue a to 8 GPUs and 5 cores"
+        "Raise the capability of queue a to 4 GPUs and 4 cores; it then waits its turn"
     ]
 
 
-def test_the_priority_class_is_the_lowest_that_passes_a_rival(few_tries):
+def test_the_priority_class_is_the_lowest_that_passes_a_rival():
     classes = [build.priority_class(f"p{value}", value) for value in range(1, 9)]
     running = [gang(f"old-{i}", gpus=1, on=f"gpu-{i}") for i in range(2)]
     waiting = gang("rival", gpus=8, priorityClassName="p6", hours=2), gang("train", gpus=8, hours=1)
     assert summaries(nodes(3), classes, running, waiting)[0] == "Give it priority class p7"
 
 
-def test_as_many_are_withdrawn_as_it_takes_for_the_share_to_grow(few_tries):
+def test_as_many_are_withdrawn_as_it_takes_for_the_share_to_grow():
     lost = [gang(f"lost-{i}", gpus=8, queue="b", nodeSelector={"pool": "none"}) for i in range(7)]
     found = summaries(nodes(3), queue("a"), queue("b"), lost, gang("train", 2, gpus=8, queue="a"))
-    assert found[-1].endswith("and 3 more, which requests 48 GPUs and cannot run")
+    assert any(each.endswith("and 3 more, which request 48 GPUs and cannot run") for each in found)
 
 
 def test_past_its_time_the_diagnosis_blames_no_node():

@@ -10,6 +10,7 @@ SINCE: dict[str, Release] = {
     # Pods and nodes
     "sidecar-requests": (1, 10, 0),
     "pods-inherit-job-priority": (1, 11, 0),
+    "job-priority-can-change": (1, 11, 0),
     "sees-unready-nodes": (1, 11, 0),
     "resized-requests": (1, 14, 0),
     "sub-groups": (1, 14, 0),

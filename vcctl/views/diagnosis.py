@@ -108,12 +108,23 @@ def _cause(cause: Cause) -> dict[str, object]:
 
 def holder_item(holder: Holder) -> dict[str, object]:
     amount = quantity.number(holder.amount)
-    return {"target": holder.target, "namespace": holder.namespace or None, "amount": amount, "seconds": holder.seconds}
+    found = {
+        "target": holder.target,
+        "namespace": holder.namespace or None,
+        "amount": amount,
+        "seconds": holder.seconds,
+    }
+    return {**found, "state": holder.state} if holder.state else {**found}
 
 
 def _fix(fix: Fix) -> dict[str, object]:
-    keys = ("summary", "verified", "commands", "changes", "delays", "preempts")
-    return {**{key: getattr(fix, key) for key in keys}, "needsAdministrator": fix.needs_administrator}
+    keys = ("summary", "verified", "commands", "changes", "delays", "outcome", "notes", "undo")
+    return {
+        **{key: getattr(fix, key) for key in keys},
+        "plan": fix.plan or None,
+        "preempts": fix.plan == "preempt",
+        "needsAdministrator": fix.needs_administrator,
+    }
 
 
 def by_cause(findings: Sequence[Finding]) -> list[tuple[str, list[Finding]]]:
@@ -184,10 +195,13 @@ def lines(finding: Finding, now: float, screen: Screen, indent: int = 0) -> Iter
         if fix.needs_administrator:
             mark += " (for an administrator)"
         yield prose((f"{number}. {fix.summary}", "bold"), mark, indent=indent + 2, hang=3)
-        yield from [prose(f"This delays {words.few(map(sentences.render, fix.delays))}.", indent=indent + 5)] * bool(
-            fix.delays and not fix.preempts
-        )
+        delays = "This delays " + words.several(fix.delays) + "." if fix.delays and not fix.plan else ""
+        if notes := sentences.join(" ", [delays, *fix.notes]):
+            yield prose(notes, indent=indent + 5)
         yield from (line((command, "cyan"), indent=indent + 5) for command in fix.commands)
+        if fix.undo:
+            yield line(("To undo it:", "dim"), indent=indent + 5)
+        yield from (line((command, "dim"), indent=indent + 5) for command in fix.undo)
 
 
 def _size(finding: Finding) -> str:
@@ -206,7 +220,8 @@ def _size(finding: Finding) -> str:
 
 def holdings(resource: str, holders: Sequence[Holder], *, more: bool) -> str:
     """`job/a (8 GPUs, 6h) and job/b (4 GPUs, 2h)`; with `more`, there are others."""
-    named = [f"{h.target} ({resources.phrase(resource, h.amount)}, {clock.age(h.seconds)})" for h in holders]
+    facts = ((resources.phrase(resource, h.amount), clock.age(h.seconds), h.state) for h in holders)
+    named = [f"{h.target} ({', '.join(filter(None, each))})" for h, each in zip(holders, facts, strict=True)]
     return words.few([*named, "others"] if more else named, len(named) + 1)
 
 
@@ -233,7 +248,10 @@ def _outlook(finding: Finding) -> Text:
             return "It reaches Volcano once Kueue admits it."
         case "waiting":
             holders = {h.target for each in finding.causes for h in each.holders if h.is_work}
-            until = f"{holders.pop()} ends" if len(holders) == 1 and len(finding.causes) == 1 else "other jobs end"
+            until = f"{min(holders)} ends" if len(holders) == 1 and len(finding.causes) == 1 else "other jobs end"
+            idle = {h.target for each in finding.causes for h in each.holders if h.state.startswith("not started")}
+            if holders <= idle and until.endswith(" ends") and idle:
+                until += ", but that job has not started and may never end"
             return f"It starts by itself when {until}." + notes
         case "stuck":
             return "It will not start until someone changes something." + notes
@@ -242,7 +260,7 @@ def _outlook(finding: Finding) -> Text:
 
 
 def _is_checked(fix: Fix) -> bool:
-    return fix.verified or fix.preempts
+    return fix.verified or fix.outcome != "unknown"
 
 
 def _lead_in(finding: Finding) -> str:

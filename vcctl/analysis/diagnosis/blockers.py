@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
-from vcctl.analysis.diagnosis import membership, partial_view
+from vcctl.analysis.diagnosis import membership, partial_view, roots
 from vcctl.analysis.diagnosis.catalogue import RANK
 from vcctl.analysis.diagnosis.findings import IGNORED, Cause
 from vcctl.analysis.diagnosis.fit import Fit
@@ -56,7 +56,10 @@ class Blockers:
             early += membership.causes(simulation, gang, needed)
         early.sort(key=lambda cause: RANK[cause.code])
         late = [cause for cause in early if cause.code == "backfill-disabled"]
-        return merged([*self._state(gang), *(c for c in early if c not in late)], [*self.on_nodes(gang, needed), *late])
+        first = [*self._state(gang), *(cause for cause in early if cause not in late)]
+        return roots.traced(
+            simulation, self.holders, gang, needed, merged(first, [*self.on_nodes(gang, needed), *late])
+        )
 
     def on_nodes(self, gang: Gang, needed: Sequence[Task]) -> list[Cause]:
         """None after a search that gave up, as that makes any gang seem too large."""

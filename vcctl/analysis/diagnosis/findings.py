@@ -28,6 +28,8 @@ class Holder(Struct, frozen=True):
     key: tuple[str, str] = ("", "")
     """Its podgroup, or its pod if it has none."""
     queue: str = ""
+    state: str = ""
+    """Why it does no work with what it uses, as in `not started: ImagePullBackOff`; empty if it runs."""
 
     @property
     def is_work(self) -> bool:
@@ -53,13 +55,20 @@ class Cause(Struct):
 class Fix(Struct, kw_only=True):
     summary: str
     verified: bool
+    """Whether the gang starts at once in the model."""
+    outcome: Verdict = "unknown"
+    """The gang's verdict after it."""
     commands: list[Text]
     changes: list[Change]
-    preempts: bool = False
-    """It is the plan of `vcctl preempt`, which holds victims back in stages and so is no list of changes."""
+    plan: str = ""
+    """`reserve`, `defrag` or `preempt` if it is a plan of that command, which is no list of changes."""
     needs_administrator: bool = False
     delays: list[Text] = []
     """Work that it evicts, and work that would start without it and does not with it."""
+    notes: list[Text] = []
+    """What to know before applying it."""
+    undo: list[Text] = []
+    """The commands that take back its lasting changes of what tenants share."""
 
 
 class Stage(Struct):

@@ -236,6 +236,11 @@ class Fit:
             if largest >= size:
                 message = f"None of its {nodes} has all that one pod requests."
             yield Cause("pod-larger-than-any-node", message, resource, size, largest)
+        elif self.gang.has_started:
+            if not explained:
+                cause = self._crowded(lifted)
+                cause.message += f" Its own pods use {phrase(resource, self.gang.allocated.get(resource, 0))}."
+                yield cause
         else:
             slots, wanted = (
                 int(node_table.slots(lot.request, room, lot.nodes).sum()),
@@ -246,6 +251,11 @@ class Fit:
             )
             if slots >= lot.count:
                 message = f"Even when empty, its {nodes} would not fit all of its {len(self.needed)} pods."
+            if own := len(self.gang.having(*ALLOCATED)):
+                message = f"Beside its {words.count(own, 'pod')} with a node, its {nodes} would fit "
+                message += (
+                    f"{min(slots, len(self.needed) - 1)} of the other {len(self.needed)}, even with no other job."
+                )
             total = node_table.summed(room, resource, self._eligible(lifted))
             yield Cause("gang-larger-than-eligible-nodes", message, resource, wanted, total)
 

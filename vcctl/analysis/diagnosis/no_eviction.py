@@ -1,17 +1,21 @@
 """Why the scheduler's own eviction actions do nothing for a gang that lacks room."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
-from itertools import islice
+from itertools import chain, islice
 
+from vcctl import sentences
 from vcctl.analysis import words
 from vcctl.analysis.diagnosis.findings import Cause
+from vcctl.objects import ownership
 from vcctl.objects.quantity import PODS
 from vcctl.scheduler.api import gangs
-from vcctl.scheduler.api.gangs import ALLOCATED, Gang, Task
+from vcctl.scheduler.api.gangs import ALLOCATED, BOUND, Gang, Task
 from vcctl.scheduler.simulation import Simulation
+from vcctl.sentences import Text
 
 _SAMPLE = 200
+_NO_VICTIMS = "no-eligible-victims"
 
 
 class NoEviction:
@@ -33,7 +37,7 @@ class NoEviction:
             else:
                 question = action, gang.queue, action.endswith("preempt") and gang.priority
                 if question not in self._answers:
-                    self._answers[question] = Cause("no-eligible-victims", self._too_few(gang, needed, action))
+                    self._answers[question] = self._too_few(gang, needed, action)
                 cause = self._answers[question]
             if cause.message not in seen:
                 seen.add(cause.message)
@@ -55,20 +59,35 @@ class NoEviction:
             return "No other reclaimable queue is above its share."
         return ""
 
-    def _too_few(self, gang: Gang, needed: Sequence[Task], action: str) -> str:
+    def _too_few(self, gang: Gang, needed: Sequence[Task], action: str) -> Cause:
+        """Its subject is the gang plugin, if that protects the victims."""
         simulation, own = self.simulation, action.endswith("preempt")
-        pool = (t for queue, tasks in self._running.items() if (queue == gang.queue) == own for t in tasks)
-        candidates = self.simulation.candidates(gang, pool, action)
+        pools = [tasks for queue, tasks in self._running.items() if (queue == gang.queue) == own]
+        candidates = self.simulation.candidates(gang, chain(*pools), action)
         if own and simulation.config.plugin("priority", "enablePreemptable"):
             candidates = (task for task in candidates if task.gang and task.gang.priority < gang.priority)
         offered = list(islice(candidates, _SAMPLE))
         if not offered or not needed:
-            return f"No preemptable job of {'lower priority runs in its queue' if own else 'another queue runs'}."
+            message = f"No preemptable job of {'lower priority runs in its queue' if own else 'another queue runs'}."
+            return Cause(_NO_VICTIMS, message if own else message + self._not_running(chain(*pools), action))
         voters = (plugin.name for tier in simulation.voters(action) for plugin in tier)
-        if shields := [name for name in voters if not simulation.victims(needed[0], offered, action, name)]:
-            hint = " Running gangs keep the pods that they need for their minimum." if "gang" in shields else ""
-            return f"The {words.few(shields)} plugin protects every possible victim of {action}.{hint}"
-        return f"The pods that {action} may evict do not free enough for its minimum."
+        if not (shields := [name for name in voters if not simulation.victims(needed[0], offered, action, name)]):
+            return Cause(_NO_VICTIMS, f"The pods that {action} may evict do not free enough for its minimum.")
+        message = f"The {words.few(shields)} plugin protects every possible victim of {action}."
+        if "gang" not in shields:
+            return Cause(_NO_VICTIMS, message)
+        switch = "enablePreemptable" if own else "enableReclaimable"
+        message += f" Running gangs keep their minAvailable pods, unless the plugin has {switch}: false."
+        return Cause(_NO_VICTIMS, message, subject="gang")
+
+    def _not_running(self, tasks: Iterable[Task], action: str) -> Text:
+        bound = dict.fromkeys(task.member_of for task in tasks if task.state == BOUND and task.pod.node)
+        snapshot = self.simulation.snapshot
+        names = words.several(sentences.work(ownership.label_of(snapshot, g.group), g.key[0], g.queue) for g in bound)
+        return (
+            names
+            and " The pods of " + names + f" have nodes but have not started, and {action} takes only running pods."
+        )
 
     @cached_property
     def _running(self) -> dict[str, list[Task]]:

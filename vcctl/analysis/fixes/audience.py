@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from vcctl.analysis.diagnosis.findings import Change, Finding, Fix
 from vcctl.objects import kinds
+from vcctl.objects.volcano.scheduling import QUEUE
 
 _LIMITS = ("ResourceQuota", "LimitRange")
 """They lie in a tenant's namespace, but are there to limit the tenant."""
@@ -36,11 +37,15 @@ def is_own(changes: Iterable[Change], namespace: str) -> bool:
 
 
 def needs(fix: Fix) -> Iterator[Access]:
+    if fix.plan:
+        yield Access("patch", "", "nodes", "", "")
     for change in fix.changes:
         subject = change.get("object", change)
         kind, meta = kinds.named(subject["apiVersion"], subject["kind"]), subject.get("metadata", subject)
         for verb in _VERBS.get(change["op"], (change["op"],)):
             yield Access(verb, kind.group, kind.plural, meta.get("namespace", ""), meta["name"] * (verb != "create"))
+        if subject.get("target", {}).get("kind") == QUEUE.name:  # any tenant may be able to create a Command
+            yield Access("patch", QUEUE.group, QUEUE.plural, "", subject["target"]["name"])
 
 
 def mark(finding: Finding, may: Callable[[Access], bool | None] = lambda _: None) -> None:
@@ -50,8 +55,6 @@ def mark(finding: Finding, may: Callable[[Access], bool | None] = lambda _: None
     """
     for fix in finding.fixes:
         answers = [may(each) for each in needs(fix)]
-        is_own_work = not fix.preempts and is_own(fix.changes, finding.namespace)
-        # The right to create a Command says nothing about who should open a queue.
-        is_granted = bool(answers) and all(answers) and all(each.resource != "commands" for each in needs(fix))
-        fix.needs_administrator = False in answers or not (is_own_work or is_granted)
+        is_own_work = not fix.plan and is_own(fix.changes, finding.namespace)
+        fix.needs_administrator = False in answers or not (is_own_work or (answers and all(answers)))
     finding.fixes.sort(key=lambda fix: fix.needs_administrator)

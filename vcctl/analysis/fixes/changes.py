@@ -2,7 +2,7 @@
 
 import shlex
 from collections.abc import Iterable, Sequence
-from typing import Any
+from typing import Any, TypeVar
 
 import msgspec
 
@@ -17,6 +17,7 @@ from vcctl.sentences import Text
 
 Operation = dict[str, Any]
 """One step of a JSON patch."""
+T = TypeVar("T")
 COMMAND_VERSION = "bus.volcano.sh/v1alpha1"
 
 
@@ -98,6 +99,10 @@ def patched(document: Any, operations: Iterable[Operation]) -> Any:
             bearer.setdefault("metadata", {}).setdefault("annotations", {})
         document = jsonpatch.apply_patch(document, [each])
     return document
+
+
+def edited(subject: T, operations: Iterable[Operation]) -> T:
+    return msgspec.convert(patched(msgspec.to_builtins(subject), operations), type(subject))
 
 
 def identity(change: Change) -> tuple[str, ...]:

@@ -14,6 +14,9 @@ from vcctl.errors import nearest
 from vcctl.objects.kubernetes.core import CONFIG_MAP
 from vcctl.scheduler import config, installation, settings
 
+_MOST_PERCENT = 300
+"""Above this, a higher overcommit-factor is the same as no overcommit plugin."""
+
 
 def correct_actions(case: Case, cause: Cause) -> Iterator[Step]:
     """Correct misspelt actions and add the one that is missing."""
@@ -29,7 +32,7 @@ def correct_actions(case: Case, cause: Cause) -> Iterator[Step]:
         actions.append("backfill")
     if actions != stated:
         summary = f"Set the scheduler's actions to {', '.join(actions)}"
-        yield from _set(case, Harm.REPAIR, summary, settings.ACTIONS, ",".join(actions))
+        yield from _set(case, summary, settings.ACTIONS, ",".join(actions))
 
 
 def retry_nodes(case: Case, cause: Cause) -> Iterator[Step]:
@@ -37,7 +40,7 @@ def retry_nodes(case: Case, cause: Cause) -> Iterator[Step]:
     cached = case.simulation.config.action_arguments.get("allocate", {}).get(settings.ERROR_CACHE) is not False
     if cached and len(case.needed) > 1 and not case.simulation.scheduler.invalid:
         summary = f"Set {settings.ERROR_CACHE} to false for the allocate action"
-        yield from _set(case, Harm.RAISE_LIMIT, summary, settings.ERROR_CACHE, "false")
+        yield from _set(case, summary, settings.ERROR_CACHE, "false")
 
 
 def raise_factor(case: Case, cause: Cause) -> Iterator[Step]:
@@ -48,8 +51,9 @@ def raise_factor(case: Case, cause: Cause) -> Iterator[Step]:
         want, total = each.limit + each.gap, case.node_table.total[each.resource]
         least = math.ceil(want * 100 / total) if total else 0
         percent = max(percent, least + (total * (least / 100) < want))
-    factor = settings.written(percent / 100)
-    yield from _set(case, Harm.RAISE_LIMIT, f"Raise overcommit-factor to {factor}", settings.OVERCOMMIT_FACTOR, factor)
+    if percent <= _MOST_PERCENT:
+        factor = settings.written(percent / 100)
+        yield from _set(case, f"Raise overcommit-factor to {factor}", settings.OVERCOMMIT_FACTOR, factor)
 
 
 def _text(case: Case) -> str:
@@ -57,7 +61,7 @@ def _text(case: Case) -> str:
     return scheduler.config_map.data[scheduler.config_key] if scheduler.config_map else ""
 
 
-def _set(case: Case, harm: Harm, summary: str, name: str, new: str) -> Iterator[Step]:
+def _set(case: Case, summary: str, name: str, new: str) -> Iterator[Step]:
     config_map, key = case.simulation.scheduler.config_map, case.simulation.scheduler.config_key
     if config_map is None:
         return
@@ -68,7 +72,9 @@ def _set(case: Case, harm: Harm, summary: str, name: str, new: str) -> Iterator[
         return
     may_show = case.original.is_live and _is_only_volcanos_words(original)
     whole = text if may_show else None
-    yield Step(harm, summary, [changes.configure(config_map, key, {name: {"old": old, "new": new}}, whole)], name)
+    yield Step(
+        Harm.POLICY, summary, [changes.configure(config_map, key, {name: {"old": old, "new": new}}, whole)], name
+    )
 
 
 def _is_only_volcanos_words(text: str) -> bool:

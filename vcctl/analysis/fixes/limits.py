@@ -1,27 +1,27 @@
 """Remedies for queue limits, quotas and reservations."""
 
 import bisect
-from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
+from operator import attrgetter
 from typing import Any
 
 from vcctl.analysis import words
-from vcctl.analysis.diagnosis import membership
-from vcctl.analysis.diagnosis.findings import Cause, Change
+from vcctl.analysis.diagnosis.findings import Cause
 from vcctl.analysis.fixes import changes, configuration, templates
 from vcctl.analysis.fixes.steps import Case, Harm, Remedy, Step
-from vcctl.objects import ownership, quantity
+from vcctl.objects import quantity
 from vcctl.objects.kubernetes.core import PRIORITY_CLASS, QUOTA
-from vcctl.objects.kubernetes.pods import POD
 from vcctl.objects.meta import AnyKind, Object
 from vcctl.objects.quantity import UNIT, Amounts
 from vcctl.objects.resources import phrase
 from vcctl.objects.volcano.jobs import JOB
-from vcctl.objects.volcano.scheduling import PODGROUP, QUEUE
-from vcctl.scheduler.api import gangs, packing
-from vcctl.scheduler.api.gangs import PENDING, UNBORN, Gang
+from vcctl.objects.volcano.scheduling import PODGROUP, QUEUE, ROOT, Queue
+from vcctl.scheduler.api import gangs
+from vcctl.scheduler.api.queues import Shortage
 
 _HEAVIEST, _HIGHEST = 65535, 2**31 - 1
+_MOST_GROWTH = 10
+"""Of a weight. More than that is no adjustment, but takes the cluster from the other queues."""
 _MIB = 2**20 * UNIT
 
 
@@ -43,30 +43,43 @@ def _so_far(case: Case, kind: AnyKind, subject: Object, stated: Callable[[Any], 
     return {resource: amount for resource, amount in stated(subject).items() if amount != before.get(resource)}
 
 
+def _new_limits(case: Case, shortages: Sequence[Shortage]) -> Iterator[Amounts]:
+    """The least that removes the cause; then, if that is more, the least that also leaves room for it now."""
+    for gap in (case.gap, attrgetter("gap")):
+        raised: Amounts = {}
+        for each in shortages:
+            raised[each.resource] = max(raised.get(each.resource, 0), _rounded(each.resource, each.limit + gap(each)))
+        if raised:
+            yield raised
+
+
+def _ancestors(case: Case, queue: Queue) -> list[Queue]:
+    """From the top, as the webhook sees them whichever plugin the scheduler uses. It does not look at root."""
+    line = [queue]
+    while (parent := case.snapshot.get(QUEUE, line[-1].spec.parent)) and parent.name != ROOT and parent not in line:
+        line.append(parent)
+    return line[:0:-1]
+
+
 def _raise_capability(case: Case, cause: Cause) -> Iterator[Step]:
     """The webhook refuses a child above its ancestors, so those are raised with it, and first."""
-    queue_state = case.simulation.queues.queue_states[cause.subject]
-    raised: Amounts = {}
-    for each in cause.shortages:
-        if each.limit == queue_state.queue.capability.get(each.resource, 0):
-            raised[each.resource] = max(raised.get(each.resource, 0), _rounded(each.resource, each.limit + each.gap))
-    edits = [
-        changes.patch(QUEUE, above.queue, {"spec": {"capability": _stated(low)}})
-        for above in reversed(queue_state.chain[1:])
-        if (low := {r: amount for r, amount in raised.items() if above.queue.capability.get(r, amount) < amount})
-    ]
-    if raised:
-        whole = _so_far(case, QUEUE, queue_state.queue, lambda queue: queue.capability) | raised
-        summary = (
-            f"Raise the capability of queue {queue_state.name}{' and its ancestors' * bool(edits)} to {_phrases(whole)}"
-        )
-        edits.append(changes.patch(QUEUE, queue_state.queue, {"spec": {"capability": _stated(raised)}}))
-        yield Step(Harm.RAISE_LIMIT, summary, edits, f"capability {queue_state.name}")
+    queue = case.simulation.queues.queue_states[cause.subject].queue
+    for raised in _new_limits(case, [s for s in cause.shortages if s.limit == queue.capability.get(s.resource, 0)]):
+        edits = [
+            changes.patch(QUEUE, above, {"spec": {"capability": _stated(low)}})
+            for above in _ancestors(case, queue)
+            if (low := {r: amount for r, amount in raised.items() if above.capability.get(r, amount) < amount})
+        ]
+        whole = _so_far(case, QUEUE, queue, lambda each: each.capability) | raised
+        summary = f"Raise the capability of queue {queue.name}{' and its ancestors' * bool(edits)} to {_phrases(whole)}"
+        edits.append(changes.patch(QUEUE, queue, {"spec": {"capability": _stated(raised)}}))
+        yield Step(Harm.RAISE_LIMIT, summary, edits, f"capability {queue.name}")
 
 
 def _raise_quota(case: Case, cause: Cause) -> Iterator[Step]:
-    if quota := case.snapshot.get(QUOTA, cause.subject, case.finding.namespace):
-        hard = {s.resource: _rounded(s.resource, s.limit + s.gap) for s in cause.shortages if s.quota == quota.name}
+    if not (quota := case.snapshot.get(QUOTA, cause.subject, case.finding.namespace)):
+        return
+    for hard in _new_limits(case, [each for each in cause.shortages if each.quota == quota.name]):
         whole = _stated(_so_far(case, QUOTA, quota, lambda each: each.hard) | hard)
         summary = f"Raise quota {quota.name} to {words.few(f'{key}={value}' for key, value in whole.items())}"
         edit = changes.patch(QUOTA, quota, {"spec": {"hard": _stated(hard)}})
@@ -77,7 +90,7 @@ def _lower_guarantee(case: Case, cause: Cause) -> Iterator[Step]:
     for holder in cause.holders[:2]:
         queue = case.snapshot.require(QUEUE, holder.key[1])
         lowered = {
-            s.resource: max(queue.guarantee[s.resource] - s.gap, 0)
+            s.resource: max(queue.guarantee[s.resource] - case.gap(s), 0)
             for s in cause.shortages
             if queue.guarantee.get(s.resource)
         }
@@ -106,81 +119,16 @@ def _raise_weight(case: Case, cause: Cause) -> Iterator[Step]:
                 return False
         return True
 
-    weight = bisect.bisect_left(range(_HEAVIEST + 1), True, queue_state.queue.spec.weight + 1, key=suffices)
-    if weight <= _HEAVIEST:
+    most = min(queue_state.queue.spec.weight * _MOST_GROWTH, _HEAVIEST)
+    weight = bisect.bisect_left(range(most + 1), True, queue_state.queue.spec.weight + 1, key=suffices)
+    if weight <= most:
         edit = changes.patch(QUEUE, queue_state.queue, {"spec": {"weight": weight}})
         yield Step(
-            Harm.RAISE_LIMIT,
+            Harm.POLICY,
             f"Raise the weight of queue {queue_state.name} to {weight}",
             [edit],
             f"weight {queue_state.name}",
         )
-
-
-def _can_never_fit(case: Case, gang: Gang) -> bool:
-    shapes = case.simulation.shapes(case.simulation.needed(gang))
-    pod_sets = [packing.PodSet(count, shape.request, shape.eligible()) for shape, count in shapes.items()]
-    return (
-        not gang.is_valid
-        or any(shape.faults for shape in shapes)
-        or packing.exists(case.node_table, pod_sets, case.node_table.allocatable) is False
-    )
-
-
-def _withdrawn(gang: Gang) -> list[Change]:
-    """A Job is suspended. Bare pods go with their podgroup. What another controller would put back is left alone."""
-    if gang.job:
-        return [changes.order("AbortJob", JOB, gang.job)] if gang.job.restarts_left else []
-    if any(task.pod.controller for task in gang.tasks):
-        return []
-    return [*(changes.delete(POD, task.pod) for task in gang.tasks), changes.delete(PODGROUP, gang.group)]
-
-
-def _clear_the_way(case: Case, cause: Cause) -> Iterator[Step]:
-    """Remove the fewest gangs that claim room without running: leaked podgroups, else ones that can never run."""
-    simulation, shortage = case.simulation, cause.shortages[0]
-    resource, by_share = shortage.resource, cause.code == "queue-share-exceeded"
-
-    def claim(gang: Gang) -> int:
-        if gang is case.gang or any(gang.allocated.values()) or not gang.queue_state or gang not in simulation.charges:
-            return 0
-        charge = simulation.charges[gang]
-        if by_share:
-            return charge.requested.get(resource, 0) * (gang.queue_state is not shortage.queue_state)
-        if shortage.queue_state:
-            return charge.reserved.get(resource, 0) * (shortage.queue_state in gang.queue_state.chain)
-        return charge.admitted.get(resource, 0)
-
-    def is_enough(gone: Sequence[Gang]) -> bool:
-        """A share grows only once another queue asks for less than its own, and then others get part of that."""
-        if not (by_share and shortage.queue_state):
-            return sum(map(claim, gone)) >= shortage.gap
-        more = Counter({shortage.queue_state: case.unborn.get(resource, 0)})
-        for gang in gone:
-            more.subtract({gang.queue_state: claim(gang)} if gang.queue_state else {})
-        return simulation.queues.divided(resource, more)[shortage.queue_state] >= shortage.needed + shortage.allocated
-
-    def fewest(suits: Callable[[Gang], bool]) -> list[Gang]:
-        chosen = list[Gang]()
-        for gang in filter(suits, claimants if is_enough(claimants) else ()):
-            chosen.append(gang)
-            if is_enough(chosen):
-                return chosen
-        return []
-
-    claimants = sorted(filter(claim, simulation.active_gangs), key=lambda gang: (-claim(gang), gang.key))[:500]
-    if leaked := fewest(lambda gang: membership.is_leaked(simulation, gang)):
-        names = words.few(f"{gang.key[0]}/{gang.key[1]}" for gang in leaked)
-        summary = f"Delete the leaked podgroup{'s' * (len(leaked) > 1)} {names}"
-        yield Step(Harm.REPAIR, summary, [changes.delete(PODGROUP, gang.group) for gang in leaked])
-    elif idle := fewest(
-        lambda g: bool(g.states[PENDING] + g.states[UNBORN] and _withdrawn(g)) and _can_never_fit(case, g)
-    ):
-        gentle = all(gang.job for gang in idle)
-        names = words.few(ownership.label_of(case.snapshot, gang.group) for gang in idle)
-        claimed = phrase(resource, sum(map(claim, idle)))
-        summary = f"{'Suspend' if gentle else 'Withdraw'} {names}, which requests {claimed} and cannot run"
-        yield Step(Harm.PUSH_ASIDE if gentle else Harm.DESTROY, summary, [c for gang in idle for c in _withdrawn(gang)])
 
 
 def _correct_minimum(case: Case, cause: Cause) -> Iterator[Step]:
@@ -207,10 +155,13 @@ def _raise_priority(case: Case, cause: Cause) -> Iterator[Step]:
     ]
     if classes:
         name = min(classes, key=lambda each: (each.value, each.name)).name
-        body = {"spec": {"priorityClassName": name}}
+        summary, body = f"Give it priority class {name}", {"spec": {"priorityClassName": name}}
+        if gang.job and not case.simulation.scheduler.has("job-priority-can-change"):
+            yield from case.edit_group(Harm.PUSH_ASIDE, summary, "priorityClassName", name)
+            return
         edit = changes.patch(JOB, gang.job, body) if gang.job else changes.patch(PODGROUP, gang.group, body)
         edit = templates.group_change(case.snapshot, gang.group, "priorityClassName", name) or edit
-        yield Step(Harm.PUSH_ASIDE, f"Give it priority class {name}", [edit], "priority")
+        yield Step(Harm.PUSH_ASIDE, summary, [edit], "priority")
 
 
 def _serve_first(case: Case, cause: Cause) -> Iterator[Step]:
@@ -224,20 +175,20 @@ def _serve_first(case: Case, cause: Cause) -> Iterator[Step]:
     if own and others and own.queue.spec.priority <= max(others) < _HIGHEST:
         edit = changes.patch(QUEUE, own.queue, {"spec": {"priority": max(others) + 1}})
         summary = f"Serve queue {own.name} before others, with priority {max(others) + 1}"
-        yield Step(Harm.PUSH_ASIDE, summary, [edit], f"priority {own.name}")
+        yield Step(Harm.POLICY, summary, [edit], f"priority {own.name}")
 
 
 REMEDIES: dict[str, Sequence[Remedy]] = {
     "min-resources-overstated": [_correct_minimum],
-    "cluster-overcommitted": [_clear_the_way, configuration.raise_factor],
+    "cluster-overcommitted": [configuration.raise_factor],
     "exceeds-queue-capability": [_raise_capability],
     "queue-capability-full": [_raise_capability],
     "ancestor-queue-full": [_raise_capability],
     "queue-dra-quota": [_raise_capability],
-    "queue-held-by-inqueue": [_clear_the_way, _raise_capability],
+    "queue-held-by-inqueue": [_raise_capability],
     "guarantee-reserved-by-others": [_lower_guarantee],
     "namespace-quota": [_raise_quota],
     "pod-creation-refused": [_raise_quota],
-    "queue-share-exceeded": [_raise_weight, _clear_the_way],
+    "queue-share-exceeded": [_raise_weight],
     "outranked": [_raise_priority, _serve_first],
 }

@@ -1,36 +1,65 @@
 """Remedies on the side of the nodes: opening some that exist, and adding new ones."""
 
+import re
 from collections.abc import Iterator, Sequence
 
 import msgspec
-import numpy as np
 
 from vcctl import sentences
 from vcctl.analysis import words
-from vcctl.analysis.diagnosis import filter_words
+from vcctl.analysis.diagnosis import filter_words, roots
 from vcctl.analysis.diagnosis.findings import Cause
 from vcctl.analysis.fixes import changes
 from vcctl.analysis.fixes.steps import Case, Harm, Remedy, Step
 from vcctl.analysis.holds import reservations
 from vcctl.objects import keys, quantity, resources
 from vcctl.objects.kubernetes.nodes import NODE, Node
-from vcctl.objects.kubernetes.placement import REQUIRED
+from vcctl.objects.kubernetes.placement import REQUIRED, Taint
 from vcctl.objects.kubernetes.pods import POD
-from vcctl.objects.quantity import PODS
+from vcctl.objects.quantity import PODS, UNIT, Amounts
 from vcctl.objects.stored import holds
 from vcctl.objects.volcano.scheduling import QUEUE
+from vcctl.scheduler import installation
 from vcctl.scheduler.api import filters
 from vcctl.scheduler.api.gangs import RELEASING, Task
 from vcctl.scheduler.api.node_table import Mask
+from vcctl.scheduler.controllers import operators
 
 _MOST_NODES = 500
+_MOST_NEW_CARDS = 8 * UNIT
+"""On a node of a kind that the cluster does not have yet."""
+_FAULT = re.compile(
+    "unhealthy|problem|pressure|unavailable|deadlock|readonly|fail|error|fault(?<!default)|xid|broken|repair"
+    "|maintenance|drain|upgrad|reboot|disrupt|delet|terminat|shutdown",
+    re.IGNORECASE,
+)
+"""In the names of conditions and taints, as kubelets, problem detectors, autoscalers and people choose them."""
 _ONE_A_NODE = (filters.PORTS, filters.ANTI_AFFINITY)
+
+
+def is_withdrawn(node: Node) -> bool:
+    """Whether it is out of use for a reason that shows: a hold, a fault, or maintenance that is under way."""
+    faults = (each for each in node.status.conditions if each.status == "True" and _FAULT.search(each.type))
+    marks = (taint for taint in node.spec.taints if is_warning(taint))
+    return _is_held(node) or not node.is_ready or bool(roots.lost(node)) or any(faults) or any(marks)
+
+
+def is_warning(taint: Taint) -> bool:
+    """Whether it says that a node is ill or is going away, rather than whom it is for."""
+    is_kubernetes = taint.key.startswith("node.kubernetes.io/") and filters.kind_of(taint) == filters.TAINT
+    return is_kubernetes or (
+        filters.kind_of(taint) == filters.TAINT and bool(_FAULT.search(f"{taint.key}={taint.value}"))
+    )
+
+
+def _is_held(node: Node) -> bool:
+    return holds.KEY in node.annotations
 
 
 def _homeless(case: Case, task: Task, nodes: Mask | None = None) -> int:
     """At least how many pods like this one find no room; never less than one."""
     shape, node_table = case.simulation.shape(task), case.node_table
-    slots = node_table.slots(shape.request, node_table.future, shape.eligible() if nodes is None else nodes)
+    slots = node_table.slots(shape.request, case.room, shape.eligible() if nodes is None else nodes)
     return max(case.shapes[shape] - int(slots.sum() if nodes is None else len(slots)), 1)
 
 
@@ -38,12 +67,12 @@ def _fewest(case: Case, name: str) -> list[Node]:
     """The fewest of the nodes that a filter shuts out that would make up for the room that is missing."""
     task, node_table = filter_words.affected(case.simulation, name, case.needed), case.node_table
     request, closed = case.simulation.shape(task).request, filter_words.shut_out(case.simulation, name, task)
-    if name == filters.CORDON:  # not those that vcctl has cordoned on purpose
-        closed = closed & np.array([holds.KEY not in node.annotations for node in node_table.nodes], bool)
-    roomy = node_table.named(node_table.fitting(request, node_table.future, closed))
+    barred = is_withdrawn if name == filters.CORDON else _is_held
+    closed = node_table.only(i for i in closed.nonzero()[0].tolist() if not barred(node_table.nodes[i]))
+    roomy = node_table.named(node_table.fitting(request, case.room, closed))
     chosen, missing = [], _homeless(case, task)
     for slots, node in sorted(
-        zip(node_table.slots(request, node_table.future, closed), roomy, strict=True), key=lambda p: -p[0]
+        zip(node_table.slots(request, case.room, closed), roomy, strict=True), key=lambda p: -p[0]
     ):
         if missing > 0:
             chosen.append(node)
@@ -52,9 +81,11 @@ def _fewest(case: Case, name: str) -> list[Node]:
 
 
 def _uncordon(case: Case, cause: Cause) -> Iterator[Step]:
-    if nodes := _fewest(case, filters.CORDON):
+    """Someone cordoned them on purpose, so not for a job that only waits."""
+    if case.is_stuck and (nodes := _fewest(case, filters.CORDON)):
         edits = [changes.patch(NODE, node, {"spec": {"unschedulable": None}}) for node in nodes]
-        yield Step(Harm.RELAX, f"Uncordon {words.few(node.name for node in nodes)}", edits)
+        caveat = "Find out first who cordoned it, and why."
+        yield Step(Harm.RELAX, f"Uncordon {words.few(node.name for node in nodes)}", edits, caveat=caveat)
 
 
 def _repair(case: Case, cause: Cause) -> Iterator[Step]:
@@ -68,11 +99,33 @@ def _repair(case: Case, cause: Cause) -> Iterator[Step]:
             edits.append(changes.patch(NODE, node, {"spec": {"taints": taints}}))
         names = [node.name for node in nodes]
         yield Step(
-            Harm.RAISE_LIMIT,
+            Harm.REPAIR,
             f"Repair {words.few(names)}",
             edits,
             commands=[sentences.kubectl("describe", "node", *names)],
         )
+
+
+def _repair_devices(case: Case, cause: Cause) -> Iterator[Step]:
+    """On the fewest nodes that make up for what is missing, those that have lost least first."""
+    resource, chosen = cause.resource or "", list[Node]()
+    nodes = sorted(roots.damaged(case.simulation, list(case.needed), cause), key=lambda n: roots.lost(n)[resource])
+    task = max(case.needed, key=lambda each: each.request.get(resource, 0), default=None)
+    if not (task and nodes and (size := task.request.get(resource))):
+        return
+    missing = _homeless(case, task)
+    for node in nodes:
+        free = int(case.room[case.node_table.row[resource], case.node_table.position[node.name]])
+        if missing > 0 and (gain := (free + roots.lost(node)[resource]) // size - max(free, 0) // size) > 0:
+            chosen.append(node)
+            missing -= gain
+    if names := [node.name for node in chosen]:
+        edits = [
+            changes.patch(NODE, node, {"status": {"allocatable": {resource: node.status.capacity[resource]}}}, "status")
+            for node in chosen
+        ]
+        summary = f"Repair the unhealthy devices of {words.few(names)}, or the device plugin"
+        yield Step(Harm.REPAIR, summary, edits, commands=[sentences.kubectl("describe", "node", *names)])
 
 
 def _join_group(case: Case, cause: Cause) -> Iterator[Step]:
@@ -119,19 +172,26 @@ def _add(case: Case, cause: Cause) -> Iterator[Step]:
     kinds = {simulation.shape(task): task for task in case.needed}.values()
     task = next(tied, None) or max(kinds, key=lambda task: (task.request.get(resource, 0), _homeless(case, task)))
     shape = simulation.shape(task)
-    allowed = shape.eligible([filters.CORDON, filters.NOT_READY])
+    real = node_table.only(i for i, node in enumerate(node_table.nodes) if case.original.get(NODE, node.name))
+    allowed = shape.eligible([filters.CORDON, filters.NOT_READY]) & real
     suitable = node_table.named(node_table.fitting(shape.request, node_table.allocatable, allowed)) or node_table.named(
         allowed
     )
     if not suitable or (shape.cards and shape.cards.claims):
         return
-    known = {node.name for node in case.original.all(NODE)}
-    model = min(suitable, key=lambda node: (node.name not in known, not node.allocatable.get(resource), node.name))
-    offer = model.allocatable | {r: n for r, n in task.request.items() if n > model.allocatable.get(r, 0)}
+    model = min(
+        suitable,
+        key=lambda node: (len(quantity.excess(task.request, _whole(node))), -_whole(node).get(resource, 0), node.name),
+    )
+    offer = _whole(model) | {r: n for r, n in task.request.items() if n > _whole(model).get(r, 0)}
+    if not _can_be_had(case, offer):
+        return
     count = -(-_homeless(case, task) // min(offer[r] // amount for r, amount in task.request.items()))
     labels = {key: value for key, value in model.labels.items() if key != keys.HOSTNAME}
     if cause.shortages:
-        count = max(-(-each.gap // offer[each.resource]) if offer.get(each.resource) else 1 for each in cause.shortages)
+        count = max(
+            -(-case.gap(each) // offer[each.resource]) if offer.get(each.resource) else 1 for each in cause.shortages
+        )
         count = 1 + (count - 1) * 5 // 6 if cause.shortages[0].gate == "overcommit" else count
     elif cause.code in _ONE_A_NODE:
         count = _homeless(case, task, shape.eligible() & simulation.inter_pod.passing(cause.code, task.pod, shape))
@@ -139,8 +199,8 @@ def _add(case: Case, cause: Cause) -> Iterator[Step]:
         key = filters.spreads(task.pod)[0].topology_key
         barren = node_table.domains_without(key, node_table.fitting(shape.request, node_table.future, shape.eligible()))
         labels |= {key: barren[0]} if barren and key != keys.HOSTNAME else {}
-    added = len(case.snapshot.all(NODE)) - len(known)
-    if added + count > _MOST_NODES:
+    added = len(case.snapshot.all(NODE)) - len(case.original.all(NODE))
+    if added + count > min(_own_size(case, offer), _MOST_NODES):
         return
     room = {name: quantity.render(name, amount) for name, amount in offer.items()}
     status = {"capacity": room, "allocatable": room, "conditions": [{"type": "Ready", "status": "True"}]}
@@ -150,12 +210,49 @@ def _add(case: Case, cause: Cause) -> Iterator[Step]:
     edits = [
         changes.create(NODE, n, "", {"labels": labels | {keys.HOSTNAME: n}}, spec=spec, status=status) for n in names
     ]
-    differences = [resources.phrase(r, n) for r, n in offer.items() if n != model.allocatable.get(r) and r != PODS]
+    differences = [resources.phrase(r, n) for r, n in offer.items() if n != _whole(model).get(r) and r != PODS]
     differences += (f"{key}={value}" for key, value in labels.items() if value != model.labels.get(key))
     summary = f"Add {words.count(added + count, 'node')} like {model.name}"
-    yield Step(
-        Harm.HARDWARE, summary + f", with {words.few(differences)}" * bool(differences), edits, "nodes", commands=[]
+    summary += f", with {words.few(differences)}" if differences else ""
+    yield Step(Harm.HARDWARE, summary, edits, "nodes", commands=[], caveat=_about_autoscaler(case))
+
+
+def _whole(node: Node) -> Amounts:
+    """What it offers when all its devices are healthy."""
+    return quantity.add(dict(node.allocatable), roots.lost(node))
+
+
+def _can_be_had(case: Case, offer: Amounts) -> bool:
+    """No more accelerators than any node has, and at most twice the most of anything else."""
+    node_table = case.node_table
+    for resource, amount in offer.items():
+        most = node_table.largest(node_table.allocatable, resource, node_table.everywhere)
+        if resources.is_gpu(resource) and amount > max(most, _MOST_NEW_CARDS):
+            return False
+        if not resources.is_gpu(resource) and amount > 2 * most:
+            return False
+    return True
+
+
+def _own_size(case: Case, offer: Amounts) -> int:
+    """How many such nodes the gang would fill by itself. Any more would be bought for other jobs."""
+    if not case.gang or case.simulation.constraints(case.gang, case.needed) & {filters.SPREAD, *_ONE_A_NODE}:
+        return len(case.needed)
+    by_pods = sum(
+        -(-count // max(min(offer.get(r, 0) // amount for r, amount in shape.request.items()), 1))
+        for shape, count in case.shapes.items()
     )
+    return max([by_pods, *(-(-amount // offer[r]) for r, amount in (case.gang.needs or {}).items() if offer.get(r))])
+
+
+def _about_autoscaler(case: Case) -> str:
+    if not (name := case.snapshot.derived(installation.autoscaler)):
+        return ""
+    is_held_back = case.gang and case.gang.group.status.phase in ("", "Pending")
+    unseen = not all(case.original.get(POD, pod.name, pod.namespace) for pod in case.finding.pods)
+    if is_held_back and case.gang and (unseen or operators.reserves_ahead(case.snapshot, case.gang)):
+        return f"Enqueue hides this demand from {name}, so add the nodes by hand or raise the node group's minimum."
+    return f"{name} sees its pods. If it adds no node, check its limits and its log."
 
 
 _SHORT_OF_NODES = (
@@ -166,6 +263,7 @@ _SHORT_OF_NODES = (
 )
 REMEDIES: dict[str, Sequence[Remedy]] = {
     **{code: [_add] for code in _SHORT_OF_NODES},
+    **{code: [_repair_devices, _add] for code in (*roots.SHORT_OF_DEVICES, "queue-share-exceeded")},
     filters.CORDON: [_uncordon],
     filters.NOT_READY: [_repair],
     filters.NODE_GROUP: [_join_group],

@@ -26,6 +26,7 @@ def fixes(snapshot: Snapshot, finding: Finding) -> list[Fix]:
             verified=False,
             commands=step.commands or [changes.command(change) for change in step.changes],
             changes=step.changes,
+            notes=[step.caveat] if step.caveat else [],
         )
         for step in steps
     ]

@@ -9,16 +9,17 @@ import msgspec
 from vcctl.analysis import words
 from vcctl.analysis.diagnosis import filter_words
 from vcctl.analysis.diagnosis.findings import Cause
-from vcctl.analysis.fixes import changes, templates
+from vcctl.analysis.fixes import changes, nodes, rules, templates
 from vcctl.analysis.fixes.changes import Operation, put, remove
-from vcctl.analysis.fixes.steps import Case, Harm, Remedy, Step
+from vcctl.analysis.fixes.steps import SLIP, Case, Harm, Remedy, Step
+from vcctl.errors import nearest
 from vcctl.objects import keys, quantity, workloads
 from vcctl.objects.kubernetes import pods
 from vcctl.objects.kubernetes.placement import PREFERRED, REQUIRED
 from vcctl.objects.kubernetes.pods import POD, Pod, PodTemplate
 from vcctl.objects.kubernetes.selectors import Requirement
 from vcctl.objects.quantity import CPU, MEMORY, UNIT
-from vcctl.objects.resources import phrase
+from vcctl.objects.resources import is_gpu, phrase
 from vcctl.objects.stored import holds
 from vcctl.objects.volcano.jobs import JOB
 from vcctl.objects.volcano.scheduling import PODGROUP
@@ -29,6 +30,8 @@ from vcctl.scheduler.controllers import admission, podgroup_controller
 
 Podlike = PodTemplate | Pod
 _NODE_AFFINITY = "spec", "affinity", "nodeAffinity", REQUIRED
+_COUNTS = ("spec", "minAvailable"), ("spec", "tasks", 0, "minAvailable"), ("spec", "tasks", 0, "replicas")
+"""Of a Job with one task."""
 
 
 def _selector(case: Case, cause: Cause) -> Iterator[Step]:
@@ -55,17 +58,26 @@ def _selector(case: Case, cause: Cause) -> Iterator[Step]:
 
     if near := filter_words.misspelling(case.simulation, wrong):
         yield from case.edit_pods(Harm.OWN_MISTAKE, f"Select {near[0]}={near[1]}", lambda each: edit(each, near))
-    else:
+    elif case.is_stuck:
         yield from case.edit_pods(
             Harm.GIVE_UP_RULE, f"Stop selecting nodes by {wrong.key}", lambda each: edit(each, None)
         )
 
 
 def _tolerate(case: Case, cause: Cause) -> Iterator[Step]:
+    """A taint named after a resource is for all who request that. Any other keeps nodes for someone, so a job that
+    only waits leaves it alone."""
     found = filter_words.taints_in_the_way(
         case.simulation, filter_words.affected(case.simulation, filters.TAINT, case.needed)
     )
-    found = [(taint, nodes) for taint, nodes in found if taint.key != holds.RESERVED]
+    requested = gangs.demand(case.needed)
+    found = [
+        (taint, where)
+        for taint, where in found
+        if taint.key != holds.RESERVED
+        and not (nodes.is_warning(taint) or taint.key.startswith("node-role.kubernetes.io/"))
+        and (case.is_stuck or taint.key in requested)
+    ]
     for taint, _ in sorted(found, key=lambda pair: -int(pair[1].sum()))[:1]:
         match = {"operator": "Equal", "value": taint.value} if taint.value else {"operator": "Exists"}
         toleration = {"key": taint.key, **match, "effect": taint.effect}
@@ -75,7 +87,10 @@ def _tolerate(case: Case, cause: Cause) -> Iterator[Step]:
                 return [put(["spec", "tolerations", "-"], toleration)]
             return [put(["spec", "tolerations"], [toleration])]
 
-        yield from case.edit_pods(Harm.RELAX, f"Tolerate {taint}", edit)
+        is_slip = taint.key in requested
+        for step in case.edit_pods(Harm.OWN_MISTAKE if is_slip else Harm.RELAX, f"Tolerate {taint}", edit):
+            step.caveat = "" if is_slip else "Check that these nodes are meant for this job."
+            yield step
 
 
 def _in_resources(each: Podlike, resource: str) -> Iterator[tuple[list[object], quantity.Quantity]]:
@@ -87,13 +102,17 @@ def _in_resources(each: Podlike, resource: str) -> Iterator[tuple[list[object], 
 
 
 def _rename_resource(case: Case, cause: Cause) -> Iterator[Step]:
+    """Only for a slip of the pen. A name that some node lists, or that counts something else, is none."""
     wrong, right = cause.resource or "", cause.subject
+    is_real = any(wrong in node.capacity for node in case.node_table.nodes) or right in gangs.demand(case.needed)
+    if is_real or not nearest(wrong, [right], likeness=SLIP) or not rules.is_same_unit(wrong, right):
+        return
 
     def edit(each: Podlike) -> list[Operation]:
         found = _in_resources(each, wrong)
         return [step for path, amount in found for step in (remove([*path, wrong]), put([*path, right], amount))]
 
-    for step in case.edit_pods(Harm.OWN_MISTAKE, f"Request {right}, not {wrong}", edit) if right else ():
+    for step in case.edit_pods(Harm.OWN_MISTAKE, f"Request {right}, not {wrong}", edit):
         stated = case.finding.group.spec.min_resources if case.finding.group and not case.job else None
         if stated and wrong in stated:
             for more in case.edit_group(step.harm, "", "minResources", {wrong: None, right: stated[wrong]}):
@@ -102,18 +121,14 @@ def _rename_resource(case: Case, cause: Cause) -> Iterator[Step]:
 
 
 def _smaller_pod(case: Case, cause: Cause) -> Iterator[Step]:
-    """Down to what is free on enough nodes. Trimming a little cpu or memory is no loss worth new hardware."""
+    """Down to what enough nodes have room for. Trimming a little cpu or memory is no loss worth new hardware."""
     resource, size, node_table = cause.resource or "", cause.needed or 0, case.node_table
     large = [task for task in case.needed if task.request.get(resource, 0) >= size]
     if not large:
         return
     shape = case.simulation.shape(large[0])
     rest = {name: amount for name, amount in shape.request.items() if name != resource}
-    free = sorted(
-        node_table.future[node_table.row[resource]][
-            node_table.fitting(rest, node_table.future, shape.eligible())
-        ].tolist()
-    )
+    free = sorted(case.room[node_table.row[resource]][node_table.fitting(rest, case.room, shape.eligible())].tolist())
     grain = 2**20 * UNIT if quantity.is_bytes(resource) else 1 if resource == CPU else UNIT
     fitting = min(free[-len(large) :], default=0) // grain * grain
     if not 0 < fitting < size:
@@ -136,6 +151,24 @@ def _smaller_pod(case: Case, cause: Cause) -> Iterator[Step]:
 
     harm = Harm.RELAX if resource in (CPU, MEMORY) and fitting * 10 >= size * 9 else Harm.SHRINK
     yield from case.edit_pods(harm, f"Request {phrase(resource, fitting)} per pod", edit)
+
+
+def _split_pods(case: Case, cause: Cause) -> Iterator[Step]:
+    """A pod with more accelerators than a node has becomes several that each fill one."""
+    job, resource, size, most = case.job, cause.resource or "", cause.needed or 0, cause.available or 0
+    if not (job and len(job.spec.tasks) == 1 and is_gpu(resource) and 0 < most < size and size % most == 0):
+        return
+    task, parts = job.spec.tasks[0], size // most
+    stated = list(_in_resources(task.template, resource))
+    if task.partition_policy or any(quantity.parse(amount) != size for _, amount in stated):
+        return
+    count, base = task.replicas * parts, ["spec", "tasks", 0]
+    operations = [put([*base, "template", *path, resource], quantity.render(resource, most)) for path, _ in stated]
+    operations += (put(path, count) for path in _COUNTS)
+    summary = f"Run it as {count} pods of {phrase(resource, most)}"
+    for step in case.resubmit(Harm.GIVE_UP_RULE, summary, operations):
+        step.caveat = "Its program must be able to run on several nodes."
+        yield step
 
 
 def _smaller_share(case: Case, cause: Cause) -> Iterator[Step]:
@@ -306,13 +339,8 @@ def _fewer_pods(case: Case, cause: Cause) -> Iterator[Step]:
     if job and len(job.spec.tasks) == 1 and not job.spec.tasks[0].partition_policy and case.needed:
         count = (cause.available or 0) // max(case.needed[0].request.get(resource, 0), 1)
         if 0 < count < len(case.needed):
-            paths: list[list[object]] = [
-                ["spec", "minAvailable"],
-                ["spec", "tasks", 0, "minAvailable"],
-                ["spec", "tasks", 0, "replicas"],
-            ]
             yield from case.resubmit(
-                Harm.SHRINK, f"Run with {words.count(count, 'pod')}", [put(path, count) for path in paths]
+                Harm.SHRINK, f"Run with {words.count(count, 'pod')}", [put(path, count) for path in _COUNTS]
             )
 
 
@@ -372,7 +400,7 @@ REMEDIES: dict[str, Sequence[Remedy]] = {
     "subgroup-too-few": [_fewer_sub_groups],
     "scheduling-gated": [_ungate],
     "backfill-disabled": [_give_requests],
-    "pod-larger-than-any-node": [_smaller_pod],
+    "pod-larger-than-any-node": [_split_pods, _smaller_pod],
     "greedy-placement-failed": [_large_first],
     filters.CARDS: [_smaller_share],
     filters.SELECTOR: [_selector],

@@ -9,7 +9,7 @@ from vcctl.analysis import words
 from vcctl.analysis.diagnosis.findings import Cause
 from vcctl.analysis.fixes import changes, configuration, queue_tree
 from vcctl.analysis.fixes.changes import Operation, put
-from vcctl.analysis.fixes.steps import Case, Harm, Remedy, Step
+from vcctl.analysis.fixes.steps import SLIP, Case, Harm, Remedy, Step
 from vcctl.errors import nearest
 from vcctl.objects import keys
 from vcctl.objects.kubernetes.core import PRIORITY_CLASS
@@ -22,9 +22,6 @@ from vcctl.objects.volcano.scheduling import PODGROUP, QUEUE, ROOT
 from vcctl.scheduler import installation
 from vcctl.scheduler.api.queues import QueueState
 from vcctl.scheduler.controllers.what_if import CLOSED_BY_PARENT
-
-_A_SLIP = 0.85
-"""How alike two names must be for one to be taken as a slip for the other, rather than as something else."""
 
 
 def _restore(case: Case, cause: Cause) -> Iterator[Step]:
@@ -55,7 +52,7 @@ def _queue_missing(case: Case, cause: Cause) -> Iterator[Step]:
 
 def meant_queue(snapshot: Snapshot, name: str) -> str | None:
     """The queue that this name is a slip for."""
-    return nearest(name, (queue.name for queue in snapshot.all(QUEUE) if queue.name != ROOT), likeness=_A_SLIP)
+    return nearest(name, (queue.name for queue in snapshot.all(QUEUE) if queue.name != ROOT), likeness=SLIP)
 
 
 def create_queue(name: str) -> Step:
@@ -73,9 +70,8 @@ def open_queue(snapshot: Snapshot, name: str) -> Step:
     while (parent := snapshot.get(QUEUE, line[-1].spec.parent)) and not parent.is_open and parent not in line:
         line.append(parent)
     own = [queue for queue in line[::-1] if queue is line[-1] or CLOSED_BY_PARENT not in queue.annotations]
-    return Step(
-        Harm.REPAIR, f"Open queue {words.few(q.name for q in own)}", [changes.order("OpenQueue", QUEUE, q) for q in own]
-    )
+    orders, caveat = [changes.order("OpenQueue", QUEUE, q) for q in own], "Find out first who closed it, and why."
+    return Step(Harm.REPAIR, f"Open queue {words.few(q.name for q in own)}", orders, caveat=caveat)
 
 
 def _leaves(queue_state: QueueState) -> Sequence[str]:
@@ -155,7 +151,8 @@ def _priority_class(case: Case, cause: Cause) -> Iterator[Step]:
     )
     wrong = next((name for _, name in specs if name and name not in known), "")
     if wrong and case.snapshot.sees(PRIORITY_CLASS):
-        near, paths = nearest(wrong, known), [[*path, "priorityClassName"] for path, name in specs if name == wrong]
+        near = nearest(wrong, (name for name in known if not name.startswith("system-")))
+        paths = [[*path, "priorityClassName"] for path, name in specs if name == wrong]
         summary = f"Use priority class {near}" if near else f"Drop priority class {wrong}"
         yield from case.resubmit(
             Harm.OWN_MISTAKE, summary, [put(p, near) if near else changes.remove(p) for p in paths]
@@ -165,7 +162,7 @@ def _priority_class(case: Case, cause: Cause) -> Iterator[Step]:
 def _claim_missing(case: Case, cause: Cause) -> Iterator[Step]:
     name, namespace = cause.subject, case.finding.namespace
     if near := nearest(
-        name, (claim.name for claim in case.snapshot.all(CLAIM) if claim.namespace == namespace), likeness=_A_SLIP
+        name, (claim.name for claim in case.snapshot.all(CLAIM) if claim.namespace == namespace), likeness=SLIP
     ):
 
         def edit(each: PodTemplate | Pod) -> list[Operation]:

@@ -1,7 +1,8 @@
 """What a remedy is made of, and what it is given to work with."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from enum import IntEnum, auto
+from functools import cached_property
 
 from msgspec import Struct
 
@@ -15,9 +16,15 @@ from vcctl.objects.volcano.jobs import JOB
 from vcctl.objects.volcano.scheduling import PODGROUP
 from vcctl.objects.workloads.batch import BATCH_JOB
 from vcctl.scheduler.api import gangs
-from vcctl.scheduler.api.gangs import UNBORN, Gang, Task
+from vcctl.scheduler.api.gangs import ALLOCATED, UNBORN, Gang, Task
+from vcctl.scheduler.api.node_table import Ints
+from vcctl.scheduler.api.queues import Shortage
+from vcctl.scheduler.controllers import operators
 from vcctl.scheduler.simulation import Simulation
 from vcctl.sentences import Text
+
+SLIP = 0.85
+"""How alike two names must be for one to be taken as a slip for the other, rather than as something else."""
 
 
 class Harm(IntEnum):
@@ -27,8 +34,13 @@ class Harm(IntEnum):
     """The job's owner corrects a slip."""
     REPAIR = auto()
     """Something that is broken, missing or left over is put right."""
+    SET_ASIDE = auto()
+    """A job that cannot run is suspended."""
+    RESERVE = auto()
+    DEFRAG = auto()
     RELAX = auto()
-    """The job's owner accepts more nodes."""
+    """The job gets to use more of the nodes."""
+    PREEMPT = auto()
     RAISE_LIMIT = auto()
     GIVE_UP_RULE = auto()
     """The job's owner drops a constraint that was probably there for a reason."""
@@ -38,6 +50,8 @@ class Harm(IntEnum):
     DESTROY = auto()
     """Others' pods go."""
     SHRINK = auto()
+    POLICY = auto()
+    """Who is served first changes for good. `rules.harm` tells this from a step's changes."""
 
 
 class Step(Struct):
@@ -50,6 +64,16 @@ class Step(Struct):
     """In place of those that follow from the changes; empty for what only a person can do."""
     template_edit: templates.Edit | None = None
     """To the templates of a job that is no Volcano Job. The commands for all of a fix's edits are made together."""
+    caveat: str = ""
+    """A sentence on what to check first."""
+
+    @property
+    def subject(self) -> str:
+        return self.topic or self.summary
+
+
+def changes_of(steps: Iterable[Step]) -> list[Change]:
+    return changes.combined(change for step in steps for change in step.changes)
 
 
 class Case:
@@ -63,17 +87,33 @@ class Case:
         rivals: Sequence[Gang],
         *,
         own_only: bool = False,
+        is_stuck: bool = False,
     ) -> None:
         """`rivals` are the gangs that are admitted or placed while this one is not."""
         self.original, self.simulation, self.finding, self.rivals = original, simulation, finding, rivals
         self.snapshot, self.node_table, self.job = simulation.snapshot, simulation.node_table, finding.job
         self.own_only = own_only
         """Whether steps may touch only the objects of the job's own tenant."""
+        self.is_stuck = is_stuck
+        """Whether the aim is to remove a lasting cause, rather than to start a gang that only waits."""
         self.gang: Gang | None = simulation.gangs.get(finding.group.key) if finding.group else None
         self.needed: Sequence[Task] = simulation.needed(self.gang) if self.gang else ()
         self.shapes = simulation.shapes(self.needed)
         self.unborn = gangs.demand(self.gang.having(UNBORN) if self.gang else ())
         """What its pods that do not exist yet will ask for."""
+
+    @cached_property
+    def room(self) -> Ints:
+        """By resource and node, what the gang can count on: for a stuck one, all that is free once other jobs end."""
+        if not self.is_stuck:
+            return self.node_table.future
+        residents = (task for tasks in self.simulation.residents for task in tasks if task.state in ALLOCATED)
+        kept = [t for t in residents if t.gang is self.gang or operators.never_ends(self.snapshot, t.pod)]
+        return self.node_table.allocatable - self.node_table.spread([t.node for t in kept], [t.request for t in kept])
+
+    def gap(self, shortage: Shortage) -> int:
+        """By how much a limit must grow. A gang that exceeds it alone can wait for the jobs that use it now."""
+        return shortage.needed - shortage.limit if self.is_stuck and shortage.needed > shortage.limit else shortage.gap
 
     def edit_pods(self, harm: Harm, summary: str, edit: templates.Edit) -> Iterator[Step]:
         """Create the pods anew, with the operations that `edit` gives for a template or a pod."""

@@ -68,7 +68,7 @@ def operations(link: Link, edits: Sequence[Edit]) -> list[Operation]:
     for path, template in _templates(link).items():
         for edit in edits:
             found += changes.under(path, own := edit(template))
-            template = msgspec.convert(changes.patched(msgspec.to_builtins(template), own), PodTemplate)
+            template = changes.edited(template, own)
     return found
 
 
@@ -118,7 +118,7 @@ def _for_built_in(link: Link, named: Sequence[str], pods: Sequence[Pod], edits: 
     pod = next((pod for pod in pods if any(edit(pod) for edit in edits)), pods[0])
     old = new = PodTemplate(spec=pod.spec)
     for edit in edits:
-        new = msgspec.convert(changes.patched(msgspec.to_builtins(new), edit(new)), PodTemplate)
+        new = changes.edited(new, edit(new))
     difference = _difference(msgspec.to_builtins(old.spec), msgspec.to_builtins(new.spec))
     added = difference.pop("tolerations", [])[len(old.spec.tolerations) :]
     rest = [["-p", changes.as_json({"spec": {"template": {"spec": difference}}})]] if difference else []

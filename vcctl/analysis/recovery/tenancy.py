@@ -32,6 +32,6 @@ def for_tenant(finding: Finding) -> Finding:
         fixes=[
             replace(fix, delays=list(dict.fromkeys(map(text, fix.delays))))
             for fix in finding.fixes
-            if not fix.preempts and audience.is_own(fix.changes, finding.namespace)
+            if not fix.plan and audience.is_own(fix.changes, finding.namespace)
         ],
     )

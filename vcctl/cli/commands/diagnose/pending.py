@@ -76,7 +76,7 @@ def run(
 
     space, label = env.scope(namespace, all_namespaces), ""
     funnel = env.output == "wide" or bool(target and env.terminal.is_structured)
-    diagnose = search.diagnose if (target and not watch if fixes is None else fixes) else pending.diagnose
+    with_fixes = bool(target and not watch if fixes is None else fixes)
     first, instead = True, ""
 
     def find(source: Source, snapshot: Snapshot, name: str) -> tuple[Snapshot, Target]:
@@ -86,7 +86,11 @@ def run(
             snapshot = reading.with_jobs(source, snapshot, space or source.namespace)
             return snapshot, owners.resolve(snapshot, name, space)
 
-    def examine(source: Source) -> tuple[Snapshot, Diagnosis]:
+    def is_wanted(finding: Finding, now: float) -> bool:
+        """A watch applies `after` itself, since it follows jobs that have yet to wait that long."""
+        return queue in ("", finding.queue) and (watch or not after or now - (finding.since or now) >= after)
+
+    def verdicts(source: Source) -> tuple[Snapshot, Diagnosis, search.Fixer | None]:
         nonlocal first, label, instead
         with env.terminal.progress(f"Reading {source.origin}") if first else nullcontext():
             snapshot = reading.read_cluster(
@@ -101,14 +105,20 @@ def run(
             if first:
                 raise
             instead = ": it no longer exists"
-            return snapshot, Diagnosis([], [], snapshot.now)  # a watch outlives its target
+            return snapshot, Diagnosis([], [], snapshot.now), None  # a watch outlives its target
         scope = Scope.of(found) if found else Scope(space)
         instead = f" in queue {queue}" if queue else views.state(found) if found and not after else ""
         with env.terminal.progress("Replaying the scheduler") if first else nullcontext():
-            result = diagnose(snapshot, scope, version=env.volcano_version, funnel=funnel)
-        result.items = [finding for finding in result.items if queue in ("", finding.queue)]
-        access.check_fixes(source, snapshot, result)
+            version = env.volcano_version
+            fixer = search.Fixer(snapshot, scope, version=version, funnel=funnel) if with_fixes else None
+            result = fixer.diagnosis if fixer else pending.diagnose(snapshot, scope, version=version, funnel=funnel)
+        result.items = [finding for finding in result.items if is_wanted(finding, result.now)]
         first, label = False, scope.label
+        return snapshot, result, fixer
+
+    def examine(source: Source) -> tuple[Snapshot, Diagnosis]:
+        snapshot, result, fixer = verdicts(source)
+        access.check_fixes(source, snapshot, fixer.finished() if fixer else result)
         return snapshot, result
 
     def view(result: Diagnosis) -> View[Finding]:
@@ -122,13 +132,21 @@ def run(
         from vcctl.cli.commands.diagnose import watch as pending_watch
 
         return pending_watch.follow(env, examine, view, after)
-    _, result = examine(env.source)
+    snapshot, result, fixer = verdicts(env.source)
     if env.is_live and any(cause.code == reality.MODEL_WRONG for each in result.items for cause in each.causes):
         with env.terminal.progress("Waiting for the scheduler's next cycles"):
             time.sleep(_SECOND_LOOK)  # a change a moment ago, such as an uncordon, leaves no time on any object
-        _, result = examine(env.source)
-    result.items = [each for each in result.items if not after or result.now - (each.since or result.now) >= after]
-    env.terminal.show(view(result))
+        snapshot, result, fixer = verdicts(env.source)
+    reviews = access.Reviews(env.source, snapshot)
+    if not (fixer and result.items) or env.terminal.is_structured:
+        reviews.mark((fixer.finished() if fixer else result).items)
+        return env.terminal.show(view(result))
+    for position, finding in enumerate(fixer.fixed(), 1):
+        reviews.mark([finding])
+        is_last = position == len(result.items)
+        env.terminal.show(view(Diagnosis([finding], result.warnings if is_last else [], result.now)))
+        if not is_last:
+            env.terminal.say("")
     return None
 
 

@@ -1,0 +1,54 @@
+"""Which of a gang's causes outlast the jobs that run now. Those are what a fix removes; the rest it leaves to time."""
+
+from contextlib import ExitStack
+
+from vcctl.analysis.diagnosis import catalogue
+from vcctl.analysis.diagnosis.blockers import Blockers
+from vcctl.analysis.diagnosis.findings import IGNORED, Cause, Diagnosis, Finding
+from vcctl.analysis.diagnosis.pending import Examination
+from vcctl.analysis.holds import reservations
+
+_PASSING = {
+    *catalogue.ROOM,
+    *catalogue.ABOVE_MINIMUM,
+    *("queue-held-by-inqueue", "waiting-for-terminating-pods", "gang-broken", reservations.CODE),
+}
+"""Causes that may end when other work does."""
+_CROWDED = ("insufficient-free-resources", "fragmentation")
+
+
+class Outlook:
+    """An examination's final verdicts and lasting causes. Unlike `looking_ahead`, it leaves the model at rest."""
+
+    def __init__(self, examination: Examination) -> None:
+        self._lasting: dict[int, list[Cause]] = {}
+        with ExitStack() as stack:
+            for simulation in examination.simulations:
+                stack.enter_context(simulation.supposing())
+            self.diagnosis: Diagnosis = examination.looking_ahead()
+            for simulation, blocked in examination.blocked.items():
+                stuck = {g: f for g, f in blocked.items() if f.verdict == "stuck" and g.key in simulation.gangs}
+                remaining = Blockers(simulation) if stuck and not examination.is_blind else None
+                for gang, finding in stuck.items() if remaining else ():
+                    codes = {cause.code for cause in remaining.of(gang)} if remaining else set()
+                    self._lasting[id(finding)] = [cause for cause in finding.causes if cause.code in codes]
+
+    def lasting(self, finding: Finding) -> list[Cause]:
+        if finding.verdict == "unknown":
+            return by_code(finding)
+        return self._lasting.get(id(finding)) or finding.causes if finding.verdict == "stuck" else []
+
+
+def by_code(finding: Finding) -> list[Cause]:
+    """Without looking ahead. A filter that is listed after the nodes were found crowded only shuts out further ones."""
+    found = []
+    for cause in finding.causes:
+        if cause.code in _CROWDED:
+            break
+        if cause.code not in _PASSING and cause.subject != IGNORED and not _is_filled_quota(cause):
+            found.append(cause)
+    return found
+
+
+def _is_filled_quota(cause: Cause) -> bool:
+    return bool(cause.shortages) and all(each.quota and each.needed <= each.limit for each in cause.shortages)

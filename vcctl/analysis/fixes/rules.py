@@ -1,0 +1,91 @@
+"""What a fix may be, and where it ranks. Every step of every remedy passes through here.
+
+The rules look at a step's changes, so a new remedy is held to them without knowing of them.
+"""
+
+import re
+from collections.abc import Iterator, Sequence
+
+from vcctl.analysis.diagnosis.findings import Change
+from vcctl.analysis.fixes import audience, changes, holds, policy
+from vcctl.analysis.fixes.steps import Case, Harm, Step
+from vcctl.objects import kinds, quantity
+from vcctl.objects.kubernetes.pods import POD
+from vcctl.objects.volcano.jobs import JOB
+from vcctl.objects.volcano.scheduling import PODGROUP, QUEUE, ROOT
+from vcctl.scheduler.controllers import admission
+
+Rank = tuple[Harm, ...]
+_MOST_STEPS = 10
+_NAME = re.compile(r"[a-z0-9]([-a-z0-9.]{0,251}[a-z0-9])?")
+_UNITS = (("percent", "percent|ratio"), ("memory", "mem|storage|hugepages"), ("cores", "core|cpu"))
+
+
+def harm(step: Step) -> Harm:
+    return Harm.POLICY if any(map(policy.sets_order, step.changes)) else step.harm
+
+
+def rank(path: Sequence[Step]) -> Rank:
+    """A sort key. A fix ranks as its worst step, then as its next worst."""
+    return tuple(sorted({step.subject: harm(step) for step in path}.values(), reverse=True))
+
+
+def allows(case: Case, step: Step) -> bool:
+    if case.own_only and not audience.is_own(step.changes, case.finding.namespace):
+        return False
+    return not holds.disturbs(case, step) and not any(
+        _is_absent(case, change) or next(_refusals(case, change), "") for change in step.changes
+    )
+
+
+def is_in_proportion(path: Sequence[Step], *, is_stuck: bool) -> bool:
+    """A job that only waits is worth two measures at others' cost, or one change of policy, and no more."""
+    costly = [each for each in rank(path) if each >= Harm.RAISE_LIMIT]
+    return len(path) <= _MOST_STEPS and (is_stuck or len(costly) <= (1 if Harm.POLICY in costly else 2))
+
+
+def is_same_unit(one: str, other: str) -> bool:
+    """Whether an amount of one resource means as much of the other. Digits in a name give a size or a model."""
+
+    def unit(resource: str) -> tuple[str, list[str]]:
+        name = resource.rpartition("/")[2].lower()
+        return next((unit for unit, sign in _UNITS if re.search(sign, name)), "count"), re.findall(r"\d+", name)
+
+    return unit(one) == unit(other)
+
+
+def _is_absent(case: Case, change: Change) -> bool:
+    """Whether it edits a shared object that only an earlier step has made up. The model remakes pods and podgroups."""
+    if change["op"] == "create":
+        return False
+    kind = kinds.named(change["apiVersion"], change["kind"])
+    return kind not in (POD, PODGROUP) and not case.original.get(kind, change["name"], change.get("namespace", ""))
+
+
+def _refusals(case: Case, change: Change) -> Iterator[str]:
+    """Why the API server or Volcano's webhook would not take the change."""
+    op, kind, namespace, name, _ = changes.identity(change)
+    if op == "create" and kind in (QUEUE.name, PODGROUP.name) and not _NAME.fullmatch(name):
+        yield "the name is not valid"
+    elif op == "patch" and kind == QUEUE.name:
+        yield from _queue_refusals(case, name, change["patch"].get("spec", {}))
+    elif (
+        op == "resubmit"
+        and (job := case.snapshot.get(JOB, name, namespace))
+        and change["apiVersion"] == JOB.api_version
+    ):
+        for old, new in zip(job.spec.tasks, changes.edited(job, change["jsonPatch"]).spec.tasks, strict=False):
+            before, after = (
+                admission.objection(case.snapshot, t.template.spec, namespace, at_once=False) for t in (old, new)
+            )
+            if after and not before:
+                yield after
+
+
+def _queue_refusals(case: Case, name: str, spec: Change) -> Iterator[str]:
+    if name == ROOT and spec.keys() & {"capability", "deserved", "guarantee"}:
+        yield "the resources of the root queue are protected"
+    stated = {resource: amount for resource, amount in spec.get("guarantee", {}).get("resource", {}).items() if amount}
+    children = quantity.total(queue.guarantee for queue in case.snapshot.all(QUEUE) if queue.spec.parent == name)
+    if any(amount < children.get(resource, 0) for resource, amount in quantity.amounts(stated).items()):
+        yield "its children are guaranteed more"
