@@ -5,8 +5,22 @@ from typing import NamedTuple
 
 import yaml
 
-from tests.model.chance import Draw
-from tests.model.scenes import IDLE, RACKS, STARTING, STUCK, TEAMS, TREE, WAITING, config, hard, unstated
+from tests.model.chance import REQUIRED, Draw
+from tests.model.scenes import (
+    HIGH,
+    IDLE,
+    LOW,
+    RACKS,
+    RANKS,
+    STARTING,
+    STUCK,
+    TEAMS,
+    TREE,
+    WAITING,
+    config,
+    hard,
+    unstated,
+)
 from tests.support import build
 from tests.support.build import amounts, gang, nodes, queue
 
@@ -147,6 +161,23 @@ HISTORIES = {
         {"v1.9.0": STARTING, "v1.10.0": WAITING, "v1.13.1": STARTING},
         config("reclaim", **FLAT),
         [nodes(1), TEAMS, gang("old", 2, minimum=1, gpus=4, on="gpu-0", queue="a"), gang("new", gpus=4, queue="b")],
+    ),
+    "preempt frees a queue on several nodes": History(
+        {"v1.10.0": STARTING, "v1.15.0": WAITING},
+        config("preempt", **FLAT),
+        [
+            *(nodes(2), RANKS, queue("a", capability=amounts(8))),
+            gang("old", 2, gpus=4, on=["gpu-0", "gpu-1"], queue="a", **LOW),
+            unstated("new", gpus=8, queue="a", **HIGH),
+        ],
+    ),
+    "node groups bind a pod that names no queue": History(
+        {"v1.9.0": STARTING, "v1.13.0": STUCK},
+        config(add=["nodegroup"]),
+        [
+            *(nodes(1), queue("a", affinity={"nodeGroupAffinity": {REQUIRED: ["none"]}})),
+            *(gang("bound", queue="a", annotations={"volcano.sh/queue-name": "a"}), gang("new", queue="a")),
+        ],
     ),
     "capacity holds back what proportion allows": History(
         {"v1.12.0": WAITING},

@@ -137,7 +137,8 @@ class _Attempt:
             return []
         freeable = self.pool.freeable(self.gang, self.queue_state, task)
         nodes = shape.eligible(self.placement.lifted)
-        if self.action == "preempt":
+        # Before v1.15 evictions on a node that did not help are kept, so several nodes can make room in the queue.
+        if self.action == "preempt" and session.scheduler.has("takes-back-futile-evictions"):
             gaps = {each.resource: each.gap for each in session.queues.allocation(self.queue_state, task.request)}
             nodes = node_table.fitting(gaps, freeable, nodes)
         if (

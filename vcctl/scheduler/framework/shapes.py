@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 
 import msgspec
 
+from vcctl.objects import keys
 from vcctl.objects.kubernetes.pods import Pod
 from vcctl.objects.quantity import Amounts
 from vcctl.scheduler.api import filters
@@ -38,9 +39,9 @@ class Shapes:
         )
         constraints = spec.node_selector, spec.affinity and spec.affinity.node_affinity, spec.tolerations, claims
         traits = [each.trait(pod) for each in self._static]
-        wishes = msgspec.msgpack.encode(
-            (constraints, pod.namespace if claims else "", queue if self._predicates else "", traits)
-        )
+        # nodegroup before v1.13 reads the queue from the pod.
+        queues = (queue, pod.mark(keys.QUEUE) or pod.mark(keys.QUEUE_OF_POD)) if self._predicates else ()
+        wishes = msgspec.msgpack.encode((constraints, pod.namespace if claims else "", queues, traits))
         key = wishes, tuple(request.items()), cards, fault
         if key not in self._shapes:
             if wishes not in self._masks:

@@ -126,10 +126,6 @@ class Capacity(Queues):
         return (left > right) - (left < right)
 
 
-def tree_faults(queues: Sequence[Queue], scheduler: "Scheduler") -> Iterator[tuple[str, str]]:
-    return queue_tree.faults(queues)
-
-
 def _borrowed(session: "Session", claimant: Task, offered: Sequence[Task]) -> Iterator[Task]:
     if not session.scheduler.has("reclaims-by-requested-resources"):
         return _beyond_deserved_at_all(session, claimant, offered)
