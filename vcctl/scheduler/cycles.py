@@ -4,7 +4,7 @@ Mirrors runOnce in pkg/scheduler/scheduler.go.
 """
 
 from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 
 from vcctl.scheduler.actions import allocate, enqueue, evicting
 from vcctl.scheduler.api.gangs import BOUND, PENDING, PIPELINED, RELEASING, UNBORN, Gang, Task
@@ -21,14 +21,22 @@ _ACTIONS: dict[str, Callable[[Session], None]] = {
     "backfill": allocate.backfill,
     **evicting.ACTIONS,
 }
+Leave = Callable[[Session, Sequence[Task]], None]
+"""What becomes of the pods that a cycle has evicted."""
 
 
-def settle(session: Session, until: Callable[[], bool] = lambda: False) -> None:
+def leave_at_once(session: Session, victims: Sequence[Task]) -> None:
+    for task in victims:
+        session.discard(task)
+        session.replace(task)
+
+
+def settle(session: Session, until: Callable[[], bool] = lambda: False, leave: Leave = leave_at_once) -> None:
     """Run cycles until one changes nothing. Pods that were terminating already stay; the scheduler's victims leave."""
     _create_side_by_side(session, session.active_gangs)
     evictions, looked_at = Counter[tuple[tuple[str, str], Gang]](), len(session.evicted)
     for _ in range(0 if session.scheduler.is_down else _MOST_CYCLES):
-        if not cycle(session) or until() or session.is_late:
+        if not cycle(session, leave) or until() or session.is_late:
             break
         _watch_evictions(session, session.evicted[looked_at:], evictions)
         looked_at = len(session.evicted)
@@ -69,7 +77,7 @@ def _watch_evictions(
             session.unsure[task.gang] = f"The {action} action would evict its pods again and again."
 
 
-def cycle(session: Session) -> bool:
+def cycle(session: Session, leave: Leave = leave_at_once) -> bool:
     """One pass of the configured actions. Says whether anything changed."""
     stale, session.changed = session.changed, {}
     earlier = len(session.evicted)
@@ -83,9 +91,7 @@ def cycle(session: Session) -> bool:
         if task.state in (BOUND, PIPELINED):
             session.move(task, PENDING)
     session.pipelined.clear()
-    for task, _, _ in session.evicted[earlier:]:
-        session.discard(task)
-        session.replace(task)
+    leave(session, [task for task, _, _ in session.evicted[earlier:]])
     moved, touched = bool(session.changed), []
     gang_plugin = session.config.plugin("gang") is not None
     for gang in stale | session.changed:

@@ -15,7 +15,7 @@ from vcctl.objects.meta import Meta
 from vcctl.objects.quantity import Amounts
 from vcctl.objects.snapshot import Snapshot
 from vcctl.objects.volcano.scheduling import HYPERNODE, QUEUE, NodeGroups, PodGroup, PodGroupSpec, Queue
-from vcctl.scheduler import cycles, lookahead
+from vcctl.scheduler import cycles, lookahead, variations
 from vcctl.scheduler.actions import allocate, evicting, placement
 from vcctl.scheduler.actions.enqueue import Gates
 from vcctl.scheduler.actions.placement import Placement
@@ -26,8 +26,8 @@ from vcctl.scheduler.api.node_table import Ints, Mask
 from vcctl.scheduler.api.queues import QueueState
 from vcctl.scheduler.config import Plugin
 from vcctl.scheduler.framework import order, votes
+from vcctl.scheduler.framework.session import OWN_GATE, QueueCharge, Session
 from vcctl.scheduler.framework.session import STEPS as STEPS
-from vcctl.scheduler.framework.session import QueueCharge, Session
 from vcctl.scheduler.installation import Scheduler
 from vcctl.scheduler.plugins import nodegroup, queue_tree
 from vcctl.scheduler.plugins.network_topology_aware import Network
@@ -86,6 +86,13 @@ class Simulation:
 
     def is_barred(self, gang: Gang) -> bool:
         return allocate.is_barred(self._session, gang)
+
+    def uses_own_gate(self, task: Task) -> bool:
+        """Whether the pod asks for Volcano's own gate, and no other gate holds it."""
+        return task.pod.annotations.get(OWN_GATE) == "true" and not self.is_gated(task)
+
+    def has_unknown_scores(self, pods: Collection[Pod]) -> bool:
+        return variations.has_unknown_scores(self._session, pods)
 
     def gates(self) -> Gates:
         return Gates(self._session)
@@ -173,6 +180,10 @@ class Simulation:
         """Run one cycle."""
         if not self.scheduler.is_down:
             cycles.cycle(self._session)
+
+    def settle_in_doubt(self, watched: Collection[Gang]) -> dict[Gang, str]:
+        """As `settle`. Returns the gangs whose start depends on something that is not modelled, and on what."""
+        return variations.settle(self._session, watched)
 
     def rest(self) -> None:
         """Play out all that is under way. Others get their turn while pods still terminate, as in the cluster."""

@@ -237,8 +237,8 @@ def _outlook(finding: Finding) -> Text:
     cause = finding.main_cause
     match finding.verdict:
         case "starting":
-            evicts = ", after evicting " + words.several(finding.evicts) if finding.evicts else ""
-            placed = "With nothing changed, the scheduler's next cycles place it" + evicts + "." + notes
+            evicts = " For that, " + words.several(finding.evicts) + " may be evicted." if finding.evicts else ""
+            placed = "With nothing changed, the scheduler's next cycles place it." + evicts + notes
             return "It is starting." if cause else placed
         case _ if cause and cause.code == hold_status.CODE:
             return "It is scheduled again once the hold is released."

@@ -21,6 +21,7 @@ from vcctl.analysis.diagnosis.blockers import Blockers
 from vcctl.analysis.diagnosis.findings import Cause, Diagnosis, Finding
 from vcctl.analysis.diagnosis.fit import Fit
 from vcctl.analysis.diagnosis.no_eviction import NoEviction
+from vcctl.analysis.diagnosis.omissions import Omissions
 from vcctl.analysis.diagnosis.scope import EVERYTHING, Scope
 from vcctl.analysis.holds import reservations
 from vcctl.analysis.holds import status as hold_status
@@ -101,6 +102,8 @@ class Examination:
         }
         self._is_contested = False
         self._evicted: set[Gang | None] = set()
+        self._varied: dict[Gang, str] = {}
+        self._rival_queues = False
         self._lone: dict[Gang, Finding] = {}
         self._without_gang()
         for simulation in self.simulations:
@@ -123,8 +126,10 @@ class Examination:
             if (blocked or lone) and not self.is_blind:
                 self._look_ahead(simulation, blocked, lone)
             self._evicted.update(task.gang for task, _, _ in simulation.evicted)
+            omissions = Omissions(simulation, self._varied, rival_queues=self._rival_queues)
             for gang, finding in blocked.items():
                 doubts.temper(simulation, gang, finding, contested=self._is_contested, evicted=gang in self._evicted)
+                omissions.temper(gang, finding)
         if self._unreserved and any(finding.verdict != "waiting" for finding, _ in self._twins):
             self._unreserved.looking_ahead()
             for finding, causes, twin in compared:
@@ -184,7 +189,7 @@ class Examination:
             return
         free_to_go = set() if self.is_blind else set(_unhindered(simulation, findings))
         if not self.is_blind:
-            simulation.settle()
+            self._varied |= simulation.settle_in_doubt(waiting)
         started = {g for g in waiting if g.has_started and not (g in surplus and simulation.unplaced(g))}
         started -= {gang for gang in started if needs.unmet(self.snapshot, gang)}
         names = {gang: ownership.label_of(self.snapshot, gang.group) for gang in sorted(started, key=lambda g: g.key)}
@@ -198,12 +203,15 @@ class Examination:
             name, queue = ownership.label_of(self.snapshot, task.pod), task.gang.queue if task.gang else ""
             victims.setdefault(beneficiary, {})[name] = sentences.work(name, task.pod.namespace, queue)
         self._is_contested = bool(simulation.evicted) or len(started) < len(waiting)
+        self._rival_queues |= 0 < len(started) < len(waiting) and len({gang.queue for gang in waiting}) > 1
+        omissions = Omissions(simulation, self._varied, rival_queues=self._rival_queues)
         state, reasons = Blockers(simulation), NoEviction(simulation)
         for gang, finding in findings.items():
             if gang in started:
                 finding.evicts = sorted(victims.get(gang, {}).values(), key=sentences.render)
                 finding.verdict = "starting"
                 doubts.temper(simulation, gang, finding, contested=self._is_contested, evicted=gang in self._evicted)
+                omissions.temper(gang, finding)
                 continue
             finding.causes, needed = state.of(gang), simulation.needed(gang)
             if gang in free_to_go and finding.causes and started:

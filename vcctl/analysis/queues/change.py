@@ -62,7 +62,7 @@ def effects(before: Snapshot, after: Snapshot, *, version: str = "") -> Effects:
     found = [effect for finding in now.items if (effect := _compared(was.get(_identity(finding)), finding))]
     for key, (gang, is_taken) in sorted(exposed.items()):
         if key not in exposed_before or is_taken > exposed_before[key][1]:
-            fate = "The scheduler would evict it" if is_taken else "It could be evicted"
+            fate = "It may be evicted at once" if is_taken else "It could be evicted"
             label = ownership.label_of(after, gang.group)
             found.append(Effect(label, key[0], gang.queue, "reclaimable", f"{fate} for another queue's jobs."))
     return Effects(found, now.warnings)

@@ -19,6 +19,8 @@ class NodeStatus(Part):
     capacity: dict[str, Quantity] = {}
     allocatable: dict[str, Quantity] = {}
     conditions: list[Condition] = []
+    images: list[Part] = []
+    """Only whether there are any is read."""
 
 
 class Node(Object):

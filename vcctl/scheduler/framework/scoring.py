@@ -25,6 +25,8 @@ class Scoring:
         ]
         self._size = np.maximum(self._node_table.allocatable, 1).astype(float)
         self._requests: dict[Shape, tuple[list[str], Ints, Floats]] = {}
+        self.noise: Floats | None = None
+        """By node, points that stand for the scores that are not modelled."""
 
     def ranked(
         self, pod: Pod, shape: Shape, nodes: Ints, more: Floats | float = 0.0, *, evicting: bool = False
@@ -37,6 +39,8 @@ class Scoring:
         full = np.minimum(1 - (table.idle.take(nodes, 1)[rows] - request) / size, 1)
         later = np.minimum(1 - (table.future.take(nodes, 1)[rows] - request) / size, 1) if evicting else full
         usage, scores = Usage(shape, nodes, resources, full, later), np.zeros(len(nodes)) + more
+        if self.noise is not None:
+            scores += self.noise[nodes]
         for score in self._scorers:
             scores += score(pod, usage)
         return nodes[np.argsort(-scores.round(9), kind="stable")]
