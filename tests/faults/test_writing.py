@@ -31,6 +31,11 @@ def running(cluster):
     running_job(cluster.create, "old", 2, gpus=4, priorityClassName="low")
 
 
+def spread(cluster):
+    cluster.create(build.queue("root"), build.queue(), build.nodes(2))
+    running_job(cluster.create, "old", 2, gpus=4, on=["gpu-0", "gpu-1"])
+
+
 def contested(cluster):
     running(cluster)
     cluster.create(build.gang("train", gpus=8, priorityClassName="high"))
@@ -91,6 +96,7 @@ WRITES = {
     f"evict job old --hold {SOON}": running,
     f"evict podgroup web {SOON}": loose,
     f"evict node gpu-0 {SOON}": running,
+    f"evict node gpu-0 gpu-1 --after 0.1s --no-check {SOON}": spread,
     f"evict pressure --memory 80:70 {SOON}": hot,
     f"preempt podgroup/train {SOON}": contested,
     "release --yes --stale-after 0s": abandoned,

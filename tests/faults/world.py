@@ -17,6 +17,7 @@ LOOKING = [
     *("gpu nodes", "gpu cards", "gpu pods -A"),
     *("diagnose pending -A", "diagnose pending job/finetune", "diagnose fit -f job.json", "diagnose cluster"),
     "diagnose evicted sweep-a",
+    "simulate -f job.json -f queue.json --add-nodes 1:h100-1 --remove-nodes a100-1",
 ]
 PLANNING = [
     f"{line} --dry-run"
@@ -28,7 +29,7 @@ PLANNING = [
         *("jobtemplate create -f template.json", "jobtemplate delete step"),
         *("evict pod sweep-a-worker-0", "evict pod segment-worker-0", "evict job detect", "evict job embed --hold"),
         *("evict podgroup loose", "evict node h100-3", "evict node a100-2", "evict pressure --max-age 99999h"),
-        "scheduler set overcommit-factor=1.5",
+        *("evict node h100-3 a100-1 --after 1h", "scheduler set overcommit-factor=1.5"),
         *("preempt finetune", "release -A --stale-after 0s", "recover -A --after 0s --allow suspend,clean,preempt"),
     )
 ]
@@ -110,5 +111,6 @@ def write_files(folder):
         (folder / file).write_text(json.dumps(made | {"metadata": {"name": "new"}}))
 
     save("job.json", build.job("new", 2, gpus=2, queue="research"))
+    save("queue.json", build.queue("new", guarantee=build.amounts(8), deserved=build.amounts(8)))
     save("template.json", build.obj("JobTemplate", "new", spec=build.job("new")["spec"]))
     save("flow.json", build.obj("JobFlow", "new", spec={"flows": [{"name": "step"}]}))

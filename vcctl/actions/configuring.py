@@ -3,10 +3,12 @@
 from collections.abc import Mapping
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from vcctl.actions import writes
 from vcctl.errors import NotFound, Refused
 from vcctl.objects.kubernetes.core import CONFIG_MAP, ConfigMap
+from vcctl.objects.snapshot import Snapshot
 from vcctl.scheduler import config, settings
 from vcctl.sources.client.api import ApiError
 from vcctl.sources.cluster import lookup
@@ -33,6 +35,10 @@ class Plan(Struct):
     @property
     def is_empty(self) -> bool:
         return self.text == self.config_map.data[self.key]
+
+    def applied(self, snapshot: Snapshot) -> Snapshot:
+        changed = replace(self.config_map, data=self.config_map.data | {self.key: self.text})
+        return snapshot.edited([(CONFIG_MAP, changed)])
 
 
 def plan(source: Source, namespace: str, name: str, key: str, new: Mapping[str, str], was: Mapping[str, str]) -> Plan:

@@ -60,17 +60,25 @@ def gather(paths: Sequence[str], namespace: str | None, *, lenient: bool = False
     for path in paths:
         for file in documents.files_in(path):
             for document in documents.read(file):
-                is_stray = not document.kind and "spec" not in document.manifest()  # a chart's values, say
-                if document.kind.endswith("List") or document.kind == "Kustomization":
-                    continue
-                if is_stray and (lenient or file != path):
-                    continue
-                kind = _kind_of(document)
-                if lenient and kind.guessed and not document.manifest().get("metadata"):
-                    continue
-                is_free = lenient and not workloads.of(kind) and kind not in (POD, PODGROUP)
-                found.append(Entry(kind, checked(document, kind, None if is_free else namespace), document.where))
-    return found
+                if file == path or not _is_stray(document):
+                    found.append(entry_of(document, namespace, lenient=lenient))
+    return [entry for entry in found if entry]
+
+
+def entry_of(document: documents.Document, namespace: str | None, *, lenient: bool) -> Entry | None:
+    """None if there is nothing in it to submit."""
+    if document.kind.endswith("List") or document.kind == "Kustomization" or (lenient and _is_stray(document)):
+        return None
+    kind = _kind_of(document)
+    if lenient and kind.guessed and not document.manifest().get("metadata"):
+        return None
+    is_free = lenient and not workloads.of(kind) and kind not in (POD, PODGROUP)
+    return Entry(kind, checked(document, kind, None if is_free else namespace), document.where)
+
+
+def _is_stray(document: documents.Document) -> bool:
+    """A chart's values, say."""
+    return not document.kind and "spec" not in document.manifest()
 
 
 def origin(paths: Sequence[str]) -> str:

@@ -36,9 +36,9 @@ class Malformed(writes.Rejected):
 
 
 class Preflight:
-    def __init__(self, source: Source, together: Sequence[Entry] = ()) -> None:
-        """`together` is all that would be submitted. The server knows none of it yet."""
-        self._source, self._cluster, self._together = source, sources.live(source), together
+    def __init__(self, source: Source, together: Sequence[Entry] = (), *, ask: bool = True) -> None:
+        """`together` is all that would be submitted. The server knows none of it yet, and is asked only if `ask`."""
+        self._source, self._cluster, self._together = source, sources.live(source) if ask else None, together
         self._forbidden: dict[str, None] = {}
         self._rehearsed: set[tuple[AnyKind, str, str]] = set()
         self._notes: list[str] = []

@@ -14,7 +14,7 @@ from vcctl.errors import Incomplete, Refused, UsageError, VcctlError, nearest
 from vcctl.objects import ownership, quantity
 from vcctl.objects.kubernetes.nodes import NODE
 from vcctl.objects.manifest import Manifest
-from vcctl.objects.quantity import CPU, MEMORY, PODS
+from vcctl.objects.quantity import CPU, MEMORY, PODS, Amounts
 from vcctl.objects.snapshot import Snapshot, Want
 from vcctl.objects.volcano.jobs import JOB
 from vcctl.objects.volcano.scheduling import PODGROUP, QUEUE, ROOT, Queue
@@ -108,6 +108,10 @@ def rehearse(source: Source, write: Write, spec: Manifest) -> Iterator[str]:
         quantity.amounts({name: amount for name, amount in (was | now).items() if amount is not None})
         for was, now in zip(before, _lists(spec), strict=True)
     )
+    yield from misordered(guarantee, deserved, capability)
+
+
+def misordered(guarantee: Amounts, deserved: Amounts, capability: Amounts) -> Iterator[str]:
     above = quantity.excess(guarantee, deserved).keys() | (quantity.excess(deserved, capability).keys() & capability)
     if above:
         rule = "guarantee <= deserved <= capability"
@@ -121,12 +125,17 @@ def _lists(spec: Manifest) -> list[Manifest]:
 def unknown_resources(source: Source, spec: Manifest) -> Iterator[str]:
     """A warning for each that no node has. The server takes any name, and `gpu=4` then limits nothing."""
     named = {name for each in _lists(spec) for name, amount in each.items() if amount is not None}
-    named = {name for name in named - {CPU, MEMORY, PODS} if "deviceclass" not in name}
-    if not named:
-        return
-    read = source.read(Want(NODE))
+    if _devices(named):
+        yield from not_offered(named, source.read(Want(NODE)))
+
+
+def _devices(named: set[str]) -> set[str]:
+    return {name for name in named - {CPU, MEMORY, PODS} if "deviceclass" not in name}
+
+
+def not_offered(named: set[str], read: Snapshot) -> Iterator[str]:
     offered = {name for node in read.all(NODE) for name in node.status.allocatable}
-    for name in sorted(named - offered):
+    for name in sorted(_devices(named) - offered):
         alike = (each for each in sorted(offered) if each.endswith(f"/{name.removesuffix('s').lower()}"))
         near = next(alike, None) or nearest(name, offered, likeness=0.8)
         if offered and read.sees(NODE):

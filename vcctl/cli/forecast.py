@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
@@ -11,37 +12,44 @@ from vcctl.actions.manifests import Entry
 from vcctl.actions.writes import Write
 from vcctl.analysis import submission
 from vcctl.analysis.acceptance import refusals
-from vcctl.analysis.diagnosis import pending
+from vcctl.analysis.diagnosis import blockers, pending
 from vcctl.analysis.diagnosis.scope import Scope
-from vcctl.analysis.queues import change as queue_change
 from vcctl.cli.env import Env
 from vcctl.errors import VcctlError
 from vcctl.objects.kubernetes.pods import Pod
-from vcctl.objects.meta import Object
-from vcctl.objects.snapshot import Snapshot
-from vcctl.objects.volcano.scheduling import QUEUE
+from vcctl.objects.meta import AnyKind, Object
+from vcctl.objects.snapshot import Snapshot, Want
 from vcctl.scheduler.controllers import admission
 from vcctl.sources import reading
-from vcctl.views.queues import change as views
 
-
-def _surveyed(env: Env, namespace: str | None) -> Snapshot:
-    with env.terminal.progress(f"Reading {env.source.origin}"):
-        return reading.read_cluster(env.source, namespace)
+if TYPE_CHECKING:
+    from vcctl.analysis.what_if.comparison import Comparison
 
 
 def supposing(env: Env, entries: Sequence[Entry]) -> tuple[Snapshot, Scope, list[str]]:
     """The cluster with these objects submitted, the scope that picks them, and notes."""
-    objects = [(entry.kind, _decoded(entry)) for entry in entries if not entry.kind.guessed]
-    spaces = [entry.namespace for entry in entries if entry.is_work]
+    namespace = next(entry.namespace for entry in entries if entry.is_work)
     with env.terminal.progress(f"Reading {env.source.origin}"):
-        snapshot = reading.read_cluster(env.source, spaces[0], also=submission.wants(objects))
-        snapshot = preflight.with_rules(env.source, snapshot, spaces)
-        for position, (kind, item) in enumerate(objects):
-            if isinstance(item, Pod):
-                objects[position] = kind, replace(item, spec=admission.defaulted(snapshot, item.spec, item.namespace))
-        snapshot, scope, notes = submission.submitted(snapshot, objects)
-        return reading.with_devices(env.source, snapshot, spaces[0]), scope, notes
+        return with_entries(env, reading.read_cluster(env.source, namespace, also=wants(entries)), entries)
+
+
+def wants(entries: Sequence[Entry]) -> list[Want]:
+    """What `with_entries` needs besides the usual."""
+    return submission.wants(_objects(entries))
+
+
+def with_entries(env: Env, snapshot: Snapshot, entries: Sequence[Entry]) -> tuple[Snapshot, Scope, list[str]]:
+    objects, spaces = _objects(entries), [entry.namespace for entry in entries if entry.is_work]
+    snapshot = preflight.with_rules(env.source, snapshot, spaces)
+    for position, (kind, item) in enumerate(objects):
+        if isinstance(item, Pod):
+            objects[position] = kind, replace(item, spec=admission.defaulted(snapshot, item.spec, item.namespace))
+    snapshot, scope, notes = submission.submitted(snapshot, objects)
+    return reading.with_devices(env.source, snapshot, [*spaces, env.source.namespace][0]), scope, notes
+
+
+def _objects(entries: Sequence[Entry]) -> list[tuple[AnyKind, Object]]:
+    return [(entry.kind, _decoded(entry)) for entry in entries if not entry.kind.guessed]
 
 
 def _decoded(entry: Entry) -> Object:
@@ -75,14 +83,25 @@ def warn_if_stuck(env: Env, entries: Sequence[Entry], *, is_sent: bool) -> None:
                 env.terminal.note("For the fixes: " + command)
 
 
-def show_effects(env: Env, write: Write, change: Callable[[Snapshot], Snapshot]) -> None:
+def compared(env: Env, change: Callable[[Snapshot], Snapshot]) -> "Comparison":
+    """For a dry run, which must work also for someone who cannot read the cluster."""
+    from vcctl.analysis.what_if import comparison
+    from vcctl.analysis.what_if.scenario import Scenario
+
     try:
-        snapshot = _surveyed(env, None)
+        with env.terminal.progress(f"Reading {env.source.origin}"):
+            snapshot = reading.read_cluster(env.source)
     except VcctlError as error:
-        effects = queue_change.Effects(None, [error.message])
-    else:
-        effects = queue_change.Effects(None, snapshot.warnings())
-        if snapshot.sees(QUEUE):
-            with env.terminal.progress("Replaying the scheduler"):
-                effects = queue_change.effects(snapshot, change(snapshot), version=env.volcano_version)
-    env.terminal.show(views.view(write, effects))
+        return comparison.Comparison(warnings=[error.message])
+    with env.terminal.progress("Replaying the scheduler"):
+        after = snapshot if blockers.is_blind(snapshot) else change(snapshot)
+        return comparison.of(snapshot, Scenario(after), version=env.volcano_version)
+
+
+def show_effects(env: Env, write: Write, change: Callable[[Snapshot], Snapshot]) -> None:
+    from vcctl.views import what_if, writes
+    from vcctl.views.render import text
+
+    shown = writes.view([write])
+    shown.screen = lambda _: [text.line(writes.sentence(write))]
+    env.terminal.show(what_if.below(shown, compared(env, change)))

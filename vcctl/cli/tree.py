@@ -53,6 +53,7 @@ COMMANDS: dict[str, str] = {
     "diagnose fit": "Say whether a job would start, before it is submitted.",
     "diagnose cluster": "Find configuration mistakes that affect all jobs.",
     "diagnose evicted": "Say who evicted a job and what it cost.",
+    "simulate": "Say what a change would do, without making it.",
     "evict": "Evict pods and jobs safely.",
     "evict pod": "Evict pods.",
     "evict job": "Evict a whole job.",

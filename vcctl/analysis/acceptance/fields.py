@@ -1,6 +1,6 @@
 """Fields that no release of Kubernetes up to 1.36, or of Volcano up to 1.15, knows.
 
-It covers metadata, pod templates, Volcano Jobs and PodGroups, and the parts of other jobs that decide scheduling.
+It covers metadata, pod templates, Queues, Volcano Jobs, PodGroups, and what decides the scheduling of other jobs.
 """
 
 from collections.abc import Iterator, Mapping
@@ -11,7 +11,7 @@ from vcctl.objects.kubernetes.pods import POD
 from vcctl.objects.manifest import Manifest
 from vcctl.objects.meta import AnyKind
 from vcctl.objects.volcano.jobs import JOB
-from vcctl.objects.volcano.scheduling import PODGROUP
+from vcctl.objects.volcano.scheduling import PODGROUP, QUEUE
 from vcctl.objects.workloads.base import Path, at, entries
 from vcctl.objects.workloads.batch import BATCH_JOB
 
@@ -95,6 +95,7 @@ _POD_SPEC = _shape(
 _TEMPLATE = _shape(metadata=_META, spec=_POD_SPEC)
 _POLICY = _shape("action event events exitCode timeout")
 _TOPOLOGY = _shape("mode highestTierAllowed highestTierName")
+_NODE_GROUPS = _shape("requiredDuringSchedulingIgnoredDuringExecution preferredDuringSchedulingIgnoredDuringExecution")
 _SPECS: dict[AnyKind, Shape] = {
     POD: _POD_SPEC,
     JOB: _shape(
@@ -112,6 +113,11 @@ _SPECS: dict[AnyKind, Shape] = {
     ),
     PODGROUP: _shape(
         "queue priorityClassName minMember minTaskMember minResources subGroupPolicy", networkTopology=_TOPOLOGY
+    ),
+    QUEUE: _shape(
+        "weight parent priority reclaimable capability deserved extendClusters type dequeueStrategy",
+        guarantee=_shape("resource"),
+        affinity=_shape(nodeGroupAffinity=_NODE_GROUPS, nodeGroupAntiAffinity=_NODE_GROUPS),
     ),
     BATCH_JOB: _shape(
         "template parallelism completions completionMode suspend selector manualSelector managedBy backoffLimit "

@@ -28,6 +28,7 @@ def run(
     The settings are actions, overcommit-factor (of the overcommit plugin), predicateErrorCacheEnable (of the
     allocate action), and proportional.DEVICE.cpu or .memory (what each idle device keeps). The rest of the file, with
     its comments, stays as it is and is never printed. There is no prompt.
+    With --dry-run it also shows the effects, as `vcctl simulate` does.
 
     \b
     Examples:
@@ -53,7 +54,13 @@ def run(
     outcome = "unchanged" if plan.is_empty else "planned" if dry_run else "done"
     if outcome == "done":
         configuring.carry_out(env.cluster, plan)
-    env.terminal.show(view(plan, outcome))
+    shown = view(plan, outcome)
+    if outcome == "planned":
+        from vcctl.cli import forecast
+        from vcctl.views import what_if
+
+        shown = what_if.below(shown, forecast.compared(env, plan.applied))
+    env.terminal.show(shown)
 
 
 def _pairs(words: list[str]) -> dict[str, str]:

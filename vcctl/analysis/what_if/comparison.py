@@ -1,0 +1,73 @@
+"""The cluster with a change beside the cluster without it. `simulate` and the dry runs of settings both end here."""
+
+from collections.abc import Mapping, Sequence
+
+from msgspec import Struct
+
+from vcctl.analysis import audit
+from vcctl.analysis.acceptance import refusals
+from vcctl.analysis.checks.problem import Problem
+from vcctl.analysis.diagnosis import blockers, pending
+from vcctl.analysis.diagnosis.findings import Diagnosis
+from vcctl.analysis.diagnosis.scope import EVERYTHING
+from vcctl.analysis.queues import report as queue_report
+from vcctl.analysis.queues.report import Report
+from vcctl.analysis.what_if import applying, effects
+from vcctl.analysis.what_if.effects import Effect
+from vcctl.analysis.what_if.scenario import Scenario
+from vcctl.objects.snapshot import Snapshot
+from vcctl.objects.volcano.jobs import JOB
+from vcctl.sentences import Text
+
+
+class Shares(Struct):
+    """A queue once the scheduler has come to rest. None where it does not exist."""
+
+    name: str
+    before: Report | None
+    after: Report | None
+
+
+class Comparison(Struct, kw_only=True):
+    effects: list[Effect] | None = None
+    """None if too little could be read to tell."""
+    queues: Sequence[Shares] = ()
+    problems: Sequence[Problem] = ()
+    """All that `diagnose cluster` would find."""
+    old_problems: Sequence[Problem] = ()
+    """All that it finds now."""
+    changes: Sequence[str] = ()
+    warnings: Sequence[Text] = ()
+
+    def is_new(self, problem: Problem) -> bool:
+        return all((old.code, old.message) != (problem.code, problem.message) for old in self.old_problems)
+
+    @property
+    def solved(self) -> list[Problem]:
+        return [old for old in self.old_problems if all(old.code != each.code for each in self.problems)]
+
+
+def of(before: Snapshot, scenario: Scenario, *, version: str = "") -> Comparison:
+    if blockers.is_blind(before):
+        return Comparison(changes=scenario.changes, warnings=before.warnings(*blockers.WHOLE))
+    after, ignored = applying.in_force(before, scenario.snapshot, version)
+    was, old_exposure, old_shares = _played(before, version)
+    now, exposure, shares = _played(after, version)
+    refusals.apply(now, scenario.refusals)
+    old_audit, new_audit = (audit.take(each, version=version) for each in (before, scenario.snapshot))
+    return Comparison(
+        effects=effects.between(was.items, now.items, old_exposure, exposure, scenario.displaced),
+        queues=[Shares(name, old_shares.get(name), shares.get(name)) for name in sorted({*old_shares, *shares})],
+        problems=new_audit.items,
+        old_problems=old_audit.items,
+        changes=scenario.changes,
+        warnings=list(dict.fromkeys([*scenario.warnings, *ignored, *now.warnings, *was.warnings, *new_audit.warnings])),
+    )
+
+
+def _played(snapshot: Snapshot, version: str) -> tuple[Diagnosis, effects.Exposure, Mapping[str, Report]]:
+    """Without the Jobs, the pods that are yet to be created are missing from every share."""
+    examination = pending.Examination(snapshot, EVERYTHING, version=version)
+    exposure = effects.exposure(examination)
+    reports = queue_report.of(examination.simulations[0]).items if not snapshot.warnings(JOB) else ()
+    return examination.looking_ahead(), exposure, {report.count.queue.name: report for report in reports}
