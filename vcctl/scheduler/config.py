@@ -16,7 +16,6 @@ EVICTING = ("preempt", "reclaim", "gangpreempt", "gangreclaim")
 _ACTIONS = ("enqueue", "allocate", "backfill", "shuffle", *EVICTING)
 ONLY_SCORING = {"task-topology", "rescheduling", "resource-strategy-fit", "usage"}
 """Their scores or evictions are not modelled."""
-FILTERING = {"extender"}
 SWITCHES = {
     *("enableJobOrder", "enableHierarchy", "enableJobReady", "enableJobPipelined", "enableTaskOrder"),
     *("enablePreemptable", "enableReclaimable", "enablePreemptive", "enableQueueOrder", "EnabledClusterOrder"),

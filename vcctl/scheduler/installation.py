@@ -48,6 +48,10 @@ class Scheduler(Struct, kw_only=True):
     def is_down(self) -> bool:
         return self.deployment is not None and not self.deployment.status.ready_replicas
 
+    @property
+    def is_stock(self) -> bool:
+        return self.deployment is not None and self.deployment.runs_stock_scheduler
+
     def has(self, rule: str) -> bool:
         """Whether its release has a rule of `releases`."""
         return releases.has(self.release, rule)
@@ -153,7 +157,7 @@ def _read_config(snapshot: Snapshot, scheduler: Scheduler, program: Program) -> 
 
 
 def _unmodelled(scheduler: Scheduler, program: Program) -> Iterator[str]:
-    stock = "volcanosh/" in program.image and not program.flag("plugins-dir")
+    stock = scheduler.is_stock
     for plugin in scheduler.config.plugins:
         if plugin.name == "drf" and plugin.on("enableHierarchy"):
             scheduler.warnings.append("Hierarchical drf is not modelled; it may change which queue is served first.")

@@ -15,8 +15,8 @@ _SHARING = ("deviceshare.GPUSharingEnable", "deviceshare.GPUNumberEnable", "devi
 
 def is_known_build(scheduler: Scheduler) -> bool:
     """Whether all that it reads is known. A fork or a later release may read what looks like a mistake."""
-    is_stock = scheduler.deployment is not None and scheduler.deployment.runs_stock_scheduler
-    return is_stock and scheduler.is_release_known and releases.OLDEST[:2] <= scheduler.release[:2] <= arguments.NEWEST
+    is_listed = releases.OLDEST[:2] <= scheduler.release[:2] <= arguments.NEWEST
+    return scheduler.is_stock and scheduler.is_release_known and is_listed
 
 
 def added(scheduler: Scheduler) -> list[str]:
@@ -24,9 +24,8 @@ def added(scheduler: Scheduler) -> list[str]:
     names = {plugin.name for plugin in scheduler.config.plugins}
     if is_known_build(scheduler):
         return []
-    is_stock = scheduler.deployment is not None and scheduler.deployment.runs_stock_scheduler
     others = sorted(names - arguments.OF_PLUGINS.keys())
-    return [name for name in others if not (is_stock and nearest(name, arguments.OF_PLUGINS, likeness=0.85))]
+    return [name for name in others if not (scheduler.is_stock and nearest(name, arguments.OF_PLUGINS, likeness=0.85))]
 
 
 def warnings(scheduler: Scheduler) -> Iterator[str]:

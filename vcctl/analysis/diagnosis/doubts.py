@@ -3,7 +3,16 @@
 from collections.abc import Iterator
 
 from vcctl.analysis import words
-from vcctl.analysis.diagnosis import blockers, catalogue, membership, partial_view, placed, reality, unscheduled
+from vcctl.analysis.diagnosis import (
+    blockers,
+    catalogue,
+    membership,
+    partial_view,
+    placed,
+    plugin_refusals,
+    reality,
+    unscheduled,
+)
 from vcctl.analysis.diagnosis.findings import Cause, Finding
 from vcctl.objects.kubernetes.core import PRIORITY_CLASS, QUOTA
 from vcctl.objects.kubernetes.deployments import DEPLOYMENT
@@ -53,9 +62,11 @@ def temper(simulation: Simulation, gang: Gang, finding: Finding, *, contested: b
         finding.verdict = "unknown"
     elif may_grow:
         finding.notes = [partial_view.AUTOSCALER]
-    refusal = placed.plugin_refusal(finding.scheduler_message) if finding.notes else None
+    refusal = plugin_refusals.cause(simulation.scheduler, finding.scheduler_message) if finding.notes else None
     if not finding.causes and (evidence := placed.bind_failure(finding.pods) or refusal):
         finding.verdict, finding.causes = "unknown", [evidence]
+    elif refusal and (simulation.scheduler.doubts or any(task.shape and task.shape.doubt for task in gang.tasks)):
+        finding.causes = [*finding.causes, refusal]
     if is_starting and not finding.causes and (contradiction := reality.contradiction(simulation, gang)):
         finding.verdict, finding.causes, finding.evicts = "unknown", [contradiction], ()
         finding.notes = [note for note in finding.notes if note != contradiction.message]

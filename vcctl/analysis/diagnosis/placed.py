@@ -16,19 +16,12 @@ _HOPELESS = (
 )
 _USUAL_START = 120
 """Seconds for which a bound pod with no error is taken to be starting normally."""
-_UNMODELLED_REFUSALS = ("exceeds the upper limit", "revocable", "numa", "extender", "proportional", "node shard")
 
 
 def bind_failure(pods: Sequence[Pod]) -> Cause | None:
     for pod in pods:
         if (condition := pod.condition("PodScheduled")) and condition.reason == "SchedulerError":
             return Cause("bind-failed", f"Binding pod {pod.name} failed: {condition.message}")
-    return None
-
-
-def plugin_refusal(message: str | None) -> Cause | None:
-    if message and any(phrase in message.lower() for phrase in _UNMODELLED_REFUSALS):
-        return Cause("plugin-filter-rejected", f"The scheduler says: {message}")
     return None
 
 

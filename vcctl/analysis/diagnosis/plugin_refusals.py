@@ -14,6 +14,7 @@ _COUNT = re.compile(r"(?:^|, )([0-9]{1,9}) ")
 _MODELLED = re.compile(
     r"Insufficient |node\(s\) |Too many pods|(pod has unbound|persistentvolume|cannot allocate all claims)"
     r"|plugin (Node|Taint|InterPod|Volume|PodTopology|DynamicRes)|node not satisfy|.*nodegroup"
+    r"|proportional of resource|.*revocable (zone|node)|hami-vgpu|GPUShare|\w*DeviceSharing|not? enough gpu"
 )
 _OF_GANG = re.compile(
     r"[0-9]+/[0-9]+ tasks in gang|pod group is not ready|Not enough valid|Pod \S+ can possibly|queue resource quota"
@@ -22,7 +23,9 @@ _OF_GANG = re.compile(
 """How Volcano's own plugins begin a message about a whole gang."""
 _SIGNS = {
     "exceeds the upper limit": "the usage plugin",
-    "numa": "the numa-aware plugin",
+    "cannot be assigned by numa": "the numa-aware plugin",
+    "numa info is empty": "the numa-aware plugin",
+    "task topology policy": "the numa-aware plugin",
     "node shard": "node sharding",
 }
 
@@ -34,9 +37,8 @@ def cause(scheduler: Scheduler, message: str | None) -> Cause | None:
     if not found:
         return None
     count, why = max(found)
-    if sign := _sign(why):
-        suspects = suspects if sign == _SIGNS["numa"] and not scheduler.config.plugin("numa-aware") else [sign]
-    who = " or ".join(suspects) or "a plugin"
+    suspects = [sign] if (sign := _sign(why)) else suspects
+    who = " or ".join(suspects)
     what = words.count(count, "node") if count else "it"
     said = f"{who[0].upper()}{who[1:]} refuses {what}: {why.rstrip('.')}."
     return Cause(CODE, said + (_about_extender(scheduler) if "the extender" in suspects else ""), subject=who)
@@ -48,8 +50,7 @@ def _sign(reason: str) -> str:
 
 def _suspects(scheduler: Scheduler) -> list[str]:
     names = dict.fromkeys(plugin.name for plugin in scheduler.config.plugins)
-    is_stock = scheduler.deployment is not None and scheduler.deployment.runs_stock_scheduler
-    added = [f"plugin {name}" for name in names if name not in arguments.OF_PLUGINS and not is_stock]
+    added = [f"plugin {name}" for name in names if name not in arguments.OF_PLUGINS and not scheduler.is_stock]
     return [*added, "the extender"] if "extender" in names else added
 
 

@@ -3,7 +3,7 @@
 import re
 from functools import cached_property
 
-from msgspec import field
+from msgspec import Struct, field
 
 from vcctl.objects import quantity
 from vcctl.objects.integers import Int32
@@ -40,28 +40,48 @@ class NumatopologySpec(Part):
     res_reserved: dict[str, Quantity] = {}
 
 
+class Counts(Struct):
+    """Numbers of cores, by NUMA node."""
+
+    total: list[int]
+    usable: list[int]
+    """Without those that are reserved for the system."""
+    taken: list[int]
+    """Those that containers have."""
+    free: list[int]
+
+
 class Numatopology(Object):
     spec: NumatopologySpec = field(default_factory=NumatopologySpec)
 
     @cached_property
-    def cores(self) -> tuple[list[int], list[int], list[int]]:
-        """For each NUMA node, how many cores it has, how many are not the system's, and how many of those are free."""
+    def cores(self) -> Counts:
         detail = {int(key): core for key, core in self.spec.cpu_detail.items() if key.isdecimal() and len(key) < 10}
         listed = (self.spec.numares.cpu or CoreSet()).allocatable
         ranges = [(int(first), int(last or first)) for first, last in _RANGE.findall(listed)]
-        reserved = -(-quantity.amounts(self.spec.res_reserved).get(CPU, 0) // UNIT)
+        reserved = _reserved(detail, -(-quantity.amounts(self.spec.res_reserved).get(CPU, 0) // UNIT))
         place = {numa: i for i, numa in enumerate(sorted({core.numa for core in detail.values()}))}
-        total, usable, free = ([0] * len(place) for _ in range(3))
-        for rank, number in enumerate(sorted(detail, key=lambda n: (detail[n].socket, detail[n].core, n))):
-            numa = place[detail[number].numa]
-            total[numa] += 1
-            if rank >= reserved:
-                usable[numa] += 1
-                free[numa] += any(first <= number <= last for first, last in ranges)
-        return total, usable, free
+        counts = Counts(*([0] * len(place) for _ in range(4)))
+        for number, core in detail.items():
+            numa, is_listed = place[core.numa], any(first <= number <= last for first, last in ranges)
+            counts.total[numa] += 1
+            counts.usable[numa] += number not in reserved
+            counts.taken[numa] += not is_listed
+            counts.free[numa] += is_listed and number not in reserved
+        return counts
 
     def check(self) -> object:
         return quantity.amounts(self.spec.res_reserved)
+
+
+def _reserved(detail: dict[int, Core], count: int) -> set[int]:
+    """As takeByTopology picks them. It takes a physical core by its number, and so on every socket at once."""
+    threads = len(detail) // max(len({(each.socket, each.core) for each in detail.values()}), 1)
+    left, chosen = sorted(detail, key=lambda number: (detail[number].core, number)), set[int]()
+    while left and count - len(chosen) >= threads:
+        chosen.update(number for number in left if detail[number].core == detail[left[0]].core)
+        left = [number for number in left if number not in chosen]
+    return chosen.union(left[: max(count - len(chosen), 0)])
 
 
 NUMATOPOLOGY = Kind(

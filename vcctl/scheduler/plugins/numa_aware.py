@@ -43,7 +43,7 @@ def _policy_of(pod: Pod) -> str:
 
 def _width(topology: Numatopology, cores: int) -> int:
     """Over how many NUMA nodes the node's policy lets a container spread."""
-    sums = list(accumulate(sorted(topology.cores[0], reverse=True)))
+    sums = list(accumulate(sorted(topology.cores.total, reverse=True)))
     if topology.spec.policies.topology_manager == _SINGLE:
         return 1
     return next((width for width, total in enumerate(sums, 1) if total >= cores), len(sums))
@@ -159,7 +159,7 @@ class _Cores(_Topologies):
         containers, free = self.trait(pod), self._free(node)
         cores = max(containers)
         width = _width(topology, cores)
-        most, most_free = (sum(sorted(counts)[-width:]) for counts in (topology.cores[1], free))
+        most, most_free = (sum(sorted(counts)[-width:]) for counts in (topology.cores.usable, free))
         place = "one NUMA node" if width == 1 else f"{width} NUMA nodes"
         reason = f"a container needs {cores} cores on {place}"
         if most < cores:
@@ -171,9 +171,9 @@ class _Cores(_Topologies):
 
     def _free(self, node: int) -> list[int]:
         topology, held, present = self.topologies[node], self._holders(node), self._present[node]
-        free = list(topology.cores[2])
+        free = list(topology.cores.free)
         for cores in (cores for task, cores in held.items() if task not in present):
-            free = [now + freed for now, freed in zip(free, cores, strict=True)]
+            free = [min(a + b, most) for a, b, most in zip(free, cores, topology.cores.usable, strict=True)]
         for task in present:
             for count in () if task in held else self.trait(task.pod):
                 _take(topology, free, count)
@@ -185,8 +185,7 @@ class _Cores(_Topologies):
         A pod that fits none is newer than the Numatopology, and takes free cores as a pod does that the model places.
         """
         if node not in self._held:
-            _, usable, free = self.topologies[node].cores
-            used, self._held[node] = [a - b for a, b in zip(usable, free, strict=True)], {}
+            used, self._held[node] = list(self.topologies[node].cores.taken), {}
             for task in sorted(self._first[node], key=lambda task: (-sum(self.trait(task.pod)), task.pod.key)):
                 if sum(self.trait(task.pod)) <= sum(used):
                     before = list(used)

@@ -24,7 +24,7 @@ if TYPE_CHECKING:
     from vcctl.scheduler.framework.session import Session
 
 _SOME_DAY = 1e17
-"""A time beyond this stands for no hour in particular, but for the end of all waiting."""
+"""A time beyond this stands for the end of all waiting, and so for the hour that suits a pod best."""
 
 
 def _is_revocable(pod: Pod) -> bool:
@@ -63,38 +63,36 @@ class _Revocable(_Zones):
         return Refusal(f'{reason}{keys.REVOCABLE_ZONE}: "*"', subject=zone)
 
     def doubt(self, pod: Pod) -> str:
-        deployment, hours = self.session.scheduler.deployment, self.hours.values()
-        if not _is_revocable(pod) or not self.within([*self.hours]).any():
-            return ""
+        deployment = self.session.scheduler.deployment
         mounts = deployment.scheduler.volume_mounts if deployment and deployment.scheduler else ()
-        if any(mount.mount_path == "/etc/localtime" for mount in mounts):
+        is_local = any(mount.mount_path == "/etc/localtime" for mount in mounts)
+        if is_local and _is_revocable(pod) and self.within([*self.hours]).any():
             return "Revocable zones follow the scheduler's clock, and its time zone is not known."
-        if max(each.start for each in hours) > min(each.end for each in hours) and len(self._gang_of(pod)) > 1:
-            return "The revocable zones are never all open at once, and which of them the gang needs is not modelled."
         return ""
-
-    def _gang_of(self, pod: Pod) -> Sequence[Task]:
-        gang = self.session.gangs.get((pod.namespace, pod.group))
-        return gang.tasks if gang else ()
 
 
 class _Closed(_Zones):
     name = ZONE_CLOSED
 
     def trait(self, pod: Pod) -> object:
-        return _is_revocable(pod) and bool(self._closed())
+        return bool(self.hours) and _is_revocable(pod)
 
     def passing(self, pod: Pod, shape: Shape) -> Mask:
-        return ~self.within(self._closed())
+        if self.session.now < _SOME_DAY:
+            return self._open_at(self.session.now)
+        table, eligible = self.table, shape.eligible()
+        choices = (self._open_at(hours.start) for hours in self.hours.values())
+        return max(choices, key=lambda nodes: table.slots(shape.request, table.future, nodes & eligible).sum())
 
     def refusal(self, pod: Pod, shape: Shape, node: int) -> Refusal:
-        hours = self.hours[zone := self.zone_of(node)]
-        wait = clock.age(hours.opens_in(self.session.snapshot.now))
-        return Refusal(f"revocable zone {zone} is open {hours}. If the scheduler's clock is UTC, that is in {wait}")
+        if not (hours := self.hours.get(zone := self.zone_of(node))):
+            return Refusal("")
+        wait = hours.opens_in(self.session.snapshot.now)
+        when = f". If the scheduler's clock is UTC, that is in {clock.age(wait)}" if wait else ""
+        return Refusal(f"revocable zone {zone} is open only {hours}{when}")
 
-    def _closed(self) -> list[str]:
-        now = self.session.now
-        return [zone for zone, hours in self.hours.items() if now < _SOME_DAY and hours.opens_in(now)]
+    def _open_at(self, moment: float) -> Mask:
+        return ~self.within([zone for zone, hours in self.hours.items() if hours.opens_in(moment)])
 
 
 def _scorer(session: "Session", plugin: Plugin) -> Scorer:
