@@ -56,7 +56,7 @@ rules:
     resources: [storageclasses, csinodes]
     verbs: [list, watch]
   - apiGroups: [resource.k8s.io]
-    resources: [resourceslices, resourceclaims, resourceclaimtemplates, deviceclasses]
+    resources: [resourceslices, resourceclaims, resourceclaimtemplates, deviceclasses, devicetaintrules]
     verbs: [list, watch]
   - apiGroups: [autoscaling]
     resources: [horizontalpodautoscalers]

@@ -27,7 +27,7 @@ rules:
     resources: [numatopologies]
     verbs: *read
   - apiGroups: [resource.k8s.io]
-    resources: [resourceslices, deviceclasses]
+    resources: [resourceslices, deviceclasses, devicetaintrules]
     verbs: *read
   - apiGroups: [trainer.kubeflow.org]
     resources: [clustertrainingruntimes]

@@ -58,7 +58,8 @@ def test_volcanos_six_fields_are_not_hamis():
 @given(records, st.sampled_from(["", ",,0,0:"]), st.sampled_from(["NVIDIA,", ""]), st.sampled_from(["", "[1g.5gb-2]"]))
 def test_a_pods_record_reads_back(containers, padding, vendor, instance):
     segments = ["".join(f"{g.uuid}{instance},{vendor}{g.memory},{g.cores}:" for g in c) or padding for c in containers]
-    assert gpu_marks.grants("".join(f"{segment};" for segment in segments)) == containers
+    expected = [[Grant(g.uuid, g.memory, g.cores, instance.strip("[]")) for g in grants] for grants in containers]
+    assert gpu_marks.grants("".join(f"{segment};" for segment in segments)) == expected
 
 
 @pytest.mark.parametrize(

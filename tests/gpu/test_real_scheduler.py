@@ -13,11 +13,14 @@ from tests.gpu import stacks
 from tests.gpu.stacks import claiming, request, template, typed, vgpu
 from tests.support import build
 from tests.support.programs import eventually
-from vcctl.objects.integrations import gpu_marks
+from tests.support.volcano import TAG
+from vcctl.objects.integrations import device_settings, gpu_marks
 from vcctl.scheduler.api.devices import fit, ledger
+from vcctl.scheduler.api.devices import vgpu as vgpu_rules
 from vcctl.scheduler.api.devices.state import Devices
 
 ROUNDS = int(os.environ.get("VCCTL_VGPU_ROUNDS", "12"))
+RELEASE = tuple(map(int, TAG.removeprefix("v").partition("-")[0].split(".")))
 PERCENT = "volcano.sh/vgpu-memory-percentage"
 
 
@@ -53,6 +56,9 @@ def drawn(rng, name):
 @pytest.mark.parametrize("policy", ["binpack", "spread", ""])
 def test_vgpu_pods_get_the_cards_that_the_model_says(cluster, volcano, start, policy):
     node = stacks.vgpu_node("n", 3, slots=3, models=("NVIDIA-A100", "NVIDIA-Tesla T4"), health="false")
+    node["metadata"]["annotations"][gpu_marks.VGPU_HANDSHAKE] = "Requesting_2099.01.01 00:00:00"  # never times out
+    register = node["metadata"]["annotations"][gpu_marks.VGPU_REGISTER]
+    node["metadata"]["annotations"][gpu_marks.VGPU_REGISTER] = register.replace("16000", "15000", 1)
     for amounts in node["status"]["capacity"], node["status"]["allocatable"]:  # so that only the cards decide
         amounts |= dict.fromkeys((stacks.NUMBER, stacks.MEMORY, stacks.CORES, PERCENT), "1000000")
     cluster.create(node, build.queue("root"), build.queue(), build.podgroup("all"))
@@ -61,11 +67,12 @@ def test_vgpu_pods_get_the_cards_that_the_model_says(cluster, volcano, start, po
     for number in range(ROUNDS):
         pod = drawn(rng, f"p{number}")
         snapshot = stacks.snapshot(node, cluster.dump("Pod"))
-        devices = Devices(snapshot, {"deviceshare.VGPUEnable": True, "deviceshare.SchedulePolicy": policy})
+        devices = Devices(snapshot, {"deviceshare.VGPUEnable": True, "deviceshare.SchedulePolicy": policy}, RELEASE)
         if (demand := devices.demand(typed(pod))) is None:
             continue
         shared_node = snapshot.derived(ledger.shared_nodes)["n"]
-        held = fit.as_volcano_counts(shared_node.shares)
+        shared_node = vgpu_rules.as_read(shared_node, device_settings.VGPU_DEFAULTS, RELEASE)
+        held = shared_node.shares
         expected = fit.place(demand.cards, shared_node, held, ledger.loads(held))
         cluster.create(pod)
         volcano.settle(3)

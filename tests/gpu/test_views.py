@@ -56,7 +56,7 @@ def test_the_same_count_means_cards_slices_instances_or_slots(gpu):
         ("volcano-vgpu", 2, 2, 8, 8),
         ("gpu-share", 2, 2, None, None),
         ("none", 8, 8, None, None),
-        ("none", 4, 2, None, None),
+        ("shared", 4, 2, None, None),
         ("hami", None, None, 8, 8),
     ]
     assert (found["total"]["cards"], found["total"]["freeCards"], found["total"]["uncountedNodes"]) == (35, 30, 2)

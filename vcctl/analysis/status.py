@@ -39,6 +39,7 @@ class Status(Struct, kw_only=True):
     schedulers: Sequence[SchedulerStatus]
     controller_ready: bool | None
     gpus: Totals | None
+    gpus_note: str
     queues: queue_report.Reports
     pending: Diagnosis
     audit: Audit
@@ -56,6 +57,7 @@ def of(snapshot: Snapshot, version: str = "") -> Status:
         schedulers=[_scheduler(each) for each in schedulers],
         controller_ready=_readiness(installation.controller(snapshot)),
         gpus=accounting.totals(snapshot) if NODE in snapshot.objects else None,
+        gpus_note=accounting.offered_note(snapshot),
         queues=queue_report.of(simulations[0]),
         audit=audit.of(simulations),
         pending=pending.diagnose(snapshot, version=version),

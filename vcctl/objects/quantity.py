@@ -37,7 +37,9 @@ def amounts(quantities: Mapping[str, Quantity]) -> Amounts:
 
 
 def is_bytes(resource: str) -> bool:
-    return (resource.endswith((MEMORY, "storage")) and "gpu" not in resource) or "hugepages-" in resource
+    """An accelerator's memory is counted in its plugin's own unit."""
+    is_devices = any(word in resource for word in ("gpu", "Ascend", "xpu", "gcu", "vmemory"))
+    return (resource.endswith((MEMORY, "storage")) and not is_devices) or "hugepages-" in resource
 
 
 def render(resource: str, amount: int) -> str:

@@ -1,27 +1,19 @@
 """Which resources are GPUs, and how amounts read in a sentence."""
 
-import re
 from collections.abc import Callable, Mapping
-from functools import cache
 
-from vcctl.objects import quantity
+from vcctl.objects import accelerators, quantity
 from vcctl.objects.quantity import CPU, MEMORY, PODS, UNIT
 
-_GPU = re.compile(
-    r"(?!requests\.|limits\.)[^/]+/(v?gpu|gpu\.shared|v?gpu-number|mig-.+|Ascend\d+[A-Z]?\d?(-\d)?|neuron(core)?"
-    r"|gcu|xpu|va|dcunum|i915|xe|gaudi|mlu|tpu|npu)"
-)
 
-
-@cache
 def is_gpu(resource: str) -> bool:
-    """Whether the resource counts accelerators or slices of them, rather than their memory or cores."""
-    return bool(_GPU.fullmatch(resource))
+    """Whether the resource counts accelerators or parts of them, rather than their memory."""
+    return accelerators.of(resource) is not None
 
 
 def gpus(held: Mapping[str, int]) -> int:
     """Thousandths of accelerators, of every vendor together."""
-    return sum(amount for resource, amount in held.items() if is_gpu(resource))
+    return accelerators.cards(held)
 
 
 def importance(resource: str) -> tuple[int, str]:

@@ -48,6 +48,18 @@ SINCE: dict[str, Release] = {
     "topology-is-a-plugin": (1, 14, 0),
     "hypernodes-filtered-by-resources": (1, 14, 0),
     "soft-topology-binds": (1, 14, 4),
+    # Shared cards
+    "vgpu-modes": (1, 12, 0),
+    "counts-vgpu-memory": (1, 13, 0),
+    "vgpu-names-from-config": (1, 13, 0),
+    "vgpu-percent-of-each-card": (1, 14, 0),
+    "passes-nodes-without-cards": (1, 14, 0),
+    "ascend-vnpu": (1, 14, 0),
+    "vgpu-without-handshake": (1, 14, 3),
+    "vgpu-card-policies": (1, 15, 0),
+    "vgpu-charges-pod-once": (1, 15, 0),
+    "mig-memory-factor": (1, 15, 0),
+    "skips-ascend-cores": (1, 16, 0),
     # Evicting
     "victims-by-queue": (1, 10, 0),
     "reclaim-counts-the-pod": (1, 10, 0),
@@ -68,6 +80,8 @@ SINCE: dict[str, Release] = {
     "gang-eviction-actions": (1, 15, 0),
 }
 ONLY: dict[str, tuple[Release, Release]] = {
+    "vgpu-charged-pod-once": ((1, 12, 0), (1, 13, 0)),
+    "vgpu-handshake-again": ((1, 15, 0), (1, 15, 1)),
     "ships-capacity": ((1, 10, 0), (1, 11, 0)),
     "skips-unknown-actions": ((1, 12, 0), (1, 14, 0)),
     "eviction-cures-no-affinity": ((1, 10, 1), (1, 13, 0)),

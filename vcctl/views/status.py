@@ -60,7 +60,9 @@ def _summary(status: Status) -> list[tuple[str, Text]]:
     rows.append(("Controller", states[status.controller_ready]))
     if (gpus := status.gpus) and gpus.cards:
         known = f": {gpus.allocated} allocated, {gpus.free} free, {gpus.usable} usable" * (gpus.free is not None)
-        rows.append(("GPUs", f"{gpus.cards} on {words.count(gpus.nodes - gpus.uncounted, 'node')}{known}"))
+        rows.append(
+            ("GPUs", f"{words.count(gpus.cards, 'card')} on {words.count(gpus.nodes - gpus.uncounted, 'node')}{known}")
+        )
     verdicts = [finding.verdict for finding in status.pending.items]
     tally = ", ".join(f"{verdicts.count(verdict)} {verdict}" for verdict in diagnosis.STYLES if verdict in verdicts)
     pending = f"{diagnosis.weight(status.pending.items)}: {tally}" if verdicts else "nothing"
@@ -85,6 +87,8 @@ def _screen(status: Status, screen: Screen) -> Iterator[Line]:
         yield from queue_shares.table(shown, screen)
         if more := len(busy) - len(shown):
             yield line((f"and {more} more; see " + sentences.vcctl("queue", "tree"), "dim"))
+        if status.gpus_note:
+            yield prose((status.gpus_note, "dim"))
     blocked = [group for group in diagnosis.by_cause(status.pending.items) if group[0] not in diagnosis.STYLES]
     if blocked:
         yield line()

@@ -10,6 +10,7 @@ from vcctl.analysis import words
 from vcctl.analysis.diagnosis import halts, partial_view
 from vcctl.analysis.diagnosis.findings import Cause, Holder
 from vcctl.analysis.diagnosis.holders import Holders
+from vcctl.analysis.gpu import accounting
 from vcctl.errors import nearest
 from vcctl.objects import ownership, quantity, resources
 from vcctl.objects.quantity import Amounts
@@ -172,6 +173,8 @@ class Limits:
         match code:
             case "cluster-too-small":
                 message = f"It needs {need}, and the whole cluster has {phrase(resource, total, floor)}."
+                if resource == "nvidia.com/gpu" and (note := accounting.offered_note(self.simulation.snapshot)):
+                    message += f" {note}"
                 return Cause(code, message, resource, shortage.needed, total)
             case "exceeds-queue-capability":
                 message = f"It needs {need}, and the capability of queue {name} is {most}."

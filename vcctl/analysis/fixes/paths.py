@@ -15,6 +15,7 @@ from vcctl.analysis.diagnosis.pending import Examination
 from vcctl.analysis.diagnosis.scope import Scope
 from vcctl.analysis.fixes import (
     blocking,
+    cards,
     changes,
     describing,
     holds,
@@ -35,7 +36,7 @@ from vcctl.scheduler.api.gangs import Gang
 from vcctl.scheduler.simulation import Simulation
 from vcctl.sentences import Text
 
-_TABLES = (setup.REMEDIES, blocking.REMEDIES, limits.REMEDIES, pods.REMEDIES, nodes.REMEDIES, holds.REMEDIES)
+_TABLES = [each.REMEDIES for each in (setup, cards, blocking, limits, pods, nodes, holds)]
 _ENOUGH = 3
 _DRAWS, _FEW_NODES, _FEW_PODS = 4, 200, 3000
 _OUTRANKED = Cause("outranked", "")

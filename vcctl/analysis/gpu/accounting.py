@@ -6,14 +6,14 @@ from collections.abc import Sequence
 from msgspec import Struct
 
 from vcctl import sentences
-from vcctl.analysis.gpu import stacks
+from vcctl.analysis.gpu import stacks, vendors
 from vcctl.analysis.gpu.stacks import DRA, NONE, Fitting, GpuDevice
-from vcctl.analysis.words import few
-from vcctl.objects import keys, ownership
+from vcctl.analysis.words import count, few
+from vcctl.objects import accelerators, keys, ownership, resources
 from vcctl.objects.integrations import device_settings
-from vcctl.objects.integrations.readings import READING
+from vcctl.objects.integrations.readings import READING, CardReading
 from vcctl.objects.kubernetes.core import CONFIG_MAP
-from vcctl.objects.kubernetes.dra import DEVICE_CLAIM, SLICE
+from vcctl.objects.kubernetes.dra import DEVICE_CLAIM, SLICE, TAINT_RULE
 from vcctl.objects.kubernetes.nodes import NODE, Node
 from vcctl.objects.kubernetes.pods import POD, Pod
 from vcctl.objects.meta import AnyKind
@@ -21,7 +21,8 @@ from vcctl.objects.quantity import CPU, MEMORY, PODS, UNIT
 from vcctl.objects.snapshot import Snapshot
 from vcctl.objects.stored import holds
 from vcctl.objects.volcano.scheduling import PODGROUP
-from vcctl.scheduler.api.devices import ledger
+from vcctl.scheduler import installation
+from vcctl.scheduler.api.devices import ledger, vgpu
 from vcctl.scheduler.api.devices.ledger import VGPU, Load
 from vcctl.sentences import Text
 
@@ -75,23 +76,42 @@ class Totals(Struct, kw_only=True):
 
 def accounts(snapshot: Snapshot) -> list[NodeAccount]:
     """The nodes that have GPUs. Ask through `snapshot.derived`."""
-    shared_nodes, read, claimed = (
-        snapshot.derived(ledger.shared_nodes),
-        snapshot.derived(stacks.readings),
-        stacks.claimed(snapshot),
-    )
+    read, claimed = snapshot.derived(stacks.readings), stacks.claimed(snapshot)
     result = []
     for node in snapshot.all(NODE):
-        name, pods = node.name, ownership.on_node(snapshot, node.name)
-        if name in shared_nodes:
-            fitting: Fitting | None = stacks.shared(shared_nodes[name], read.get(name, ()))
-        else:
-            fitting = stacks.counted(node, pods, read.get(name, ()))
-            if name in claimed and not (fitting and any(node.allocatable.get(r) for r in fitting.resources)):
-                fitting = claimed[name]
+        pods, seen = ownership.on_node(snapshot, node.name), read.get(node.name, ())
+        fitting = divided(snapshot, node, seen) or stacks.counted(node, pods, seen)
+        is_advertised = fitting and any(node.allocatable.get(r) for r in fitting.resources)
+        if node.name in claimed and not (is_advertised or node.name in snapshot.derived(ledger.shared_nodes)):
+            fitting = claimed[node.name]
         if fitting:
             result.append(_account(snapshot, node, pods, fitting))
     return result
+
+
+def divided(snapshot: Snapshot, node: Node, read: Sequence[CardReading] = ()) -> Fitting | None:
+    """The node's cards, if pods get parts of them."""
+    pods = ownership.on_node(snapshot, node.name)
+    if shared := snapshot.derived(ledger.shared_nodes).get(node.name):
+        return stacks.shared(shared, pods if shared.sharing == VGPU else (), read)
+    return vendors.divided(node, pods, read) or (stacks.counted(node, pods, read) if stacks.is_sliced(node) else None)
+
+
+def offered_note(snapshot: Snapshot) -> str:
+    """Why the total that queues share is not the number of cards; empty if it is."""
+    nodes = snapshot.derived(accounts)
+    offers = ({r: each.node.allocatable[r] for r in accelerators.advertised(each.node.allocatable)} for each in nodes)
+    offered, total = sum(map(accelerators.cards, offers)), summed(nodes)
+    if total.uncounted or offered == total.cards * UNIT:
+        return ""
+    reasons = {
+        "each slot of a shared card counts as one": any(each.slots for each in nodes),
+        "unhealthy cards are left out": any(each.unhealthy for each in nodes),
+        "DRA's cards are left out": any(each.sharing == DRA for each in nodes),
+    }
+    why = ", and ".join(reason for reason, applies in reasons.items() if applies)
+    counts = f"Queues count the {count(total.cards, 'card')} as {resources.phrase('nvidia.com/gpu', offered)}"
+    return f"{counts}: {why}." if why else f"{counts}."
 
 
 def totals(snapshot: Snapshot) -> Totals:
@@ -121,6 +141,8 @@ def allocation(gpu: GpuDevice) -> tuple[int | None, int | None]:
         return None, None
     if not gpu.shares:
         return 0, 0
+    if any(share.part is not None for share in gpu.shares):
+        return None, round(100 * sum(share.part or 0 for share in gpu.shares))
     if all(share.memory is not None for share in gpu.shares):
         load = ledger.loads(gpu.shares)[gpu.shares[0].card]
         return load.memory, None if any(share.cores is None for share in gpu.shares) else load.cores
@@ -135,12 +157,18 @@ def queue_of(snapshot: Snapshot, pod: Pod) -> str | None:
 def warnings(snapshot: Snapshot, nodes: Sequence[NodeAccount]) -> list[str]:
     """One sentence for each kind of thing that could not be read."""
     found = snapshot.warnings(NODE, POD, DEVICE_CLAIM)
+    if (gap := snapshot.gaps.get(TAINT_RULE)) and gap.why != "not-in-file":
+        found += snapshot.warnings(TAINT_RULE)
     if not nodes or device_settings.uses_dra(snapshot):  # elsewhere nobody misses them
         found += snapshot.warnings(SLICE)
     if any(node.sharing == VGPU for node in nodes):
-        unread = "The device ConfigMap is not in the file" * (CONFIG_MAP not in snapshot.objects)
-        if doubt := snapshot.derived(device_settings.vgpu).doubt or unread:
+        absent = "The device ConfigMap is not in the file" * (CONFIG_MAP not in snapshot.objects)
+        if doubt := snapshot.derived(device_settings.vgpu).doubt or absent:
             found.append(f"{doubt}, so vGPU memory is taken to be in MiB (gpuMemoryFactor 1).")
+    unread = [(node.node.name, why) for node in nodes if (why := _unread(snapshot, node.node, node.sharing))]
+    if unread:
+        names = few(name for name, why in unread if why == unread[0][1])
+        found.append(f"The scheduler sees no cards on {names}: {unread[0][1]}.")
     if problems := [f"On {node.node.name}, {sentences.render(problem)}" for node in nodes for problem in node.problems]:
         found.append(problems[0] + (f" (and {len(problems) - 1} more such)." if problems[1:] else "."))
     failures = defaultdict(list)
@@ -149,9 +177,17 @@ def warnings(snapshot: Snapshot, nodes: Sequence[NodeAccount]) -> list[str]:
             failures[reading.error].append(reading.node)
     if failures:
         causes = "; ".join(f"{why} ({few(names)})" for why, names in failures.items())
-        count, total = sum(map(len, failures.values())), len(snapshot.all(READING))
-        found.append(f"No readings from {count} of {total} GPU exporter{'s' * (total > 1)}: {causes}.")
+        failed, total = sum(map(len, failures.values())), len(snapshot.all(READING))
+        found.append(f"No readings from {failed} of {total} GPU exporter{'s' * (total > 1)}: {causes}.")
     return found
+
+
+def _unread(snapshot: Snapshot, node: Node, sharing: str) -> str:
+    """Only for a release that is known, since each reads other lists of cards."""
+    if sharing != VGPU or not node.allocatable.get(snapshot.derived(device_settings.vgpu).resource_count_name):
+        return ""
+    scheduler, shared = snapshot.derived(installation.schedulers)[0], snapshot.derived(ledger.shared_nodes)[node.name]
+    return vgpu.unread(snapshot, scheduler.release, node, shared) if scheduler.is_release_known else ""
 
 
 def _whole(snapshot: Snapshot, kind: AnyKind) -> bool:
@@ -169,6 +205,8 @@ def _account(snapshot: Snapshot, node: Node, pods: Sequence[Pod], fitting: Fitti
     if fitting.counted:
         account.unhealthy = sum(gpu.healthy is False for gpu in devices) + fitting.unhealthy
     in_slots = fitting.sharing not in (NONE, DRA, ledger.GPU_SHARE)
+    if fitting.sharing == vendors.SHARED:
+        in_slots = all(vendors.is_slot(node, resource) for resource in fitting.resources)
     sliced = [r for r in fitting.resources if "mig-" in r or r.endswith(".shared")] or fitting.resources
     if in_slots:
         account.slots = sum(node.capacity.get(resource, 0) for resource in sliced) // UNIT
@@ -186,6 +224,8 @@ def _account(snapshot: Snapshot, node: Node, pods: Sequence[Pod], fitting: Fitti
     closed = _closed(node) or [why for r, (least, why) in BESIDE.items() if r in node.allocatable and room[r] < least]
     if fitting.sharing in (ledger.HAMI, VGPU) and not any(node.allocatable.get(r) for r in fitting.resources):
         closed.append("device plugin is down")
+    elif _unread(snapshot, node, fitting.sharing):
+        closed.append("the scheduler sees no cards")
     account.closed = bool(closed)
     if not fitting.counted:
         account.reasons = closed
@@ -196,7 +236,7 @@ def _account(snapshot: Snapshot, node: Node, pods: Sequence[Pod], fitting: Fitti
     if fitting.most_usable is not None and fitting.most_usable < sound:
         flaws["unhealthy"] += sound - fitting.most_usable
     account.free, account.usable = len(free), 0 if closed else len(free) - flaws.total()
-    account.reasons = closed + [f"{count} {why}" for why, count in flaws.items()]
+    account.reasons = closed + [f"{number} {why}" for why, number in flaws.items()]
     if not (free or account.free_slots):
         account.reasons = [reason for reason in closed if reason == RESERVED]
     if fitting.sharing in (ledger.HAMI, VGPU, ledger.GPU_SHARE):
@@ -210,7 +250,7 @@ def flaw(gpu: GpuDevice) -> str:
     """What keeps new pods off this very card."""
     if gpu.fatal_xid:
         return f"with XID {gpu.fatal_xid}"
-    return "unhealthy" if gpu.card.healthy is False else "closed to new pods" if gpu.card.cordoned else ""
+    return "unhealthy" if gpu.healthy is False else "closed to new pods" if gpu.card.cordoned else ""
 
 
 def short(model: str) -> str:

@@ -5,33 +5,31 @@ unless an exporter gives them one, and holders that no exporter places are dealt
 """
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from itertools import cycle
 
 import msgspec
 from msgspec import Struct
 
-from vcctl.objects import quantity
-from vcctl.objects.integrations import gpu_marks
+from vcctl.objects import accelerators, quantity
 from vcctl.objects.integrations.readings import FATAL_XIDS, READING, CardReading
 from vcctl.objects.kubernetes import dra
-from vcctl.objects.kubernetes.dra import DEVICE_CLAIM, SLICE, DeviceId, Traits
+from vcctl.objects.kubernetes.dra import DEVICE_CLAIM, SLICE, TAINT_RULE, DeviceId, Traits
 from vcctl.objects.kubernetes.nodes import Node
 from vcctl.objects.kubernetes.pods import POD, Pod
 from vcctl.objects.quantity import UNIT
-from vcctl.objects.resources import is_gpu
 from vcctl.objects.snapshot import Snapshot
-from vcctl.scheduler.api.devices.ledger import HAMI, MIB, MOST_CARDS, Card, Share, SharedGpuNode
+from vcctl.scheduler.api.devices.ledger import MIB, MOST_CARDS, Card, Share, SharedGpuNode
 from vcctl.sentences import Text
 
 NONE, TIME_SLICING, MPS, MIG, DRA = "none", "time-slicing", "mps", "mig", "dra"
-_NEURON, _NEURON_CORE = "aws.amazon.com/neuron", "aws.amazon.com/neuroncore"
 _MOST_UNITS = 100_000
 _MOST_WHOLE = 20
 """No server holds more NVIDIA cards."""
 _MODEL_LABELS = (
     *("nvidia.com/gpu.product", "amd.com/gpu.product-name", "gpu.intel.com/product"),
     *("cloud.google.com/gke-accelerator", "cloud.google.com/gke-tpu-accelerator", "k8s.amazonaws.com/accelerator"),
+    *("node.koordinator.sh/gpu-model", "node.kubernetes.io/npu.chip.name"),
 )
 
 
@@ -49,8 +47,12 @@ class GpuDevice(Struct, gc=False):
         return self.reading.xid if self.reading and self.reading.xid in FATAL_XIDS else None
 
     @property
+    def is_reported_broken(self) -> bool:
+        return bool(self.fatal_xid or (self.reading and self.reading.healthy is False))
+
+    @property
     def healthy(self) -> bool | None:
-        return False if self.fatal_xid else self.card.healthy
+        return False if self.is_reported_broken else self.card.healthy
 
 
 class Fitting(Struct, kw_only=True):
@@ -84,8 +86,8 @@ def readings(snapshot: Snapshot) -> Mapping[str, list[CardReading]]:
     return {node: sorted(cards.values(), key=lambda c: (c.index or 0, c.uuid)) for node, cards in merged.items()}
 
 
-def shared(shared_node: SharedGpuNode, read: Sequence[CardReading]) -> Fitting:
-    """Under HAMi, Volcano vGPU or gpu-share, which keep a record of who is on which card."""
+def shared(shared_node: SharedGpuNode, pods: Sequence[Pod], read: Sequence[CardReading]) -> Fitting:
+    """Under HAMi, Volcano vGPU or gpu-share, which keep a record of who is on which card. `pods` should be in it."""
     # A MIG instance's temperature and faults are its card's. Its memory and use are not.
     unmeasured = dict.fromkeys(("memory_bytes", "memory_used_bytes", "utilization_percent"))
     instances = [msgspec.structs.replace(each, **unmeasured) for each in read if each.instance]
@@ -98,8 +100,12 @@ def shared(shared_node: SharedGpuNode, read: Sequence[CardReading]) -> Fitting:
             devices[share.card].shares.append(share)
         elif shared_node.cards is not None:
             strays.add(f"pod {share.pod.namespace}/{share.pod.name} holds a card that the node no longer lists")
+    problems = list(shared_node.problems)
+    recorded = {share.pod.key for share in shared_node.shares}
+    if not problems and any(pod.requests.get(shared_node.resource) and pod.key not in recorded for pod in pods):
+        problems.append("a pod was bound with no card assigned, so it is not known which cards are free")
     for gpu in devices.values():
-        gpu.certain = not shared_node.problems
+        gpu.certain = not problems
         if gpu.reading and not gpu.card.uuid:
             gpu.card = msgspec.structs.replace(gpu.card, uuid=gpu.reading.uuid, model=gpu.reading.model)
     return Fitting(
@@ -107,8 +113,8 @@ def shared(shared_node: SharedGpuNode, read: Sequence[CardReading]) -> Fitting:
         devices=list(devices.values()),
         cards=None if shared_node.cards is None else len(devices),
         resources=(shared_node.resource,),
-        counted=shared_node.cards is not None and not shared_node.problems,
-        problems=[*shared_node.problems, *sorted(strays)],
+        counted=shared_node.cards is not None and not problems,
+        problems=[*problems, *sorted(strays)],
     )
 
 
@@ -127,15 +133,10 @@ def asked(pod: Pod, resource: str) -> list[tuple[str, int]]:
 
 def counted(node: Node, pods: Sequence[Pod], read: Sequence[CardReading]) -> Fitting | None:
     """Under a device plugin: whole cards, time-slices, MPS clients or MIG instances."""
-    resources = sorted(resource for resource, amount in node.capacity.items() if amount >= UNIT and is_gpu(resource))
-    if _NEURON in resources and _NEURON_CORE in resources:
-        resources.remove(_NEURON_CORE)
+    resources = [resource for resource in accelerators.advertised(node.capacity) if node.capacity[resource] >= UNIT]
     if not resources:
         return None
     fitting = Fitting(sharing=NONE, devices=[], cards=0, resources=tuple(resources), model=model_of(node))
-    if any(map(gpu_marks.HAMI_OTHER_REGISTER.fullmatch, node.annotations)):
-        fitting.sharing, fitting.cards, fitting.counted = HAMI, None, False
-        return fitting
     partitioned = {each.uuid for each in read if each.instance}
     unplaced = [each for each in read if each.uuid not in partitioned]
     for resource in resources:
@@ -153,7 +154,8 @@ def counted(node: Node, pods: Sequence[Pod], read: Sequence[CardReading]) -> Fit
         rivals = any(other != resource and _profile(node, other) == profile for other in resources)
         named = named if len(named) <= units // replicas and not rivals else []
         devices = _seats(node, resource, units // replicas, replicas, profile, named)
-        _deal(devices, _holders(node, pods, resource), replicas)
+        holders = [(pod, *each) for pod in pods if resource in pod.requests for each in asked(pod, resource)]
+        _deal(devices, holders, replicas)
         sound = node.allocatable.get(resource, 0) // UNIT // replicas
         unpinned = _mark_unhealthy(devices, len(devices) - sound)
         fitting.unhealthy += unpinned
@@ -162,6 +164,11 @@ def counted(node: Node, pods: Sequence[Pod], read: Sequence[CardReading]) -> Fit
         fitting.devices += devices
     fitting.cards = _physical(node, fitting)
     return fitting
+
+
+def is_sliced(node: Node) -> bool:
+    """Whether a unit of what NVIDIA's plugin advertises is less than a card."""
+    return any(_profile(node, r) or _replicas(node, r) != 1 for r in accelerators.advertised(node.capacity))
 
 
 def model_of(node: Node) -> str:
@@ -224,13 +231,6 @@ def _seats(
     return devices + [GpuDevice(unnamed, []) for _ in range(count - len(named))]
 
 
-def _holders(node: Node, pods: Iterable[Pod], resource: str) -> list[tuple[Pod, str, int]]:
-    holders = [(pod, *each) for pod in pods if resource in pod.requests for each in asked(pod, resource)]
-    if resource == _NEURON and (cores := node.capacity.get(_NEURON_CORE, 0) // node.capacity[_NEURON]):
-        holders += [(pod, name, -(-n // cores)) for pod in pods for name, n in asked(pod, _NEURON_CORE)]
-    return holders
-
-
 def _deal(devices: Sequence[GpuDevice], holders: Sequence[tuple[Pod, str, int]], replicas: int) -> None:
     """Time-slices go to the emptiest card first, as the plugin hands them out, so a card that seems free is free."""
     named: dict[tuple[str, str, str], list[GpuDevice]] = defaultdict(list)
@@ -246,7 +246,7 @@ def _deal(devices: Sequence[GpuDevice], holders: Sequence[tuple[Pod, str, int]],
     if not rest:
         return
     open_seats = [gpu for gpu in devices if len(gpu.shares) < replicas] or list(devices)
-    open_seats.sort(key=lambda gpu: (len(gpu.shares), gpu.reading is not None, bool(gpu.fatal_xid)))
+    open_seats.sort(key=lambda gpu: (len(gpu.shares), gpu.reading is not None, gpu.is_reported_broken))
     alike = replicas == 1 and not any(gpu.reading for gpu in open_seats)
     forced = len(open_seats) == 1 or _fills(rest, open_seats, replicas)
     for gpu in open_seats:
@@ -263,10 +263,10 @@ def _fills(rest: Sequence[tuple[Pod, str]], devices: Sequence[GpuDevice], replic
 
 def _mark_unhealthy(devices: Sequence[GpuDevice], count: int) -> int:
     """The plugin says only how many are unhealthy. Returns how many cannot be pinned on particular devices."""
-    count -= sum(bool(gpu.fatal_xid) for gpu in devices)
+    count -= sum(gpu.is_reported_broken for gpu in devices)
     if count <= 0:
         return 0
-    sound = [gpu for gpu in devices if not gpu.fatal_xid]
+    sound = [gpu for gpu in devices if not gpu.is_reported_broken]
     # An exporter leaves out a card that it cannot read.
     suspects = (
         sound if count >= len(sound) else sorted((s for s in sound if not s.reading), key=lambda s: len(s.shares))
@@ -292,7 +292,7 @@ def claimed(snapshot: Snapshot) -> Mapping[str, Fitting]:
     published: dict[str, list[tuple[DeviceId, Traits]]] = defaultdict(list)
     for each in dra.current(snapshot.all(SLICE)):
         if dra.is_gpu_driver(each.spec.driver) and each.spec.node_name:
-            published[each.spec.node_name] += each.devices()
+            published[each.spec.node_name] += each.devices(snapshot.all(TAINT_RULE))
     fittings, places = {}, dict[DeviceId, tuple[GpuDevice, Traits]]()
     for node, devices in published.items():
         read = {each.uuid: each for each in snapshot.derived(readings).get(node, ()) if not each.instance}

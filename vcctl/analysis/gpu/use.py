@@ -8,12 +8,12 @@ from msgspec import Struct
 
 from vcctl.analysis.gpu import accounting, stacks
 from vcctl.analysis.gpu.stacks import GpuDevice
-from vcctl.objects import clock, ownership
+from vcctl.objects import accelerators, clock, ownership
 from vcctl.objects.integrations import device_settings
 from vcctl.objects.integrations.readings import Use
 from vcctl.objects.kubernetes.dra import DEVICE_CLAIM, is_gpu_driver
+from vcctl.objects.kubernetes.nodes import NODE
 from vcctl.objects.kubernetes.pods import POD, Pod
-from vcctl.objects.resources import is_gpu
 from vcctl.objects.snapshot import Snapshot
 from vcctl.scheduler.api.devices import ledger
 from vcctl.scheduler.api.devices.ledger import MIB, Card, Share
@@ -120,15 +120,15 @@ def holders(snapshot: Snapshot) -> list[Holder]:
                 reading = next((each for each in read if each.uuid == share.card), None)
                 card = Card(id=share.card, uuid=share.card if share.cores is not None else None, slots=None)
                 part = _part(GpuDevice(card, [], reading), share)
-                part.fraction, part.cores = None, share.cores
+                part.fraction, part.cores = share.part, share.cores
                 add(share, sharing, part)
     return [found[key] for key in sorted(found)]
 
 
 def physical(snapshot: Snapshot) -> dict[tuple[str, str], float]:
-    """By pod, the physical cards that it holds, where a ledger or claims know better than its request."""
+    """By pod, the physical cards that it holds, where its node or its claims know better than its request."""
     held: dict[tuple[str, str], float] = defaultdict(float)
-    fittings = [stacks.shared(shared_node, ()) for shared_node in snapshot.derived(ledger.shared_nodes).values()]
+    fittings = filter(None, (accounting.divided(snapshot, node) for node in snapshot.all(NODE)))
     for fitting in (*fittings, *stacks.claimed(snapshot).values()):
         for gpu in fitting.devices:
             for share in gpu.shares:
@@ -176,7 +176,7 @@ def _mean(figures: Sequence[float | None]) -> float | None:
 
 def _part(gpu: GpuDevice, share: Share) -> Part:
     card, reading = gpu.card, gpu.reading
-    whole = share.memory is None and card.slots in (1, None)
+    whole = share.memory is None and share.part in (None, 1) and card.slots in (1, None)
     part = Part(None, fraction(gpu, share), card.memory if whole else share.memory)
     part.cores = card.cores if whole else share.cores
     uses = [u for u in reading.uses if (u.namespace, u.pod) == share.pod.key] if reading else []
@@ -203,6 +203,8 @@ def _part(gpu: GpuDevice, share: Share) -> Part:
 def fraction(gpu: GpuDevice, share: Share) -> float | None:
     """Of memory and cores, the larger part. A MIG instance counts its slices, of a card's 7, or 4 on some models."""
     card = gpu.card
+    if share.part is not None:
+        return share.part
     if share.memory is not None:
         return max(share.memory / card.memory if card.memory else 0, (share.cores or 0) / (card.cores or 100))
     size = 1.0
@@ -223,8 +225,12 @@ def _unseated(snapshot: Snapshot, pod: Pod) -> Iterator[tuple[Share, str | None]
             return
         except ValueError:
             pass
-    for resource in filter(is_gpu, pod.requests):
+    for resource in accelerators.advertised(pod.requests):
+        row = accelerators.of(resource)
         for container, count in stacks.asked(pod, resource):
+            if row and row.role is accelerators.Role.COMPUTE:
+                yield Share(pod, container, "", part=float(count * row.size)), sharing
+                continue
             yield from [(Share(pod, container, ""), sharing)] * min(count, ledger.MOST_CARDS)
     for entry in pod.spec.resource_claims + pod.status.resource_claim_statuses:
         claim = snapshot.get(DEVICE_CLAIM, entry.resource_claim_name or "", pod.namespace)

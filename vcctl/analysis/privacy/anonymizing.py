@@ -46,7 +46,7 @@ _ENCODE = msgspec.json.Encoder().encode
 _TIME = re.compile(r"\d{4}-\d\d-\d\dT[\d:.]+(Z|[+-][\d:]+)")
 _NAMELESS = re.compile(f"{_TIME.pattern}|{UID.pattern}|[0-9]*")
 _RUN = re.compile(r"[\w'()./-]+")
-_ORDINARY_KEYS = {"metadata.name", "sla-waiting-time", "pod-template-hash", "controller-revision-hash"}
+_ORDINARY_KEYS = {"metadata.name", "servertype", "sla-waiting-time", "pod-template-hash", "controller-revision-hash"}
 _BEFORE_A_KEY = re.compile(r"(requests\.|limits\.|attachable-volumes-(?:csi-)?|OutOf)(.+)")
 _TRUTH = re.compile("t|f|true|false", re.IGNORECASE)
 _PROGRAMS = re.compile(r"vc-scheduler|vc-controller-manager|vc-webhook-manager|cluster-autoscaler|karpenter")
@@ -219,7 +219,7 @@ class _Renamer:
             return self.name(text)
         if key == colocation.EVICTION_POLICY and re.fullmatch(r'(\w*Evict|[\s",\[\]])*+', text[:200]):
             return text[:200]
-        is_fact = key in gpu_marks.KEYS or any(form.fullmatch(text) for form in (_TRUTH, words.MEASURE, _TIME))
+        is_fact = gpu_marks.is_read(key) or any(form.fullmatch(text) for form in (_TRUTH, words.MEASURE, _TIME))
         return text if is_fact else self.name(text)
 
     def _trait(self, text: str) -> str:

@@ -20,8 +20,9 @@ class Settings:
         """Raises ValueError, or what looking into data of the wrong shape raises."""
         parsed = yamlstream.settings(text)
         if file == device_settings.FILE:
-            flat = {key: value for key, value in parsed["nvidia"].items() if not isinstance(value, dict | list)}
-            return yamlstream.written({"nvidia": {key: self._value(value) for key, value in flat.items()}})
+            flat = {k: self._value(v) for k, v in parsed.get("nvidia", {}).items() if not isinstance(v, dict | list)}
+            geometries, chips = device_settings.hardware(parsed)
+            return yamlstream.written({"nvidia": flat | geometries} | chips)
         return yamlstream.written(parsed and self._section({k: v for k, v in parsed.items() if k != "metrics"}))
 
     def _section(self, section: Any) -> Any:

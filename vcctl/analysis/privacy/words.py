@@ -25,7 +25,8 @@ PUBLIC_DOMAIN = re.compile(
     r"(?!node-role\.|node-restriction\.|(.*\.)?(storageclass|deviceclass|tree\.hnc)\.)([a-z0-9-]+\.)*"
     r"(kubernetes\.io|k8s\.io|x-k8s\.io|volcano\.sh|hami\.io|hami\.sh|4pd\.io|koordinator\.sh|karpenter\.sh|ray\.io"
     r"|kubeflow\.org|argoproj\.io|fluxcd\.io|hadoop\.apache\.org|elasticjob\.dlrover|iml\.github\.io"
-    r"|nvidia\.com|amd\.com|intel\.com|huawei\.com|habana\.ai|cambricon\.com|hygon\.com)"
+    r"|nvidia\.com|amd\.com|intel\.com|huawei\.com|habana\.ai|cambricon\.com|hygon\.com|metax-tech\.com"
+    r"|kunlunxin\.com|enflame\.com|iluvatar\.(ai|com)|mthreads\.com)"
     # Other hosts of the clouds are named by their customers.
     r"|(cloud\.)?google\.com|aws\.amazon\.com|(k8s|eks|vpc)\.amazonaws\.com"
     r"|(kubernetes|(disk|file|blob)\.csi)\.azure\.com"
@@ -35,6 +36,7 @@ PUBLIC_DOMAIN = re.compile(
 HARDWARE_LABEL = re.compile(
     r"nvidia\.com/((gpu|vgpu|cuda)\.|mig-|mig\.(strategy|capable)).*|amd\.com/gpu\..*|gpu\.intel\.com/.*"
     r"|cloud\.google\.com/gke-(accelerator|tpu-|gpu-|max-shared).*|k8s\.amazonaws\.com/accelerator"
+    r"|amd\.com/compute-memory-partition|servertype|node\.kubernetes\.io/npu\.chip\.name|node\.koordinator\.sh/gpu-model"
     r"|kubernetes\.io/(arch|os)|koordinator\.sh/(qosClass|priority-class)"
 )
 """Their values describe a machine or a class of service, and vcctl parses them."""

@@ -7,9 +7,10 @@ from msgspec import Struct
 from vcctl.analysis.diagnosis import blockers, partial_view, pending, waits
 from vcctl.analysis.diagnosis.findings import Holder
 from vcctl.analysis.diagnosis.holders import Holders
+from vcctl.analysis.gpu import queue_notes
 from vcctl.analysis.queues import census
 from vcctl.analysis.queues.census import QueueCount
-from vcctl.objects import ownership, quantity, resources
+from vcctl.objects import accelerators, ownership, quantity, resources
 from vcctl.objects.kubernetes.core import PRIORITY_CLASS
 from vcctl.objects.quantity import CPU, MEMORY, PODS, Amounts
 from vcctl.objects.snapshot import Snapshot
@@ -42,6 +43,7 @@ class Report(Struct, kw_only=True):
     available: Amounts | None = None
     limited_by: dict[str, str] = {}
     """For each resource, the limit that sets `available`."""
+    notes: Sequence[str] = ()
     resources: Sequence[str] = ()
     """Those worth showing, the most important first."""
     holders: Sequence[Holder] = ()
@@ -99,7 +101,7 @@ class _Books:
             simulation.gates(),
         )
         node_table = simulation.node_table
-        self.usual = {CPU, MEMORY, *(r for r, amount in node_table.total.items() if amount and resources.is_gpu(r))}
+        self.usual = {CPU, MEMORY, *(r for node in node_table.nodes for r in accelerators.advertised(node.allocatable))}
         usable = node_table.only(i for i, node in enumerate(node_table.nodes) if node.is_ready) & ~node_table.cordoned
         self.free = {
             resource: node_table.summed(node_table.future, resource, usable) for resource in node_table.resources
@@ -131,6 +133,7 @@ class _Books:
             else None,
             available={resource: amount for resource, (amount, _) in room.items()},
             limited_by={resource: limit for resource, (_, limit) in room.items()},
+            notes=list(queue_notes.notes(self.simulation, queue, [each.name for each in under], held)),
             resources=shown,
             holders=self.holders.in_queue(queue_state, shown[0]),
             reserved_by=self.holders.reserving(queue_state, shown[0]),

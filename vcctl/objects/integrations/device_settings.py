@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from typing import Any
 
 import msgspec
 from msgspec import Struct
@@ -10,14 +11,42 @@ from vcctl.objects.integers import Int32
 from vcctl.objects.integrations import gpu_marks
 from vcctl.objects.kubernetes.core import CONFIG_MAP
 from vcctl.objects.kubernetes.deployments import DEPLOYMENT
-from vcctl.objects.kubernetes.dra import CLAIM_TEMPLATE, DEVICE_CLAIM, DEVICE_CLASS, SLICE
+from vcctl.objects.kubernetes.dra import CLAIM_TEMPLATE, DEVICE_CLAIM, DEVICE_CLASS, SLICE, TAINT_RULE
 from vcctl.objects.kubernetes.nodes import NODE
 from vcctl.objects.kubernetes.pods import POD
 from vcctl.objects.snapshot import Snapshot, Want
 from vcctl.objects.volcano.jobs import JOB
 
 FILE = "device-config.yaml"
+_GEOMETRIES = "knownMigGeometries"
 COMPONENT = "app.kubernetes.io/component"
+
+
+class Instance(Struct, frozen=True):
+    name: str = ""
+    memory: Int32 = 0
+    """In MiB."""
+    count: Int32 = 0
+
+
+class Geometry(Struct, frozen=True):
+    """One way to cut a card into MIG instances."""
+
+    group: str = ""
+    geometries: tuple[Instance, ...] = ()
+
+
+class KnownGeometries(Struct, frozen=True, rename="camel"):
+    models: tuple[str, ...] = ()
+    allowed_geometries: tuple[Geometry, ...] = ()
+
+
+class Chip(Struct, frozen=True, rename="camel"):
+    """An entry of the file's `vnpus` section."""
+
+    common_word: str = ""
+    resource_name: str = ""
+    resource_memory_name: str = ""
 
 
 class Settings(Struct, frozen=True, rename="camel"):
@@ -34,8 +63,14 @@ class Settings(Struct, frozen=True, rename="camel"):
     """HAMi multiplies requests by it."""
     gpu_memory_factor: Int32 = 1
     """MiB in each of Volcano's blocks."""
+    known_mig_geometries: tuple[KnownGeometries, ...] = ()
+    """Volcano's. HAMi's have another shape, and are not read."""
     doubt: str = ""
     """Not in the file: why these are only the defaults, if the file may say otherwise."""
+
+    def geometries(self, model: str) -> tuple[Geometry, ...]:
+        known = (each for each in self.known_mig_geometries if any(name in model for name in each.models))
+        return next((each.allowed_geometries for each in known), ())
 
 
 HAMI_DEFAULTS = Settings("nvidia.com/gpu", "nvidia.com/gpumem", "nvidia.com/gpumem-percentage", "nvidia.com/gpucores")
@@ -49,13 +84,15 @@ def wants(snapshot: Snapshot, namespace: str | None = None) -> list[Want]:
     """
     places = [
         *([_hami_place(snapshot)] if _has(snapshot, *gpu_marks.HAMI_REGISTERS) else []),
-        *([_vgpu_place(snapshot)] if _has(snapshot, gpu_marks.VGPU_REGISTER) else []),
+        *([_vgpu_place(snapshot)] if _has(snapshot, gpu_marks.VGPU_REGISTER) or _has_vnpus(snapshot) else []),
     ]
     further = [
         Want(CONFIG_MAP, space, name=name) for space, name in places if not snapshot.get(CONFIG_MAP, name, space)
     ]
     if uses_dra(snapshot):
-        unread = (k for k in (SLICE, DEVICE_CLAIM, CLAIM_TEMPLATE, DEVICE_CLASS) if k not in snapshot.objects)
+        unread = (
+            k for k in (SLICE, DEVICE_CLAIM, CLAIM_TEMPLATE, DEVICE_CLASS, TAINT_RULE) if k not in snapshot.objects
+        )
         further += [Want(kind, fallback=namespace) for kind in unread if kind not in snapshot.gaps]
     return further
 
@@ -78,6 +115,44 @@ def hami(snapshot: Snapshot) -> Settings:
 
 def vgpu(snapshot: Snapshot) -> Settings:
     return _read(snapshot, _vgpu_place(snapshot), VGPU_DEFAULTS)
+
+
+def vnpus(snapshot: Snapshot) -> tuple[dict[str, Chip], bool]:
+    """The Ascend chips that Volcano shares, by name, and whether it is certain that there are no others."""
+    from vcctl.objects import yamlstream  # late: most clusters have no such file
+
+    namespace, name = _vgpu_place(snapshot)
+    built_in = {"Ascend310P": usual_chip("Ascend310P")}
+    if (found := snapshot.get(CONFIG_MAP, name, namespace)) is None:
+        return built_in, snapshot.is_live and not snapshot.derived(vgpu).doubt
+    try:
+        chips = _chips(yamlstream.settings(found.data[FILE]))
+    except (ValueError, TypeError, KeyError, AttributeError):
+        return built_in, False
+    return {chip.common_word: chip for chip in chips}, True
+
+
+def hardware(file: Any) -> tuple[dict[str, Any], dict[str, Any]]:
+    """What is read of a parsed file's lists, which name only models: for its `nvidia` section, and for the top."""
+    try:
+        known = msgspec.convert(file.get("nvidia", {}).get(_GEOMETRIES) or [], list[KnownGeometries], strict=False)
+    except ValueError:  # HAMi's
+        known = []
+    lists = msgspec.json.decode(msgspec.json.encode([known, _chips(file)]))
+    return {_GEOMETRIES: lists[0]} if known else {}, {"vnpus": lists[1]} if lists[1] else {}
+
+
+def _chips(file: Any) -> list[Chip]:
+    section = file.get("vnpus") or []
+    return msgspec.convert(section.get("configs", []) if isinstance(section, dict) else section, list[Chip])
+
+
+def usual_chip(word: str) -> Chip:
+    return Chip(word, f"huawei.com/{word}", f"huawei.com/{word}-memory")
+
+
+def _has_vnpus(snapshot: Snapshot) -> bool:
+    return any(key.startswith(gpu_marks.ASCEND_REGISTER) for node in snapshot.all(NODE) for key in node.annotations)
 
 
 def _has(snapshot: Snapshot, *annotations: str) -> bool:
@@ -119,12 +194,18 @@ def _read(snapshot: Snapshot, place: tuple[str, str], defaults: Settings) -> Set
     if found is None or FILE not in found.data:
         gap = snapshot.gaps.get(CONFIG_MAP)
         hidden = found is None and gap is not None and gap.why in ("forbidden", "failed")
-        return msgspec.structs.replace(defaults, doubt=f"ConfigMap {namespace}/{name} is unreadable" if hidden else "")
+        return (
+            msgspec.structs.replace(defaults, doubt=f"ConfigMap {namespace}/{name} is unreadable")
+            if hidden
+            else defaults
+        )
     from vcctl.objects import yamlstream  # late: most clusters have no such file
 
     try:
-        section = yamlstream.settings(found.data[FILE])["nvidia"]
-        given = {key: value for key, value in section.items() if value not in (None, "") and key != "doubt"}
+        section = yamlstream.settings(found.data[FILE])
+        section = section.get("nvidia", {}) if "vnpus" in section else section["nvidia"]
+        unread = ("doubt",) if defaults is VGPU_DEFAULTS else ("doubt", _GEOMETRIES)
+        given = {key: value for key, value in section.items() if value not in (None, "") and key not in unread}
         return msgspec.convert(msgspec.to_builtins(defaults) | given, Settings, strict=False)
     except (ValueError, TypeError, KeyError, AttributeError):
         return msgspec.structs.replace(defaults, doubt=f"ConfigMap {namespace}/{name} is malformed")

@@ -4,6 +4,7 @@ Parsers raise ValueError, saying what is wrong. Memory is in the stack's own uni
 """
 
 import re
+from collections.abc import Mapping
 
 import msgspec
 from msgspec import Struct
@@ -12,7 +13,12 @@ from vcctl.objects.integers import Int32
 
 HAMI_REGISTERS = ("hami.io/node-nvidia-register", "4pd.io/node-nvidia-register")
 HAMI_OTHER_REGISTER = re.compile(r"hami\.io/node-((?!nvidia-)\w+-register|register-.+)")
-"""Other vendors' cards under HAMi. Each has an encoding of its own, which vcctl does not read."""
+"""Other vendors' cards under HAMi."""
+HAMI_OTHER_GRANTS = re.compile(r"hami\.io/(?!vgpu-)[\w-]+-devices-allocated")
+ASCEND_REGISTER, ASCEND_TYPE = "hami.io/node-register-", "servertype"
+"""The start of an annotation that ends in the chip's name, and a label."""
+METAX_CARDS, ENFLAME_CARDS = "metax-tech.com/node-gpu-devices", "enflame.com/gcu-drs-capacity"
+KOORDINATOR_GRANTS, KOORDINATOR_MEMORY = "scheduling.koordinator.sh/device-allocated", "koordinator.sh/gpu-memory"
 HAMI_GRANTS = (
     "hami.io/vgpu-devices-allocated",
     "hami.sh/vgpu-devices-allocated",
@@ -29,6 +35,7 @@ USE_TYPE, AVOID_TYPE = "nvidia.com/use-gputype", "nvidia.com/nouse-gputype"
 USE_UUID, AVOID_UUID = "nvidia.com/use-gpuuuid", "nvidia.com/nouse-gpuuuid"
 
 VGPU_REGISTER = "volcano.sh/node-vgpu-register"
+VGPU_HANDSHAKE = "volcano.sh/node-vgpu-handshake"
 VGPU_GRANTS = "volcano.sh/vgpu-ids-new"
 VGPU_MODE = "volcano.sh/vgpu-mode"
 VGPU_GROUP_POLICY = "volcano.sh/vgpu-podgroup-policy"
@@ -40,6 +47,7 @@ KEYS = frozenset(
     {*HAMI_REGISTERS, *HAMI_GRANTS, *HAMI_NODES, HAMI_CORDON, HAMI_POLICY, HAMI_MODE, NUMA_BIND}
     | {USE_TYPE, AVOID_TYPE, USE_UUID, AVOID_UUID}
     | {VGPU_REGISTER, VGPU_GRANTS, VGPU_MODE, VGPU_GROUP_POLICY, SHARE_INDEXES, SHARE_UNHEALTHY}
+    | {VGPU_HANDSHAKE, METAX_CARDS, ENFLAME_CARDS, KOORDINATOR_GRANTS}
 )
 CORE_MODE = "hami-core"
 _LARGEST = 2**31 - 1  # the stacks keep these numbers in 32 bits
@@ -66,11 +74,47 @@ class Grant(Struct, frozen=True):
     uuid: str
     memory: int
     cores: int
+    instance: str = ""
+    """Its place in the card's MIG geometry."""
+
+
+class _Minor(Struct):
+    minor: Int32 = 0
+
+
+class _KoordinatorGrants(Struct):
+    gpu: list[_Minor] = []
+
+
+class _EnflameCards(Struct):
+    devices: list[msgspec.Raw] = []
 
 
 def is_read(key: str) -> bool:
     """Whether GPU accounting reads this annotation."""
-    return key in KEYS or bool(HAMI_OTHER_REGISTER.fullmatch(key))
+    return key in KEYS or bool(HAMI_OTHER_REGISTER.fullmatch(key) or HAMI_OTHER_GRANTS.fullmatch(key))
+
+
+def listed_cards(marks: Mapping[str, str]) -> int | None:
+    """How many cards Metax's or Enflame's plugin lists on a node. None if there is no readable list."""
+    try:
+        if METAX_CARDS in marks:
+            return len(msgspec.json.decode(marks[METAX_CARDS], type=list[msgspec.Raw]))
+        if ENFLAME_CARDS in marks:
+            return len(msgspec.json.decode(marks[ENFLAME_CARDS], type=_EnflameCards).devices)
+    except (ValueError, RecursionError):
+        pass
+    return None
+
+
+def koordinator_cards(marks: Mapping[str, str], count: int) -> list[int]:
+    """Which of a node's `count` cards a pod has. Empty if there is no readable record."""
+    try:
+        granted = msgspec.json.decode(marks.get(KOORDINATOR_GRANTS, "{}"), type=_KoordinatorGrants)
+    except (ValueError, RecursionError):
+        return []
+    minors = sorted({each.minor for each in granted.gpu})
+    return minors if all(0 <= minor < count for minor in minors) else []
 
 
 def hami_register(text: str) -> list[Registered]:
@@ -123,7 +167,8 @@ def grants(text: str) -> list[list[Grant]]:
             if len(fields) not in (3, 4):
                 raise ValueError(f"a device has {len(fields)} fields, not 3 or 4")
             if fields[0]:  # HAMi v2.4 pads with ",,0,0:"
-                granted.append(Grant(bare(fields[0]), _number(fields[-2]), _number(fields[-1])))
+                instance = fields[0].partition("[")[2].removesuffix("]")
+                granted.append(Grant(bare(fields[0]), _number(fields[-2]), _number(fields[-1]), instance))
         containers.append(granted)
     return containers
 

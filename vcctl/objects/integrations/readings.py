@@ -33,6 +33,8 @@ class CardReading(Part):
     power_watts: float | None = None
     xid: Int32 | None = None
     """The last error code, which stays after the card has recovered."""
+    healthy: bool | None = None
+    """From the exporters that judge it."""
     uses: list[Use] = []
 
 

@@ -1,8 +1,9 @@
 """Dynamic resource allocation: the devices that drivers publish, and the claims on them. Reads v1 and both betas."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 
 from msgspec import field
+from msgspec.structs import replace
 
 from vcctl.objects import quantity
 from vcctl.objects.integers import Int64
@@ -76,11 +77,39 @@ class SliceSpec(Part):
 class Slice(Object):
     spec: SliceSpec = field(default_factory=SliceSpec)
 
-    def devices(self) -> Iterator[tuple[DeviceId, Traits]]:
-        return (((self.spec.driver, self.spec.pool.name, each.name), each.traits) for each in self.spec.devices)
+    def devices(self, rules: Sequence["TaintRule"] = ()) -> Iterator[tuple[DeviceId, Traits]]:
+        """With the taints that `rules` add to the driver's own."""
+        for each in self.spec.devices:
+            device = self.spec.driver, self.spec.pool.name, each.name
+            added = [rule.spec.taint for rule in rules if rule.selects(device)]
+            yield device, replace(each.traits, taints=each.traits.taints + added) if added else each.traits
 
     def check(self) -> object:
         return [traits.amount(name) for _, traits in self.devices() for name in traits.capacity]
+
+
+class TaintSelector(Part):
+    driver: str | None = None
+    pool: str | None = None
+    device: str | None = None
+
+
+class TaintRuleSpec(Part):
+    device_selector: TaintSelector | None = None
+    taint: Taint = field(default_factory=Taint)
+
+
+class TaintRule(Object):
+    """An administrator's taint on devices."""
+
+    spec: TaintRuleSpec = field(default_factory=TaintRuleSpec)
+
+    def selects(self, device: DeviceId) -> bool:
+        """An empty selector matches every device, and a missing one none."""
+        if (selector := self.spec.device_selector) is None:
+            return False
+        stated = selector.driver, selector.pool, selector.device
+        return all(wanted in (None, actual) for wanted, actual in zip(stated, device, strict=True))
 
 
 class Expression(Part):
@@ -191,6 +220,7 @@ SLICE = Kind(_V1, "ResourceSlice", Slice, namespaced=False, older=_BETAS)
 DEVICE_CLAIM = Kind(_V1, "ResourceClaim", DeviceClaim, older=_BETAS)
 CLAIM_TEMPLATE = Kind(_V1, "ResourceClaimTemplate", ClaimTemplate, older=_BETAS)
 DEVICE_CLASS = Kind(_V1, "DeviceClass", DeviceClass, namespaced=False, older=_BETAS)
+TAINT_RULE = Kind(_V1, "DeviceTaintRule", TaintRule, namespaced=False, older=(_BETAS[0], "resource.k8s.io/v1alpha3"))
 
 
 def current(slices: Iterable[Slice]) -> list[Slice]:

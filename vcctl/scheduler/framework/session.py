@@ -109,7 +109,7 @@ class Session:
         self.queues = queues(snapshot.all(QUEUE), scheduler, self.node_table.total, plugin)
         self.queues.is_blind = not (self.node_table.size and all(map(snapshot.sees, (NODE, POD, PODGROUP, QUEUE))))
         deviceshare = self.config.plugin("deviceshare")
-        self.devices = Devices(snapshot, deviceshare.arguments if deviceshare else None)
+        self.devices = Devices(snapshot, deviceshare.arguments if deviceshare else None, scheduler.release)
         self.filters_off = static.switched_off(self.config)
         self.reserved: Reserved | None = None
         self._shapes = Shapes(self)
@@ -477,6 +477,7 @@ class Session:
         gang = self.gangs[group.key] = Gang(
             group, queue, priority, job=job, sub_groups=self.scheduler.has("sub-groups")
         )
+        gang.needs = gang.needs and self.devices.counted(gang.needs)
         if queue_state := self.queues.queue_states.get(queue):
             gang.queue_state = queue_state
             queue_state.gangs += 1
@@ -484,7 +485,8 @@ class Session:
 
     def _add_task(self, pod: Pod, gang: Gang | None, state: int) -> None:
         """Its queue is charged later, for the whole gang at once."""
-        task = Task(pod, pod.requests if self._counts_whole_pods else self._older_request(pod), gang)
+        request = pod.requests if self._counts_whole_pods else self._older_request(pod)
+        task = Task(pod, self.devices.counted(request), gang)
         task.state = state
         if state in _ROOM:
             task.node = self.node_table.position.get(pod.spec.node_name, NOWHERE)

@@ -3,7 +3,7 @@
 from vcctl.objects.integrations import device_settings, gpu_marks
 from vcctl.objects.kubernetes.core import CONFIG_MAP
 from vcctl.objects.kubernetes.deployments import DEPLOYMENT
-from vcctl.objects.kubernetes.dra import DEVICE_CLAIM, SLICE
+from vcctl.objects.kubernetes.dra import DEVICE_CLAIM, SLICE, TAINT_RULE
 from vcctl.objects.kubernetes.nodes import NODE
 from vcctl.objects.kubernetes.pods import POD
 from vcctl.objects.resources import is_gpu
@@ -57,10 +57,14 @@ def _with_devices(source: Source, snapshot: Snapshot, namespace: str | None) -> 
     """With the sharing stacks' settings, and the claims if any driver publishes devices."""
     if any(gpu_marks.VGPU_REGISTER in node.annotations for node in snapshot.all(NODE)):
         # The scheduler's configuration may move the settings, which give the unit of vGPU memory.
+        # Its release decides which lists of cards it reads.
         installed = source.read(Want(DEPLOYMENT, fallback=source.namespace))
-        if found := reading.completed(source, installed, source.namespace).all(CONFIG_MAP):
-            snapshot = snapshot.merged(Snapshot({CONFIG_MAP: found}, now=snapshot.now))
+        installed = reading.completed(source, installed, source.namespace)
+        found = {kind: items for kind in (DEPLOYMENT, CONFIG_MAP) if (items := installed.objects.get(kind))}
+        snapshot = snapshot.merged(Snapshot(found, now=snapshot.now))
     further = [want for want in device_settings.wants(snapshot) if want.name]
     if (snapshot.all(SLICE) or device_settings.uses_dra(snapshot)) and DEVICE_CLAIM not in snapshot.objects:
         further.append(Want(DEVICE_CLAIM, namespace, fallback=source.namespace))
+    if snapshot.all(SLICE):
+        further.append(Want(TAINT_RULE))
     return snapshot.merged(source.read(*further)) if further else snapshot

@@ -26,7 +26,27 @@ _MONITOR = {
     **dict.fromkeys(("hami_container_device_utilization_ratio", "Device_utilization_desc_of_container"), "utilization"),
     **dict.fromkeys(("hami_container_last_kernel_elapsed_seconds", "Device_last_kernel_of_container"), "kernel"),
 }
-_FIGURES = _DCGM | _MONITOR
+_ASCEND = {
+    "npu_chip_info_utilization": "utilization",
+    "npu_chip_info_hbm_used_memory": "used",
+    "npu_chip_info_hbm_total_memory": "total",
+    "npu_chip_info_used_memory": "ddr used",
+    "npu_chip_info_total_memory": "ddr total",
+    "npu_chip_info_temperature": "temperature",
+    "npu_chip_info_power": "power",
+    "npu_chip_info_health_status": "health",
+}
+_AMD_PLAIN = {
+    "gpu_gfx_activity": "utilization",
+    "gpu_used_vram": "used",
+    "gpu_total_vram": "total",
+    "gpu_junction_temperature": "temperature",
+    "gpu_power_usage": "power",
+    "gpu_health": "health",
+}
+_AMD = _AMD_PLAIN | {f"amd_{name}": figure for name, figure in _AMD_PLAIN.items()}
+"""With and without the usual prefix."""
+_FIGURES = _DCGM | _MONITOR | _ASCEND | _AMD
 _HIGHEST = {"active": 1, "bytes": 2**46, "kernel": 10**9}
 """Other figures stay under 2**30. DCGM writes larger numbers for a blank, and a kernel's age can be the epoch's."""
 
@@ -44,13 +64,13 @@ def cards(text: str) -> list[CardReading]:
     found: dict[tuple[str, str], tuple[CardReading, dict[_Holder, Figures]]] = {}
     copied = False
     for name, labels, value in _samples(text):
-        if not (uuid := gpu_marks.bare(_any(labels, "UUID", "uuid", "device_uuid", "deviceuuid").strip("\0 "))):
+        uuid, instance = _identity(name, labels)
+        if not uuid:
             continue
-        instance = labels.get("GPU_I_ID", "")
         card, series = found.setdefault((uuid, instance), (CardReading(uuid, instance), {}))
         card.profile = card.profile or labels.get("GPU_I_PROFILE", "")
-        card.model = card.model or _any(labels, "modelName", "device_type", "devicetype")
-        index = _any(labels, "gpu", "device_index", "deviceidx", "deviceid")
+        card.model = card.model or _any(labels, "modelName", "device_type", "devicetype", "model_name", "card_model")
+        index = _any(labels, "gpu", "device_index", "deviceidx", "deviceid", "id", "gpu_id")
         if index.isascii() and index.isdigit() and len(index) < 5:
             card.index = int(index)
         holder = (
@@ -61,8 +81,20 @@ def cards(text: str) -> list[CardReading]:
         figures, figure = series.setdefault(holder if holder[1] else _NOBODY, {}), _FIGURES[name]
         if 0 <= value <= _HIGHEST.get(figure, 2**30):
             figures[figure] = value
-        copied = name in _DCGM
+        copied = name not in _MONITOR
     return [_finished(card, series, copied) for _, (card, series) in sorted(found.items())]
+
+
+def _identity(name: str, labels: dict[str, str]) -> tuple[str, str]:
+    """The card, and the partition if the series is of one. Ascend and AMD may give no UUID, but always an index."""
+    if name in _ASCEND:
+        is_named = labels.get("vdie_id", "") not in ("", "NA")
+        return labels["vdie_id"] if is_named else labels.get("id", ""), labels.get("v_dev_id", "")
+    if name in _AMD:
+        is_whole = labels.get("gpu_compute_partition_type", "").lower() in ("", "none", "spx")
+        return _any(labels, "gpu_uuid", "gpu_id"), "" if is_whole else labels.get("gpu_partition_id", "")
+    uuid = _any(labels, "UUID", "uuid", "device_uuid", "deviceuuid")
+    return gpu_marks.bare(uuid.strip("\0 ")), labels.get("GPU_I_ID", "")
 
 
 def _samples(text: str) -> Iterator[tuple[str, dict[str, str], float]]:
@@ -85,7 +117,7 @@ def _any(labels: dict[str, str], *names: str) -> str:
 
 
 def _finished(card: CardReading, series: dict[_Holder, Figures], copied: bool) -> CardReading:
-    """dcgm-exporter puts a pod's name on the card's own figures, unless the card has a series without one too."""
+    """A vendor's exporter puts a pod's name on the card's own figures, unless the card has a series without one too."""
     own = series.pop(_NOBODY, {})
     whole = dict(own)
     for holder, figures in sorted(series.items()):
@@ -93,7 +125,11 @@ def _finished(card: CardReading, series: dict[_Holder, Figures], copied: bool) -
             whole = figures | whole
             figures = {figure: value for figure, value in figures.items() if figure in own}
         card.uses.append(Use(*holder, _used(figures), figures.get("utilization"), figures.get("kernel")))
+    if not whole.get("total") and whole.get("ddr total"):  # an Ascend chip with no HBM
+        whole |= {key.removeprefix("ddr "): value for key, value in whole.items()}
     card.memory_used_bytes = _used(whole)
+    card.memory_bytes = int(whole.get("total", 0) * _MIB) or None
+    card.healthy = bool(whole["health"]) if "health" in whole else None
     if "used" in whole and "free" in whole:
         card.memory_bytes = int((whole["used"] + whole["free"] + whole.get("reserved", 0)) * _MIB)
     active = round(whole["active"] * 100, 2) if "active" in whole else None

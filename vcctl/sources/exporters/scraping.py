@@ -27,8 +27,12 @@ EXPORTERS = {
     ("name", "volcano-device-plugin"): ("volcano-monitor", 9394),
     ("app.kubernetes.io/name", "dcgm-exporter"): ("dcgm-exporter", 9400),
     ("app", "nvidia-dcgm-exporter"): ("dcgm-exporter", 9400),
+    ("app", "npu-exporter"): ("npu-exporter", 8082),
+    ("app.kubernetes.io/name", "metrics-exporter"): ("amd-exporter", 5000),
 }
 """A label of the pod, then the exporter's name and usual port."""
+_AMD_CHARTS = ("amdgpu-metrics-exporter", "amd-device-metrics-exporter")
+"""AMD's Helm chart puts the release's name before these."""
 
 
 def with_readings(
@@ -53,21 +57,26 @@ def with_readings(
     else:
         readings = [each for each in source.read(Want(READING)).all(READING) if nodes is None or each.node in nodes]
     objects = {**snapshot.objects, READING: readings}
-    return Snapshot(objects, now=snapshot.now, origin=snapshot.origin, gaps=snapshot.gaps)
+    return Snapshot(objects, now=snapshot.now, origin=snapshot.origin, gaps=snapshot.gaps, is_live=snapshot.is_live)
 
 
 def wants() -> list[Want]:
     """The exporters' pods alone, for a command that does not list every pod."""
-    return [Want(POD, labels=f"{key}={value}") for key, value in EXPORTERS]
+    keys = dict.fromkeys(key for key, _ in EXPORTERS)
+    return [Want(POD, labels=f"{key} in ({','.join(v for k, v in EXPORTERS if k == key)})") for key in keys]
 
 
 def _identify(pod: Pod) -> tuple[str, int] | None:
     labels = pod.metadata.labels
+    if labels.get("app", "").endswith(_AMD_CHARTS) and pod.holds_room:
+        return "amd-exporter", next((port.container_port for c in pod.spec.containers for port in c.ports), 5000)
     for (key, value), (exporter, usual) in EXPORTERS.items():
         if labels.get(key) == value and pod.holds_room:
             containers = pod.spec.containers
             if exporter == "volcano-monitor" and not any("monitor" in container.name for container in containers):
                 return None  # gpu-share's plugin has the same label, and no monitor
+            if exporter == "amd-exporter" and not any("device-metrics-exporter" in c.image for c in containers):
+                return None  # the operator's label is one that any exporter might have
             ports = [port for container in containers for port in container.ports if "metrics" in port.name]
             return exporter, ports[0].container_port if ports else usual  # the proxy takes no port name
     return None

@@ -50,6 +50,8 @@ def view(snapshot: Snapshot, *, by_use: bool = False) -> View[NodeAccount]:
         if screen.is_terminal and (drawn := gpu_map.draw(snapshot, nodes, screen.width, by_use=by_use)):
             yield from (*drawn, text.line())
         yield from _summary(nodes, total, reasons=COLUMNS[-1] not in columns)
+        if note := accounting.offered_note(snapshot):
+            yield text.prose((note, "dim"), hang=2)
         for reservation in snapshot.derived(reservations.every):
             if names := [node.node.name for node in nodes if reserved.get(node.node.name) is reservation]:
                 yield text.prose(reservation.sentence(names), hang=2)

@@ -106,8 +106,8 @@ def _columns(reports: Sequence[Report]) -> list[Column[Report]]:
         amounts = _FIGURES[header](report)
         if amounts is None:
             return cells.UNKNOWN
-        chosen = [amount for resource, amount in amounts.items() if counts(resource)]
-        total = quantity.number(round(sum(chosen), -2))
+        chosen = {resource: amount for resource, amount in amounts.items() if counts(resource)}
+        total = quantity.number(round(chosen.get(quantity.CPU) or resources.gpus(chosen), -2))
         return total if chosen or header not in ("Guarantee", "Capability") else None
 
     def waiting(report: Report) -> object:
@@ -208,3 +208,4 @@ def _accounts(report: Report, screen: Screen) -> Iterator[tuple[str, str]]:
             resource = report.resources[0]
             more = sum(holder.amount for holder in holders) < total.get(resource, 0)
             yield label, diagnosis.holdings(resource, holders, more=more)
+    yield from (("Note", note) for note in report.notes)

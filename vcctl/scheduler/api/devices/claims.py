@@ -15,6 +15,7 @@ from vcctl.objects.kubernetes.dra import (
     DEVICE_CLAIM,
     DEVICE_CLASS,
     SLICE,
+    TAINT_RULE,
     ClaimSpec,
     DeviceId,
     Scalar,
@@ -81,6 +82,8 @@ class Stock:
         self.snapshot = snapshot
         self._slices = dra.current(snapshot.all(SLICE))
         self._matching: dict[Need, Mapping[str, list[DeviceId]] | str] = {}
+        self._tainted: dict[tuple[Need, str], str] = {}
+        """By node, a taint that keeps a matching device from the need."""
 
     def asks(self, pod: Pod) -> tuple[ClaimAsk, ...]:
         """Raises Missing or Undecidable."""
@@ -119,6 +122,8 @@ class Stock:
             free.append([device for device in matching if not busy(device)])
             if len(free[-1]) < need.count:
                 wanted = f"needs {need.count} device{'s' * (need.count != 1)} of class {need.device_class}"
+                if len(matching) < need.count and (taint := self._tainted.get((need, node))):
+                    return f"{wanted} and the node has {len(matching) or 'none'} without the device taint {taint}"
                 if len(matching) < need.count:
                     return f"{wanted} and the node has {len(matching) or 'none'} that match{'es' * (len(matching) < 2)}"
                 return f"{wanted} and {len(free[-1])} of {len(matching)} {'is' if len(free[-1]) == 1 else 'are'} free"
@@ -184,7 +189,7 @@ class Stock:
         tolerations = [Toleration(*fields) for fields in need.tolerations]
         found = defaultdict(list)
         for each in self._slices:
-            for device, traits in each.devices():
+            for device, traits in each.devices(self.snapshot.all(TAINT_RULE)):
                 if not all(test(each.spec.driver, traits) for test in tests):
                     continue
                 if traits.allow_multiple_allocations or traits.consumes_counters or not each.spec.node_name:
@@ -193,6 +198,8 @@ class Stock:
                     )
                 if all(any(t.tolerates(taint) for t in tolerations) for taint in traits.barring):
                     found[each.spec.node_name].append(device)
+                else:
+                    self._tainted[need, each.spec.node_name] = traits.barring[0].key
         return found
 
 

@@ -1,19 +1,22 @@
-"""Which cards of a node a pod would get from HAMi v2.10 or Volcano v1.15's deviceshare plugin, or why none."""
+"""Which cards of a node a pod would get from HAMi v2.10 or Volcano's deviceshare plugin, or why none."""
 
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from vcctl.objects.integrations import gpu_marks
 from vcctl.objects.integrations.device_settings import Settings
 from vcctl.objects.kubernetes.pods import Container, Pod
 from vcctl.objects.resources import figure
-from vcctl.scheduler.api.devices import ledger
+from vcctl.scheduler.api.devices import ledger, mig
 from vcctl.scheduler.api.devices.ledger import GPU_SHARE, HAMI, VGPU, Card, Load, Share, SharedGpuNode
+from vcctl.scheduler.releases import Release, has
 
 _NOBODY = Pod()
 _MEMORY, _CORES = "memory", "cores"
+_UNEVEN = ". The cards differ in size, and Volcano before v1.14 wants as much on each as the last one has"
 
 
 class Ask(Struct, frozen=True):
@@ -41,6 +44,8 @@ class CardDemand(Struct, frozen=True, kw_only=True, cache_hash=True):
     one_numa: bool = False
     apart: tuple[str, str] | None = None
     """The podgroup whose pods must not share a card."""
+    one_size: bool = False
+    """Whether a percentage is worked out once for all cards, as older releases of Volcano do."""
 
 
 def hami_demand(pod: Pod, settings: Settings) -> CardDemand | None:
@@ -79,7 +84,7 @@ def hami_demand(pod: Pod, settings: Settings) -> CardDemand | None:
     )
 
 
-def vgpu_demand(pod: Pod, settings: Settings, policy: str) -> CardDemand | None:
+def vgpu_demand(pod: Pod, settings: Settings, policy: str, release: Release) -> CardDemand | None:
     asks = []
     for container in pod.spec.containers:
         count, memory, percent, cores = _amounts(container, settings, count_from_request=False)
@@ -91,14 +96,17 @@ def vgpu_demand(pod: Pod, settings: Settings, policy: str) -> CardDemand | None:
         return None
     marks = pod.annotations
     use, avoid = marks.get(gpu_marks.USE_TYPE), marks.get(gpu_marks.AVOID_TYPE)
+    is_newer = has(release, "vgpu-card-policies")
+    spreads = is_newer and pod.group and marks.get(gpu_marks.VGPU_GROUP_POLICY) == "spread"
     return CardDemand(
         sharing=VGPU,
         asks=tuple(asks),
-        policy=policy,
+        policy=policy if is_newer else "",
         types=() if use is None else tuple(use.split(",")),
         not_types=() if use is not None or avoid is None else tuple(avoid.split(",")),
-        mode=marks.get(gpu_marks.VGPU_MODE),
-        apart=(pod.namespace, pod.group) if pod.group and marks.get(gpu_marks.VGPU_GROUP_POLICY) == "spread" else None,
+        mode=marks.get(gpu_marks.VGPU_MODE) if has(release, "vgpu-modes") else None,
+        apart=(pod.namespace, pod.group) if spreads else None,
+        one_size=not has(release, "vgpu-percent-of-each-card"),
     )
 
 
@@ -106,11 +114,6 @@ def share_demand(pod: Pod, *, by_memory: bool) -> CardDemand | None:
     amount = ledger.share_request(pod, ledger.SHARE_MEMORY if by_memory else ledger.SHARE_NUMBER)
     ask = Ask(1, amount) if by_memory else Ask(amount, alone=True)
     return CardDemand(sharing=GPU_SHARE, asks=(ask,)) if amount else None
-
-
-def as_volcano_counts(held: Sequence[Share]) -> list[Share]:
-    """Reading annotations back, Volcano charges a pod once for each card, and so misses a second container there."""
-    return list({(share.pod.key, share.card): share for share in reversed(held)}.values())
 
 
 def place(
@@ -122,32 +125,52 @@ def place(
     """
     cards, taken = shared_node.cards or (), list[Share]()
     siblings = {s.card for s in held if demand.apart == (s.pod.namespace, s.pod.group)} if demand.apart else set()
-    for ask in demand.asks:
+    for asked in demand.asks:
+        ask = asked
         if ask.count > len(cards):
             return f"needs {_cards(ask.count, 'distinct ')} and the node has {len(cards)}"
         beside = [share for share in taken if not (ask.starting or share.starting)]
         loads = ledger.loads([*held, *beside]) if beside else base
-        fitting, objections = [], Counter[str]()
+        if demand.one_size:
+            ask = _one_size(asked, shared_node, loads)
+        fitting, objections, sizes = [], Counter[str](), dict[str, int]()
         for card in cards:
             objection = _unwanted(demand, card, siblings) or _full(demand, ask, card, loads[card.id], shared_node.block)
+            sizes[card.id] = _memory(ask, card, shared_node.block)
+            if not objection and demand.sharing == VGPU and card.mode == "mig":
+                sizes[card.id] = _instance(card, sizes[card.id], shared_node, held)
+                objection = "" if sizes[card.id] else "with no free MIG instance that is large enough"
             if objection:
                 objections[objection] += 1
             else:
                 fitting.append(card)
         if len(fitting) < ask.count:
-            return _explained(ask, shared_node, loads, len(fitting), objections)
+            is_uneven = _MEMORY in objections and asked.percent and len({card.memory for card in cards}) > 1
+            note = _UNEVEN if demand.one_size and is_uneven and not asked.memory else ""
+            return _explained(ask, shared_node, loads, len(fitting), objections) + note
         fitting.sort(key=_order(demand, loads))
         if demand.one_numa:
-            sizes = Counter(card.numa for card in fitting)
-            numa = next((numa for numa, size in sizes.items() if size >= ask.count), None)
+            by_numa = Counter(card.numa for card in fitting)
+            numa = next((numa for numa, size in by_numa.items() if size >= ask.count), None)
             if numa is None:
-                return f"needs {ask.count} cards on one NUMA node, and at most {max(sizes.values())} there fit"
+                return f"needs {ask.count} cards on one NUMA node, and at most {max(by_numa.values())} there fit"
             fitting = [card for card in fitting if card.numa == numa]
-        taken += (
-            Share(pod, "", card.id, _memory(ask, card, shared_node.block), ask.cores, ask.starting)
-            for card in fitting[: ask.count]
-        )
+        taken += (Share(pod, "", card.id, sizes[card.id], ask.cores, ask.starting) for card in fitting[: ask.count])
     return taken
+
+
+def _one_size(ask: Ask, shared_node: SharedGpuNode, loads: Mapping[str, Load]) -> Ask:
+    """An amount wins over a percentage. That is of the first card tried, and below 100 it counts as 0."""
+    tried = (card for card in reversed(shared_node.cards or ()) if loads[card.id].users < (card.slots or 0))
+    whole = next((card.memory or 0 for card in tried), 0) // shared_node.block
+    return replace(ask, memory=ask.memory or whole * ((ask.percent or 0) // 100), percent=None)
+
+
+def _instance(card: Card, memory: int, shared_node: SharedGpuNode, held: Sequence[Share]) -> int:
+    """The bytes of the MIG instance that a share would get; 0 if there is none."""
+    places = [share.instance for share in held if share.card == card.id]
+    found = mig.pick(card.geometries, places, memory // shared_node.block * shared_node.mig_factor)
+    return found.memory // shared_node.mig_factor * shared_node.block if found else 0
 
 
 def _amounts(container: Container, settings: Settings, *, count_from_request: bool) -> list[int | None]:
@@ -188,7 +211,8 @@ def _unwanted(demand: CardDemand, card: Card, siblings: set[str]) -> str:
     if demand.mode is not None and card.mode not in (
         demand.mode.split(",") if demand.sharing == HAMI else [demand.mode]
     ):
-        return f"in mode {card.mode}"
+        why = f", since the scheduler has no MIG geometry for {card.model}" if card.lacks_geometry else ""
+        return f"in mode {card.mode}{why}"
     if (demand.uuids and card.id not in demand.uuids) or card.id in demand.not_uuids:
         return "excluded by UUID"
     return "used by a pod of the same podgroup" if card.id in siblings else ""

@@ -3,6 +3,7 @@
 The scheduler model and the GPU views both start from here. Memory is in bytes and cores in percent of a card.
 """
 
+import re
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 
@@ -11,6 +12,7 @@ from msgspec import Struct
 from vcctl import sentences
 from vcctl.objects import ownership, quantity
 from vcctl.objects.integrations import device_settings, gpu_marks
+from vcctl.objects.integrations.device_settings import Geometry
 from vcctl.objects.integrations.gpu_marks import Grant, Registered
 from vcctl.objects.kubernetes.nodes import NODE, Node
 from vcctl.objects.kubernetes.pods import POD, Container, Pod
@@ -41,6 +43,10 @@ class Card(Struct, frozen=True, kw_only=True, gc=False):
     mode: str = ""
     profile: str = ""
     """Set if this is a MIG instance and not a whole card."""
+    geometries: tuple[Geometry, ...] = ()
+    """In Volcano's MIG mode, the ways in which it may be cut."""
+    lacks_geometry: bool = False
+    """It is set up for MIG, and Volcano shares it by hami-core for want of a geometry."""
 
     @property
     def is_named(self) -> bool:
@@ -59,6 +65,10 @@ class Share(Struct, frozen=True, gc=False):
     cores: int | None = None
     starting: bool = False
     """An init container's, whose room the pod's other containers reuse."""
+    instance: str = ""
+    """Its place in the card's MIG geometry, as the pod's record gives it."""
+    part: float | None = None
+    """Of the card, where that is known and its memory is not."""
 
 
 class Load(Struct, frozen=True, gc=False):
@@ -77,6 +87,8 @@ class SharedGpuNode(Struct, kw_only=True):
     """None if the node's list is unreadable."""
     block: int = MIB
     """Bytes in the unit that requests count in."""
+    mig_factor: int = 1
+    """MiB in a block, as the scheduler reckons when it picks a MIG instance."""
     shares: list[Share] = []
     problems: list[Text] = []
 
@@ -145,8 +157,8 @@ def shares(pod: Pod, sharing: str, block: int) -> list[Share]:
         s.name for s in pod.status.init_container_statuses if s.state.terminated and not s.state.terminated.exit_code
     }
     return [
-        Share(pod, name, grant.uuid, grant.memory * block, grant.cores, name in inits)
-        for name, granted in _named(pod, gpu_marks.grants(record))
+        Share(pod, name, grant.uuid, grant.memory * block, grant.cores, name in inits, grant.instance)
+        for name, granted in named(pod, gpu_marks.grants(record))
         for grant in granted
         if not (name in inits and inits <= done)
     ]
@@ -178,7 +190,7 @@ def asks(container: Container) -> bool:
     return any("gpu" in r or is_gpu(r) for r, amount in container.resources.effective.items() if quantity.parse(amount))
 
 
-def _named(pod: Pod, segments: list[list[Grant]]) -> Iterable[tuple[str, list[Grant]]]:
+def named(pod: Pod, segments: list[list[Grant]]) -> Iterable[tuple[str, list[Grant]]]:
     """Releases differ in whether they list init containers and pad for those with no card, so go by who asked."""
     filled = [segment for segment in segments if segment]
     layouts = pod.spec.containers, pod.spec.init_containers + pod.spec.containers
@@ -196,7 +208,7 @@ def _rig(snapshot: Snapshot, node: Node) -> SharedGpuNode | None:
     marks, candidates = node.metadata.annotations, []
     if (register := marks.get(gpu_marks.VGPU_REGISTER)) is not None:
         settings = snapshot.derived(device_settings.vgpu)
-        block = MIB * max(settings.gpu_memory_factor, 1)
+        block = MIB * (_evident_factor(node, register) or max(settings.gpu_memory_factor, 1))
         candidates.append(_registered(node, VGPU, settings.resource_count_name, register, block))
     if (register := _first(marks, gpu_marks.HAMI_REGISTERS)) is not None:
         shared_node = _registered(node, HAMI, snapshot.derived(device_settings.hami).resource_count_name, register, MIB)
@@ -210,6 +222,18 @@ def _rig(snapshot: Snapshot, node: Node) -> SharedGpuNode | None:
     return advertised or (None if any(is_gpu(r) for r, n in node.allocatable.items() if n) else candidates[0])
 
 
+def _evident_factor(node: Node, register: str) -> int | None:
+    """The vGPU plugin's own flag overrides the ConfigMap. It shows where a label or the model gives the real memory."""
+    try:
+        first = gpu_marks.vgpu_register(register)[0]
+    except (ValueError, IndexError):
+        return None
+    label, named = node.labels.get("nvidia.com/gpu.memory", ""), re.search(r"\b([0-9]{1,3})GB\b", first.type)
+    real = int(label) if re.fullmatch("[0-9]{1,9}", label) else int(named[1]) * 1024 if named else 0
+    factor = real // first.devmem if first.devmem else 0
+    return factor if factor and real <= first.devmem * factor * 1.03 else None
+
+
 def _is_plain_again(snapshot: Snapshot, node: Node, shared_node: SharedGpuNode) -> bool:
     """Whether the node advertises one unit for each card, where HAMi's plugin would advertise its slots."""
     cards = shared_node.cards or ()
@@ -217,30 +241,31 @@ def _is_plain_again(snapshot: Snapshot, node: Node, shared_node: SharedGpuNode) 
     return whole and not any(stack_of(pod) for pod in ownership.on_node(snapshot, node.name))
 
 
+def card(each: Registered, block: int, *, cordoned: bool = False) -> Card:
+    return Card(
+        id=each.id,
+        uuid=each.id,
+        index=each.index,
+        model=each.type,
+        memory=each.devmem * block,
+        cores=each.devcore,
+        slots=each.count,
+        healthy=each.health,
+        cordoned=cordoned,
+        numa=each.numa,
+        mode=each.mode,
+    )
+
+
 def _registered(node: Node, sharing: str, resource: str, register: str, block: int) -> SharedGpuNode:
     cordoned = {uuid.strip() for uuid in node.annotations.get(gpu_marks.HAMI_CORDON, "").split(",")}
-
-    def card(each: Registered) -> Card:
-        return Card(
-            id=each.id,
-            uuid=each.id,
-            index=each.index,
-            model=each.type,
-            memory=each.devmem * block,
-            cores=each.devcore,
-            slots=each.count,
-            healthy=each.health,
-            cordoned=sharing == HAMI and each.id in cordoned,
-            numa=each.numa,
-            mode=each.mode,
-        )
-
     try:
         listed = gpu_marks.hami_register(register) if sharing == HAMI else gpu_marks.vgpu_register(register)
     except ValueError as error:
         problems: list[Text] = [f"its list of cards is unreadable: {error}"]
         return SharedGpuNode(sharing=sharing, resource=resource, cards=None, block=block, problems=problems)
-    return SharedGpuNode(sharing=sharing, resource=resource, cards=[card(each) for each in listed], block=block)
+    cards = [card(each, block, cordoned=sharing == HAMI and each.id in cordoned) for each in listed]
+    return SharedGpuNode(sharing=sharing, resource=resource, cards=cards, block=block)
 
 
 def _gpu_share(node: Node) -> SharedGpuNode:

@@ -13,10 +13,11 @@ from vcctl.objects.kubernetes.placement import NodeSelector
 from vcctl.objects.kubernetes.pods import POD, Pod
 from vcctl.objects.resources import is_gpu
 from vcctl.objects.snapshot import Snapshot
-from vcctl.scheduler.api.devices import fit, ledger
+from vcctl.scheduler.api.devices import fit, ledger, vgpu
 from vcctl.scheduler.api.devices.claims import ClaimAsk, ClaimKey, Missing, Need, Stock, Undecidable
 from vcctl.scheduler.api.devices.fit import CardDemand
 from vcctl.scheduler.api.devices.ledger import HAMI, VGPU, Load, Share, SharedGpuNode
+from vcctl.scheduler.releases import Release, has
 from vcctl.sentences import Text
 
 PodKey = tuple[str, str]
@@ -52,13 +53,14 @@ def by_hami(pod: Pod) -> bool:
 class Rules:
     """What follows from the snapshot and the plugin's arguments alone, shared by all copies of a ledger."""
 
-    def __init__(self, snapshot: Snapshot, arguments: Mapping[str, object]) -> None:
+    def __init__(self, snapshot: Snapshot, arguments: Mapping[str, object], release: Release) -> None:
         def on(switch: str) -> bool:
             return arguments.get(f"deviceshare.{switch}Enable") is True
 
-        self.snapshot, self.arguments = snapshot, arguments
+        self.snapshot, self.arguments, self.release = snapshot, arguments, release
         self.vgpu, self.by_memory, self.by_number = on("VGPU"), on("GPUSharing"), on("GPUNumber")
-        self.ascend = on("AscendHAMiVNPU") or on("AscendMindClusterVNPU")
+        self.ascend = (on("AscendHAMiVNPU") or on("AscendMindClusterVNPU")) and has(release, "ascend-vnpu")
+        self.skipped = vgpu.skipped(snapshot, release, ascend=on("AscendHAMiVNPU"))
         self.shared_nodes: Mapping[str, SharedGpuNode] = snapshot.derived(ledger.shared_nodes)
         self.hami = any(shared_node.sharing == HAMI for shared_node in self.shared_nodes.values())
         self.claims = {
@@ -76,7 +78,7 @@ class Rules:
             for user in held.users:
                 self.claims_of.setdefault(user, []).append(key)
         self._demands: dict[int, tuple[Pod, Demand | None]] = {}
-        self._held: dict[str, Sequence[Share]] = {}
+        self._as_read: dict[str, SharedGpuNode] = {}
         self._loads: dict[str, tuple[Sequence[Share], Mapping[str, Load]]] = {}
         self._refusals: dict[tuple[CardDemand, str], tuple[Sequence[Share], str]] = {}
 
@@ -88,7 +90,9 @@ class Rules:
         """The names under which a stack is asked for memory, cores and cards."""
         if sharing not in _SETTINGS:
             return ledger.SHARE_MEMORY, ledger.SHARE_NUMBER
-        names = self.snapshot.derived(_SETTINGS[sharing])
+        names = (
+            vgpu.names(self.snapshot, self.release) if sharing == VGPU else self.snapshot.derived(_SETTINGS[sharing])
+        )
         memory = names.resource_memory_name, names.resource_memory_percentage_name
         return *memory, names.resource_core_name, names.resource_count_name
 
@@ -96,41 +100,42 @@ class Rules:
         """A claim that the snapshot has allocated asks afresh once the model has released it."""
         return ask.needs or (self.stock.needs_again(ask.shared) if ask.shared else ())
 
+    def node(self, name: str) -> SharedGpuNode | None:
+        """The node's cards and shares in the snapshot, as its scheduler counts them."""
+        found = self.shared_nodes.get(name)
+        if found and found.sharing == VGPU and name not in self._as_read:
+            self._as_read[name] = vgpu.as_read(found, self.snapshot.derived(device_settings.vgpu), self.release)
+        return self._as_read.get(name, found)
+
     def held(self, node: str) -> Sequence[Share]:
-        """The node's shares in the snapshot, as its scheduler counts them."""
-        if (shared_node := self.shared_nodes.get(node)) is None:
-            return ()
-        if node not in self._held:
-            self._held[node] = (
-                fit.as_volcano_counts(shared_node.shares) if shared_node.sharing == VGPU else shared_node.shares
-            )
-        return self._held[node]
+        return found.shares if (found := self.node(node)) else ()
+
+    def _unread(self, name: str) -> str:
+        node = self.snapshot.get(NODE, name)
+        return vgpu.unread(self.snapshot, self.release, node, self.shared_nodes.get(name)) if node else ""
 
     def checks(self, demand: CardDemand, node: str) -> bool:
-        """Whether there is a per-card rule that is modelled. Volcano lets pass a node whose cards it cannot read."""
+        """Whether there is a per-card rule that is modelled."""
         shared_node = self.shared_nodes.get(node)
         if shared_node is None or shared_node.sharing != demand.sharing or not shared_node.cards:
             return False
-        if shared_node.sharing == VGPU:
-            names, found = self.snapshot.derived(device_settings.vgpu), self.snapshot.get(NODE, node)
-            offered = found.allocatable if found else {}
-            complete = offered.get(names.resource_memory_name) and offered.get(names.resource_core_name)
-            if not (complete and all(card.mode for card in shared_node.cards)):
-                return False
-        return not _is_mig(shared_node) or (demand.mode is not None and "mig" not in demand.mode)
+        if shared_node.sharing == VGPU and self._unread(node):
+            return False
+        return not self._mig_doubt(shared_node) or (demand.mode is not None and "mig" not in demand.mode)
 
     def card_refusal(self, demand: CardDemand, node: str, held: Sequence[Share]) -> str:
-        if node not in self.shared_nodes:
-            return ""
         known = self._refusals.get((demand, node))
         if known is None or known[0] is not held:
-            placed = (
-                fit.place(demand, self.shared_nodes[node], held, self._load(node, held))
-                if self.checks(demand, node)
-                else ""
-            )
-            known = self._refusals[demand, node] = held, placed if isinstance(placed, str) else ""
+            known = self._refusals[demand, node] = held, self._card_refusal(demand, node, held)
         return known[1]
+
+    def _card_refusal(self, demand: CardDemand, node: str, held: Sequence[Share]) -> str:
+        if (shared_node := self.node(node)) and self.checks(demand, node):
+            placed = fit.place(demand, shared_node, held, self._load(node, held))
+            return placed if isinstance(placed, str) else ""
+        if demand.sharing == VGPU and not has(self.release, "passes-nodes-without-cards"):
+            return (why := self._unread(node)) and f"the scheduler sees no cards there, because {why}"
+        return ""
 
     def _load(self, node: str, held: Sequence[Share]) -> Mapping[str, Load]:
         if node not in self._loads or self._loads[node][0] is not held:
@@ -162,7 +167,7 @@ class Rules:
         found = None
         if self.vgpu and not by_hami(pod):
             policy = str(self.arguments.get("deviceshare.SchedulePolicy", ""))
-            found = fit.vgpu_demand(pod, self.snapshot.derived(device_settings.vgpu), policy)
+            found = fit.vgpu_demand(pod, vgpu.names(self.snapshot, self.release), policy, self.release)
         elif (self.by_memory or self.by_number) and not by_hami(pod):
             found = fit.share_demand(pod, by_memory=self.by_memory)
         return found or (fit.hami_demand(pod, self.snapshot.derived(device_settings.hami)) if self.hami else None)
@@ -194,17 +199,28 @@ class Rules:
         """By stack, the nodes whose cards the model cannot judge: labels, whether MIG is why, and the reason."""
         found: dict[str, list[tuple[Mapping[str, str], bool, Text]]] = {}
         for node in self.snapshot.all(NODE):
-            if (shared_node := self.shared_nodes.get(node.name)) and (shared_node.problems or _is_mig(shared_node)):
-                why = (
-                    shared_node.problems[0]
-                    if shared_node.problems
-                    else "MIG instances are made on demand, which is not modelled"
-                )
+            shared_node = self.shared_nodes.get(node.name)
+            if shared_node and (why := next(iter(shared_node.problems), self._mig_doubt(shared_node))):
                 found.setdefault(shared_node.sharing, []).append(
                     (node.labels, not shared_node.problems, f"on {node.name}, " + why)
                 )
         return found
 
+    def _mig_doubt(self, shared_node: SharedGpuNode) -> str:
+        cards = [card for card in shared_node.cards or () if card.mode == "mig"]
+        if not cards or (shared_node.sharing == VGPU and not has(self.release, "vgpu-modes")):
+            return ""
+        if shared_node.sharing == HAMI:
+            return "HAMi makes MIG instances on demand, which is not modelled"
+        settings = self.snapshot.derived(device_settings.vgpu)
+        is_cut = any(share.instance for share in shared_node.shares)
+        if not settings.geometries(cards[-1].model) and (is_cut or self._hides_geometries):
+            return "the MIG geometries of the scheduler's device ConfigMap could not be read"
+        return ""
 
-def _is_mig(shared_node: SharedGpuNode) -> bool:
-    return any(card.mode == "mig" for card in shared_node.cards or ())
+    @cached_property
+    def _hides_geometries(self) -> bool:
+        """A file may simply lack the ConfigMap. Then only a refusal by the scheduler bears out that there is none."""
+        settings = self.snapshot.derived(device_settings.vgpu)
+        is_shown = self.snapshot.is_live or settings is not device_settings.VGPU_DEFAULTS
+        return bool(settings.doubt) or not (is_shown or vgpu.said(self.snapshot, "hami-vgpuDeviceSharing error"))

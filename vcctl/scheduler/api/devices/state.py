@@ -10,8 +10,9 @@ from vcctl.objects.integrations import device_settings
 from vcctl.objects.kubernetes.dra import DeviceId
 from vcctl.objects.kubernetes.nodes import NODE
 from vcctl.objects.kubernetes.pods import Pod, Requirements
-from vcctl.objects.quantity import UNIT
+from vcctl.objects.quantity import UNIT, Amounts
 from vcctl.objects.snapshot import Snapshot
+from vcctl.scheduler import releases
 from vcctl.scheduler.api.devices import fit, ledger
 from vcctl.scheduler.api.devices.claims import ClaimAsk, ClaimKey
 from vcctl.scheduler.api.devices.ledger import Share
@@ -25,8 +26,12 @@ CARD, CLAIM = "gpu-card-unavailable", "dra-claim-unsatisfied"
 class Devices:
     """Who holds which card or device. It starts as the snapshot has it, and changes as the model places pods."""
 
-    def __init__(self, snapshot: Snapshot, deviceshare: Mapping[str, object] | None) -> None:
-        self._rules = Rules(snapshot, deviceshare or {})
+    def __init__(
+        self, snapshot: Snapshot, deviceshare: Mapping[str, object] | None, release: releases.Release = releases.LATEST
+    ) -> None:
+        self._rules = Rules(snapshot, deviceshare or {}, release)
+        self.skipped = self._rules.skipped
+        """Resources that Volcano drops from every request."""
         self._shares: dict[str, Sequence[Share]] = {}
         """The nodes that differ from the snapshot. A change replaces the sequence."""
         self._claims: dict[ClaimKey, Held | None] = {}
@@ -50,14 +55,20 @@ class Devices:
         """None for a pod that needs no per-card decision."""
         return (
             self._rules.demand(pod)
-            if self._rules.shared_nodes or self._rules.ascend or pod.spec.resource_claims
+            if self._rules.shared_nodes or self._rules.vgpu or self._rules.ascend or pod.spec.resource_claims
             else None
         )
+
+    def counted(self, request: Amounts) -> Amounts:
+        """What Volcano keeps of a request."""
+        if self.skipped.isdisjoint(request):
+            return request
+        return {resource: amount for resource, amount in request.items() if resource not in self.skipped}
 
     def ignored(self, pod: Pod) -> frozenset[str]:
         """Resources of the request that node fit skips.
 
-        Only HAMi's scheduler skips card memory and cores. Volcano skips none, so a pod that asks it for
+        Only HAMi's scheduler skips card memory and cores. Volcano does not know them, so a pod that asks it for
         `nvidia.com/gpumem` fits no node.
         """
         if not by_hami(pod):
@@ -107,7 +118,7 @@ class Devices:
 
     def _take(self, pod: Pod, demand: Demand | None, node_name: str) -> None:
         rules = self._rules
-        if shared_node := rules.shared_nodes.get(node_name):
+        if shared_node := rules.node(node_name):
             others = [share for share in self._held(node_name) if share.pod.key != pod.key]
             own = [share for share in rules.held(node_name) if share.pod.key == pod.key and ledger.node_of(pod)]
             if not own and demand and demand.cards and rules.checks(demand.cards, node_name):
@@ -152,7 +163,8 @@ class Devices:
     def smaller(self, pod: Pod, node_names: Sequence[str], count: int) -> Iterator[dict[str, int]]:
         """For fixes: each way to ask for less with which the cards take `count` such pods now, as resource and amount.
 
-        Each is the largest that fits. There are none unless exactly one container asks for shared cards.
+        Each is the largest that fits. None is below a quarter of the request, which no job would survive.
+        There are none unless exactly one container asks for shared cards.
         """
         demand = self.demand(pod)
         if not demand or not demand.cards or len(demand.cards.asks) != 1:
@@ -167,8 +179,9 @@ class Devices:
                 return self.tally(Pod(pod.metadata, replace(pod.spec, containers=[main])), node_names, count)[0] < count
 
             asked = ledger.limit(asking[0], resource, or_request=True) or 0
-            if asked > 1 and not refused(1) and refused(asked):
-                yield {resource: bisect_left(range(1, asked), True, key=refused) * UNIT}
+            least = -(-asked // 4)
+            if asked > 1 and not refused(least) and refused(asked):
+                yield {resource: (least - 1 + bisect_left(range(least, asked), True, key=refused)) * UNIT}
 
     def _held(self, node: str) -> Sequence[Share]:
         return self._shares[node] if node in self._shares else self._rules.held(node)
