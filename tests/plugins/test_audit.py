@@ -199,7 +199,7 @@ def test_each_mistake_and_no_other(name, saved):
 RECORDED = {
     "admission-down-audit": ("webhook-down", "nor the pods of any scheduler. Its Deployment is scaled to 0"),
     "backfill-without-allocate": ("scheduler-config-invalid predicates-plugin-off", "only pods without requests"),
-    "queue-without-state": ("queue-without-state", "Queue fresh has no state"),
+    "queue-without-state": ("queue-without-state", "Queue fresh has no known state"),
     "sharing-switch-in-old-place": ("deviceshare-off argument-obsolete", "volcano.sh/gpu-memory is offered by n1"),
 }
 

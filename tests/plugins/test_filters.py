@@ -12,6 +12,7 @@ from tests.support import build
 from tests.support.build import gang, node
 from tests.support.cluster import rule
 from vcctl.analysis.diagnosis import pending
+from vcctl.scheduler import settings
 from vcctl.scheduler.simulation import Simulation
 
 NUMA = config({"numa-aware": {}})
@@ -65,6 +66,13 @@ SCENES = {
         "waiting",
         "numa-cores-unavailable",
         "have 3 + 3 free",
+    ),
+    "a Numatopology is out of date": (
+        NUMA,
+        [node("n"), topology("n", (3, 3)), cpus("train", 4)],
+        "stuck",
+        "numa-cores-unavailable",
+        "lacks 10 cores that no pod there has",
     ),
     "a gang's pods compete for NUMA nodes": (
         NUMA,
@@ -296,3 +304,12 @@ def test_trying_things_out_leaves_the_numa_cores_as_they_were(saved):
         assert [bool(simulation.fits(each)) for each in gangs[:8]] == [True] * 5 + [False] * 3
 
     check()
+
+
+@pytest.mark.parametrize("old", [False, True])
+def test_a_proportion_is_edited_where_its_release_keeps_it(old):
+    name = f"proportional.{build.GPU}.cpu"
+    edited = settings.edited(config(reserve(8, old=old)), name, "7.5")
+    assert (edited, settings.current(edited, name)) == (config(reserve(7.5, old=old)), "7.5")
+    with pytest.raises(ValueError, match="no proportional reserve"):
+        settings.edited(NUMA, name, "1")

@@ -192,12 +192,17 @@ def _failed_calls(snapshot: Snapshot, webhook: Deployment | None) -> Iterator[Pr
 def _stateless_queues(snapshot: Snapshot, controller: Deployment | None) -> Iterator[Problem]:
     """The controller gives a queue its state within moments. A file may not say when it was written."""
     newest = snapshot.now - _NEW_QUEUE if snapshot.is_live else snapshot.now
-    names = sorted(q.name for q in snapshot.all(QUEUE) if not q.status.state and (q.created or 0) <= newest)
+    names = sorted(
+        q.name for q in snapshot.all(QUEUE) if q.status.state in ("", "Unknown") and (q.created or 0) <= newest
+    )
     if not names:
         return
     subject = f"Queue {names[0]} has" if len(names) == 1 else f"Queues {words.few(names)} have"
-    message = f"{subject} no state, so the webhook refuses jobs there. Volcano's controller has not set it."
+    message = f"{subject} no known state, so the webhook refuses jobs there. Volcano's controller has not set it."
     commands: list[Text] = []
+    failures = (e for e in snapshot.all(EVENT) if e.type == "Warning" and e.involved_object.kind == QUEUE.name)
+    if last := max((e for e in failures if e.involved_object.name in names), key=lambda e: e.time, default=None):
+        message += f" It reports: {last.message.rstrip('.')}."
     if not controller:
         remedy = "Check that the controller is installed and runs."
     elif not controller.status.ready_replicas:
@@ -205,6 +210,6 @@ def _stateless_queues(snapshot: Snapshot, controller: Deployment | None) -> Iter
     elif not _runs(controller, "queue-controller"):
         remedy = "Add queue-controller to the controller's --controllers flag."
     else:
-        remedy = "Look in the controller's log for a missing right, a missing CRD or a lost leader election."
+        remedy = "Look in the controller's log for a missing right, CRDs of another release, or a lost leader election."
         commands = [sentences.kubectl("logs", f"deployment/{controller.name}", "-n", controller.namespace)]
     yield Problem("error", "queue-without-state", message, remedy, commands)

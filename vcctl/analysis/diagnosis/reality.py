@@ -218,14 +218,8 @@ class _Record:
 
     @cached_property
     def _replicas(self) -> list[Pod]:
-        if not (deployment := self.scheduler.deployment):
-            return []
-        near = (pod for pod in self.snapshot.all(POD) if pod.metadata.namespace == deployment.namespace)
-        return [
-            pod
-            for pod in near
-            if pod.holds_room and (owner := pod.controller) and owner.name.rpartition("-")[0] == deployment.name
-        ]
+        deployment = self.scheduler.deployment
+        return [pod for pod in deployment.own(self.snapshot.all(POD)) if pod.holds_room] if deployment else []
 
     def _keeps_crashing(self, pod: Pod) -> bool:
         """A pod that has just started again is ready, though its last run was as short as this one will be."""

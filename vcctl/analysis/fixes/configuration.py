@@ -32,7 +32,7 @@ def correct_actions(case: Case, cause: Cause) -> Iterator[Step]:
         actions.append("backfill")
     if actions != stated:
         summary = f"Set the scheduler's actions to {', '.join(actions)}"
-        yield from _set(case, summary, settings.ACTIONS, ",".join(actions))
+        yield from set_value(case, summary, settings.ACTIONS, ",".join(actions))
 
 
 def retry_nodes(case: Case, cause: Cause) -> Iterator[Step]:
@@ -40,7 +40,7 @@ def retry_nodes(case: Case, cause: Cause) -> Iterator[Step]:
     cached = case.simulation.config.action_arguments.get("allocate", {}).get(settings.ERROR_CACHE) is not False
     if cached and len(case.needed) > 1 and not case.simulation.scheduler.invalid:
         summary = f"Set {settings.ERROR_CACHE} to false for the allocate action"
-        yield from _set(case, summary, settings.ERROR_CACHE, "false")
+        yield from set_value(case, summary, settings.ERROR_CACHE, "false")
 
 
 def raise_factor(case: Case, cause: Cause) -> Iterator[Step]:
@@ -53,7 +53,7 @@ def raise_factor(case: Case, cause: Cause) -> Iterator[Step]:
         percent = max(percent, least + (total * (least / 100) < want))
     if percent <= _MOST_PERCENT:
         factor = settings.written(percent / 100)
-        yield from _set(case, f"Raise overcommit-factor to {factor}", settings.OVERCOMMIT_FACTOR, factor)
+        yield from set_value(case, f"Raise overcommit-factor to {factor}", settings.OVERCOMMIT_FACTOR, factor)
 
 
 def _text(case: Case) -> str:
@@ -61,7 +61,7 @@ def _text(case: Case) -> str:
     return scheduler.config_map.data[scheduler.config_key] if scheduler.config_map else ""
 
 
-def _set(case: Case, summary: str, name: str, new: str) -> Iterator[Step]:
+def set_value(case: Case, summary: str, name: str, new: str) -> Iterator[Step]:
     config_map, key = case.simulation.scheduler.config_map, case.simulation.scheduler.config_key
     if config_map is None:
         return

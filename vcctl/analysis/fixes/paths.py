@@ -22,6 +22,7 @@ from vcctl.analysis.fixes import (
     lasting,
     limits,
     nodes,
+    plugins,
     pods,
     rules,
     setup,
@@ -36,7 +37,7 @@ from vcctl.scheduler.api.gangs import Gang
 from vcctl.scheduler.simulation import Simulation
 from vcctl.sentences import Text
 
-_TABLES = [each.REMEDIES for each in (setup, cards, blocking, limits, pods, nodes, holds)]
+_TABLES = [each.REMEDIES for each in (setup, cards, blocking, limits, pods, nodes, holds, plugins)]
 _ENOUGH = 3
 _DRAWS, _FEW_NODES, _FEW_PODS = 4, 200, 3000
 _OUTRANKED = Cause("outranked", "")

@@ -240,6 +240,15 @@ def _higher_tier(case: Case, cause: Cause) -> Iterator[Step]:
         yield from case.edit_group(Harm.RELAX, summary, "networkTopology", wish)
 
 
+def annotate(case: Case, each: Podlike, key: str, value: str) -> list[Operation]:
+    if each.metadata.annotations:
+        return [put(["metadata", "annotations", key], value)]
+    whole = put(["metadata", "annotations"], {key: value})
+    if not case.original.is_live:
+        return changes.key_by_key(whole)
+    return [whole if each.metadata.labels else put(["metadata"], {"annotations": {key: value}})]
+
+
 def _large_first(case: Case, cause: Cause) -> Iterator[Step]:
     def size(request: quantity.Amounts) -> float:
         return case.simulation.node_table.dominant_share(
@@ -253,14 +262,7 @@ def _large_first(case: Case, cause: Cause) -> Iterator[Step]:
         return {keys.TASK_PRIORITY: str(base + rank)} if rank else {}
 
     def edit(each: Podlike) -> list[Operation]:
-        if not (note := wish(each)):
-            return []
-        if each.metadata.annotations:
-            return [put(["metadata", "annotations", keys.TASK_PRIORITY], note[keys.TASK_PRIORITY])]
-        whole = put(["metadata", "annotations"], note)
-        if not case.original.is_live:
-            return changes.key_by_key(whole)
-        return [whole if each.metadata.labels else put(["metadata"], {"annotations": note})]
+        return annotate(case, each, keys.TASK_PRIORITY, note[keys.TASK_PRIORITY]) if (note := wish(each)) else []
 
     summary = "Have the larger pods placed first"
     if case.job:

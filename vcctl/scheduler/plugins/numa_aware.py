@@ -6,7 +6,7 @@ from itertools import accumulate, combinations, islice
 from typing import TYPE_CHECKING
 
 from vcctl.objects import keys, quantity
-from vcctl.objects.kubernetes.pods import Pod
+from vcctl.objects.kubernetes.pods import POD, Pod
 from vcctl.objects.quantity import CPU, MEMORY, UNIT
 from vcctl.objects.volcano.numa import NUMATOPOLOGY, Numatopology
 from vcctl.scheduler.api.filters import NUMA_CORES, NUMA_POLICY, NodeFilter, Refusal, Shape
@@ -167,7 +167,13 @@ class _Cores(_Topologies):
         else:
             reason += f", and the NUMA nodes have {' + '.join(map(str, free))} free"
             reason += f" for its {len(containers)} containers" if len(containers) > 1 else ""
+            if stale := self._unexplained(node):
+                reason += f". Its Numatopology lacks {stale} cores that no pod there has, so it may be out of date"
         return Refusal(reason, CPU, cores * UNIT, (most if most < cores else most_free) * UNIT)
+
+    def _unexplained(self, node: int) -> int:
+        counts, held = self.topologies[node].cores, self._holders(node).values()
+        return max(sum(counts.usable) - sum(counts.free) - sum(map(sum, held)), 0) if self.snapshot.sees(POD) else 0
 
     def _free(self, node: int) -> list[int]:
         topology, held, present = self.topologies[node], self._holders(node), self._present[node]

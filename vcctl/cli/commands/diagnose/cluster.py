@@ -18,11 +18,16 @@ def run(ctx: typer.Context) -> None:
     """
     from vcctl.analysis import audit
     from vcctl.analysis.holds import status as hold_status
+    from vcctl.objects.kubernetes.core import EVENT
+    from vcctl.objects.snapshot import Want
+    from vcctl.objects.volcano.scheduling import QUEUE
     from vcctl.sources import reading
     from vcctl.views import audit as views
 
     env = Env.of(ctx)
     with env.terminal.progress(f"Reading {env.source.origin}"):
         snapshot = reading.read_cluster(env.source, also=hold_status.wants(env.source.namespace))
+        if any(queue.status.state in ("", "Unknown") for queue in snapshot.all(QUEUE)):
+            snapshot = snapshot.merged(env.source.read(Want(EVENT, fields="involvedObject.kind=Queue,type=Warning")))
         result = audit.take(snapshot, version=env.volcano_version)
     env.terminal.show(views.view(result))
