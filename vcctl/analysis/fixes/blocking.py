@@ -87,7 +87,7 @@ def _clear_the_way(case: Case, cause: Cause) -> Iterator[Step]:
     def is_enough(gone: Sequence[Gang]) -> bool:
         """A share grows only once another queue asks for less than its own, and then others get part of that."""
         if not (by_share and shortage.queue_state):
-            return sum(claims[gang] for gang in gone) >= shortage.gap
+            return sum(claims[gang] for gang in gone) >= case.gap(shortage)
         more = Counter({shortage.queue_state: case.unborn.get(resource, 0)})
         for gang in gone:
             more.subtract({gang.queue_state: claims[gang]} if gang.queue_state else {})

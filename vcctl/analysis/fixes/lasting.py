@@ -8,7 +8,7 @@ from vcctl.analysis.diagnosis.findings import IGNORED, Cause, Diagnosis, Finding
 from vcctl.analysis.diagnosis.pending import Examination
 from vcctl.analysis.holds import reservations
 
-_PASSING = {
+PASSING = {
     *catalogue.ROOM,
     *catalogue.ABOVE_MINIMUM,
     *("queue-held-by-inqueue", "waiting-for-terminating-pods", "gang-broken", reservations.CODE),
@@ -28,15 +28,20 @@ class Outlook:
             self.diagnosis: Diagnosis = examination.looking_ahead()
             for simulation, blocked in examination.blocked.items():
                 stuck = {g: f for g, f in blocked.items() if f.verdict == "stuck" and g.key in simulation.gangs}
-                remaining = Blockers(simulation) if stuck and not examination.is_blind else None
-                for gang, finding in stuck.items() if remaining else ():
-                    codes = {cause.code for cause in remaining.of(gang)} if remaining else set()
+                if examination.is_blind or not stuck:
+                    continue
+                remaining = Blockers(simulation)
+                for gang, finding in stuck.items():
+                    codes = {cause.code for cause in remaining.of(gang)}
                     self._lasting[id(finding)] = [cause for cause in finding.causes if cause.code in codes]
 
     def lasting(self, finding: Finding) -> list[Cause]:
-        if finding.verdict == "unknown":
-            return by_code(finding)
-        return self._lasting.get(id(finding)) or finding.causes if finding.verdict == "stuck" else []
+        """What blocks it whatever others do, if anything does. Else the causes that remain once other jobs end."""
+        if finding.verdict != "stuck":
+            return by_code(finding) if finding.verdict == "unknown" else []
+        causes = self._lasting.get(id(finding)) or finding.causes
+        own = [cause for cause in by_code(finding) if cause in causes]
+        return own or causes
 
 
 def by_code(finding: Finding) -> list[Cause]:
@@ -45,7 +50,7 @@ def by_code(finding: Finding) -> list[Cause]:
     for cause in finding.causes:
         if cause.code in _CROWDED:
             break
-        if cause.code not in _PASSING and cause.subject != IGNORED and not _is_filled_quota(cause):
+        if cause.code not in PASSING and cause.subject != IGNORED and not _is_filled_quota(cause):
             found.append(cause)
     return found
 

@@ -76,9 +76,10 @@ class Search:
         self.outcomes: dict[tuple[str, ...], Outcome] = {}
         """By a path's summaries. Those of an alike gang may be put here, to spare their replays."""
         self._codes = {cause.code for cause in causes}
+        self._own = self._codes - lasting.PASSING
         self._frontier: list[tuple[int, Rank, int, list[Step]]] = []
         self._seen = set[bytes]()
-        self._halfway: tuple[Rank, Fix] | None = None
+        self._halfway: list[tuple[Rank, set[str], Fix]] = []
         self._anyway = {(gang.key, gang.phase) for gang in _advanced(now.simulation_of(finding))}
         self._extend([], now.simulation_of(finding), finding, causes)
 
@@ -104,7 +105,10 @@ class Search:
             found.append((rank, subjects, self._fix(steps, outcome)))
             if rank[0] <= Harm.REPAIR:  # what explains the wait is no reason to change a policy
                 worst = min(worst, Harm(Harm.POLICY - 1))
-        return [(rank, fix) for rank, _, fix in found] or list(filter(None, [self._halfway]))
+        for rank, subjects, fix in self._halfway:
+            if not any(done >= subjects and whole[0] <= max(rank[0], Harm.SET_ASIDE) for whole, done, _ in found):
+                found.append((rank, subjects, fix))
+        return [(rank, fix) for rank, _, fix in found]
 
     def _fix(self, steps: Sequence[Step], outcome: Outcome) -> Fix:
         fix = describing.fix(steps, self.finding, self.now, unsent=self.unsent)
@@ -146,10 +150,12 @@ class Search:
         return Outcome("starting" if verified else "unknown", verified=verified, evicts=evicts, delays=delays)
 
     def _note_halfway(self, steps: list[Step], left: Sequence[Cause]) -> None:
-        """A mistake is worth correcting even if no fix is found for what else blocks the gang."""
-        rank = rules.rank(steps)
-        if rank[0] <= Harm.REPAIR and self._codes - {cause.code for cause in left}:
-            self._halfway = rank, self._fix(steps, Outcome("stuck", f"is still blocked by {left[0].code}"))
+        """A cause of the job's own is worth removing, even if what is then left is costly to remove or has no fix."""
+        rank, codes = rules.rank(steps), {cause.code for cause in left}
+        is_progress = self._own - codes if rank[0] <= Harm.REPAIR else self._own and codes <= lasting.PASSING
+        if is_progress and not self._halfway:
+            fix = self._fix(steps, Outcome("stuck", f"still has the cause {left[0].code}"))
+            self._halfway.append((rank, {step.subject for step in steps}, fix))
 
     def _extend(self, steps: list[Step], simulation: Simulation, blocked: Finding, causes: Sequence[Cause]) -> None:
         """When rivals take what the steps gave, more of the same would only feed them. The gang has to go first."""

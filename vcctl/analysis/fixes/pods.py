@@ -1,5 +1,6 @@
 """Remedies that the job's owner can apply alone: to its pods, and to the size and make-up of the gang."""
 
+import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -11,8 +12,7 @@ from vcctl.analysis.diagnosis import filter_words
 from vcctl.analysis.diagnosis.findings import Cause
 from vcctl.analysis.fixes import changes, nodes, rules, templates
 from vcctl.analysis.fixes.changes import Operation, put, remove
-from vcctl.analysis.fixes.steps import SLIP, Case, Harm, Remedy, Step
-from vcctl.errors import nearest
+from vcctl.analysis.fixes.steps import Case, Harm, Remedy, Step
 from vcctl.objects import keys, quantity, workloads
 from vcctl.objects.kubernetes import pods
 from vcctl.objects.kubernetes.placement import PREFERRED, REQUIRED
@@ -22,7 +22,7 @@ from vcctl.objects.quantity import CPU, MEMORY, UNIT
 from vcctl.objects.resources import is_gpu, phrase
 from vcctl.objects.stored import holds
 from vcctl.objects.volcano.jobs import JOB
-from vcctl.objects.volcano.scheduling import PODGROUP
+from vcctl.objects.volcano.scheduling import PODGROUP, QUEUE
 from vcctl.objects.workloads.base import at
 from vcctl.scheduler.api import filters, gangs
 from vcctl.scheduler.api.gangs import UNBORN
@@ -57,11 +57,14 @@ def _selector(case: Case, cause: Cause) -> Iterator[Step]:
         return operations + [remove(_NODE_AFFINITY)] * bool(places or any(wrong in t.match_fields for t in terms))
 
     if near := filter_words.misspelling(case.simulation, wrong):
-        yield from case.edit_pods(Harm.OWN_MISTAKE, f"Select {near[0]}={near[1]}", lambda each: edit(each, near))
+        is_slip = re.findall(r"\d+", near[1]) == re.findall(r"\d+", wrong.values[0])
+        harm, caveat = (Harm.OWN_MISTAKE, "") if is_slip else (Harm.GIVE_UP_RULE, "Check that it can run there.")
+        yield from case.edit_pods(harm, f"Select {near[0]}={near[1]}", lambda each: edit(each, near), caveat)
     elif case.is_stuck:
-        yield from case.edit_pods(
-            Harm.GIVE_UP_RULE, f"Stop selecting nodes by {wrong.key}", lambda each: edit(each, None)
-        )
+        others = words.few(sorted(set(case.node_table.domains(wrong.key)[1]) - set(wrong.values)))
+        caveat = f"Check that it can run on the other nodes{others and f', where {wrong.key} is {others}'}."
+        summary = f"Stop selecting nodes by {wrong.key}"
+        yield from case.edit_pods(Harm.GIVE_UP_RULE, summary, lambda each: edit(each, None), caveat)
 
 
 def _tolerate(case: Case, cause: Cause) -> Iterator[Step]:
@@ -87,10 +90,12 @@ def _tolerate(case: Case, cause: Cause) -> Iterator[Step]:
                 return [put(["spec", "tolerations", "-"], toleration)]
             return [put(["spec", "tolerations"], [toleration])]
 
-        is_slip = taint.key in requested
-        for step in case.edit_pods(Harm.OWN_MISTAKE if is_slip else Harm.RELAX, f"Tolerate {taint}", edit):
-            step.caveat = "" if is_slip else "Check that these nodes are meant for this job."
-            yield step
+        harm, caveat = Harm.RELAX, "Check that these nodes are meant for this job."
+        if taint.key in requested or taint.value in (case.finding.queue, case.finding.namespace):
+            harm, caveat = Harm.OWN_MISTAKE, ""
+        elif case.snapshot.get(QUEUE, taint.value):
+            harm, caveat = Harm.PUSH_ASIDE, f"These nodes seem to be kept for queue {taint.value}, so ask first."
+        yield from case.edit_pods(harm, f"Tolerate {taint}", edit, caveat)
 
 
 def _in_resources(each: Podlike, resource: str) -> Iterator[tuple[list[object], quantity.Quantity]]:
@@ -105,7 +110,7 @@ def _rename_resource(case: Case, cause: Cause) -> Iterator[Step]:
     """Only for a slip of the pen. A name that some node lists, or that counts something else, is none."""
     wrong, right = cause.resource or "", cause.subject
     is_real = any(wrong in node.capacity for node in case.node_table.nodes) or right in gangs.demand(case.needed)
-    if is_real or not nearest(wrong, [right], likeness=SLIP) or not rules.is_same_unit(wrong, right):
+    if is_real or not rules.slip_for(wrong, [right]) or not rules.is_same_unit(wrong, right):
         return
 
     def edit(each: Podlike) -> list[Operation]:
@@ -166,9 +171,7 @@ def _split_pods(case: Case, cause: Cause) -> Iterator[Step]:
     operations = [put([*base, "template", *path, resource], quantity.render(resource, most)) for path, _ in stated]
     operations += (put(path, count) for path in _COUNTS)
     summary = f"Run it as {count} pods of {phrase(resource, most)}"
-    for step in case.resubmit(Harm.GIVE_UP_RULE, summary, operations):
-        step.caveat = "Its program must be able to run on several nodes."
-        yield step
+    yield from case.resubmit(Harm.GIVE_UP_RULE, summary, operations, "Its program must be able to use several nodes.")
 
 
 def _smaller_share(case: Case, cause: Cause) -> Iterator[Step]:

@@ -4,19 +4,23 @@ The rules look at a step's changes, so a new remedy is held to them without know
 """
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from vcctl.analysis.diagnosis.findings import Change
 from vcctl.analysis.fixes import audience, changes, holds, policy
 from vcctl.analysis.fixes.steps import Case, Harm, Step
+from vcctl.errors import nearest
 from vcctl.objects import kinds, quantity
 from vcctl.objects.kubernetes.pods import POD
+from vcctl.objects.kubernetes.storage import CLAIM
 from vcctl.objects.volcano.jobs import JOB
 from vcctl.objects.volcano.scheduling import PODGROUP, QUEUE, ROOT
 from vcctl.scheduler.controllers import admission
 
 Rank = tuple[Harm, ...]
 _MOST_STEPS = 10
+_SLIP = 0.85
+"""How alike two names must be for one to be taken as a slip for the other, rather than as something else."""
 _NAME = re.compile(r"[a-z0-9]([-a-z0-9.]{0,251}[a-z0-9])?")
 _UNITS = (("percent", "percent|ratio"), ("memory", "mem|storage|hugepages"), ("cores", "core|cpu"))
 
@@ -44,12 +48,19 @@ def is_in_proportion(path: Sequence[Step], *, is_stuck: bool) -> bool:
     return len(path) <= _MOST_STEPS and (is_stuck or len(costly) <= (1 if Harm.POLICY in costly else 2))
 
 
-def is_same_unit(one: str, other: str) -> bool:
-    """Whether an amount of one resource means as much of the other. Digits in a name give a size or a model."""
+def slip_for(name: str, known: Iterable[str]) -> str | None:
+    """The known name that was meant. Other digits make it another thing, as with h100 and h200."""
+    alike = sorted({each for each in known if re.findall(r"\d+", each) == re.findall(r"\d+", name)})
+    swapped = {name[:i] + name[i + 1] + name[i] + name[i + 2 :] for i in range(len(name) - 1)}
+    return nearest(name, alike, likeness=_SLIP) or next((each for each in alike if each in swapped), None)
 
-    def unit(resource: str) -> tuple[str, list[str]]:
+
+def is_same_unit(one: str, other: str) -> bool:
+    """Whether an amount of one resource means as much of the other."""
+
+    def unit(resource: str) -> str:
         name = resource.rpartition("/")[2].lower()
-        return next((unit for unit, sign in _UNITS if re.search(sign, name)), "count"), re.findall(r"\d+", name)
+        return next((unit for unit, sign in _UNITS if re.search(sign, name)), "count")
 
     return unit(one) == unit(other)
 
@@ -65,7 +76,7 @@ def _is_absent(case: Case, change: Change) -> bool:
 def _refusals(case: Case, change: Change) -> Iterator[str]:
     """Why the API server or Volcano's webhook would not take the change."""
     op, kind, namespace, name, _ = changes.identity(change)
-    if op == "create" and kind in (QUEUE.name, PODGROUP.name) and not _NAME.fullmatch(name):
+    if op == "create" and kind in (QUEUE.name, PODGROUP.name, CLAIM.name) and not _NAME.fullmatch(name):
         yield "the name is not valid"
     elif op == "patch" and kind == QUEUE.name:
         yield from _queue_refusals(case, name, change["patch"].get("spec", {}))

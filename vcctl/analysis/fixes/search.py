@@ -6,7 +6,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from vcctl import sentences
-from vcctl.analysis.diagnosis import blockers, doubts, partial_view
+from vcctl.analysis.diagnosis import blockers, catalogue, doubts, partial_view
 from vcctl.analysis.diagnosis.findings import Diagnosis, Finding, Fix
 from vcctl.analysis.diagnosis.pending import Examination, with_published
 from vcctl.analysis.diagnosis.scope import Scope
@@ -137,6 +137,8 @@ class Fixer:
             alone = sentences.vcctl("diagnose", "pending", finding.target, "-n", finding.namespace)
             limit = "The search for a fix reached its limit without finding one."
             item.notes = [*item.notes, limit if is_alone else limit + " To search further: " + alone]
+        elif not item.fixes and item.verdict == "stuck" and causes and not causes[0].detail:
+            item.notes = [*item.notes, catalogue.ENTRIES[causes[0].code].remedy]
 
     def _likeness(self, finding: Finding) -> object:
         """Equal for gangs that the same fixes suit."""

@@ -1,15 +1,17 @@
 """Remedies for what is missing or broken around a job: its queue, podgroup, claims, and Volcano itself."""
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
 
 import msgspec
 
 from vcctl import sentences
 from vcctl.analysis import words
+from vcctl.analysis.acceptance import webhooks
 from vcctl.analysis.diagnosis.findings import Cause
-from vcctl.analysis.fixes import changes, configuration, queue_tree
+from vcctl.analysis.fixes import changes, configuration, queue_tree, rules
 from vcctl.analysis.fixes.changes import Operation, put
-from vcctl.analysis.fixes.steps import SLIP, Case, Harm, Remedy, Step
+from vcctl.analysis.fixes.steps import Case, Harm, Remedy, Step
 from vcctl.errors import nearest
 from vcctl.objects import keys
 from vcctl.objects.kubernetes.core import PRIORITY_CLASS
@@ -46,13 +48,43 @@ def _reactivate(case: Case, cause: Cause) -> Iterator[Step]:
 
 def _queue_missing(case: Case, cause: Cause) -> Iterator[Step]:
     if near := meant_queue(case.snapshot, cause.subject):
-        yield from case.edit_group(Harm.OWN_MISTAKE, f"Move it to queue {near}", "queue", near)
+        yield from _move(case, f"Move it to queue {near}", near)
+    else:
+        yield from _to_usual_queue(case)
     yield create_queue(cause.subject)
+
+
+def _move(case: Case, summary: str, queue: str) -> Iterator[Step]:
+    """Where Volcano makes the podgroup, it copies the queue from an annotation of the pods."""
+
+    def edit(each: PodTemplate | Pod) -> list[Operation]:
+        is_named = keys.QUEUE_OF_POD in each.metadata.annotations
+        return [put(["metadata", "annotations", keys.QUEUE_OF_POD], queue)] if is_named else []
+
+    of_group = list(case.edit_group(Harm.OWN_MISTAKE, summary, "queue", queue))
+    is_volcanos = case.finding.group and case.finding.group.name.startswith("podgroup-")
+    for step in case.edit_pods(Harm.OWN_MISTAKE, summary, edit) if is_volcanos else ():
+        step.changes += (change for each in of_group for change in each.changes)
+        yield step
+        return
+    yield from of_group
+
+
+def _to_usual_queue(case: Case) -> Iterator[Step]:
+    own, namespace = case.finding.group, case.finding.namespace
+    others = Counter(g.spec.queue for g in case.snapshot.all(PODGROUP) if g.namespace == namespace and g is not own)
+    for name, count in others.most_common(1):
+        if (
+            count * 2 > others.total()
+            and name != case.finding.queue
+            and not any(webhooks.queue_faults(case.snapshot, name))
+        ):
+            yield from _move(case, f"Move it to queue {name}, which most jobs of its namespace use", name)
 
 
 def meant_queue(snapshot: Snapshot, name: str) -> str | None:
     """The queue that this name is a slip for."""
-    return nearest(name, (queue.name for queue in snapshot.all(QUEUE) if queue.name != ROOT), likeness=SLIP)
+    return rules.slip_for(name, (queue.name for queue in snapshot.all(QUEUE) if queue.name != ROOT))
 
 
 def create_queue(name: str) -> Step:
@@ -61,6 +93,7 @@ def create_queue(name: str) -> Step:
 
 
 def _queue_closed(case: Case, cause: Cause) -> Iterator[Step]:
+    yield from _to_usual_queue(case)
     yield open_queue(case.snapshot, cause.subject)
 
 
@@ -83,7 +116,7 @@ def _leaves(queue_state: QueueState) -> Sequence[str]:
 
 def _not_leaf(case: Case, cause: Cause) -> Iterator[Step]:
     for leaf in _leaves(case.simulation.queues.queue_states[cause.subject]):
-        yield from case.edit_group(Harm.OWN_MISTAKE, f"Move it to the leaf queue {leaf}", "queue", leaf)
+        yield from _move(case, f"Move it to the leaf queue {leaf}", leaf)
 
 
 def _broken_tree(case: Case, cause: Cause) -> Iterator[Step]:
@@ -161,9 +194,7 @@ def _priority_class(case: Case, cause: Cause) -> Iterator[Step]:
 
 def _claim_missing(case: Case, cause: Cause) -> Iterator[Step]:
     name, namespace = cause.subject, case.finding.namespace
-    if near := nearest(
-        name, (claim.name for claim in case.snapshot.all(CLAIM) if claim.namespace == namespace), likeness=SLIP
-    ):
+    if near := rules.slip_for(name, (claim.name for claim in case.snapshot.all(CLAIM) if claim.namespace == namespace)):
 
         def edit(each: PodTemplate | Pod) -> list[Operation]:
             sources = enumerate(volume.persistent_volume_claim for volume in each.spec.volumes)

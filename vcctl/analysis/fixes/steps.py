@@ -23,9 +23,6 @@ from vcctl.scheduler.controllers import operators
 from vcctl.scheduler.simulation import Simulation
 from vcctl.sentences import Text
 
-SLIP = 0.85
-"""How alike two names must be for one to be taken as a slip for the other, rather than as something else."""
-
 
 class Harm(IntEnum):
     """The order in which fixes are offered. A fix of several steps ranks as its worst."""
@@ -112,10 +109,11 @@ class Case:
         return self.node_table.allocatable - self.node_table.spread([t.node for t in kept], [t.request for t in kept])
 
     def gap(self, shortage: Shortage) -> int:
-        """By how much a limit must grow. A gang that exceeds it alone can wait for the jobs that use it now."""
-        return shortage.needed - shortage.limit if self.is_stuck and shortage.needed > shortage.limit else shortage.gap
+        """By how much a limit must grow. For a stuck gang, by the least that could help: it can wait for the rest."""
+        alone = shortage.needed - shortage.limit
+        return next((gap for gap in (alone, alone + shortage.reserved) if self.is_stuck and gap > 0), shortage.gap)
 
-    def edit_pods(self, harm: Harm, summary: str, edit: templates.Edit) -> Iterator[Step]:
+    def edit_pods(self, harm: Harm, summary: str, edit: templates.Edit, caveat: str = "") -> Iterator[Step]:
         """Create the pods anew, with the operations that `edit` gives for a template or a pod."""
         if job := self.job:
             operations = [
@@ -123,10 +121,10 @@ class Case:
                 for i, task in enumerate(job.spec.tasks)
                 for operation in changes.under(["spec", "tasks", i, "template"], edit(task.template))
             ]
-            yield from self.resubmit(harm, summary, operations) if operations else ()
+            yield from self.resubmit(harm, summary, operations, caveat) if operations else ()
         elif edits := [changes.resubmit(POD, pod, found) for pod in self.finding.pods if (found := edit(pod))]:
             if not (link := templates.owner(self.snapshot, self.finding)):
-                yield Step(harm, summary, edits)
+                yield Step(harm, summary, edits, caveat=caveat)
                 return
             is_foreseen = not self.snapshot.get(POD, self.finding.pods[0].name, self.finding.namespace)
             if is_foreseen and link.found and (operations := templates.operations(link, [edit])):
@@ -137,15 +135,18 @@ class Case:
                 harm = max(harm, Harm.DESTROY) if self.gang and self.gang.occupied else harm
             elif self.gang and self.gang.bound:
                 harm, summary = max(harm, Harm.DESTROY), f"{summary}, which restarts its running pods"
-            yield Step(harm, summary, edits, commands=[], template_edit=edit)
+            yield Step(harm, summary, edits, commands=[], template_edit=edit, caveat=caveat)
 
-    def resubmit(self, harm: Harm, summary: str, operations: Sequence[Operation]) -> Iterator[Step]:
+    def resubmit(self, harm: Harm, summary: str, operations: Sequence[Operation], caveat: str = "") -> Iterator[Step]:
         """Resubmitting ends the Job's own running pods."""
         if self.job:
             running = self.gang is not None and self.gang.bound > 0
             summary += ", which restarts its running pods" * running
             yield Step(
-                max(harm, Harm.DESTROY) if running else harm, summary, [changes.resubmit(JOB, self.job, operations)]
+                max(harm, Harm.DESTROY) if running else harm,
+                summary,
+                [changes.resubmit(JOB, self.job, operations)],
+                caveat=caveat,
             )
 
     def edit_group(self, harm: Harm, summary: str, field: str, value: object) -> Iterator[Step]:

@@ -12,6 +12,7 @@ from vcctl.analysis.fixes import changes
 from vcctl.analysis.fixes.changes import Operation
 from vcctl.objects import ownership, workloads
 from vcctl.objects.kubernetes.pods import POD, Pod, PodTemplate
+from vcctl.objects.meta import Meta
 from vcctl.objects.ownership import Link
 from vcctl.objects.snapshot import Snapshot
 from vcctl.objects.volcano.scheduling import PodGroup
@@ -116,12 +117,15 @@ def _templates(link: Link) -> dict[Path, PodTemplate]:
 def _for_built_in(link: Link, named: Sequence[str], pods: Sequence[Pod], edits: Sequence[Edit]) -> Text:
     """The template was not read, and a pod has more than its template. So only what differs is sent, and by name."""
     pod = next((pod for pod in pods if any(edit(pod) for edit in edits)), pods[0])
-    old = new = PodTemplate(spec=pod.spec)
+    old = new = PodTemplate(Meta(annotations=pod.annotations), pod.spec)
     for edit in edits:
         new = changes.edited(new, edit(new))
     difference = _difference(msgspec.to_builtins(old.spec), msgspec.to_builtins(new.spec))
     added = difference.pop("tolerations", [])[len(old.spec.tolerations) :]
-    rest = [["-p", changes.as_json({"spec": {"template": {"spec": difference}}})]] if difference else []
+    annotations = _difference(old.metadata.annotations, new.metadata.annotations)
+    parts = {"metadata": annotations and {"annotations": annotations}, "spec": difference}
+    template = {key: part for key, part in parts.items() if part}
+    rest = [["-p", changes.as_json({"spec": {"template": template}})]] if template else []
 
     def line(patches: Sequence[list[str]]) -> Text:
         if link.kind == BATCH_JOB:
