@@ -14,6 +14,7 @@ from tests.support.build import GPU, amounts
 from tests.workloads import scenes as workloads
 
 PREEMPT = build.scheduler_config("allocate, preempt, backfill")
+KEEP = {"volcano.sh/preemptable": "false"}
 LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
 
 
@@ -125,6 +126,21 @@ def test_another_configuration_and_a_new_job_act_together(simulate, file):
     assert "preempt-breaks-gangs" in [each["code"] for each in answer["problems"]]
 
 
+def test_every_job_that_volcano_could_draw_may_be_evicted(simulate):
+    objects = [
+        [build.volcano(PREEMPT), RANKS, build.nodes(3), build.node("small", gpus=4)],
+        [job(f"low-{n}", gpus=8, on=f"gpu-{n}", priorityClassName="low") for n in range(2)],
+        job("protected", on="gpu-2", tasks=[build.task(gpus=8, annotations=KEEP)]),
+        job("no-use", gpus=4, on="small", priorityClassName="low"),
+    ]
+    answer = simulate(objects, "", build.job("urgent", gpus=8, priorityClassName="high"))
+    assert effects(answer) == [
+        ("job/urgent", "starts"),
+        ("job/low-0", "may-be-evicted"),
+        ("job/low-1", "may-be-evicted"),
+    ]
+
+
 def test_an_invalid_configuration_leaves_the_present_one_in_force(simulate):
     urgent = build.job("urgent", gpus=8, priorityClassName="high")
     answer = simulate(full(PREEMPT), "", urgent, "actions: allocate\ntiers: [{plugins: [{enableJobOrder: maybe}]}]")
@@ -200,6 +216,13 @@ def test_the_pods_of_other_controllers_come_back_and_bare_ones_do_not(simulate):
     ]
 
 
+def test_a_file_can_add_a_node_or_change_one(simulate):
+    objects = [build.volcano(), build.nodes(1), build.gang("a", gpus=8), build.gang("b", gpus=16)]
+    assert effects(simulate(objects, "", build.node("big", gpus=16))) == [("podgroup/b", "starts")]
+    cordoned = written("Node", "gpu-0", spec={"unschedulable": True})
+    assert effects(simulate(objects, "", cordoned)) == [("podgroup/a", "stalls")]
+
+
 def test_new_jobs_compete_and_generated_names_are_told_apart(simulate):
     sweep = build.job("x", gpus=8) | {"metadata": {"generateName": "sweep-"}}
     answer = simulate([build.volcano(), build.nodes(2), job("old", gpus=8)], "", sweep, sweep)
@@ -226,6 +249,10 @@ def test_an_operators_job_can_be_new(simulate):
         ("", [written("Service", "web")], 1, "only service/web"),
         ("", [queue(capabilty={GPU: 9})], 1, 'did you mean "capability"'),
         ("", [queue(capability={GPU: "many"})], 1, "not a valid Queue"),
+        ("", [queue("Small")], 1, "only lower-case"),
+        ("", [queue() | {"kind": "queue"}, PREEMPT], 1, "Did you mean Queue of"),
+        ("", [queue() | {"apiVersion": "volcano.sh/v1"}], 1, "Did you mean Queue of"),
+        ("", [written("Node", "typo", spec={"unschedulable": True})], 1, "no node of that name"),
         ("", [queue(weight=0)], 1, "from 1 to 65535"),
         ("", ["metadata: {name: small}\nspec: {weight: 2}"], 1, "has no kind"),
         ("", [PREEMPT, PREEMPT], 1, "second configuration"),

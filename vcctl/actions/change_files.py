@@ -1,5 +1,6 @@
 """The files of `simulate`, sorted into settings, work and the scheduler's own file, and checked. Nothing is sent."""
 
+import re
 from collections import Counter
 from collections.abc import Sequence
 
@@ -8,29 +9,24 @@ from msgspec import Struct
 
 from vcctl.actions import manifests
 from vcctl.actions.manifests import Entry
-from vcctl.analysis import words
+from vcctl.analysis import submission, words
 from vcctl.analysis.acceptance import fields
-from vcctl.analysis.submission import RUNTIMES
 from vcctl.analysis.what_if import applying
-from vcctl.errors import VcctlError
+from vcctl.errors import VcctlError, nearest
 from vcctl.objects.kubernetes.core import CONFIG_MAP, LIMIT_RANGE, RUNTIME_CLASS
 from vcctl.objects.kubernetes.dra import CLAIM_TEMPLATE, DEVICE_CLAIM, DEVICE_CLASS
+from vcctl.objects.kubernetes.nodes import NODE
 from vcctl.objects.kubernetes.storage import CLAIM, STORAGE_CLASS, VOLUME
+from vcctl.objects.manifest import Manifest
 from vcctl.objects.volcano.scheduling import QUEUE
 from vcctl.sources.files import documents
 from vcctl.sources.files.documents import Document
 
 _FOR_WORK = (
-    CLAIM,
-    VOLUME,
-    STORAGE_CLASS,
-    LIMIT_RANGE,
-    RUNTIME_CLASS,
-    DEVICE_CLAIM,
-    CLAIM_TEMPLATE,
-    DEVICE_CLASS,
-    *RUNTIMES,
+    *(CLAIM, VOLUME, STORAGE_CLASS, LIMIT_RANGE, RUNTIME_CLASS, DEVICE_CLAIM, CLAIM_TEMPLATE, DEVICE_CLASS),
+    *submission.RUNTIMES,
 )
+_NAME = re.compile("[a-z0-9]([-a-z0-9.]*[a-z0-9])?")
 
 
 class Changes(Struct):
@@ -52,13 +48,11 @@ def read(paths: Sequence[str], namespace: str | None, default_namespace: str) ->
         elif not (entry := _entry(document, namespace, default_namespace)):
             others += [document.where] if not document.kind else []
         elif entry.kind in applying.KINDS:
-            if strays := fields.unknown(entry.kind, entry.manifest) if entry.kind == QUEUE else ():
-                raise VcctlError(f"{entry.where}: the server would refuse {entry.label}: {words.few(strays, 5)}")
-            saved = document.manifest()["metadata"]
-            found.settings.append((entry, bool(saved.get("uid") or saved.get("resourceVersion"))))
+            found.settings.append(_setting(entry, document.manifest()))
         elif entry.is_work or entry.kind in _FOR_WORK:
             found.work.append(entry)
         else:
+            _check_spelling(entry)
             others.append(f"{entry.label} of {entry.kind.api_version}")
     if paths and not (found.settings or found.work or found.configuration):
         only = f", only {words.few(others)}" if others else ""
@@ -77,6 +71,28 @@ def _entry(document: Document, namespace: str | None, default_namespace: str) ->
     if entry and entry.kind.namespaced and entry.kind != CONFIG_MAP:
         entry.manifest = manifests.placed(entry.manifest, namespace or default_namespace)
     return entry
+
+
+def _setting(entry: Entry, written: Manifest) -> tuple[Entry, bool]:
+    faults = fields.unknown(entry.kind, entry.manifest) if entry.kind == QUEUE else []
+    if not _NAME.fullmatch(entry.name):
+        faults.append("a name may contain only lower-case letters, digits, '-' and '.'")
+    if faults:
+        raise VcctlError(f"{entry.where}: the server would refuse {entry.label}: {words.few(faults, 5)}")
+    if entry.kind == NODE and "status" in written:  # its resources are there
+        entry.manifest["status"] = written["status"]
+    return entry, bool(written["metadata"].get("uid") or written["metadata"].get("resourceVersion"))
+
+
+def _check_spelling(entry: Entry) -> None:
+    """A misspelt kind must not pass for one that does not matter."""
+    known = {kind.name.lower(): kind for kind in (*applying.KINDS, *submission.KINDS)}
+    meant = known.get(nearest(entry.kind.name.lower(), known, likeness=0.85) or "")
+    if meant and entry.kind.guessed and (entry.kind.group == meant.group or "volcano" in entry.kind.group):
+        raise VcctlError(
+            f"{entry.where}: there is no kind {entry.kind.name} in {entry.kind.api_version}",
+            hint=f"Did you mean {meant.name} of {meant.api_version}?",
+        )
 
 
 def _name_apart(work: Sequence[Entry]) -> None:

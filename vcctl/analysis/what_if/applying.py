@@ -13,7 +13,7 @@ from vcctl.errors import VcctlError
 from vcctl.objects import decoding, ownership
 from vcctl.objects.kubernetes.core import BUDGET, CONFIG_MAP, NAMESPACE, PRIORITY_CLASS, QUOTA, ConfigMap, Quota
 from vcctl.objects.kubernetes.deployments import USUAL_SCHEDULER_CONF
-from vcctl.objects.kubernetes.nodes import NODE
+from vcctl.objects.kubernetes.nodes import NODE, Node
 from vcctl.objects.manifest import Manifest
 from vcctl.objects.meta import AnyKind, Meta, Object
 from vcctl.objects.snapshot import Snapshot
@@ -36,6 +36,8 @@ def apply(scenario: Scenario, kind: AnyKind, manifest: Manifest, *, is_whole: bo
         return _config_map(scenario, new)
     what_if, label = WhatIf(scenario.snapshot), ownership.label(kind, new.name)
     if (old := scenario.snapshot.get(kind, new.name, new.namespace)) is None:
+        if isinstance(new, Node) and not new.allocatable:
+            raise ValueError("the cluster has no node of that name, and it has no status.allocatable")
         what_if.create(kind, new)
         scenario.changes.append(f"new {label}")
         if isinstance(new, Quota):

@@ -51,12 +51,12 @@ def of(before: Snapshot, scenario: Scenario, *, version: str = "") -> Comparison
     if blockers.is_blind(before):
         return Comparison(changes=scenario.changes, warnings=before.warnings(*blockers.WHOLE))
     after, ignored = applying.in_force(before, scenario.snapshot, version)
-    was, old_exposure, old_shares = _played(before, version)
-    now, exposure, shares = _played(after, version)
+    was, old_risks, old_shares = _played(before, version)
+    now, risks, shares = _played(after, version)
     refusals.apply(now, scenario.refusals)
     old_audit, new_audit = (audit.take(each, version=version) for each in (before, scenario.snapshot))
     return Comparison(
-        effects=effects.between(was.items, now.items, old_exposure, exposure, scenario.displaced),
+        effects=effects.between(was.items, now.items, old_risks, risks, scenario.displaced),
         queues=[Shares(name, old_shares.get(name), shares.get(name)) for name in sorted({*old_shares, *shares})],
         problems=new_audit.items,
         old_problems=old_audit.items,
@@ -65,9 +65,9 @@ def of(before: Snapshot, scenario: Scenario, *, version: str = "") -> Comparison
     )
 
 
-def _played(snapshot: Snapshot, version: str) -> tuple[Diagnosis, effects.Exposure, Mapping[str, Report]]:
+def _played(snapshot: Snapshot, version: str) -> tuple[Diagnosis, effects.Risks, Mapping[str, Report]]:
     """Without the Jobs, the pods that are yet to be created are missing from every share."""
     examination = pending.Examination(snapshot, EVERYTHING, version=version)
-    exposure = effects.exposure(examination)
+    risks = effects.risks(examination)
     reports = queue_report.of(examination.simulations[0]).items if not snapshot.warnings(JOB) else ()
-    return examination.looking_ahead(), exposure, {report.count.queue.name: report for report in reports}
+    return examination.looking_ahead(), risks, {report.count.queue.name: report for report in reports}

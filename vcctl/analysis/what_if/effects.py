@@ -10,12 +10,10 @@ from vcctl.analysis import words
 from vcctl.analysis.diagnosis.findings import Finding
 from vcctl.analysis.diagnosis.pending import Examination
 from vcctl.analysis.eviction.plans import Victim
-from vcctl.analysis.what_if import nodes
+from vcctl.analysis.what_if import exposure, nodes
 from vcctl.objects import ownership
 from vcctl.objects.kubernetes.pods import Pod
-from vcctl.scheduler.api import gangs
-from vcctl.scheduler.api.gangs import RUNNING, Gang
-from vcctl.scheduler.simulation import Simulation
+from vcctl.scheduler.api.gangs import Gang
 from vcctl.sentences import Text
 
 Kind = Literal["starts", "stalls", "reclaimable", "may-be-evicted", "unknown"]
@@ -36,38 +34,45 @@ class Effect(Struct):
     """The verdict with it, where the effect is about that."""
 
 
-class Exposure(Struct):
-    """The running work that the scheduler takes pods from, or could."""
+class Risks(Struct):
+    """The running work that the scheduler may take pods from."""
 
     reclaimable: dict[Job, Effect] = {}
-    evicted: dict[Job, Effect] = {}
+    evicted: dict[tuple[Job, Job], Effect] = {}
+    """By victim and claimant."""
     reclaimed: set[Job] = set()
 
 
-def exposure(examination: Examination) -> Exposure:
+def risks(examination: Examination) -> Risks:
     """Ask before the examination looks ahead."""
-    found, snapshot = Exposure(), examination.snapshot
+    found = Risks()
 
-    def effect(gang: Gang, kind: Kind, reason: Text) -> tuple[Job, Effect]:
-        target = ownership.label_of(snapshot, gang.group)
-        return (gang.key[0], target), Effect(target, gang.key[0], gang.queue, kind, reason)
+    def job(gang: Gang) -> Job:
+        return gang.key[0], ownership.label_of(examination.snapshot, gang.group)
 
     for simulation in examination.simulations:
-        could = "It could be evicted for another queue's jobs."
-        found.reclaimable.update(effect(gang, "reclaimable", could) for gang in _at_risk(simulation))
-        for task, claimant, action in simulation.evicted:
-            if task.gang and task.pod.node:
-                name = sentences.work(ownership.label_of(snapshot, claimant.group), claimant.key[0], claimant.queue)
-                job, taken = effect(task.gang, "may-be-evicted", f"The {action} action may evict it for " + name + ".")
-                found.evicted.setdefault(job, taken)
-                if action.endswith("reclaim"):
-                    found.reclaimed.add(job)
-                    found.reclaimable.update([effect(task.gang, "reclaimable", taken.reason)])
+        exposed = list(exposure.reclaimable(simulation))
+        for victim, claimant, action, is_alternative in exposure.evictions(simulation):
+            (namespace, target), rival = job(victim), job(claimant)
+            name = sentences.work(rival[1], rival[0], claimant.queue)
+            reason = (
+                f"The {action} action may evict it for "
+                + name
+                + (", in place of another job." if is_alternative else ".")
+            )
+            effect = Effect(target, namespace, victim.queue, "may-be-evicted", reason)
+            found.evicted.setdefault(((namespace, target), rival), effect)
+            if action.endswith("reclaim") and not is_alternative:
+                found.reclaimed.add((namespace, target))
+                exposed.append(victim)
+        for gang in exposed:
+            (namespace, target), reason = job(gang), "It could be evicted for another queue's jobs."
+            found.reclaimable[namespace, target] = Effect(target, namespace, gang.queue, "reclaimable", reason)
     return found
 
 
 def between(
-    was: Sequence[Finding], now: Sequence[Finding], before: Exposure, after: Exposure, displaced: Sequence[Victim]
+    was: Sequence[Finding], now: Sequence[Finding], before: Risks, after: Risks, displaced: Sequence[Victim]
 ) -> list[Effect]:
     """In the order of `Kind`. A job can have more than one."""
     by_group = {(*_job(each), each.group.name): each for each in was if each.group}
@@ -86,7 +91,8 @@ def between(
         for job, each in after.reclaimable.items()
         if job not in before.reclaimable or (job in after.reclaimed and job not in before.reclaimed)
     )
-    found += (each for job, each in after.evicted.items() if job not in before.evicted and job not in running)
+    evicted = {pair[0]: each for pair, each in reversed(after.evicted.items()) if pair not in before.evicted}
+    found += (each for job, each in evicted.items() if job not in running)
     found += (_lost(victim, findings.get(victim.work.key)) for victim in displaced)
     return sorted(found, key=lambda each: (get_args(Kind).index(each.effect), each.namespace, each.target))
 
@@ -132,13 +138,3 @@ def _lost(victim: Victim, finding: Finding | None) -> Effect:
 
 def _nodes(pods: Sequence[Pod]) -> str:
     return words.few(sorted({pod.node for pod in pods}))
-
-
-def _at_risk(simulation: Simulation) -> Iterator[Gang]:
-    """The claimant is taken to want what the victim holds."""
-    for action in {"reclaim", "gangreclaim"}.intersection(simulation.config.actions):
-        for gang in simulation.gangs.values():
-            running = [task for task in gang.having(RUNNING) if task.pod.node and gangs.is_preemptable(task.pod)]
-            may_give = running and gang.queue_state and gang.queue_state.queue.spec.reclaimable
-            if may_give and simulation.victims(running[0], running, action):
-                yield gang
