@@ -80,6 +80,4 @@ def _readiness(deployment: Deployment | None) -> bool | None:
 def _version(scheduler: Scheduler) -> str | None:
     """None where it is only assumed."""
     program = scheduler.deployment and scheduler.deployment.scheduler
-    major, minor, patch = scheduler.release
-    stated = program and f"{major}.{minor}" in program.image
-    return f"v{major}.{minor}" + f".{patch}" * (patch < 99) if stated else None
+    return (scheduler.version or None) if program and "{}.{}".format(*scheduler.release) in program.image else None

@@ -6,7 +6,7 @@ from typing import Any, Generic
 
 import msgspec
 
-from vcctl.objects.meta import Kind, Object, T
+from vcctl.objects.meta import Evolving, Kind, Object, T
 
 
 class ListMeta(msgspec.Struct, rename="camel"):
@@ -22,6 +22,13 @@ class _List(msgspec.Struct, Generic[T]):
 class _RawList(msgspec.Struct):
     metadata: ListMeta = msgspec.field(default_factory=ListMeta)
     items: list[msgspec.Raw] | None = None
+
+
+class _Loose(msgspec.Struct, gc=False):
+    spec: dict[str, Any] | None = None
+
+
+_LOOSE, _LOOSE_LIST = msgspec.json.Decoder(_Loose), msgspec.json.Decoder(_List[_Loose])  # type: ignore[type-var]
 
 
 class Batch(msgspec.Struct, Generic[T]):
@@ -42,6 +49,9 @@ def page(kind: Kind[T], body: bytes) -> Batch[T]:
         whole = _decoder(kind.struct, True).decode(body)
         for item in whole.items or ():
             item.check()
+        if issubclass(kind.struct, Evolving):
+            for item, loose in zip(whole.items or (), _LOOSE_LIST.decode(body).items or (), strict=True):
+                _note_unknown(item, loose.spec)
         return Batch(whole.items or [], [], whole.metadata)
     except ValueError:
         raw = msgspec.json.decode(body, type=_RawList)
@@ -65,6 +75,8 @@ def one(kind: Kind[T], document: bytes | msgspec.Raw) -> T:
     except msgspec.ValidationError:
         return convert(kind, msgspec.json.decode(document))
     item.check()
+    if isinstance(item, Evolving):
+        _note_unknown(item, _LOOSE.decode(document).spec)
     return item
 
 
@@ -72,7 +84,15 @@ def convert(kind: Kind[T], manifest: object) -> T:
     """From plain dicts and lists, in which null means absent, as it does to the API server. Raises ValueError."""
     item = msgspec.convert(without_nulls(manifest), kind.struct)
     item.check()
+    if isinstance(item, Evolving):
+        _note_unknown(item, msgspec.convert(manifest, _Loose).spec)
     return item
+
+
+def _note_unknown(item: Any, spec: dict[str, Any] | None) -> None:
+    if spec and (further := spec.keys() - item.spec.__struct_encode_fields__):
+        known = (name for name, harmless in item.UNREAD.items() if harmless in (None, spec.get(name)))
+        item.unknown_fields = tuple(sorted(name for name in further.difference(known) if spec[name]))
 
 
 def without_nulls(value: object) -> Any:

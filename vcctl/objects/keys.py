@@ -12,6 +12,7 @@ TASK_PRIORITY = "volcano.sh/task-priority"
 PREEMPTABLE = "volcano.sh/preemptable"
 REVOCABLE_ZONE = "volcano.sh/revocable-zone"
 NUMA_POLICY = "volcano.sh/numa-topology-policy"
+NODEGROUP_LIMITS = "volcano.sh/nodegroup-resource-limits"
 HOSTNAME = "kubernetes.io/hostname"
 KUEUE_QUEUE = "kueue.x-k8s.io/queue-name"
 

@@ -1,6 +1,7 @@
 """What all objects share: metadata, and the kind that says where the API server keeps them."""
 
-from typing import Any, Generic, TypeVar
+from collections.abc import Mapping
+from typing import Any, ClassVar, Generic, TypeVar
 from urllib.parse import quote
 
 from msgspec import Struct, field
@@ -94,6 +95,16 @@ class Object(Struct, rename="camel", omit_defaults=True, dict=True):
     def check(self) -> object:
         """Parse what is parsed lazily, so that a bad quantity raises ValueError while decoding and never later."""
         return None
+
+
+class Evolving(Object, kw_only=True):
+    """An object to whose spec a later release may add fields that matter."""
+
+    UNREAD: ClassVar[Mapping[str, object]] = {}
+    """Fields that are known not to matter: with this value, or with any if it is None."""
+
+    unknown_fields: tuple[str, ...] = ()
+    """Those that its spec sets and that are not declared. Decoding fills this in, and snapshots keep it."""
 
 
 T = TypeVar("T", bound=Object, covariant=True)

@@ -48,6 +48,7 @@ class Config(Struct, dict=True):
     actions: tuple[str, ...]
     tiers: list[list[Plugin]]
     action_arguments: dict[str, dict[str, Any]] = {}
+    unknown_actions: tuple[str, ...] = ()
 
     @property
     def plugins(self) -> Iterator[Plugin]:
@@ -121,8 +122,8 @@ def load(text: str) -> dict[str, Any]:
         raise InvalidConfig(f"it does not parse ({' '.join(str(error).split())})") from error
 
 
-def parse(text: str, release: Release = LATEST) -> Config:
-    """Raises InvalidConfig."""
+def parse(text: str, release: Release = LATEST, *, is_known: bool = True) -> Config:
+    """Raises InvalidConfig. Unless the build `is_known`, it may have further actions, but none that is a mere slip."""
     try:
         file = msgspec.convert(load(text), _File)
         tiers = [[_plugin(entry, release) for entry in tier.plugins or ()] for tier in file.tiers or ()]
@@ -130,13 +131,14 @@ def parse(text: str, release: Release = LATEST) -> Config:
         raise InvalidConfig(f"it does not parse ({error})") from error
     actions = [action.strip() for action in (file.actions or "").split(",")]
     unknown = [action for action in actions if action not in known_actions(release)]
-    if unknown and not releases.has(release, "skips-unknown-actions"):
+    may_exist = not is_known and all(a in _ACTIONS or (a and not nearest(a, _ACTIONS, likeness=0.85)) for a in unknown)
+    if unknown and not (may_exist or releases.has(release, "skips-unknown-actions")):
         raise InvalidConfig(f"it names the unknown action {unknown[0]!r}")
     for tier in tiers:
         if any(p.name == "drf" and p.on("enableHierarchy") for p in tier) and any(p.name == "proportion" for p in tier):
             raise InvalidConfig("it has hierarchical drf beside proportion")
     stated = {a.name: arguments.unquoted(release, a.name, a.arguments or {}) for a in file.configurations or ()}
-    return Config(tuple(action for action in actions if action not in unknown), tiers, stated)
+    return Config(tuple(action for action in actions if action not in unknown), tiers, stated, tuple(unknown))
 
 
 def _plugin(entry: dict[str, Any], release: Release) -> Plugin:

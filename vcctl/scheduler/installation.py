@@ -11,12 +11,13 @@ from vcctl.objects.kubernetes.core import CONFIG_MAP, ConfigMap
 from vcctl.objects.kubernetes.deployments import DEPLOYMENT, USUAL_SCHEDULER_CONF, Deployment, Program
 from vcctl.objects.kubernetes.nodes import NODE
 from vcctl.objects.snapshot import Snapshot
-from vcctl.scheduler import config, plugins, releases
+from vcctl.scheduler import arguments, config, plugins, releases, unknowns
 from vcctl.scheduler.config import Config
 from vcctl.scheduler.releases import Release
 
 MODELLED = frozenset(plugins.TABLE)
-_VERSION = re.compile(r"v?(\d{1,3})\.(\d{1,3})(?:\.(\d{1,3}))?")
+_STAGES = ("alpha", "beta", "rc")
+_VERSION = re.compile(r"v?(\d{1,3})\.(\d{1,3})(?:\.(\d{1,3}))?(?:-(alpha|beta|rc)\.?(\d{0,2}))?", re.IGNORECASE)
 
 
 class Scheduler(Struct, kw_only=True):
@@ -25,6 +26,10 @@ class Scheduler(Struct, kw_only=True):
     """The values of `schedulerName` that it serves."""
     release: Release = releases.LATEST
     is_release_known: bool = False
+    version: str = ""
+    """The release as it was stated, such as `v1.16.0-alpha.1`."""
+    is_known_build: bool = True
+    """False for a fork, for an image that names no release, and for a release newer than the model."""
     config: Config
     config_map: ConfigMap | None = None
     config_key: str = ""
@@ -43,6 +48,8 @@ class Scheduler(Struct, kw_only=True):
     warnings: list[str] = []
     doubts: list[str] = []
     """What is not modelled and could keep a gang that the model places from starting."""
+    unknowns: list[str] = []
+    """The doubts that could also start a gang that the model does not."""
 
     @property
     def is_down(self) -> bool:
@@ -62,11 +69,10 @@ class Scheduler(Struct, kw_only=True):
 
 def schedulers(snapshot: Snapshot, version: str = "") -> list[Scheduler]:
     """Never empty, and the one that serves `volcano` comes first. `version` overrides what the images say."""
-    given = _release(version) if version else None
-    if version and not given:
+    if version and not _VERSION.match(version):
         raise UsageError(f"{version!r} is not a Volcano version such as 1.15 or v1.12.4")
     deployments = sorted((d for d in snapshot.all(DEPLOYMENT) if d.scheduler), key=lambda d: d.key)
-    found = [_describe(snapshot, d, given) for d in deployments] or [_describe(snapshot, None, given)]
+    found = [_describe(snapshot, d, version) for d in deployments] or [_describe(snapshot, None, version)]
     return sorted(found, key=lambda each: ("volcano" not in each.names, each.is_down))
 
 
@@ -88,21 +94,35 @@ def autoscaler(snapshot: Snapshot) -> str | None:
     return min(running, default=None)
 
 
-def _release(text: str) -> Release | None:
-    """A version with no patch number is taken as the newest patch."""
-    found = _VERSION.match(text)
-    return (int(found[1]), int(found[2]), int(found[3] or 99)) if found else None
+def _release(found: re.Match[str]) -> Release:
+    """A version with no patch number is taken as the newest patch. For pre-releases, see `releases.FIRST_ALPHA`."""
+    major, minor, patch = int(found[1]), int(found[2]), int(found[3] or 99)
+    if not found[3] and (major, minor) == releases.LATEST[:2]:
+        return releases.LATEST
+    if found[4] and not patch:
+        patch = releases.FIRST_ALPHA + 100 * _STAGES.index(found[4].lower()) + int(found[5] or 0)
+    elif found[4]:
+        patch -= 1
+    return major, minor, patch
 
 
-def _describe(snapshot: Snapshot, deployment: Deployment | None, given: Release | None) -> Scheduler:
+def _is_modelled(found: re.Match[str]) -> bool:
+    return _release(found) in releases.PRE_RELEASES if found[4] else _release(found) <= releases.LATEST
+
+
+def _describe(snapshot: Snapshot, deployment: Deployment | None, version: str) -> Scheduler:
     program = (deployment and deployment.scheduler) or Program()
-    release = given or _release(program.image.partition("@")[0].rpartition("/")[2].partition(":")[2])
+    stated = _VERSION.match(version or program.image.partition("@")[0].rpartition("/")[2].partition(":")[2])
+    release = _release(stated) if stated else None
+    is_stock = not deployment or deployment.runs_stock_scheduler
     selectors = (pair.partition(":") for value in program.flag("node-selector") for pair in value.split(","))
     result = Scheduler(
         deployment=deployment,
         names=tuple(program.flag("scheduler-name")) or ("volcano",),
         release=release or releases.LATEST,
         is_release_known=release is not None,
+        version="v" + stated[0].lstrip("vV") if stated else "",
+        is_known_build=is_stock and (_is_modelled(stated) if stated else not deployment),
         config=config.shipped(release or releases.LATEST),
         default_queue=["default", *program.flag("default-queue")][-1],
         node_labels=tuple((key.strip(), value.strip()) for key, _, value in selectors if value),
@@ -112,12 +132,15 @@ def _describe(snapshot: Snapshot, deployment: Deployment | None, given: Release 
     )
     if deployment and not release:
         result.warnings.append("The scheduler's image names no release, so v1.15 is assumed; see --volcano-version.")
-    elif not releases.OLDEST[:2] <= result.release[:2] <= releases.LATEST[:2]:
-        result.warnings.append(
-            "Volcano v{}.{} is outside the modelled releases, v1.9 to v1.15.".format(*result.release)
-        )
+    elif result.release[:2] < releases.OLDEST[:2]:
+        result.warnings.append(f"Volcano {result.version} is older than the modelled releases, v1.9 to v1.15.")
+    elif result.release > max(releases.PRE_RELEASES):
+        result.warnings.append(f"Volcano {result.version} is newer than the model, which ends with v1.16.0-alpha.1.")
+    elif stated and stated[4] and not _is_modelled(stated):
+        result.warnings.append(f"Volcano {result.version} is a pre-release, so the release before it is assumed.")
     _read_config(snapshot, result, program)
-    result.doubts += _unmodelled(result, program)
+    result.unknowns = unknowns.of_scheduler(snapshot, result, program)
+    result.doubts += (*result.unknowns, *_unmodelled(result, program))
     return result
 
 
@@ -147,7 +170,7 @@ def _read_config(snapshot: Snapshot, scheduler: Scheduler, program: Program) -> 
         )
     scheduler.config_map, scheduler.config_key = config_map, key
     try:
-        scheduler.config = config.parse(config_map.data[key], scheduler.release)
+        scheduler.config = config.parse(config_map.data[key], scheduler.release, is_known=scheduler.is_known_build)
     except config.InvalidConfig as error:
         scheduler.config, scheduler.invalid, scheduler.is_assumed = config.built_in(), str(error), True
         scheduler.warnings.append(
@@ -157,18 +180,18 @@ def _read_config(snapshot: Snapshot, scheduler: Scheduler, program: Program) -> 
 
 
 def _unmodelled(scheduler: Scheduler, program: Program) -> Iterator[str]:
-    stock = scheduler.is_stock
     for plugin in scheduler.config.plugins:
-        if plugin.name == "drf" and plugin.on("enableHierarchy"):
+        if scheduler.is_known_build and plugin.name not in arguments.OF_PLUGINS:
+            if scheduler.deployment:
+                scheduler.warnings.append(f"Volcano has no plugin named {plugin.name!r}, and skips it.")
+            else:
+                yield unknowns.PLUGIN.format(plugin.name)
+        elif plugin.name == "drf" and plugin.on("enableHierarchy"):
             scheduler.warnings.append("Hierarchical drf is not modelled; it may change which queue is served first.")
         elif doubt := plugins.doubt(plugin):
             yield doubt
         elif plugin.name in config.ONLY_SCORING:
             scheduler.warnings.append(f"The {plugin.name} plugin's choice among nodes is not modelled.")
-        elif plugin.name not in MODELLED and not stock:
-            yield f"The {plugin.name} plugin is not modelled, and it may turn nodes down."
-        elif plugin.name not in MODELLED:
-            scheduler.warnings.append(f"Volcano has no plugin named {plugin.name!r}, and skips it.")
     if scheduler.config.action_arguments.get("preempt", {}).get("enableTopologyAwarePreemption"):
         scheduler.warnings.append("Topology-aware preemption is not modelled; it may choose other victims.")
     if program.flag("scheduler-sharding-mode")[-1:] == ["hard"]:

@@ -5,6 +5,10 @@ from functools import cache
 Release = tuple[int, int, int]
 OLDEST: Release = (1, 9, 0)
 LATEST: Release = (1, 15, 1)
+FIRST_ALPHA = -300
+"""A series' pre-releases come before its patch 0: alpha.N is this plus N, beta.N 100 more, and rc.N 200 more."""
+PRE_RELEASES: tuple[Release, ...] = ((1, 16, FIRST_ALPHA), (1, 16, FIRST_ALPHA + 1))
+"""Those after `LATEST` that are modelled."""
 
 SINCE: dict[str, Release] = {
     # Pods and nodes
@@ -38,7 +42,11 @@ SINCE: dict[str, Release] = {
     "inqueue-reserves-only-the-rest": (1, 15, 0),
     "device-class-capability": (1, 15, 0),
     "ancestor-reclaim-level": (1, 15, 0),
+    "gates-reserve-on-admission": (1, 16, FIRST_ALPHA),
     # Placing
+    "nodegroup-limits": (1, 16, FIRST_ALPHA),
+    "scores-the-change-in-balance": (1, 16, FIRST_ALPHA),
+    "vgpu-by-uuid": (1, 16, FIRST_ALPHA),
     "chooses-queue-after-placing": (1, 10, 0),
     "tries-other-roles": (1, 10, 0),
     "backfill-goes-on": (1, 12, 0),
@@ -61,6 +69,7 @@ SINCE: dict[str, Release] = {
     "mig-memory-factor": (1, 15, 0),
     "skips-ascend-cores": (1, 16, 0),
     # Evicting
+    "preempt-filters-again": (1, 16, FIRST_ALPHA + 2),
     "victims-by-queue": (1, 10, 0),
     "reclaim-counts-the-pod": (1, 10, 0),
     "reclaim-asks-only-shares": (1, 11, 0),
@@ -88,6 +97,7 @@ ONLY: dict[str, tuple[Release, Release]] = {
 }
 """Rules that came and went: the first release with each, and the first without it again."""
 BACKPORTED: dict[str, Release] = {
+    "preempt-filters-again": (1, 15, 2),
     "elastic-in-each-resource": (1, 9, 1),
     "limits-survive-guarantees": (1, 9, 1),
     "reserves-devices-in-full": (1, 14, 3),

@@ -29,7 +29,7 @@ from vcctl.scheduler.framework import order, votes
 from vcctl.scheduler.framework.session import OWN_GATE, QueueCharge, Session
 from vcctl.scheduler.framework.session import STEPS as STEPS
 from vcctl.scheduler.installation import Scheduler
-from vcctl.scheduler.plugins import nodegroup, queue_tree
+from vcctl.scheduler.plugins import fairshare, nodegroup, queue_tree
 from vcctl.scheduler.plugins.network_topology_aware import Network
 
 _STUCK_SECONDS = 300
@@ -102,6 +102,9 @@ class Simulation:
 
     def node_groups(self, queue: str) -> tuple[NodeGroups, NodeGroups]:
         return nodegroup.node_groups(self.snapshot, self.config, queue)
+
+    def orders_by_past_use(self, queue: str) -> bool:
+        return fairshare.orders(self.scheduler, queue)
 
     def eviction_obstacle(self, gang: Gang, action: str) -> str:
         return evicting.obstacle(self._session, gang, action)

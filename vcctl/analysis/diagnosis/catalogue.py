@@ -283,6 +283,10 @@ _MANUAL: dict[str, dict[str, tuple[str, str]]] = {
             "A container of a Guaranteed pod must get its whole cores from one NUMA node, or from as few as it can.",
             "Wait if they are in use. Otherwise request no more than one NUMA node has.",
         ),
+        "nodegroup-limit-reached": (
+            "From v1.16, the queue's annotation volcano.sh/nodegroup-resource-limits caps its use of a node group.",
+            "Wait for the queue's jobs in that group to end, or raise the limit in the annotation.",
+        ),
         "proportional-reserve": (
             "Each idle device, such as a GPU, keeps cores and memory from pods that request no such device.",
             "Request less, use nodes without the device, or lower the proportion.",

@@ -20,13 +20,15 @@ from vcctl.objects.kubernetes.pods import POD
 from vcctl.objects.snapshot import Snapshot
 from vcctl.objects.volcano.jobs import JOB
 from vcctl.objects.volcano.scheduling import HYPERNODE
-from vcctl.scheduler import installation
+from vcctl.scheduler import installation, unknowns
 from vcctl.scheduler.api.gangs import UNBORN, Gang
 from vcctl.scheduler.controllers import operators
 from vcctl.scheduler.simulation import Simulation
 from vcctl.sentences import Text
 
 TIMED_OUT = "The search reached its limit, so some verdicts are unknown."
+_BEYOND_THE_SCHEDULER = {"controller-down", "scheduler-down", "job-pvc-missing", "pvc-missing", "depends-on-deadlock"}
+"""Causes that no build of the scheduler could overcome."""
 
 
 def kueue(snapshot: Snapshot, gang: Gang) -> Cause | None:
@@ -54,6 +56,8 @@ def temper(simulation: Simulation, gang: Gang, finding: Finding, *, contested: b
         finding.notes = list(_against_stuck(simulation, finding, codes))
     else:
         finding.notes = list(dict.fromkeys(_against_starting(simulation, gang, finding, contested)))
+    if not held and codes.isdisjoint(_BEYOND_THE_SCHEDULER) and (novel := _unknowns(simulation, gang)):
+        finding.notes = list(dict.fromkeys([*finding.notes, *novel]))
     if finding.verdict != "waiting" and gang in simulation.unsure:
         finding.notes = [*finding.notes, simulation.unsure[gang]]
         if evicted:  # its causes would describe what the evictions leave of it, not the cluster as it is
@@ -79,6 +83,11 @@ def temper(simulation: Simulation, gang: Gang, finding: Finding, *, contested: b
         finding.notes.append(f"A Job that has not passed enqueue has no pods, so {autoscaler} does not see its demand.")
     elif autoscaler and gang.group.status.phase in ("", "Pending") and operators.reserves_ahead(snapshot, gang):
         finding.notes.append(f"Its minResources covers pods that do not exist yet, so {autoscaler} does not see them.")
+
+
+def _unknowns(simulation: Simulation, gang: Gang) -> list[str]:
+    scheduler, pods = simulation.scheduler, (task.pod for task in gang.tasks)
+    return [*scheduler.unknowns, *unknowns.of_gang(simulation.snapshot, scheduler, gang.group, pods)]
 
 
 def partial(snapshot: Snapshot) -> str:

@@ -32,6 +32,7 @@ LABELS = {
     filters.ANTI_AFFINITY: "pod anti-affinity",
     filters.SPREAD: "topology spread",
     filters.CARDS: "shared cards",
+    filters.GROUP_LIMIT: "node group limits",
     filters.REVOCABLE: "revocable zones",
     filters.ZONE_CLOSED: "zone hours",
     filters.NUMA_POLICY: "NUMA policy",

@@ -111,6 +111,10 @@ class Finding(Struct, kw_only=True):
     """Set if the verdict is one that `vcctl recover` published."""
 
     @property
+    def identity(self) -> tuple[str, str, str]:
+        return self.namespace, self.target, self.group.name if self.group else ""
+
+    @property
     def main_cause(self) -> Cause | None:
         """The first cause that really blocks it."""
         return min(self.causes, key=lambda cause: cause.subject == IGNORED, default=None)

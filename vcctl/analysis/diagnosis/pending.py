@@ -7,6 +7,7 @@ from vcctl.analysis import words
 from vcctl.analysis.diagnosis import (
     blockers,
     catalogue,
+    chance,
     doubts,
     held,
     membership,
@@ -101,6 +102,7 @@ class Examination:
             name: simulation for simulation in reversed(self.simulations) for name in simulation.scheduler.names
         }
         self._is_contested = False
+        self._version, self._steps, self._ties, self._by_chance = version, steps, ties, ""
         self._evicted: set[Gang | None] = set()
         self._varied: dict[Gang, str] = {}
         self._rival_queues = False
@@ -134,8 +136,14 @@ class Examination:
             self._unreserved.looking_ahead()
             for finding, causes, twin in compared:
                 reserved.settle(finding, causes, twin)
-        self.findings.sort(key=_identity)
+        if self._by_chance and not self._ties:
+            chance.temper(self.simulations[0], self.findings, self._by_chance, self._redrawn)
+        self.findings.sort(key=lambda finding: finding.identity)
         return Diagnosis(self.findings, self.warnings, self.snapshot.now)
+
+    def _redrawn(self, ties: int) -> list[Finding]:
+        other = Examination(self.snapshot, self.scope, version=self._version, steps=self._steps, ties=ties)
+        return other.looking_ahead().items
 
     @property
     def warnings(self) -> list[Text]:
@@ -205,6 +213,7 @@ class Examination:
         self._is_contested = bool(simulation.evicted) or len(started) < len(waiting)
         self._rival_queues |= 0 < len(started) < len(waiting) and len({gang.queue for gang in waiting}) > 1
         omissions = Omissions(simulation, self._varied, rival_queues=self._rival_queues)
+        self._by_chance = self._by_chance or chance.at_stake(simulation)
         state, reasons = Blockers(simulation), NoEviction(simulation)
         for gang, finding in findings.items():
             if gang in started:
@@ -235,10 +244,10 @@ class Examination:
         self.findings += held.findings(self.snapshot, self.scope)
 
     def _behind_reservations(self, unreserved: "Examination") -> None:
-        twins = {_identity(finding): finding for finding in unreserved.findings}
+        twins = {finding.identity: finding for finding in unreserved.findings}
         for simulation, blocked in (*self.blocked.items(), (self.simulations[0], self._lone)):
             for gang, finding in blocked.items():
-                if twin := twins.get(_identity(finding)):
+                if twin := twins.get(finding.identity):
                     reserved.explain(simulation, gang, finding, twin)
                     self._twins.append((finding, twin))
 
@@ -329,10 +338,6 @@ class Examination:
                 finding.causes = blockers.merged(finding.causes, lasting.of(gang))
         for gang, finding in lone.items():
             finding.verdict = "waiting" if simulation.fits(gang) else "stuck"
-
-
-def _identity(finding: Finding) -> tuple[str, str, str]:
-    return finding.namespace, finding.target, finding.group.name if finding.group else ""
 
 
 def is_waiting(gang: Gang) -> bool:

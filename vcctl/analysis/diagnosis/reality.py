@@ -25,6 +25,7 @@ from vcctl.objects.quantity import PODS
 from vcctl.objects.snapshot import Snapshot
 from vcctl.objects.stored import holds
 from vcctl.objects.volcano.scheduling import HYPERNODE, PODGROUP, QUEUE, ROOT
+from vcctl.scheduler import unknowns
 from vcctl.scheduler.api import class_quota
 from vcctl.scheduler.api.gangs import NOWHERE, PENDING, Gang
 from vcctl.scheduler.installation import Scheduler
@@ -54,7 +55,9 @@ def veto(snapshot: Snapshot, scheduler: Scheduler, target: Iterable[tuple[str, s
     if record.illness:
         return Veto(record.illness)
     if not (found := record.contradictions):
-        return None
+        groups = filter(None, (snapshot.get(PODGROUP, name, namespace) for namespace, name in target))
+        novel = (unknowns.of_gang(snapshot, scheduler, g, ownership.members(snapshot, g)) for g in groups)
+        return next((Veto(sentence, may_override=True) for each in novel for sentence in each), None)
     own = [key for key in target if key in found]
     key = min(own or found, key=lambda key: (found[key].code != STALLED, key))
     group, is_stalled = record.snapshot.require(PODGROUP, key[1], key[0]), found[key].code == STALLED

@@ -67,7 +67,7 @@ class Fixer:
         unsteady = paths.hangs_on_chance(now, version)
         outlook = lasting.Outlook(now)
         self.diagnosis = outlook.diagnosis
-        for finding in unsteady:
+        for finding in (each for each in unsteady if each.verdict != "unknown"):
             finding.notes.append("The outcome depends on the scheduler's random choice among equal nodes or pods.")
         # A published diagnosis may replace a finding's causes, and the search needs the model's own.
         self._blocked = {id(f): (replace(f), outlook.lasting(f)) for f in self.diagnosis.items if is_blocked(f)}

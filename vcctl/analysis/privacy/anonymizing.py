@@ -13,10 +13,11 @@ import msgspec
 
 from vcctl.analysis.privacy import configuration, records, stripping, words
 from vcctl.analysis.privacy.pseudonyms import UID, Pseudonyms
-from vcctl.objects import keys, resources
+from vcctl.objects import keys, quantity, resources
 from vcctl.objects.integrations import colocation, gpu_marks
 from vcctl.objects.kubernetes.nodes import NODE, Node
 from vcctl.objects.meta import AnyKind, Kind
+from vcctl.objects.quantity import Quantity
 from vcctl.objects.snapshot import Gap, Snapshot
 from vcctl.objects.stored import holds, waited
 from vcctl.objects.volcano.scheduling import HYPERNODE, ExactMatch, HyperNode, Member, MemberSelector
@@ -49,6 +50,7 @@ _RUN = re.compile(r"[\w'()./-]+")
 _ORDINARY_KEYS = {"metadata.name", "servertype", "sla-waiting-time", "pod-template-hash", "controller-revision-hash"}
 _BEFORE_A_KEY = re.compile(r"(requests\.|limits\.|attachable-volumes-(?:csi-)?|OutOf)(.+)")
 _TRUTH = re.compile("t|f|true|false", re.IGNORECASE)
+_TAG = re.compile(r":v?[0-9]+(\.[0-9]+)+(-(alpha|beta|rc)\.?[0-9]*)?")
 _PROGRAMS = re.compile(r"vc-scheduler|vc-controller-manager|vc-webhook-manager|cluster-autoscaler|karpenter")
 
 
@@ -170,7 +172,7 @@ class _Renamer:
             case "image" if stripping.DIGEST.fullmatch(text):  # a public image's digest could be looked up
                 return f"image-{self._images.setdefault(text, len(self._images))}"
             case "image" | "command":
-                program, version = _PROGRAMS.search(text), re.search(r":v?[0-9]+(\.[0-9]+)+", text.rpartition("/")[2])
+                program, version = _PROGRAMS.search(text), _TAG.search(text.rpartition("/")[2])
                 publisher = "volcanosh/" if "volcanosh/" in text else ""  # only its images are known to add no plugins
                 return publisher + (program[0] if program else "image") + (version[0] if version else "")
             case "args":
@@ -215,6 +217,13 @@ class _Renamer:
             return text
         if key == waited.KEY:
             return records.wait(text, self._nameless)
+        if key == keys.NODEGROUP_LIMITS and text:
+            try:
+                limits = msgspec.json.decode(text, type=dict[str, dict[str, Quantity]])
+                list(map(quantity.amounts, limits.values()))
+            except ValueError:
+                return "invalid"
+            return _ENCODE({self.name(group): self._mapping("limits", each) for group, each in limits.items()}).decode()
         if key.endswith(("name", "-spec", "node", "-class")):
             return self.name(text)
         if key == colocation.EVICTION_POLICY and re.fullmatch(r'(\w*Evict|[\s",\[\]])*+', text[:200]):

@@ -33,6 +33,7 @@ from vcctl.objects.meta import Meta, Object
 from vcctl.objects.snapshot import Snapshot
 from vcctl.objects.volcano.jobs import Job
 from vcctl.objects.volcano.scheduling import PodGroup
+from vcctl.scheduler import unknowns
 
 S = TypeVar("S", bound=Object)
 
@@ -68,6 +69,8 @@ SCHEDULER_FLAGS = (
     *("minimum-feasible-nodes", "minimum-percentage-nodes-to-find", "percentage-nodes-to-find", "plugins-dir"),
     *leases.FLAGS,
 )
+_OTHER_FLAG = "--not-saved=true"
+"""Stands for the flags that vcctl does not know, which make a newer scheduler's verdicts unknown."""
 CONTROLLER_FLAGS = ("scheduler-name", "controllers", "max-requeue-num", "feature-gates", "inherit-owner-annotations")
 
 _POD_EVENTS = frozenset(
@@ -179,6 +182,7 @@ def _programs(deployment: Deployment) -> Programs:
         if program:
             command = [word for word in program.command[:1] if word.rpartition("/")[2].startswith("vc-")]
             args = [f"--{flag}={value}" for flag in flags for value in program.flag(flag)]
+            args += [_OTHER_FLAG] if flags is SCHEDULER_FLAGS and unknowns.flags(program) else []
             mounts = program.volume_mounts if flags is SCHEDULER_FLAGS else []
             kept.containers.append(Program(program.name, program.image, command, args, mounts))
             kept.volumes += (v for v in pod.volumes if v.config_map and any(m.name == v.name for m in mounts))

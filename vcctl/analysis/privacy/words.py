@@ -47,7 +47,7 @@ SETTINGS = _set("""
     numa-aware numaaware pdb rescheduling resource-strategy-fit resourcequota sla task-topology tdm usage
     MostAllocated LeastAllocated type weight enable resources policy sra proportional resourceWeight resourceProportion
     actions tiers plugins configurations arguments
-    mem params name lowNodeUtilization offlineOnly thresholds targetThresholds
+    fairshare mem params name lowNodeUtilization offlineOnly thresholds targetThresholds
 """)
 """In the scheduler's configuration."""
 

@@ -2,13 +2,14 @@
 
 from collections.abc import Iterable
 from functools import cached_property
+from typing import ClassVar
 
 from msgspec import field
 
 from vcctl.objects import quantity
 from vcctl.objects.integers import Int32
 from vcctl.objects.kubernetes.selectors import LabelSelector
-from vcctl.objects.meta import Condition, Kind, Object, Part
+from vcctl.objects.meta import Condition, Evolving, Kind, Object, Part
 from vcctl.objects.quantity import Amounts, Quantity
 
 ROOT = "root"
@@ -45,7 +46,9 @@ class QueueStatus(Part):
     allocated: dict[str, Quantity] = {}
 
 
-class Queue(Object):
+class Queue(Evolving):
+    UNREAD: ClassVar = {"type": None, "extendClusters": None, "dequeueStrategy": "traverse"}
+
     spec: QueueSpec = field(default_factory=QueueSpec)
     status: QueueStatus = field(default_factory=QueueStatus)
 
@@ -109,7 +112,7 @@ class PodGroupStatus(Part):
     failed: Int32 = 0
 
 
-class PodGroup(Object):
+class PodGroup(Evolving):
     spec: PodGroupSpec = field(default_factory=PodGroupSpec)
     status: PodGroupStatus = field(default_factory=PodGroupStatus)
 

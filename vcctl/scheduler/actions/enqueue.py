@@ -59,13 +59,17 @@ class Gates:
     def admit(self, gang: Gang, phantoms: list[tuple[QueueState, Amounts]] | None = None) -> bool:
         """Let the gang in if every gate agrees.
 
-        A queue or quota gate notes a reservation as it votes. So one that sla overrides learns of it a cycle late, and
-        one that a later gate overrules keeps it to the end of the pass: if `phantoms` is given, those are listed there.
+        Before v1.16, a queue or quota gate notes a reservation as it votes. So one that sla overrides learns of it a
+        cycle late, and one that a later gate overrules keeps it to the end of the pass: `phantoms` lists those.
         """
         if self.is_shut_out(gang) or not gang.queue_state:
             return False
         asked = self.asked(gang)
         passed = list(takewhile(lambda gate: not any(self._gates[gate](self, gang, None)), asked))
+        if self.session.scheduler.has("gates-reserve-on-admission"):
+            if passed != asked:
+                return False
+            passed = asked = list(self._gates)
         if "resourcequota" in passed and gang.group.namespace in self.session.admission.quotas:
             quantity.add(self.this_pass.setdefault(gang.group.namespace, {}), gang.group.min_resources)
         by_queue = not _QUEUE_GATES.isdisjoint(passed)

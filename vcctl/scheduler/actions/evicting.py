@@ -12,7 +12,7 @@ from vcctl.scheduler.actions import allocate, bundles, placement
 from vcctl.scheduler.actions.candidates import Candidates, is_exposed
 from vcctl.scheduler.actions.placement import Placement
 from vcctl.scheduler.api import gangs
-from vcctl.scheduler.api.filters import ANTI_AFFINITY, CURABLE
+from vcctl.scheduler.api.filters import ANTI_AFFINITY, CURABLE, PORTS, SPREAD
 from vcctl.scheduler.api.gangs import PENDING, PIPELINED, RELEASING, Gang, SubGroup, Task
 from vcctl.scheduler.api.node_table import Mask
 from vcctl.scheduler.api.queues import QueueState
@@ -166,11 +166,14 @@ class _Attempt:
             self.pool.learn(self.gang, self.queue_state, task, node, allowed)
         if (self.action == "reclaim" and not offered) or self._lacks(shape.request, node, gangs.demand(allowed)):
             return False
+        again = self.action == "preempt" and session.scheduler.has("preempt-filters-again")
+        if again and not self._passes(task, node, ANTI_AFFINITY, SPREAD):  # these still count the victims
+            return False
         victims = deque(votes.in_order(session, task, allowed))
         if self.action == "reclaim" and victims and not session.scheduler.has("reclaim-spares-where-there-is-room"):
             self.move(victims.popleft(), RELEASING, node)
         while True:
-            roomy = not self._lacks(shape.request, node, {})
+            roomy = not self._lacks(shape.request, node, {}) and (not again or self._has_ports(task, node))
             roomy = roomy and not (shape.cards and session.devices.refusal(shape.cards, node_table.nodes[node].name))
             if roomy and (self.action == "reclaim" or self.placement.is_allocatable(task.request)):
                 if len(self.log) > before:  # the nomination is written even if the attempt is then given up
@@ -197,6 +200,19 @@ class _Attempt:
                     self.move(task, PIPELINED, node)
                     return True
         return False
+
+    def _passes(self, task: Task, node: int, *names: str) -> bool:
+        session, shape = self.session, self.session.shape(task)
+        return all(session.inter_pod.passing(n, task.pod, shape)[node] for n in session.constraints(task) if n in names)
+
+    def _has_ports(self, task: Task, node: int) -> bool:
+        """For the filter, a victim's ports are free at once."""
+        mark = self.session.mark()
+        for victim in [each for each, _ in self.log if each.state == RELEASING and each.node == node]:
+            self.session.move(victim, gangs.GONE)
+        is_free = self._passes(task, node, PORTS)
+        self.session.rollback(mark)
+        return is_free
 
     def _lacks(self, request: Amounts, node: int, freed: Amounts) -> bool:
         node_table = self.session.node_table

@@ -26,7 +26,8 @@ POD_SLOTS, ATTACH, PORTS = "node-pod-limit", "volume-attach-limit", "host-port-c
 AFFINITY, ANTI_AFFINITY = "pod-affinity-unsatisfied", "pod-anti-affinity-conflict"
 SPREAD, TOPOLOGY, CARDS = "topology-spread-unsatisfied", "network-topology-unsatisfied", "gpu-card-unavailable"
 ZONE_CLOSED, NUMA_CORES, PROPORTIONAL = "revocable-zone-closed", "numa-cores-unavailable", "proportional-reserve"
-OF_PLUGINS = (ZONE_CLOSED, NUMA_CORES, PROPORTIONAL)
+GROUP_LIMIT = "nodegroup-limit-reached"
+OF_PLUGINS = (GROUP_LIMIT, ZONE_CLOSED, NUMA_CORES, PROPORTIONAL)
 DYNAMIC = (CARDS, POD_SLOTS, ATTACH, PORTS, AFFINITY, ANTI_AFFINITY, SPREAD, TOPOLOGY, *OF_PLUGINS)
 CURABLE = (PORTS, ANTI_AFFINITY, SPREAD)
 """Volcano takes it that eviction cures these, and does not check that it has."""

@@ -28,19 +28,29 @@ _DEFAULT_WEIGHTS = {
 
 def _scorer(session: "Session", plugin: Plugin) -> Scorer:
     weights = {name: plugin.number(f"{name}.weight", usual) for name, usual in _DEFAULT_WEIGHTS.items()}
-    return lambda pod, usage: _by_use(weights, usage) + _by_wish(session, weights, pod, usage.nodes)
+    return lambda pod, usage: _by_use(session, weights, usage) + _by_wish(session, weights, pod, usage.nodes)
 
 
-def _by_use(weights: Mapping[str, float], usage: Usage) -> Floats:
+def _by_use(session: "Session", weights: Mapping[str, float], usage: Usage) -> Floats:
     full = usage.full_later
     scores: Floats = weights["leastrequested"] * (_percent(1 - full[:2]).sum(0) // 2)
     if weights["mostrequested"]:
         scores += weights["mostrequested"] * (_percent(full[:2]).sum(0) // 2)
     balanced = 3 if BALANCED_GPU in usage.resources else 2
     if not usage.shape.request.keys().isdisjoint(usage.resources[:balanced]):
-        spread = full[:balanced] - full[:balanced].sum(0) / balanced
-        scores += weights["balancedresource"] * _percent(1 - np.sqrt((spread * spread).sum(0) / balanced))
+        balance = _balance(full[:balanced])
+        if session.scheduler.has("scores-the-change-in-balance"):
+            table, names = session.node_table, usage.resources[:balanced]
+            sizes = np.maximum(table.allocatable.take(usage.nodes, 1)[[table.row[r] for r in names]], 1)
+            added = np.array([[float(usage.shape.request.get(r, 0))] for r in names]) / sizes
+            balance = 50 + (50 + balance - _balance(np.maximum(full[:balanced] - added, 0))) // 2
+        scores += weights["balancedresource"] * balance
     return scores
+
+
+def _balance(full: Floats) -> Floats:
+    spread = full - full.sum(0) / len(full)
+    return _percent(1 - np.sqrt((spread * spread).sum(0) / len(full)))
 
 
 def _by_wish(session: "Session", weights: Mapping[str, float], pod: Pod, nodes: Ints) -> Floats | float:
