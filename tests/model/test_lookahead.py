@@ -101,3 +101,12 @@ def test_a_packing_that_gives_up_leaves_other_verdicts_alone(monkeypatch):
     )
     assert found["podgroup/new"][0] == "waiting" and "fragmentation" in found["podgroup/new"][1]
     assert found["podgroup/mixed"][1] == ["queue-share-exceeded"]
+
+
+@pytest.mark.parametrize(("gpus", "verdict"), [(4, "unknown"), (8, "stuck")])
+def test_a_gang_behind_one_that_will_be_admitted_and_never_run(gpus, verdict):
+    """If one old job ends before the other, a gang of 4 GPUs is admitted and runs. One of 8 never gets ahead."""
+    old = [gang(name, gpus=4, on="gpu-0") for name in ("old0", "old1")]
+    lost = gang("lost", gpus=8, hours=1, nodeSelector={"pool": "none"})
+    found = answers(build.volcano(), nodes(1), old, lost, gang("new", gpus=gpus))
+    assert (found["podgroup/lost"][0], found["podgroup/new"][0]) == ("stuck", verdict)

@@ -12,6 +12,7 @@ from vcctl.scheduler.api import class_quota, gangs
 from vcctl.scheduler.api.gangs import PENDING, Gang
 from vcctl.scheduler.api.queues import QueueState
 from vcctl.scheduler.simulation import Simulation
+from vcctl.sentences import Text
 
 _SHUFFLING = ("rescheduling", "tdm", "pdb")
 """The plugins that name victims to the shuffle action."""
@@ -21,8 +22,8 @@ _BY_SCORES = {"greedy-placement-failed", "topology-spread-unsatisfied"}
 class Omissions:
     """For one state of the simulation: at rest, or after the look-ahead."""
 
-    def __init__(self, simulation: Simulation, varied: Mapping[Gang, str], *, rival_queues: bool) -> None:
-        """`varied` is what the replays put in doubt. `rival_queues` says that several queues compete for resources."""
+    def __init__(self, simulation: Simulation, varied: Mapping[Gang, Text], *, rival_queues: bool) -> None:
+        """`varied` is what replays and races put in doubt. With `rival_queues`, several queues compete."""
         self._simulation, self._varied, self._rival_queues = simulation, varied, rival_queues
 
     def temper(self, gang: Gang, finding: Finding) -> None:
@@ -31,7 +32,7 @@ class Omissions:
         if not is_settled and (notes := list(self._doubts(gang, finding, codes))):
             finding.verdict, finding.notes = "unknown", [*notes, *finding.notes]
 
-    def _doubts(self, gang: Gang, finding: Finding, codes: set[str]) -> Iterator[str]:
+    def _doubts(self, gang: Gang, finding: Finding, codes: set[str]) -> Iterator[Text]:
         simulation, config, is_stuck = self._simulation, self._simulation.config, finding.verdict == "stuck"
         if gang in self._varied:
             yield self._varied[gang]

@@ -14,6 +14,7 @@ from vcctl.analysis.diagnosis import (
     owners,
     partial_view,
     placed,
+    races,
     reserved,
     unscheduled,
     waits,
@@ -104,7 +105,7 @@ class Examination:
         self._is_contested = False
         self._version, self._steps, self._ties, self._by_chance = version, steps, ties, ""
         self._evicted: set[Gang | None] = set()
-        self._varied: dict[Gang, str] = {}
+        self._varied: dict[Gang, Text] = {}
         self._rival_queues = False
         self._lone: dict[Gang, Finding] = {}
         self._without_gang()
@@ -330,7 +331,9 @@ class Examination:
                 or doubts.kueue(self.snapshot, gang) is not None
             )
 
+        unadmitted = [gang for gang in simulation.active_gangs if gang.phase == "Pending"]
         started = simulation.look_ahead(blocked, passes_through)
+        self._varied |= races.lost(simulation, (gang for gang in blocked if gang not in started), unadmitted)
         lasting = Blockers(simulation)
         for gang, finding in blocked.items():
             finding.verdict = "waiting" if gang in started else "stuck"
