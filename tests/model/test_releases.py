@@ -58,6 +58,12 @@ def test_guarantees_crash_an_old_scheduler(version, codes):
     assert [cause.code for cause in found.causes] == codes
 
 
+def test_an_old_reclaim_is_explained_by_the_resource_without_a_share():
+    history = HISTORIES["reclaim needs a share of every resource"]
+    found = findings(snapshot_of(build.volcano(history.config, version="v1.12.2"), history.objects))["new"]
+    assert "Queue b deserves no cpu. Before v1.13.1" in str(found.no_eviction[0].message)
+
+
 def test_hidden_nodes_prove_no_fault_in_the_tree():
     objects = build.volcano(config(**TREE), version="v1.12.2"), queue("a", capability=amounts(4), deserved=amounts(4))
     assert not settled(objects, gang("new", queue="a")).queues.is_broken

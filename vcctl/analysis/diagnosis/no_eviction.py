@@ -47,6 +47,8 @@ class NoEviction:
         queues, wanted = self.simulation.queues, gangs.demand(needed)
         if not self.simulation.may_reclaim(gang, wanted):
             deserving = gang.queue_state and (queues.is_proportion or queues.dimensions(gang.queue_state))
+            if gang.queue_state and deserving and (lacking := queues.undeserved(gang.queue_state, wanted)):
+                return f"Queue {gang.queue} deserves no {lacking}. Before v1.13.1, it needs a share of all it requests."
             return f"Queue {gang.queue} " + (
                 "would be above its share." if deserving else "has no deserved share to reclaim."
             )
@@ -56,7 +58,8 @@ class NoEviction:
             if a is not gang.queue_state and a.gangs and a.queue.spec.reclaimable
         )
         if not any(a.allocated.get(r, 0) > queues.deserved(a, r) for a in lenders for r in wanted if r != PODS):
-            return "No other reclaimable queue is above its share."
+            by = " under proportion" if queues.of("capacity") is not queues else ""
+            return f"No other reclaimable queue is above its share{by}."
         return ""
 
     def _too_few(self, gang: Gang, needed: Sequence[Task], action: str) -> Cause:

@@ -14,7 +14,7 @@ _PATHS = {"capability": ["capability"], "deserved": ["deserved"], "guarantee": [
 
 
 def repair(case: Case) -> Iterator[Step]:
-    """Only by changes that take nothing usable from any queue. Which child must do with less is a person's choice."""
+    """A parent gets what its children state. Where the cluster has too little, a person must choose."""
     queues, edits, told = case.simulation.queues.of("capacity"), [], []
     for excess in queues.excesses:
         if not (found := _setting(queues, excess)):

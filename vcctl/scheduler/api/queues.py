@@ -184,6 +184,10 @@ class Queues:
     def _is_owed(self, queue_state: QueueState, request: Amounts) -> bool:
         return True
 
+    def undeserved(self, queue_state: QueueState, request: Amounts) -> str:
+        """A requested resource of which the queue deserves none, where that alone keeps it from reclaiming."""
+        return ""
+
     def is_too_small_to_give(self, held: Amounts, request: Amounts) -> bool:
         """Before v1.11.1, reclaim passes over a queue that holds less of some resource than the claimant asks for."""
         return not self.scheduler.has("reclaims-from-smaller-queues") and bool(quantity.excess(request, held))

@@ -65,6 +65,11 @@ class Capacity(Queues):
             stated = min(stated, asked) if asked or self.is_tree or resource in (CPU, MEMORY) else stated
         return max(stated, queue_state.queue.guarantee.get(resource, 0))
 
+    def undeserved(self, queue_state: QueueState, request: Amounts) -> str:
+        if self.scheduler.has("one-deserved-resource-entitles") or not self.scheduler.has("reclaim-counts-the-pod"):
+            return ""
+        return min((r for r in request if r != PODS and not self.deserved(queue_state, r)), default="")
+
     def _is_owed(self, queue_state: QueueState, request: Amounts) -> bool:
         has, held = self.scheduler.has, queue_state.allocated
         if self.is_shut(queue_state):
