@@ -80,7 +80,8 @@ def test_a_secured_tree_is_one_that_the_webhook_accepts(own, own_more, other, ot
         queue("other", other, other_more, parent="top"),
     ]
     simulation = Simulation(world := snapshot(queues, waiting(gpus=need, queue="mine"), config=TREE, nodes=4))
-    for changed in shares.secured(simulation, next(iter(simulation.gangs.values()))).queues:
+    (gang,) = simulation.gangs.values()
+    for changed in shares.secured(simulation, gang.queue_state, gang.needs).queues:
         world = world.edited([(QUEUE, changed)])  # each write by itself must be accepted
         assert not list(tree_faults(world.all(QUEUE), installation.schedulers(world, "1.12")[0]))
         assert changed.guarantee[build.GPU] <= changed.deserved[build.GPU] <= changed.capability.get(build.GPU, 10**9)

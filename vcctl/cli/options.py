@@ -17,7 +17,7 @@ def seconds(text: str | float) -> float:
         raise typer.BadParameter(str(error)) from error
 
 
-def _selector(text: str) -> str:
+def label_selector(text: str) -> str:
     from vcctl.objects.kubernetes import selectors
 
     try:
@@ -35,7 +35,8 @@ Namespace = Annotated[
 ]
 AllNamespaces = Annotated[bool, typer.Option("-A", "--all-namespaces", help="Look in every namespace.")]
 Labels = Annotated[
-    str, typer.Option("-l", "--labels", metavar="SELECTOR", parser=_selector, help="Only objects with these labels.")
+    str,
+    typer.Option("-l", "--labels", metavar="SELECTOR", parser=label_selector, help="Only objects with these labels."),
 ]
 InQueue = Annotated[
     str, typer.Option("-q", "--queue", metavar="NAME", help="Only jobs in this queue.", autocompletion=names.queues)

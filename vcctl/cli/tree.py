@@ -61,6 +61,8 @@ COMMANDS: dict[str, str] = {
     "evict node": "Cordon nodes and drain them gang by gang.",
     "evict pressure": "Evict best-effort pods from nodes short of CPU or memory.",
     "preempt": "Start a pending job by evicting others, with the least loss.",
+    "reserve": "Start a pending job by keeping nodes for it, and evict nothing.",
+    "defrag": "Move jobs to make whole nodes free, with the least loss.",
     "release": "Undo holds that a command left behind.",
     "recover": "Act on long-pending jobs by policy.",
     "scheduler": "Change the scheduler's configuration.",

@@ -107,7 +107,8 @@ def _plan(plan: Plan, screen: Screen) -> Iterator[Line]:
     if plan.victims:
         pods = count(sum(len(victim.going) for victim in plan.victims), "pod")
         loss = _loss(plan.gpu_hours, sum(victim.core_hours for victim in plan.victims))
-        yield text.prose((f"Evict {pods}" + (f", losing {loss}" if loss else ""), "bold"))
+        verb = "Move" if plan.victims[0].destination else "Evict"
+        yield text.prose((f"{verb} {pods}" + (f", losing {loss}" if loss else ""), "bold"))
     for victim in plan.victims:
         yield text.line()
         yield from _victim(victim, screen)
@@ -141,9 +142,11 @@ def _victim(victim: Victim, screen: Screen) -> Iterator[Line]:
     facts = [work.queue and f"queue {work.queue}", gpus, _loss(victim.gpu_hours, victim.core_hours)]
     yield text.prose((_named(work.label, work.namespace), "bold"), *(f"  {f}" for f in facts if f), indent=2, hang=4)
     grave = consequence.ends or consequence.stops or consequence.stranded or consequence.unread
+    origin = few(pod.node for pod in victim.going)
     rows: list[tuple[str, text.Span]] = [
         ("pods", _pods(victim.pods, screen)),
         ("also", _pods(consequence.also, screen)),
+        ("move", f"from {origin} to {few(victim.destination)}" if victim.destination else ""),
         ("hold", victim.hold.state if victim.hold else ""),
         ("then", (consequence.text, "yellow" if grave else "")),
         ("note", victim.note),

@@ -83,12 +83,14 @@ def has(manifest: Manifest, path: tuple[str, ...], value: holds.Value) -> bool:
 
 
 def _taint(record: Record) -> Manifest:
-    return msgspec.structs.asdict(holds.taint(record.run))
+    return msgspec.structs.asdict(holds.taint(record.taint or record.run))
 
 
 def _other_taints(node: Manifest, record: Record) -> list[Manifest]:
     taints = get(node, ("spec", "taints")) or []
-    return [each for each in taints if (each.get("key"), each.get("value")) != (holds.RESERVED, record.run)]
+    return [
+        each for each in taints if (each.get("key"), each.get("value")) != (holds.RESERVED, record.taint or record.run)
+    ]
 
 
 def _restore(manifest: Manifest, kind: AnyKind, changes: Sequence[Change]) -> list[str]:

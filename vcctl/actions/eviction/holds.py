@@ -108,12 +108,13 @@ class Run:
                 return f"{found.name} is no longer {found.state}"
         return ""
 
-    def lift_early(self, hold: Hold) -> None:
-        """If that fails, `undo` tries again."""
+    def lift_early(self, hold: Hold) -> bool:
+        """Says whether it is gone. If not, `undo` tries again."""
         if found := self._placed.get(uid := hold.subject.uid):
             (result,) = lifting.lift_all(self._cluster, [found])
             if result.outcome in ("released", "gone"):
                 del self._placed[uid], self._tried[uid]
+        return uid not in self._placed
 
     def undo(self, patience: Patience, *, keep_admission: bool = False) -> list[Released]:
         """Lift every hold that is not deliberate. With `keep_admission`, the podgroup keeps its phase."""
@@ -153,6 +154,7 @@ class Run:
             retry_count=hold.subject.status.retry_count if isinstance(hold.subject, Job) else 0,
             owners=tuple(sorted(owners)),
             evicts_at=hold.evicts_at,
+            taint=holds.taint(self.id, hold.place).value if hold.place else "",
         )
 
     def _abort(self, found: Found, job: Job, dry_run: bool) -> None:

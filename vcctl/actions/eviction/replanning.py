@@ -1,4 +1,4 @@
-"""The loop of `preempt`: plan again if other work takes the resources before anything was evicted."""
+"""The loop of `preempt`, `reserve` and `defrag`: plan again if the resources are lost before any eviction."""
 
 from collections.abc import Callable
 from functools import partial
@@ -7,8 +7,10 @@ from msgspec import Struct
 
 from vcctl.actions import events, signals
 from vcctl.actions.console import Console, try_note
+from vcctl.actions.eviction.moving import Moving
 from vcctl.actions.eviction.preemption import Attempt, Lost
-from vcctl.analysis.preemption.planner import Preemption
+from vcctl.actions.eviction.waiting import Waiting
+from vcctl.analysis.preemption.preemption import Preemption
 from vcctl.sources.cluster.live import Cluster
 
 _TRIES = 3
@@ -20,7 +22,11 @@ class Options(Struct, frozen=True, kw_only=True):
     timeout: float | None
 
 
-def preempt(
+def executor(plan: Preemption) -> type[Attempt]:
+    return Waiting if plan.wait else Moving if plan.places else Attempt
+
+
+def carry_out(
     cluster: Cluster,
     plan: Preemption | None,
     options: Options,
@@ -34,7 +40,7 @@ def preempt(
     while plan:
         tries, replans = tries + 1, False
         with signals.orderly_stop() as stop:
-            attempt = Attempt(cluster, plan, user, options.reason, grace=options.grace, stop=stop, say=say)
+            attempt = executor(plan)(cluster, plan, user, options.reason, grace=options.grace, stop=stop, say=say)
             try:
                 attempt.carry_out(options.timeout)
                 return plan

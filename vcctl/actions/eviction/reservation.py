@@ -10,25 +10,30 @@ import msgspec
 from vcctl.actions import writes
 from vcctl.actions.eviction.holds import Run
 from vcctl.analysis.eviction import levers
-from vcctl.analysis.preemption.planner import Preemption
+from vcctl.analysis.preemption.preemption import Place, Preemption
 from vcctl.errors import Refused
+from vcctl.objects.kubernetes.placement import Taint
 from vcctl.objects.kubernetes.pods import POD, Pod
+from vcctl.objects.meta import AnyKind
 from vcctl.objects.stored import holds
 from vcctl.objects.stored.holds import Hold
+from vcctl.objects.volcano.scheduling import PODGROUP
 from vcctl.sources.client.api import ApiError
 from vcctl.sources.cluster.live import Cluster
 from vcctl.sources.threads import side_by_side
 
-_NO_SUCH_POD = "vcctl.checks.its.rights"
+_NO_SUCH_NAME = "vcctl.checks.its.rights"
 _WEBHOOK_PAUSES = (0.2, 0.5, 1.0)
 
 
 class Reservation:
     def __init__(self, cluster: Cluster, plan: Preemption, run: Run) -> None:
         self._cluster, self._plan, self._run = cluster, plan, run
-        self._taint = holds.taint(run.id)
+        self._taints = {hold.subject.name: holds.taint(run.id, hold.place) for hold in plan.of_lever("reserve")}
         self.is_late = bool(plan.scheduler.config.evicting)
         """Volcano would evict for a gang that is admitted or has a larger share, so both wait for our evictions."""
+        self.secures_late = self.is_late or bool(plan.wait and not plan.scheduler.config.plugin("capacity"))
+        """Under proportion, a share that is raised during a long wait would go to the queue's other jobs."""
         self._admission = plan.of_lever("admit")
 
     @property
@@ -41,11 +46,15 @@ class Reservation:
             # Two runs for one gang meet here, and the second then takes nothing.
             for group in self._plan.groups:
                 self._run.place(levers.claim(group))
-            self._check_pod_rights()
+            moved = {place.work.namespace for place in self._plan.places if place.work}
+            for namespace in sorted({group.namespace for group in self._plan.groups} | moved):
+                self._check_rights(POD, namespace)
+            for namespace in sorted(moved):
+                self._check_rights(PODGROUP, namespace)
             side_by_side([partial(self._run.place, hold) for hold in self._plan.of_lever("reserve")])
             if self._plan.has_pods and not self.is_late:
                 self.admit()
-            if self.is_late:
+            if self.secures_late:
                 for hold in self._plan.of_lever("guarantee")[:1]:  # a child is refused until its parent has changed
                     self._run.place(hold, dry_run=True)
             else:
@@ -67,21 +76,26 @@ class Reservation:
                         raise
                     time.sleep(pause)  # the webhook has not yet seen the change to the parent
 
-    def tolerate(self, members: Sequence[Pod]) -> None:
-        """A toleration cannot be taken off a pod. It names this run, so it is of no use afterwards."""
-        waiting = (pod for pod in members if pod.is_unscheduled)
-        barred = [pod for pod in waiting if not any(each.tolerates(self._taint) for each in pod.spec.tolerations)]
-        side_by_side([partial(self._tolerate, pod) for pod in barred])
+    def tolerate(self, members: Sequence[Pod], place: Place | None = None) -> None:
+        """With no place, every reserved node.
 
-    def _tolerate(self, pod: Pod) -> None:
-        toleration = msgspec.structs.asdict(self._taint) | {"operator": "Equal"}
-        path, value = (
-            ("/spec/tolerations/-", toleration) if pod.spec.tolerations else ("/spec/tolerations", [toleration])
-        )
-        patch = [
-            {"op": "replace", "path": "/metadata/uid", "value": pod.uid},
-            {"op": "add", "path": path, "value": value},
-        ]
+        A toleration cannot be taken off a pod. It names this run, so it is of no use afterwards.
+        """
+        calls = []
+        for pod in (pod for pod in members if pod.is_unscheduled):
+            nodes = place.roles.get(pod.role, place.nodes) if place else self._taints
+            taints = {taint.value: taint for taint in map(self._taints.__getitem__, nodes)}.values()
+            if barring := [t for t in taints if not any(each.tolerates(t) for each in pod.spec.tolerations)]:
+                calls.append(partial(self._tolerate, pod, barring))
+        side_by_side(calls)
+
+    def _tolerate(self, pod: Pod, taints: Sequence[Taint]) -> None:
+        new = [msgspec.structs.asdict(taint) | {"operator": "Equal"} for taint in taints]
+        patch: list[dict[str, object]] = [{"op": "replace", "path": "/metadata/uid", "value": pod.uid}]
+        if pod.spec.tolerations:
+            patch += ({"op": "add", "path": "/spec/tolerations/-", "value": each} for each in new)
+        else:
+            patch.append({"op": "add", "path": "/spec/tolerations", "value": new})
         try:
             self._cluster.api.write(
                 "PATCH", POD.path(pod.namespace, pod.name), patch, content_type="application/json-patch+json"
@@ -90,10 +104,10 @@ class Reservation:
             if error.code not in (404, 409) and "metadata.uid" not in error.message:  # gone or replaced
                 raise
 
-    def _check_pod_rights(self) -> None:
-        """The pods may not exist yet. The server looks at the rights before it looks for the pod."""
+    def _check_rights(self, kind: AnyKind, namespace: str) -> None:
+        """The objects may not exist yet. The server looks at the rights before it looks for the object."""
         try:
-            writes.send(self._cluster, "PATCH", POD.path(self._plan.group.namespace, _NO_SUCH_POD), {}, writes.DRY_RUN)
+            writes.send(self._cluster, "PATCH", kind.path(namespace, _NO_SUCH_NAME), {}, writes.DRY_RUN)
         except ApiError as error:
             if error.code != 404:
                 raise

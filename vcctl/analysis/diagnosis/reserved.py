@@ -67,7 +67,8 @@ def _closed_nodes(simulation: Simulation, gang: Gang) -> dict[str, list[str]]:
                 suitable = suitable & ~nodes
         for taint, nodes in taints:
             if taint.key == holds.RESERVED:
-                found.setdefault(taint.value, set()).update(node.name for node in node_table.named(suitable & nodes))
+                for node in node_table.named(suitable & nodes):
+                    found.setdefault(holds.run_of(node, taint), set()).add(node.name)
     return {run: sorted(names) for run, names in found.items()}
 
 

@@ -41,6 +41,8 @@ class Victim(Struct, eq=False):
     """Anything more that the command has to say about it."""
     fits: bool | None = None
     """Whether it finds room again, where a drain has worked that out."""
+    destination: Sequence[str] = ()
+    """The nodes that are reserved for it, if it is moved."""
     at_once: bool = False
     """Whether its pods must go together or not at all, when a drain waits for budgets."""
 

@@ -60,7 +60,12 @@ class Reservation(Struct):
 
 def every(snapshot: Snapshot) -> list[Reservation]:
     """Ask through `snapshot.derived`."""
-    tainted = [(t.value, node) for node in snapshot.all(NODE) for t in node.spec.taints if t.key == holds.RESERVED]
+    tainted = [
+        (holds.run_of(node, t), node)
+        for node in snapshot.all(NODE)
+        for t in node.spec.taints
+        if t.key == holds.RESERVED
+    ]
     if not tainted and not any(holds.KEY in queue.annotations for queue in snapshot.all(QUEUE)):
         return []
     by_run: dict[str, Reservation] = {}

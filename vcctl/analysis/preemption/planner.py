@@ -1,19 +1,23 @@
 """A preemption: the victims, the reservation that makes the room go to the gang, or why there is no such plan."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+
+from msgspec import Struct
 
 from vcctl import sentences
 from vcctl.analysis.diagnosis import blockers, catalogue, pending, reality, scope
 from vcctl.analysis.eviction import levers, plans
-from vcctl.analysis.eviction.plans import Plan, Victim
+from vcctl.analysis.eviction.plans import Victim
 from vcctl.analysis.eviction.protection import Rules
 from vcctl.analysis.eviction.work import Work
 from vcctl.analysis.preemption import candidates as choices
 from vcctl.analysis.preemption import joining, refusals, reservation
-from vcctl.analysis.preemption.candidates import Candidates
+from vcctl.analysis.preemption.candidates import Candidates, Choice
 from vcctl.analysis.preemption.entitlement import ANY_PRIORITY, Reach
 from vcctl.analysis.preemption.joining import Joined
+from vcctl.analysis.preemption.preemption import Preemption as Preemption
+from vcctl.analysis.preemption.reservation import Outcome
 from vcctl.analysis.preemption.search import Found, VictimSearch
 from vcctl.analysis.words import count
 from vcctl.errors import UsageError, VcctlError
@@ -23,14 +27,13 @@ from vcctl.objects.kubernetes.pods import POD
 from vcctl.objects.meta import Meta
 from vcctl.objects.ownership import Target
 from vcctl.objects.snapshot import Snapshot
-from vcctl.objects.stored.holds import Hold, Lever
+from vcctl.objects.stored.holds import Hold
 from vcctl.objects.volcano.scheduling import PODGROUP, PodGroup
 from vcctl.scheduler import installation
 from vcctl.scheduler.api import filters
 from vcctl.scheduler.api.filters import NOW, Reserved
 from vcctl.scheduler.api.gangs import Gang
 from vcctl.scheduler.controllers import operators, podgroup_controller
-from vcctl.scheduler.installation import Scheduler
 from vcctl.scheduler.simulation import Simulation
 from vcctl.sentences import Sentence, Text
 
@@ -40,47 +43,19 @@ UNMODELLED = "unmodelled"
 _SEARCHES = 4
 
 
-class Preemption(Plan, kw_only=True):
-    """`holds` are on the gang's podgroup, its nodes and its queue. With none, there is nothing to carry out."""
+class Method(Struct, frozen=True):
+    """How room is made. All else is the same for `preempt`, `reserve` and `defrag`."""
 
-    target: str
-    group: PodGroup
-    snapshot: Snapshot
-    scheduler: Scheduler
-    has_pods: bool = True
-    """Whether the gang's pods can exist before the victims are gone."""
-    gap: float | None = None
-    """The fraction by which another plan might lose less."""
-    joined: Joined | None = None
-    """The podgroups that `group` stands for, if it is not one of the cluster's own."""
-    needs_diagnosis: bool = False
-    """Whether it is refused for a reason that the gang's diagnosis explains."""
+    command: str
+    means: str
+    """`eviction`, as in `eviction cannot help it`."""
+    verb: str
+    """`evicted`, as in `nothing is evicted`."""
+    search: Callable[[Preemption, VictimSearch, Rules, bool], None]
+    """Fills in the plan. If its last argument is true, it also says why there is none."""
 
-    @property
-    def groups(self) -> Sequence[PodGroup]:
-        """As they are in the cluster."""
-        return self.joined.parts if self.joined else [self.group]
 
-    def view(self, snapshot: Snapshot) -> Snapshot:
-        """A later reading of the cluster, with `group` as the plan has it."""
-        return self.joined.view(snapshot) if self.joined else snapshot
-
-    def of_lever(self, *levers: Lever) -> list[Hold]:
-        return [hold for hold in self.holds if hold.lever in levers]
-
-    @property
-    def terms(self) -> object:
-        """Which free nodes are reserved, and how much is guaranteed, change all the time and harm nobody."""
-        return Plan(victims=self.victims, objections=self.objections).terms, self.is_empty
-
-    @property
-    def details(self) -> dict[str, object]:
-        return {
-            "target": self.target,
-            "namespace": self.group.namespace,
-            "gap": self.gap,
-            "refusal": self.refusal or None,
-        }
+EVICTING = Method("preempt", "eviction", "evicted", lambda *given: _search(*given))
 
 
 def for_target(
@@ -91,6 +66,7 @@ def for_target(
     reach: Reach = DEFAULT_REACH,
     seconds: float = 10,
     version: str = "",
+    method: Method = EVICTING,
 ) -> Preemption:
     """For what the user named. The plan's `refusal` says why, if eviction cannot start it."""
     plans.require_whole(snapshot, "plan a preemption", *blockers.WHOLE)
@@ -105,22 +81,22 @@ def for_target(
     gang = _gang_of(simulation, target)
     if gang is None:
         others = ", ".join(sorted(names - {"", *scheduler.names}))
-        why = f"{target.label} has no podgroup that waits, so eviction cannot help it"
-        why = f"{target.label} is scheduled by {others}, and preempt plans only for Volcano" if others else why
+        why = f"{target.label} has no podgroup that waits, so {method.means} cannot help it"
+        why = f"{target.label} is scheduled by {others}, and {method.command} plans only for Volcano" if others else why
         nothing = PodGroup(Meta(namespace=target.namespace))
         hint = _diagnose(target)
         return Preemption(
             target=target.label, group=nothing, snapshot=snapshot, scheduler=scheduler, refusal=why, hint=hint
         )
-    result = plan(simulation, gang, target.label, rules, reach, seconds, joined=joined)
+    result = plan(simulation, gang, target.label, rules, reach, seconds, joined=joined, method=method)
     result.warnings = [*result.warnings, *scheduler.warnings]
     if result.needs_diagnosis:
         result.hint = sentences.join("\n", [*_causes(snapshot, target, version), _diagnose(target)])
     return result
 
 
-def find(simulation: Simulation, gang: Gang, seconds: float = 1) -> Preemption | None:
-    """The plan that `vcctl preempt` with no flags would carry out, if there is one."""
+def find(simulation: Simulation, gang: Gang, seconds: float = 1, method: Method = EVICTING) -> Preemption | None:
+    """The plan that the method's command with no flags would carry out, if there is one."""
     if blockers.is_blind(simulation.snapshot):
         return None
     label = ownership.label_of(simulation.snapshot, gang.group)
@@ -129,7 +105,9 @@ def find(simulation: Simulation, gang: Gang, seconds: float = 1) -> Preemption |
         if not (whole := simulation.gangs.get(joined.parts[0].key)):
             return None
         gang = whole
-    result = plan(simulation, gang, label, DEFAULT_RULES, DEFAULT_REACH, seconds, explain=False, joined=joined)
+    result = plan(
+        simulation, gang, label, DEFAULT_RULES, DEFAULT_REACH, seconds, explain=False, joined=joined, method=method
+    )
     return result if result.holds else None
 
 
@@ -143,22 +121,23 @@ def plan(
     *,
     explain: bool = True,
     joined: Joined | None = None,
+    method: Method = EVICTING,
 ) -> Preemption:
     """Without `explain`, no time is spent on saying why there is no plan."""
     result = Preemption(
         target=label, group=gang.group, snapshot=simulation.snapshot, scheduler=simulation.scheduler, joined=joined
     )
     with simulation.supposing():
-        if vetoed := _vetoed(result, gang, rules):
-            result.refusal, result.needs_diagnosis = f"{label} " + vetoed, True
+        if not gang.has_started and (veto := vetoed(result, rules, method)):
+            result.refusal, result.needs_diagnosis = f"{label} " + veto, True
         elif reason := _needs_nothing(simulation, gang):
-            result.notes = [f"{label} {reason}, so nothing is evicted."]
+            result.notes = [f"{label} {reason}, so nothing is {method.verb}."]
         elif held := next(filter(None, (levers.held_by(PODGROUP, group) for group in result.groups)), ""):
             result.refusal = f"{label} is " + held
-        elif obstacle := _obstacle(simulation, gang, rules):
+        elif obstacle := _obstacle(simulation, gang, rules, method):
             result.refusal, result.needs_diagnosis = f"{label} " + obstacle, True
         else:
-            _search(result, VictimSearch(simulation, gang, reach, seconds), rules, explain)
+            method.search(result, VictimSearch(simulation, gang, reach, seconds), rules, explain)
     if simulation.timed_out:
         if explain:
             raise VcctlError("the scheduler model did not finish in time, so no plan could be checked")
@@ -177,13 +156,13 @@ def _gang_of(simulation: Simulation, target: Target) -> Gang | None:
     return next(iter(waiting or gangs), None)
 
 
-def _vetoed(result: Preemption, gang: Gang, rules: Rules) -> Text:
+def vetoed(result: Preemption, rules: Rules, method: Method) -> Text:
     keys = [group.key for group in result.groups]
-    if gang.has_started or not (veto := reality.veto(result.snapshot, result.scheduler, keys)):
+    if not (veto := reality.veto(result.snapshot, result.scheduler, keys)):
         return ""
     if veto.may_override:
-        return _doubted(veto.reason, rules)
-    return "might not start whatever is evicted. " + sentences.unstopped(veto.reason)
+        return doubted(veto.reason, rules, method)
+    return f"might not start whatever is {method.verb}. " + sentences.unstopped(veto.reason)
 
 
 def _needs_nothing(simulation: Simulation, gang: Gang) -> str:
@@ -201,35 +180,41 @@ def _needs_nothing(simulation: Simulation, gang: Gang) -> str:
     return "starts once the pods that are terminating have gone" if gang.has_started else ""
 
 
-def _obstacle(simulation: Simulation, gang: Gang, rules: Rules) -> Text:
+def _obstacle(simulation: Simulation, gang: Gang, rules: Rules, method: Method) -> Text:
     if simulation.scheduler.is_down or simulation.controller_is_down:
         return (
             f"cannot be helped while Volcano's {'scheduler' if simulation.scheduler.is_down else 'controller'} is down"
         )
     if simulation.is_barred(gang):
-        return f"cannot be helped by eviction, as queue {gang.queue} is missing or admits nothing"
+        return f"cannot be helped by {method.means}, as queue {gang.queue} is missing or admits nothing"
     if not (needed := simulation.needed(gang)):
         return "has no pod waiting for Volcano, so the resources that it needs are not known"
     doubts = [
-        *simulation.scheduler.doubts,
+        *model_doubts(simulation),
         *(simulation.shape(task).doubt for task in needed),
-        simulation.inter_pod.doubt,
         operators.lateness(simulation.snapshot, gang),
     ]
     link = ownership.owner_of(simulation.snapshot, needed[0].pod)
     if link and link.found and (entry := workloads.of(link.kind)):
         doubts.append(entry.later_pods(link.found, [task.pod for task in needed]))
+    return doubted(next(filter(None, doubts), ""), rules, method)
+
+
+def model_doubts(simulation: Simulation) -> list[Text]:
+    """Why no plan at all can be relied on."""
+    doubts: list[Text] = [*simulation.scheduler.doubts, simulation.inter_pod.doubt]
     if simulation.scheduler.is_assumed:
         doubts.append("The scheduler's configuration in force is not known.")
     if filters.TAINT in simulation.filters_off:
         doubts.append("The scheduler ignores taints, so no node can be reserved.")
-    return _doubted(next(filter(None, doubts), ""), rules)
+    return list(filter(None, doubts))
 
 
-def _doubted(doubt: Text, rules: Rules) -> Text:
+def doubted(doubt: Text, rules: Rules, method: Method) -> Text:
     if not doubt or UNMODELLED in rules.lifted:
         return ""
-    return "might not start whatever is evicted (override with --allow-unmodelled). " + sentences.unstopped(doubt)
+    lead = f"might not start whatever is {method.verb} (override with --allow-unmodelled). "
+    return lead + sentences.unstopped(doubt)
 
 
 def _search(result: Preemption, search: VictimSearch, rules: Rules, explain: bool) -> None:
@@ -264,38 +249,58 @@ def _reserve(
     result: Preemption, search: VictimSearch, found: Found, victims: Sequence[Victim], rules: Rules
 ) -> Sequence[Gang]:
     """Fill in the plan, or its refusal. Returns who would be served in the gang's place."""
-    simulation, gang, label = search.simulation, search.gang, result.target
+    simulation, gang = search.simulation, search.gang
     result.refusal, result.hint, result.needs_diagnosis = "", "", False
-    ahead = [] if search.reach.any_priority else _ahead(search)
+    if passes_others(result, search, found.chosen):
+        return ()
     with simulation.supposing():
         search.vacate(found.chosen)
         nodes = simulation.nodes_for(gang)
+    outcome = reservation.play(simulation, Reserved(gang, nodes), victims)
+    if hold(result, simulation, outcome, reservation.taints(simulation, nodes), rules, EVICTING):
+        _accept(result, search, found, victims, rules)
+    return () if outcome.starts else outcome.winners
+
+
+def passes_others(result: Preemption, search: VictimSearch, chosen: Sequence[Choice]) -> bool:
+    """Refuse the plan if a gang that is ahead of this one would fit in what it frees."""
+    simulation, label = search.simulation, result.target
+    if not (ahead := [] if search.reach.any_priority else _ahead(search)):
+        return False
+    with simulation.supposing():
+        search.vacate(chosen)
         passed = [each for each in ahead if simulation.fits(each, queue=True) == NOW]
     if passed:
-        result.refusal = (
-            f"the freed resources would go to {refusals.named(search, passed)}, of higher priority than {label}"
-        )
+        names = refusals.named(simulation, passed)
+        result.refusal = f"the freed resources would go to {names}, of higher priority than {label}"
         result.hint = f"With {ANY_PRIORITY}, it is reserved for {label} all the same."
-        return ()
-    outcome = reservation.play(simulation, Reserved(gang, nodes), victims)
+    return bool(passed)
+
+
+def hold(
+    result: Preemption, simulation: Simulation, outcome: Outcome, taints: Sequence[Hold], rules: Rules, method: Method
+) -> bool:
+    """Give the plan the holds of a reservation that the model has played, or else its refusal."""
+    label = result.target or "the moved jobs"
     if not outcome.starts:
-        others = refusals.named(search, outcome.winners)
+        others = refusals.named(simulation, outcome.winners)
         result.refusal = (
             f"the freed quota would go to {others}, and not to {label}"
             if others
             else f"the scheduler would not give the freed resources to {label}"
         )
         result.needs_diagnosis = True
-        return outcome.winners
-    if doubt := _doubted(outcome.doubt, rules):
+    elif doubt := doubted(outcome.doubt, rules, method):
         result.refusal = f"{label} " + doubt
     elif taken := [f"{h.label} is " + why for h in outcome.queues if (why := levers.held_by(h.kind, h.subject))]:
         result.refusal = f"the share of {label} cannot be secured: " + taken[0]
     else:
         own = (levers.admit(g) if g.status.phase in ("", "Pending") else levers.claim(g) for g in result.groups)
-        result.holds = [*own, *reservation.taints(simulation, nodes), *outcome.queues]
-        _accept(result, search, found, victims, rules)
-    return ()
+        result.holds = [*own, *taints, *outcome.queues]
+        result.warnings = [f"{each.label}: {why}." for each in outcome.queues if (why := levers.warning(each))]
+        if gang := simulation.gangs.get(result.group.key):
+            result.has_pods = reservation.can_have_pods(simulation, gang)
+    return bool(result.holds)
 
 
 def _ahead(search: VictimSearch) -> list[Gang]:
@@ -309,30 +314,33 @@ def _ahead(search: VictimSearch) -> list[Gang]:
     return [g for g in higher if simulation.unplaced(g) and not simulation.fits(g, queue=True)]
 
 
-def _accept(result: Preemption, search: VictimSearch, found: Found, victims: Sequence[Victim], rules: Rules) -> None:
-    checked, taken = plans.plan(search.simulation.snapshot, victims, rules), {one.work.key for one in victims}
+def take(result: Preemption, simulation: Simulation, found: Found, victims: Sequence[Victim], rules: Rules) -> None:
+    """Give the plan its victims."""
+    checked, taken = plans.plan(simulation.snapshot, victims, rules), {one.work.key for one in victims}
     result.victims, result.objections, result.lifted = checked.victims, checked.objections, rules.lifted
     result.spared = [each for each in result.spared if each.flag or (each.namespace, each.target) not in taken]
-    reverted = (f"{hold.label}: {why}." for hold in result.of_lever("guarantee") if (why := levers.warning(hold)))
-    result.warnings = [*checked.warnings, *reverted, *_outsiders(search, victims)]
-    result.has_pods = reservation.can_have_pods(search.simulation, search.gang)
-    result.optimal, result.gap = found.optimal, found.gap
+    result.warnings = [*checked.warnings, *result.warnings, *_outsiders(simulation, victims)]
+    result.optimal, result.gap, result.notes = found.optimal, found.gap, checked.notes
+
+
+def _accept(result: Preemption, search: VictimSearch, found: Found, victims: Sequence[Victim], rules: Rules) -> None:
+    take(result, search.simulation, found, victims, rules)
     if not found.optimal:
         quality = f"Another plan might lose {f'up to {found.gap:.1%} ' if found.gap else ''}less."
     else:
         quality = f"This is the least loss{'' if search.reach.any_priority else ' among the lowest-priority victims'}."
     result.notes = [
-        *checked.notes,
+        *result.notes,
         *(f"The job needs {refusals.limit(each)}. The victims free that too." for each in refusals.worst(search)),
         f"In the scheduler model, {result.target} then starts. {quality} Holds end when the job starts.",
     ]
 
 
-def _outsiders(search: VictimSearch, victims: Sequence[Victim]) -> list[str]:
+def _outsiders(simulation: Simulation, victims: Sequence[Victim]) -> list[str]:
     """Another scheduler's waiting pods can take the room if they tolerate the taint. The model does not play them."""
     freed = {r for one in victims for pod in one.going for r in pod.requests if resources.is_gpu(r)}
-    waiting = (pod for pod in search.simulation.snapshot.all(POD) if not pod.spec.node_name and pod.is_unscheduled)
-    others = (pod for pod in waiting if pod.spec.scheduler_name not in search.simulation.scheduler.names)
+    waiting = (pod for pod in simulation.snapshot.all(POD) if not pod.spec.node_name and pod.is_unscheduled)
+    others = (pod for pod in waiting if pod.spec.scheduler_name not in simulation.scheduler.names)
     rivals = [pod for pod in others if not freed.isdisjoint(pod.requests) and filters.ignores_reservations(pod)]
     if not rivals:
         return []

@@ -11,6 +11,7 @@ from vcctl.analysis.preemption.search import VictimSearch
 from vcctl.objects import ownership, resources
 from vcctl.scheduler.api.gangs import ALLOCATED, Gang
 from vcctl.scheduler.api.queues import Shortage
+from vcctl.scheduler.simulation import Simulation
 
 
 def is_hopeless(search: VictimSearch) -> bool:
@@ -31,7 +32,7 @@ def missing(search: VictimSearch, choices: Sequence[Choice]) -> list[str]:
     """What is still missing with everything gone that may be evicted."""
     with search.simulation.supposing():
         search.vacate(choices)
-        found = [*_on_nodes(search), *(f"It needs {limit(each)}." for each in worst(search))]
+        found = [*on_nodes(search), *(f"It needs {limit(each)}." for each in worst(search))]
     if found:
         return ["Even with all allowed victims evicted:", *(f"  {sentence}" for sentence in found)]
     need = resources.phrase(search.resource, search.need.get(search.resource, 0))
@@ -65,12 +66,12 @@ def flags(spared: Sequence[Spared]) -> list[str]:
     return [f"These flags allow more victims: {', '.join(flag for flag, _ in counts.most_common())}."] if counts else []
 
 
-def named(search: VictimSearch, gangs: Sequence[Gang]) -> str:
-    snapshot = search.simulation.snapshot
+def named(simulation: Simulation, gangs: Sequence[Gang]) -> str:
+    snapshot = simulation.snapshot
     return words.few(f"{ownership.label_of(snapshot, each.group)} ({each.group.namespace})" for each in gangs)
 
 
-def _on_nodes(search: VictimSearch) -> Iterator[str]:
+def on_nodes(search: VictimSearch) -> Iterator[str]:
     """For pods of 8 GPUs, a node with 6 free lacks 2, and one with 8 free lacks nothing."""
     node_table = search.simulation.node_table
     for shape, count in search.counts.items():

@@ -50,11 +50,14 @@ class VictimSearch:
         self.simulation, self.gang = simulation, gang
         self.is_exhaustive = True
         """Whether finding nothing proves that there is nothing."""
-        self.reach, self._seconds = reach, seconds
+        self.reach, self.seconds = reach, seconds
         self._is_spared = sparing.matcher(self.simulation.snapshot, reach.spare)
         self._needed = self.simulation.needed(gang)
         self.need = gangs.demand(self._needed)
-        self._is_tied = bool(self.simulation.constraints(gang, self._needed) - _EXPRESSED)
+        constraints = self.simulation.constraints(gang, self._needed)
+        self._is_tied = bool(constraints - _EXPRESSED)
+        self.is_plain = not constraints and not gang.policies
+        """Whether its pods need nothing but free resources on eligible nodes."""
         self.counts = self.simulation.shapes(self._needed)
         kinds = {self.simulation.shape(task): task for task in self._needed}
         self.open = {shape: simulation.open_to(gang, task, filters.CURABLE) for shape, task in kinds.items()}
@@ -62,7 +65,11 @@ class VictimSearch:
             shape: Conflicts(simulation, task, self.counts[shape], self.open[shape], f"no conflict {number}")
             for number, (shape, task) in enumerate(kinds.items())
         }
-        self._ceilings = {} if reach.any_queue else self._share_ceilings()
+        self.shares = {} if reach.any_queue else self._shares()
+        """Under proportion, what its queue deserves once the gang's pods exist."""
+        held = gang.queue_state.allocated if gang.queue_state else {}
+        self._ceilings = {r: max(share, held.get(r, 0)) for r, share in self.shares.items()}
+        """Its queue may end up with its share, or with what it has now if that is more."""
         at_first = list(self.shortages())
         self._limited = {shortage.resource.removeprefix("requests.") for shortage in at_first}
         self._hard = [shortage for shortage in at_first if shortage.gate in ("queue", "quota")]
@@ -74,7 +81,7 @@ class VictimSearch:
     @cached_property
     def _deadline(self) -> float:
         """From the first program on: in a large cluster, listing the choices alone could use the time up."""
-        return time.monotonic() + self._seconds
+        return time.monotonic() + self.seconds
 
     def shortages(self) -> Iterator[Shortage]:
         """The limits of queues, overcommit and namespace quotas that the gang exceeds as things stand.
@@ -103,8 +110,7 @@ class VictimSearch:
                         allocated=used,
                     )
 
-    def _share_ceilings(self) -> Amounts:
-        """Under proportion, its queue may end up with its share, or with what it has now if that is more."""
+    def _shares(self) -> Amounts:
         queues, queue_state, unborn = (
             self.simulation.queues,
             self.gang.queue_state,
@@ -114,14 +120,14 @@ class VictimSearch:
             return {}
         queues.refresh()
         return {
-            r: max(queues.deserved(queue_state, r, more=unborn.get(r, 0)), queue_state.allocated.get(r, 0))
+            r: queues.deserved(queue_state, r, more=unborn.get(r, 0))
             for r in self.need
             if r in queues.total and r != PODS
         }
 
     def would_come_back(self, each: Work) -> bool:
         """Whether its new pods could take back what it frees, in spite of the reservation."""
-        if any(map(filters.ignores_reservations, each.placed)) or (not each.queue and self._closers):
+        if any(map(filters.ignores_reservations, each.placed)) or (not each.queue and self.closers):
             return True
         queue_state, rank = self.simulation.queues.queue_states.get(each.queue), self.gang.priority
         own = (task.gang for task in self.simulation.tasks(each.placed))
@@ -134,7 +140,8 @@ class VictimSearch:
         )
 
     @cached_property
-    def _closers(self) -> set[tuple[str, str]]:
+    def closers(self) -> set[tuple[str, str]]:
+        """The pods whose ports or anti-affinity close a node to the gang."""
         return {key for each in self._conflicts.values() for key in each.closes}
 
     def priorities(self) -> dict[Work, int]:
@@ -198,6 +205,10 @@ class VictimSearch:
             best.optimal = self.is_exhaustive and all(found.optimal for found in results)
         return best
 
+    def problem(self, choices: Sequence[Choice]) -> Problem:
+        """Of making room on the nodes. Its shapes are in the order of `counts`."""
+        return Problem(list(map(self._option, choices)), self._shapes(), self._free(), domains=self._domains())
+
     def vacate(self, chosen: Sequence[Choice]) -> None:
         """In the model, the victims are gone and do not come back."""
         tasks = self.simulation.tasks(pod for choice in chosen for pod in choice.pods)
@@ -216,9 +227,8 @@ class VictimSearch:
 
     def _solve(self, candidates: Candidates, limits: list[Limit]) -> Found | None:
         """Each limit that the model finds still exceeded becomes a further row, until it accepts the solution."""
-        rows, options = candidates.rows(), [self._option(choice) for choice in candidates.choices]
+        rows, problem = candidates.rows(), self.problem(candidates.choices)
         limits = [*limits, *(self._check([]) or ())]
-        problem = Problem(options, self._shapes(), self._free(), domains=self._domains())
         for _ in range(_ROUNDS):
             for limit in limits:
                 weights = {n: float(w) for n, choice in enumerate(candidates.choices) if (w := limit.weight(choice))}
@@ -303,7 +313,7 @@ class VictimSearch:
             most = {r: want * len(self._needed) for r, want in shape.request.items() if r in node_table.row}
             wanted |= {r for r, amount in most.items() if (node_table.idle[node_table.row[r]][nodes] < amount).any()}
         anything = self._is_tied or not wanted <= self.need.keys()
-        closers = self._closers
+        closers = self.closers
         places = range(node_table.size) if self._limited or self._is_tied or closers else usable.nonzero()[0].tolist()
         return [
             task
@@ -349,12 +359,9 @@ class VictimSearch:
         return Option(frees, choice.option.loss)
 
     def _free(self) -> dict[str, Amounts]:
-        node_table = self.simulation.node_table
-        columns = zip(node_table.nodes, node_table.idle.T.tolist(), strict=True)
         return {
-            node.name: dict(zip(node_table.resources, amounts, strict=True))
-            | {each.resource: each.free(node.name) for each in self._conflicts.values()}
-            for node, amounts in columns
+            node: amounts | {each.resource: each.free(node) for each in self._conflicts.values()}
+            for node, amounts in free(self.simulation).items()
         }
 
     def _domains(self) -> list[list[str]]:
@@ -369,6 +376,13 @@ class VictimSearch:
 
     def _names(self, nodes: Mask) -> list[str]:
         return [node.name for node in self.simulation.node_table.named(nodes)]
+
+
+def free(simulation: Simulation) -> dict[str, Amounts]:
+    """By node."""
+    node_table = simulation.node_table
+    columns = zip(node_table.nodes, node_table.idle.T.tolist(), strict=True)
+    return {node.name: dict(zip(node_table.resources, amounts, strict=True)) for node, amounts in columns}
 
 
 def _within(order: Sequence[int], rows: Sequence[Row]) -> list[int]:

@@ -10,8 +10,6 @@ from vcctl.objects.quantity import Amounts, Quantity
 from vcctl.objects.stored import holds
 from vcctl.objects.stored.holds import Change, Hold
 from vcctl.objects.volcano.scheduling import QUEUE, ROOT, Guarantee, Queue
-from vcctl.scheduler.api import gangs
-from vcctl.scheduler.api.gangs import Gang
 from vcctl.scheduler.api.queues import Queues, QueueState
 from vcctl.scheduler.simulation import Simulation
 
@@ -25,12 +23,9 @@ class Secured(Struct):
     """Why that may not be enough, or not be safe."""
 
 
-def secured(simulation: Simulation, gang: Gang) -> Secured:
-    """What lets the gang start beside all that its queue has now, whatever other queues ask for."""
-    queues, queue_state = simulation.queues, gang.queue_state
-    if not queue_state or gang.has_started:
-        return Secured()
-    need = gangs.demand(simulation.needed(gang))
+def secured(simulation: Simulation, queue_state: QueueState, need: Amounts) -> Secured:
+    """What lets the queue have `need` beside all that it has now, whatever other queues ask for."""
+    queues = simulation.queues
     wanted = {
         resource: min(queue_state.allocated.get(resource, 0) + amount, queues.limit(queue_state, resource))
         for resource, amount in need.items()

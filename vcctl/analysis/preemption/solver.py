@@ -36,6 +36,10 @@ class Shape(Struct):
     count: int
     nodes: Mapping[str, int]
     """The nodes that they may use, each with the most of them that it may take whatever its room."""
+    sizes: Mapping[str, Amounts] = {}
+    """By node, a request that replaces `request`."""
+    moved: Mapping[int, int] = {}
+    """By option, how many more such pods need a place if it is taken. With a `count` of 0, they ignore domains."""
 
 
 class Row(Struct):
@@ -62,6 +66,8 @@ class Solution(Struct):
     """That nothing loses less by the gravest measure, or that there is no way."""
     gap: float = 0.0
     """The fraction by which the gravest measure of loss might still be lowered."""
+    places: Sequence[Mapping[str, int]] = ()
+    """For each shape, how many pods go on each node."""
 
 
 def solve(problem: Problem, seconds: float) -> Solution:
@@ -94,7 +100,8 @@ def solve(problem: Problem, seconds: float) -> Solution:
             unused = [number for number, cost in enumerate(costs) if cost and not values[number]]
             highs.changeColsBounds(len(unused), unused, [0.0] * len(unused), [0.0] * len(unused))
     program.put_back(values, sorted(columns, key=lambda number: problem.options[number].loss, reverse=True))
-    return Solution([number for number in columns if values[number]], proved, gap)
+    places = [{node: int(values[at]) for node, at in own.items() if values[at]} for own in program.columns]
+    return Solution([number for number in columns if values[number]], proved, gap, places)
 
 
 class _Program:
@@ -109,20 +116,26 @@ class _Program:
         for number, option in enumerate(problem.options):
             for node, amounts in option.frees.items():
                 holders[node].append((number, amounts))
-        placed = defaultdict[str, dict[int, Amounts]](dict)
+        self.columns = list[dict[str, int]]()
+        """For each shape, by node."""
+        placed, confined = defaultdict[str, dict[int, Amounts]](dict), defaultdict[str, list[int]](list)
         for shape in problem.shapes:
-            own = []
+            own, most = dict[str, int](), shape.count + sum(shape.moved.values())
             for node, limit in shape.nodes.items():
-                column = self._places(shape.request, min(limit, shape.count), problem.free[node], holders[node])
+                request = shape.sizes.get(node, shape.request)
+                column = self._places(request, min(limit, most), problem.free[node], holders[node], bool(shape.count))
                 if column is not None:
-                    own.append(column)
-                    placed[node][column] = shape.request
-            self.possible &= sum(self.upper[column] for column in own) >= shape.count
-            self.rows.append(Row(dict.fromkeys(own, 1.0), shape.count, shape.count))
+                    own[node] = column
+                    placed[node][column] = request
+                    confined[node] += [column] if shape.count else []
+            self.possible &= sum(self.upper[column] for column in own.values()) >= shape.count
+            weights = dict.fromkeys(own.values(), 1.0) | {number: -float(n) for number, n in shape.moved.items()}
+            self.rows.append(Row(weights, shape.count, shape.count))
+            self.columns.append(own)
         for node, requests in placed.items():
             self._capacity(requests, problem.free[node], holders[node])
         if problem.domains:
-            self._one_domain(problem.domains, placed)
+            self._one_domain(problem.domains, confined)
         for row in problem.rows:  # amounts of memory are far too large for the solver's tolerances
             scale = min((abs(weight) for weight in row.weights.values() if weight), default=1.0)
             weights = {number: weight / scale for number, weight in row.weights.items()}
@@ -170,11 +183,11 @@ class _Program:
         return len(self.upper) - 1
 
     def _places(
-        self, request: Amounts, limit: int, free: Amounts, holders: Sequence[tuple[int, Amounts]]
+        self, request: Amounts, limit: int, free: Amounts, holders: Sequence[tuple[int, Amounts]], tight: bool
     ) -> int | None:
         """The column that counts such pods on one node; None if it could take none.
 
-        The rows added here follow from the node's capacity, but keep fractional solutions from hiding the true cost.
+        The rows that `tight` adds follow from the capacity, but keep fractional solutions from hiding the true cost.
         """
         short = {r: want for r, want in request.items() if free.get(r, 0) < want * limit}
         room = {r: free.get(r, 0) + sum(amounts.get(r, 0) for _, amounts in holders) for r in short}
@@ -182,7 +195,7 @@ class _Program:
         if most <= 0:
             return None
         column = self._column(most)
-        short = {r: want for r, want in short.items() if free.get(r, 0) < want * most}
+        short = {r: want for r, want in short.items() if tight and free.get(r, 0) < want * most}
         for resource, want in short.items():
             # With 3 GPUs free and pods of 8, each pod needs at least 5 more freed.
             now = max(free.get(resource, 0) // want, 0)
@@ -209,7 +222,7 @@ class _Program:
                     self.rows += [Row({column: 1.0, used: -self.upper[column]}, most=0) for column in wants]
                 self.rows.append(Row(weights, most=max(spare, 0) / unit))
 
-    def _one_domain(self, domains: Sequence[Collection[str]], placed: Mapping[str, Mapping[int, Amounts]]) -> None:
+    def _one_domain(self, domains: Sequence[Collection[str]], placed: Mapping[str, Collection[int]]) -> None:
         around, chosen = defaultdict[str, list[int]](list), [self._column(1) for _ in domains]
         self.rows.append(Row(dict.fromkeys(chosen, 1.0), 1, 1))
         for column, nodes in zip(chosen, domains, strict=True):

@@ -36,7 +36,7 @@ _ENUMS = {
     *("volumeBindingMode", "scopes", "jobStatus", "whenScaled", "allocationMode", "failurePolicy"),
     *("unhealthyPodEvictionPolicy", "exporter", "model", "profile", "uuid", "timeout", "window", "version"),
     *("cpuEvictPolicy", "whenDeleted", "recoveryPolicy", "jobDeploymentStatus", "onJobFailureReasons"),
-    *("CPUManagerPolicy", "TopologyManagerPolicy", "topologyPolicy", "allocatable"),
+    *("CPUManagerPolicy", "TopologyManagerPolicy", "topologyPolicy", "allocatable", "runningEstimate"),
 }
 _KUBELETS_CONDITIONS = {"Ready", "MemoryPressure", "DiskPressure", "PIDPressure"}
 _JSON_SETTINGS = {

@@ -29,7 +29,7 @@ def hold(text: str, name: Rename, resource: Rename) -> str:
     if not record:
         kind = repr(readings[0].kind) if readings else "other"
         return _DAMAGED if len(readings) > 1 else msgspec.json.encode({"kind": kind}).decode()
-    fields = ("run", "by", "reason", "since", "renewed", "expires", "evicts_at")
+    fields = ("run", "by", "reason", "since", "renewed", "expires", "evicts_at", "taint")
     texts = {field: name(getattr(record, field)) for field in fields}
     renamed = replace(
         record,

@@ -2,7 +2,7 @@
 
 from msgspec import field
 
-from vcctl.objects.integers import Int32
+from vcctl.objects.integers import Int32, Int64
 from vcctl.objects.meta import Condition, Kind, Object, OwnerReference, Part
 
 _PHASES = {
@@ -20,6 +20,7 @@ _PHASES = {
 class OwnerSpec(Part):
     replicas: Int32 | None = None
     suspend: bool | None = None
+    active_deadline_seconds: Int64 | None = None
 
 
 class OwnerStatus(Part):
@@ -39,6 +40,11 @@ class Owner(Object):
     @property
     def is_suspended(self) -> bool:
         return bool(self.spec.suspend)
+
+    @property
+    def deadline(self) -> int | None:
+        """For how many seconds it may run."""
+        return self.spec.active_deadline_seconds
 
     @property
     def is_finished(self) -> bool:

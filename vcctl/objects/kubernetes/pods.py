@@ -88,6 +88,7 @@ class PodSpec(Part):
     runtime_class_name: str = ""
     restart_policy: str = ""
     termination_grace_period_seconds: Int64 = 30
+    active_deadline_seconds: Int64 | None = None
 
 
 class ContainerPhase(Part):

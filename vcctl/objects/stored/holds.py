@@ -58,6 +58,8 @@ class Hold(Struct):
     deliberate: bool = False
     """It is meant to outlast the command, and stays until someone releases it."""
     evicts_at: str = ""
+    place: str = ""
+    """Tells a node's taint from those of the same command that other pods tolerate."""
 
     @property
     def label(self) -> str:
@@ -92,6 +94,8 @@ class Record(Struct, rename="camel", kw_only=True):
     """The UIDs of the direct owners of the pods that it removes, where those are not the held object itself."""
     evicts_at: str = ""
     """Of a cordon: when its command means to evict the jobs that have not finished."""
+    taint: str = ""
+    """Of a reserved node: the value of its taint, if that is not `run`."""
 
     @property
     def expiry(self) -> float | None:
@@ -160,8 +164,14 @@ def removes_all_pods(kind: AnyKind, record: Record) -> bool:
     )
 
 
-def taint(run: str) -> Taint:
-    return Taint(RESERVED, run, "NoSchedule")
+def taint(run: str, place: str = "") -> Taint:
+    return Taint(RESERVED, f"{run}.{place}" if place else run, "NoSchedule")
+
+
+def run_of(node: Node, found: Taint) -> str:
+    """Which command has put this taint on the node."""
+    hold = on(NODE, node)
+    return hold.record.run if hold and hold.record and hold.record.taint == found.value != "" else found.value
 
 
 def _count(value: Value) -> int:

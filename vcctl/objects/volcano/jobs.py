@@ -67,6 +67,7 @@ class JobSpec(Part):
     tasks: list[Task] = []
     policies: list[Policy] = []
     volumes: list[JobVolume] = []
+    running_estimate: str = ""
     network_topology: NetworkTopology | None = None
 
 

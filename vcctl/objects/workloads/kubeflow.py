@@ -10,7 +10,7 @@ import msgspec
 from msgspec import field
 
 from vcctl.objects import keys, quantity
-from vcctl.objects.integers import Int32
+from vcctl.objects.integers import Int32, Int64
 from vcctl.objects.kubernetes.core import PRIORITY_CLASS
 from vcctl.objects.kubernetes.owners import Owner, OwnerSpec
 from vcctl.objects.kubernetes.pods import Pod, PodTemplate
@@ -69,6 +69,7 @@ class SchedulingPolicy(Part):
 class RunPolicy(Part):
     suspend: bool | None = None
     backoff_limit: Int32 | None = None
+    active_deadline_seconds: Int64 | None = None
     scheduling_policy: SchedulingPolicy | None = None
 
 
@@ -96,6 +97,10 @@ class TrainingSpec(OwnerSpec):
 
 class TrainingJob(Owner):
     spec: TrainingSpec = field(default_factory=TrainingSpec)
+
+    @property
+    def deadline(self) -> int | None:
+        return self.spec.run_policy.active_deadline_seconds
 
     @property
     def is_suspended(self) -> bool:

@@ -37,8 +37,8 @@ GANGS = [
     Gang("detect", "vision", 2, 4, hours=6.2, on=["a100-1", "a100-1"], selector=A100, policies=RESTART, busy=88),
     Gang("segment", "vision", 1, 4, hours=2.6, on=["a100-2"], selector=A100, busy=41),
     Gang("embed", "batch", 1, 4, hours=9, on=["h100-4"], priority="low", busy=73),
-    Gang("sweep-a", "research", 1, 2, hours=0.9, on=["h100-3"], priority="low", lost_hours=2, busy=64),
-    Gang("sweep-b", "research", 1, 2, hours=1.5, on=["h100-3"], priority="low", busy=67),
+    Gang("sweep-a", "research", 1, 2, hours=0.9, on=["h100-3"], priority="low", lost_hours=2, estimate="2h", busy=64),
+    Gang("sweep-b", "research", 1, 2, hours=1.5, on=["h100-3"], priority="low", estimate="2h", busy=67),
     Gang("nightly-prepare", "default", 1, 0, hours=0.4, on=["cpu-1"]),
     Gang("baseline", "research", 1, 2, hours=20, on=["a100-2"], finished=True),
     # Each of these waits for a different reason. Volcano's messages are what it would say, which is not always why.

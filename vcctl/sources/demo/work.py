@@ -29,6 +29,7 @@ class Gang(Struct):
     claim: str = ""
     policies: list[dict[str, str]] = []
     protected: bool = False
+    estimate: str = ""
     finished: bool = False
     lost_hours: float = 0
     """How long it had run before an administrator evicted it, and it started again."""
@@ -116,7 +117,7 @@ def _job_spec(gang: Gang) -> Manifest:
         "minAvailable": gang.size,
         "maxRetry": 3,
         "tasks": [{"name": "worker", "replicas": gang.size, "minAvailable": gang.size, "template": template}],
-    } | present({"policies": gang.policies})
+    } | present({"policies": gang.policies, "runningEstimate": gang.estimate})
 
 
 def _podgroup(gang: Gang, name: str, owner: Manifest, why: str) -> Iterator[Manifest]:
