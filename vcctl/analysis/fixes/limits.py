@@ -43,14 +43,18 @@ def _so_far(case: Case, kind: AnyKind, subject: Object, stated: Callable[[Any], 
     return {resource: amount for resource, amount in stated(subject).items() if amount != before.get(resource)}
 
 
-def _new_limits(case: Case, shortages: Sequence[Shortage]) -> Iterator[Amounts]:
-    """The least that removes the cause; then, if that is more, the least that also leaves room for it now."""
-    for gap in (case.gap, attrgetter("gap")):
-        raised: Amounts = {}
-        for each in shortages:
-            raised[each.resource] = max(raised.get(each.resource, 0), _rounded(each.resource, each.limit + gap(each)))
-        if raised:
-            yield raised
+def _new_limits(case: Case, shortages: Sequence[Shortage]) -> Iterator[tuple[Amounts, bool]]:
+    """The least that removes the cause. Then, with True, a larger amount that also leaves room for the gang now."""
+
+    def raised(gap: Callable[[Shortage], int]) -> Amounts:
+        ordered = sorted(shortages, key=lambda each: each.limit + gap(each))
+        amounts = {each.resource: _rounded(each.resource, each.limit + gap(each)) for each in ordered}
+        return {each.resource: amounts[each.resource] for each in shortages}
+
+    if least := raised(case.gap):
+        yield least, False
+    if (ample := raised(attrgetter("gap"))) != least:
+        yield ample, True
 
 
 def _ancestors(case: Case, queue: Queue) -> list[Queue]:
@@ -64,7 +68,8 @@ def _ancestors(case: Case, queue: Queue) -> list[Queue]:
 def _raise_capability(case: Case, cause: Cause) -> Iterator[Step]:
     """The webhook refuses a child above its ancestors, so those are raised with it, and first."""
     queue = case.simulation.queues.queue_states[cause.subject].queue
-    for raised in _new_limits(case, [s for s in cause.shortages if s.limit == queue.capability.get(s.resource, 0)]):
+    binding = [each for each in cause.shortages if each.limit == queue.capability.get(each.resource, 0)]
+    for raised, is_ample in _new_limits(case, binding):
         edits = [
             changes.patch(QUEUE, above, {"spec": {"capability": _stated(low)}})
             for above in _ancestors(case, queue)
@@ -73,17 +78,17 @@ def _raise_capability(case: Case, cause: Cause) -> Iterator[Step]:
         whole = _so_far(case, QUEUE, queue, lambda each: each.capability) | raised
         summary = f"Raise the capability of queue {queue.name}{' and its ancestors' * bool(edits)} to {_phrases(whole)}"
         edits.append(changes.patch(QUEUE, queue, {"spec": {"capability": _stated(raised)}}))
-        yield Step(Harm.RAISE_LIMIT, summary, edits, f"capability {queue.name}")
+        yield Step(Harm.RAISE_LIMIT, summary, edits, f"capability {queue.name}", must_start=is_ample)
 
 
 def _raise_quota(case: Case, cause: Cause) -> Iterator[Step]:
     if not (quota := case.snapshot.get(QUOTA, cause.subject, case.finding.namespace)):
         return
-    for hard in _new_limits(case, [each for each in cause.shortages if each.quota == quota.name]):
+    for hard, is_ample in _new_limits(case, [each for each in cause.shortages if each.quota == quota.name]):
         whole = _stated(_so_far(case, QUOTA, quota, lambda each: each.hard) | hard)
         summary = f"Raise quota {quota.name} to {words.few(f'{key}={value}' for key, value in whole.items())}"
         edit = changes.patch(QUOTA, quota, {"spec": {"hard": _stated(hard)}})
-        yield Step(Harm.RAISE_LIMIT, summary, [edit], f"quota {quota.name}")
+        yield Step(Harm.RAISE_LIMIT, summary, [edit], f"quota {quota.name}", must_start=is_ample)
 
 
 def _lower_guarantee(case: Case, cause: Cause) -> Iterator[Step]:

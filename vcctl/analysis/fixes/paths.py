@@ -123,6 +123,8 @@ class Search:
         after = Examination(snapshot, Scope.around(self.finding), version=self.version)
         if not (blocked := next(filter(is_blocked, after.findings), None)):
             return self._unblocked(after)
+        if steps[-1].must_start:
+            return None
         causes, delays = list[Cause](), describing.delays(self.now, after)
         if _awaits_reservation(blocked) and not _awaits_reservation(self.finding):
             if not holds.can_release(snapshot, blocked):
@@ -195,8 +197,8 @@ def hangs_on_chance(drawn: Examination, version: str) -> list[Finding]:
 
 
 def _covers(done: set[str], fix: Fix, subjects: set[str]) -> bool:
-    """Whether a path only adds to a fix. A larger amount may still start at once what that fix leaves waiting."""
-    return done < subjects or (done == subjects and fix.outcome != "waiting")
+    """Whether a path is more work than a fix. A larger amount may still start at once what that fix leaves waiting."""
+    return len(done) < len(subjects) or (done == subjects and fix.outcome != "waiting")
 
 
 def _advanced(simulation: Simulation) -> list[Gang]:

@@ -63,6 +63,8 @@ class Step(Struct):
     """To the templates of a job that is no Volcano Job. The commands for all of a fix's edits are made together."""
     caveat: str = ""
     """A sentence on what to check first."""
+    must_start: bool = False
+    """It is more than the least that would do, and so is offered only if the gang then starts at once."""
 
     @property
     def subject(self) -> str:
