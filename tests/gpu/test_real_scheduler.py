@@ -74,6 +74,8 @@ def test_vgpu_pods_get_the_cards_that_the_model_says(cluster, volcano, start, po
         shared_node = vgpu_rules.as_read(shared_node, device_settings.VGPU_DEFAULTS, RELEASE)
         held = shared_node.shares
         expected = fit.place(demand.cards, shared_node, held, ledger.loads(held))
+        cluster.patch("Node", "n", {"metadata": {"labels": {"round": str(number)}}})  # some releases recount only then
+        volcano.settle(1)
         cluster.create(pod)
         volcano.settle(3)
         real = typed(cluster.get("Pod", f"p{number}"))
@@ -86,6 +88,19 @@ def test_vgpu_pods_get_the_cards_that_the_model_says(cluster, volcano, start, po
         if not real.node or len(bound) > 3:
             cluster.delete("Pod", bound.pop(rng.randrange(len(bound))) if real.node else real.name)
     assert outcomes == {True, False}
+
+
+@pytest.mark.parametrize("memory", [5000, 8000] if "VOLCANO_TAG" in os.environ else [8000])
+def test_a_gang_shares_one_card_as_this_release_lets_it(cluster, offline, saved, volcano, start, memory):
+    node, gang = stacks.vgpu_node("n", 1), build.gang("g", 2, **vgpu(1, memory))
+    node["metadata"]["annotations"][gpu_marks.VGPU_HANDSHAKE] = "Requesting_2099.01.01 00:00:00"
+    file = saved(build.volcano(stacks.deviceshare(), version=TAG), node, gang)
+    [item] = offline("diagnose", "pending", "g", "--from", file, "-o", "json").json["items"]
+    cluster.create(node, build.queue("root"), build.queue())
+    start(stacks.deviceshare(), controllers=())
+    cluster.create(gang)
+    volcano.settle()
+    assert (item["verdict"] == "starting") == all(pod["spec"].get("nodeName") for pod in cluster.items("Pod"))
 
 
 def test_volcano_does_not_skip_hamis_memory_resource(cluster, volcano, start):

@@ -9,6 +9,7 @@ from tests.gpu import stacks
 from tests.gpu.stacks import CORES, MEMORY, NUMBER, typed, vgpu, vgpu_held, vgpu_node
 from tests.support import build
 from vcctl.analysis.privacy import anonymizing, stripping
+from vcctl.objects.kubernetes.daemon_sets import DAEMON_SET
 from vcctl.scheduler.api.devices.state import Devices
 
 CASES = Path(__file__).parent.parent / "diagnosis" / "cases"
@@ -187,3 +188,24 @@ def test_no_fix_shrinks_a_share_to_scraps():
     ledger = devices(V15, vgpu_node("n", 1), build.pod("x", node="n", **vgpu_held("n", 15000)))
     assert list(ledger.smaller(typed(build.pod("p", **vgpu(1, 2000))), ["n"], 1)) == [{MEMORY: 1000_000}]
     assert not list(ledger.smaller(typed(build.pod("p", **vgpu(1, 12000))), ["n"], 1))
+
+
+@pytest.mark.parametrize(("version", "verdict"), [("v1.12.2", "stuck"), ("v1.12.3", "starting")])
+def test_some_releases_charge_a_gangs_new_shares_twice(offline, saved, version, verdict):
+    volcano = build.volcano(stacks.deviceshare(), version=version)
+    file = saved(volcano, vgpu_node("n", 1), build.gang("g", 2, **vgpu(1, 8000)))
+    (item,) = offline("diagnose", "pending", "g", "--from", file, "-o", "json").json["items"]
+    assert item["verdict"] == verdict
+    assert all("charges twice" in cause["message"] for cause in item["causes"])
+
+
+def test_the_plugins_flag_overrides_the_memory_factor_and_is_all_that_a_snapshot_keeps(offline, saved):
+    container = {"name": "plugin", "args": ["--token=hush", "--gpu-memory-factor", "10"]}
+    plugin = build.obj(
+        "DaemonSet", "plugin", apiVersion="apps/v1", spec={"template": {"spec": {"containers": [container]}}}
+    )
+    file = saved(vgpu_node("n", 1, memory=1536), plugin, stacks.device_config(gpuMemoryFactor=1))
+    assert offline("gpu", "cards", "--from", file, "-o", "json").json["items"][0]["memoryBytes"] == 15 * stacks.GIB
+    snapshot = anonymizing.anonymized(stripping.stripped(stacks.snapshot(plugin)), "ml")[0]
+    assert [each.gpu_memory_factor for each in snapshot.all(DAEMON_SET)] == [10]
+    assert "hush" not in repr(typed(plugin))

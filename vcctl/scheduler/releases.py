@@ -90,6 +90,8 @@ SINCE: dict[str, Release] = {
 }
 ONLY: dict[str, tuple[Release, Release]] = {
     "vgpu-charged-pod-once": ((1, 12, 0), (1, 13, 0)),
+    "vgpu-charges-twice": ((1, 12, 0), (1, 12, 3)),
+    "vgpu-charges-twice-again": ((1, 13, 0), (1, 13, 2)),
     "vgpu-handshake-again": ((1, 15, 0), (1, 15, 1)),
     "ships-capacity": ((1, 10, 0), (1, 11, 0)),
     "skips-unknown-actions": ((1, 12, 0), (1, 14, 0)),

@@ -173,7 +173,7 @@ class Limits:
         match code:
             case "cluster-too-small":
                 message = f"It needs {need}, and the whole cluster has {phrase(resource, total, floor)}."
-                if resource == "nvidia.com/gpu" and (note := accounting.offered_note(self.simulation.snapshot)):
+                if resource == "nvidia.com/gpu" and (note := self.simulation.snapshot.derived(accounting.offered_note)):
                     message += f" {note}"
                 return Cause(code, message, resource, shortage.needed, total)
             case "exceeds-queue-capability":

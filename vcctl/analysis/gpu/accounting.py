@@ -161,7 +161,9 @@ def warnings(snapshot: Snapshot, nodes: Sequence[NodeAccount]) -> list[str]:
         found += snapshot.warnings(TAINT_RULE)
     if not nodes or device_settings.uses_dra(snapshot):  # elsewhere nobody misses them
         found += snapshot.warnings(SLICE)
-    if any(node.sharing == VGPU for node in nodes):
+    if any(
+        each.sharing == VGPU and each.block == ledger.MIB for each in snapshot.derived(ledger.shared_nodes).values()
+    ):
         absent = "The device ConfigMap is not in the file" * (CONFIG_MAP not in snapshot.objects)
         if doubt := snapshot.derived(device_settings.vgpu).doubt or absent:
             found.append(f"{doubt}, so vGPU memory is taken to be in MiB (gpuMemoryFactor 1).")

@@ -3,6 +3,7 @@
 from msgspec import field
 
 from vcctl.objects import keys
+from vcctl.objects.kubernetes.daemon_sets import DAEMON_SET
 from vcctl.objects.kubernetes.deployments import DEPLOYMENT
 from vcctl.objects.kubernetes.owners import Owner, OwnerSpec
 from vcctl.objects.kubernetes.pods import Pod
@@ -85,7 +86,7 @@ class StatefulSets(_Replicated):
 
 
 class DaemonSets(_Replicated):
-    kind = Kind("apps/v1", "DaemonSet", Owner)
+    kind = DAEMON_SET
     replaces_pods, is_listed = True, False
 
 

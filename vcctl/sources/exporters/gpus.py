@@ -2,6 +2,7 @@
 
 from vcctl.objects.integrations import device_settings, gpu_marks
 from vcctl.objects.kubernetes.core import CONFIG_MAP
+from vcctl.objects.kubernetes.daemon_sets import DAEMON_SET
 from vcctl.objects.kubernetes.deployments import DEPLOYMENT
 from vcctl.objects.kubernetes.dra import DEVICE_CLAIM, SLICE, TAINT_RULE
 from vcctl.objects.kubernetes.nodes import NODE
@@ -57,10 +58,10 @@ def _with_devices(source: Source, snapshot: Snapshot, namespace: str | None) -> 
     """With the sharing stacks' settings, and the claims if any driver publishes devices."""
     if any(gpu_marks.VGPU_REGISTER in node.annotations for node in snapshot.all(NODE)):
         # The scheduler's configuration may move the settings, which give the unit of vGPU memory.
-        # Its release decides which lists of cards it reads.
-        installed = source.read(Want(DEPLOYMENT, fallback=source.namespace))
+        # Its release decides which lists of cards it reads, and the device plugin's flag may set another unit.
+        installed = source.read(Want(DEPLOYMENT, fallback=source.namespace), Want(DAEMON_SET))
         installed = reading.completed(source, installed, source.namespace)
-        found = {kind: items for kind in (DEPLOYMENT, CONFIG_MAP) if (items := installed.objects.get(kind))}
+        found = {kind: items for kind in (DEPLOYMENT, DAEMON_SET, CONFIG_MAP) if (items := installed.objects.get(kind))}
         snapshot = snapshot.merged(Snapshot(found, now=snapshot.now))
     further = [want for want in device_settings.wants(snapshot) if want.name]
     if (snapshot.all(SLICE) or device_settings.uses_dra(snapshot)) and DEVICE_CLAIM not in snapshot.objects:

@@ -98,7 +98,7 @@ class Stock:
                 if claim.status.allocation:
                     asks.append(ClaimAsk(shared))
                 else:
-                    asks.append(ClaimAsk(shared, self._needs(claim.spec), self._gang(pod) if shared else ""))
+                    asks.append(ClaimAsk(shared, self._needs(claim.spec), self.gang(pod) if shared else ""))
             elif entry.name not in made:
                 name = entry.resource_claim_template_name or ""
                 if (template := self.snapshot.get(CLAIM_TEMPLATE, name, pod.namespace)) is None:
@@ -142,7 +142,8 @@ class Stock:
             return f"its claims need {sum(need.count for need in needs)} distinct devices and too few are free"
         return [[device for device, taker in owner.items() if taker == position] for position in range(len(needs))]
 
-    def _gang(self, pod: Pod) -> str:
+    def gang(self, pod: Pod) -> str:
+        """Its podgroup, if several of that group's pods must be placed at once."""
         group = self.snapshot.get(PODGROUP, pod.group, pod.namespace)
         job = self.snapshot.get(JOB, pod.mark(keys.JOB) or "", pod.namespace)
         minimum = group.spec.min_member if group else job.spec.min_available or job.replicas if job else 1

@@ -16,6 +16,7 @@ from vcctl.scheduler.releases import Release, has
 
 _NOBODY = Pod()
 _MEMORY, _CORES = "memory", "cores"
+_TWICE = ". This Volcano charges twice for each pod of a gang that it is placing; later patch releases do not"
 _UNEVEN = ". The cards differ in size, and Volcano before v1.14 wants as much on each as the last one has"
 
 
@@ -44,6 +45,8 @@ class CardDemand(Struct, frozen=True, kw_only=True, cache_hash=True):
     one_numa: bool = False
     apart: tuple[str, str] | None = None
     """The podgroup whose pods must not share a card."""
+    twice: tuple[str, str] | None = None
+    """The gang whose new shares some releases of Volcano charge twice while they place it."""
     one_size: bool = False
     """Whether a percentage is worked out once for all cards, as older releases of Volcano do."""
 
@@ -125,12 +128,16 @@ def place(
     """
     cards, taken = shared_node.cards or (), list[Share]()
     siblings = {s.card for s in held if demand.apart == (s.pod.namespace, s.pod.group)} if demand.apart else set()
+    doubled = (
+        [s for s in held if demand.twice == (s.pod.namespace, s.pod.group) and not s.pod.node] if demand.twice else []
+    )
     for asked in demand.asks:
         ask = asked
         if ask.count > len(cards):
             return f"needs {_cards(ask.count, 'distinct ')} and the node has {len(cards)}"
         beside = [share for share in taken if not (ask.starting or share.starting)]
         loads = ledger.loads([*held, *beside]) if beside else base
+        loads = ledger.with_more(loads, doubled) if doubled else loads
         if demand.one_size:
             ask = _one_size(asked, shared_node, loads)
         fitting, objections, sizes = [], Counter[str](), dict[str, int]()
@@ -146,7 +153,7 @@ def place(
                 fitting.append(card)
         if len(fitting) < ask.count:
             is_uneven = _MEMORY in objections and asked.percent and len({card.memory for card in cards}) > 1
-            note = _UNEVEN if demand.one_size and is_uneven and not asked.memory else ""
+            note = _UNEVEN if demand.one_size and is_uneven and not asked.memory else _TWICE if doubled else ""
             return _explained(ask, shared_node, loads, len(fitting), objections) + note
         fitting.sort(key=_order(demand, loads))
         if demand.one_numa:

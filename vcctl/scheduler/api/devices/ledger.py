@@ -14,6 +14,7 @@ from vcctl.objects import ownership, quantity
 from vcctl.objects.integrations import device_settings, gpu_marks
 from vcctl.objects.integrations.device_settings import Geometry
 from vcctl.objects.integrations.gpu_marks import Grant, Registered
+from vcctl.objects.kubernetes.daemon_sets import DAEMON_SET
 from vcctl.objects.kubernetes.nodes import NODE, Node
 from vcctl.objects.kubernetes.pods import POD, Container, Pod
 from vcctl.objects.quantity import UNIT
@@ -131,6 +132,13 @@ def loads(held: Iterable[Share]) -> dict[str, Load]:
     return result
 
 
+def with_more(base: Mapping[str, Load], more: Iterable[Share]) -> dict[str, Load]:
+    result = defaultdict(Load, base)
+    for card, load in loads(more).items():
+        result[card] = _plus(result[card], load)
+    return result
+
+
 def stack_of(pod: Pod) -> str | None:
     """The stack that wrote its record on this pod, for when the node cannot be read."""
     marks = pod.metadata.annotations
@@ -208,7 +216,8 @@ def _rig(snapshot: Snapshot, node: Node) -> SharedGpuNode | None:
     marks, candidates = node.metadata.annotations, []
     if (register := marks.get(gpu_marks.VGPU_REGISTER)) is not None:
         settings = snapshot.derived(device_settings.vgpu)
-        block = MIB * (_evident_factor(node, register) or max(settings.gpu_memory_factor, 1))
+        factor = _flagged_factor(snapshot, node) or _evident_factor(node, register) or settings.gpu_memory_factor
+        block = MIB * max(factor, 1)
         candidates.append(_registered(node, VGPU, settings.resource_count_name, register, block))
     if (register := _first(marks, gpu_marks.HAMI_REGISTERS)) is not None:
         shared_node = _registered(node, HAMI, snapshot.derived(device_settings.hami).resource_count_name, register, MIB)
@@ -222,8 +231,22 @@ def _rig(snapshot: Snapshot, node: Node) -> SharedGpuNode | None:
     return advertised or (None if any(is_gpu(r) for r, n in node.allocatable.items() if n) else candidates[0])
 
 
+def _flagged_factor(snapshot: Snapshot, node: Node) -> int | None:
+    """The vGPU plugin's flag overrides the ConfigMap. Pools of nodes may each have a DaemonSet of their own."""
+    if not (factors := snapshot.derived(_flags)):
+        return None
+    owners = {(p.namespace, p.controller.name) for p in ownership.on_node(snapshot, node.name) if p.controller}
+    is_seen = any(snapshot.get(DAEMON_SET, name, namespace) for namespace, name in owners)
+    found = {factor for key, factor in factors.items() if key in owners or not is_seen}
+    return found.pop() if len(found) == 1 else None
+
+
+def _flags(snapshot: Snapshot) -> dict[tuple[str, str], int]:
+    return {each.key: each.gpu_memory_factor for each in snapshot.all(DAEMON_SET) if each.gpu_memory_factor}
+
+
 def _evident_factor(node: Node, register: str) -> int | None:
-    """The vGPU plugin's own flag overrides the ConfigMap. It shows where a label or the model gives the real memory."""
+    """For when the flag cannot be read: it shows where a label or the model gives the card's real memory."""
     try:
         first = gpu_marks.vgpu_register(register)[0]
     except (ValueError, IndexError):

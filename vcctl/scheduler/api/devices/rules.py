@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from functools import cached_property
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from vcctl.objects.integrations import device_settings
 from vcctl.objects.kubernetes.core import QUOTA
@@ -168,6 +169,9 @@ class Rules:
         if self.vgpu and not by_hami(pod):
             policy = str(self.arguments.get("deviceshare.SchedulePolicy", ""))
             found = fit.vgpu_demand(pod, vgpu.names(self.snapshot, self.release), policy, self.release)
+            is_doubled = has(self.release, "vgpu-charges-twice") or has(self.release, "vgpu-charges-twice-again")
+            if found and is_doubled and (gang := self.stock.gang(pod)):
+                found = replace(found, twice=(pod.namespace, gang))
         elif (self.by_memory or self.by_number) and not by_hami(pod):
             found = fit.share_demand(pod, by_memory=self.by_memory)
         return found or (fit.hami_demand(pod, self.snapshot.derived(device_settings.hami)) if self.hami else None)
