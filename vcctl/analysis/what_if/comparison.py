@@ -16,7 +16,6 @@ from vcctl.analysis.what_if import applying, effects
 from vcctl.analysis.what_if.effects import Effect
 from vcctl.analysis.what_if.scenario import Scenario
 from vcctl.objects.snapshot import Snapshot
-from vcctl.objects.volcano.jobs import JOB
 from vcctl.sentences import Text
 
 
@@ -55,9 +54,10 @@ def of(before: Snapshot, scenario: Scenario, *, version: str = "") -> Comparison
     now, risks, shares = _played(after, version)
     refusals.apply(now, scenario.refusals)
     old_audit, new_audit = (audit.take(each, version=version) for each in (before, scenario.snapshot))
+    names = sorted({*old_shares, *shares}) if old_shares and shares else []
     return Comparison(
         effects=effects.between(was.items, now.items, old_risks, risks, scenario.displaced),
-        queues=[Shares(name, old_shares.get(name), shares.get(name)) for name in sorted({*old_shares, *shares})],
+        queues=[Shares(name, old_shares.get(name), shares.get(name)) for name in names],
         problems=new_audit.items,
         old_problems=old_audit.items,
         changes=scenario.changes,
@@ -66,8 +66,14 @@ def of(before: Snapshot, scenario: Scenario, *, version: str = "") -> Comparison
 
 
 def _played(snapshot: Snapshot, version: str) -> tuple[Diagnosis, effects.Risks, Mapping[str, Report]]:
-    """Without the Jobs, the pods that are yet to be created are missing from every share."""
     examination = pending.Examination(snapshot, EVERYTHING, version=version)
     risks = effects.risks(examination)
-    reports = queue_report.of(examination.simulations[0]).items if not snapshot.warnings(JOB) else ()
+    reports = queue_report.of(examination.simulations[0]).items if not _misses_something(examination) else ()
     return examination.looking_ahead(), risks, {report.count.queue.name: report for report in reports}
+
+
+def _misses_something(examination: pending.Examination) -> bool:
+    """Whether a kind that decides who starts was refused or failed. The figures at rest could then be wrong."""
+    snapshot, warnings = examination.snapshot, examination.warnings
+    unread = (kind for kind, gap in snapshot.gaps.items() if gap.why != "not-in-file")
+    return any(warning in warnings for kind in unread for warning in snapshot.warnings(kind))

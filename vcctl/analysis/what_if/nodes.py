@@ -59,6 +59,8 @@ def add(scenario: Scenario, count: int, like: Node) -> None:
     members = [Member("Node", MemberSelector(ExactMatch(name))) for name in names]
     put += ((HYPERNODE, replace(h, spec=replace(h.spec, members=[*h.spec.members, *members]))) for h in homes)
     scenario.snapshot = snapshot.edited(put)
+    if (gap := snapshot.gaps.get(HYPERNODE)) and gap.why != "not-in-file":
+        scenario.warnings += snapshot.warnings(HYPERNODE)
     where = "".join(f", in HyperNode {each.name}" for each in homes[:1])
     scenario.changes.append(f"{words.count(count, 'new node')} like {like.name}{_gpus(copies)}{where}")
 
