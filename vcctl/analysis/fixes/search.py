@@ -1,6 +1,7 @@
 """A diagnosis with fixes. The work is bounded by counts, not by time, so that answers repeat."""
 
 from collections.abc import Iterator
+from itertools import islice
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -108,9 +109,10 @@ class Fixer:
         tries = min(_tries(snapshot), share)
         is_thorough = tries >= (_THOROUGH_TRIES if is_alone else _MOST_TRIES)
         if not (shared := self._shared.get(likeness := self._likeness(finding))):
-            can_plan = not self._unsent and tries > 0
-            shared = self._shared[likeness] = _Shared({}, list(plans.offers(now, finding)) if can_plan else [])
-            self._tries_left = max(self._tries_left - bool(finding.no_eviction and not is_alone), 0)
+            shared = self._shared[likeness] = _Shared({}, [])
+            if tries and not self._unsent and not {cause.code for cause in causes} - lasting.PASSING:
+                shared.plans = list(islice(plans.offers(now, finding), None if is_thorough else 1))
+                self._tries_left -= 1
         found: list[tuple[Rank, Fix]] = [
             ((harm,), replace(fix, commands=[plans.command(fix, finding)])) for harm, fix in shared.plans
         ]
