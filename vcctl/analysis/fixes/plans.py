@@ -13,8 +13,10 @@ from vcctl.objects import clock, resources
 from vcctl.scheduler.api.gangs import Gang
 from vcctl.scheduler.simulation import STEPS, Simulation
 
+_QUEUE_IS_FULL = ("queue-share-exceeded", "queue-capability-full")
 
-def offers(now: Examination, finding: Finding) -> Iterator[tuple[Harm, Fix]]:
+
+def offers(now: Examination, finding: Finding, *, is_thorough: bool) -> Iterator[tuple[Harm, Fix]]:
     """The gentlest first, each planned only when asked for. They lack a command, so alike gangs can share them."""
     simulation = now.simulation_of(finding)
     if not finding.group or now.is_blind or simulation.scheduler.is_assumed or not finding.no_eviction:
@@ -25,6 +27,12 @@ def offers(now: Examination, finding: Finding) -> Iterator[tuple[Harm, Fix]]:
         with simulation.supposing(STEPS):
             return find(simulation, gang)
 
+    if not is_thorough and any(cause.code in _QUEUE_IS_FULL for cause in finding.causes):
+        # Only its own queue's jobs can make room for it, which a reservation seldom achieves.
+        own = (each for each in simulation.gangs.values() if each.queue_state is gang.queue_state and each.bound)
+        if any(each.priority < gang.priority for each in own) and (plan := planned(planner.find)) and plan.victims:
+            yield Harm.PREEMPT, _eviction("preempt", "Preempt {}", plan)
+        return
     if (reserved := planned(waiting.find)) and reserved.wait:
         yield Harm.RESERVE, _reservation(reserved.nodes, reserved.wait)
         if not reserved.wait.awaited:

@@ -111,12 +111,16 @@ class Fixer:
         if not (shared := self._shared.get(likeness := self._likeness(finding))):
             shared = self._shared[likeness] = _Shared({}, [])
             if tries and not self._unsent and not {cause.code for cause in causes} - lasting.PASSING:
-                shared.plans = list(islice(plans.offers(now, finding), None if is_thorough else 1))
+                shared.plans = list(
+                    islice(plans.offers(now, finding, is_thorough=is_thorough), None if is_thorough else 1)
+                )
                 self._tries_left -= 1
         found: list[tuple[Rank, Fix]] = [
             ((harm,), replace(fix, commands=[plans.command(fix, finding)])) for harm, fix in shared.plans
         ]
-        worst = Harm.POLICY if is_thorough or not found else min(rank[0] for rank, _ in found)
+        worst = Harm.POLICY
+        if not is_thorough:
+            worst = min((rank[0] for rank, _ in found), default=Harm.POLICY if causes else Harm.RAISE_LIMIT)
         is_exhaustive = True
         for own_only in (True, False) if self._is_tenant else (False,):
             search = Search(
