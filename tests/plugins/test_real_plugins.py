@@ -71,6 +71,7 @@ def test_the_fix_of_each_starts_its_job(cluster, volcano, vcctl):
         build.node("lent", labels={"for": "lent", ZONE: "night"}),
         build.node("plain", labels={"for": "plain"}),
     )
+    cluster.start_controllers("garbage-collector-controller")
     volcano.start(scenes.config({"numa-aware": {}} | scenes.zones(night=OPEN) | scenes.reserve(8, old=IS_OLD)))
     strict = alone("strict", gpus=0, fields={"topologyPolicy": "restricted"})
     cluster.create(alone("wide", gpus=0, cpu=9), strict, alone("lent"), alone("plain", gpus=0, cpu=4))
