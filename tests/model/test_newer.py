@@ -7,6 +7,7 @@ import pytest
 from tests.faults.running import call
 from tests.support import build
 from tests.support.build import gang, node, queue, scheduler_config
+from tests.support.volcano import TAG
 from vcctl.analysis.diagnosis import chance
 from vcctl.objects.snapshot import Snapshot
 from vcctl.scheduler import installation
@@ -117,6 +118,16 @@ def test_limits_for_node_groups(objects, verdict, saved, tmp_path):
     assert (item["verdict"], [cause["code"] for cause in item["causes"]][:1]) == (verdict, codes)
     call(f"snapshot {tmp_path}/kept.json --anonymize --from", path)
     assert list(verdicts(tmp_path / "kept.json").values()) == [verdict]
+
+
+@pytest.mark.skipif(TAG != ALPHA, reason=f"VOLCANO_TAG is not {ALPHA}")
+@pytest.mark.parametrize("title", list(LIMITED)[:-1])
+def test_volcano_applies_the_limits_so(title, cluster, volcano):
+    objects, verdict = LIMITED[title]
+    cluster.create(objects)
+    volcano.start(controllers=())
+    volcano.settle()
+    assert bool(cluster.get("Pod", "a-0", "default")["spec"].get("nodeName")) == (verdict == "starting")
 
 
 def test_the_limit_is_named_with_its_amounts():
