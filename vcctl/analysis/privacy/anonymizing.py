@@ -36,7 +36,7 @@ _ENUMS = {
     *("volumeBindingMode", "scopes", "jobStatus", "whenScaled", "allocationMode", "failurePolicy"),
     *("unhealthyPodEvictionPolicy", "exporter", "model", "profile", "uuid", "timeout", "window", "version"),
     *("cpuEvictPolicy", "whenDeleted", "recoveryPolicy", "jobDeploymentStatus", "onJobFailureReasons"),
-    *("CPUManagerPolicy", "TopologyManagerPolicy", "topologyPolicy", "allocatable", "runningEstimate"),
+    *("CPUManagerPolicy", "TopologyManagerPolicy", "topologyPolicy", "runningEstimate"),
 }
 _KUBELETS_CONDITIONS = {"Ready", "MemoryPressure", "DiskPressure", "PIDPressure"}
 _JSON_SETTINGS = {
@@ -145,6 +145,8 @@ class _Renamer:
             return {self.key(key): self._label(key, text) for key, text in value.items()}
         if field == "annotations":
             return {self.key(k): self._annotation(k, text) for k, text in value.items() if _is_kept(k)}
+        if field == "cpuDetail":
+            return {self._nameless(number): each for number, each in value.items()}
         if field in _BY_NAME:
             return {self.name(name): each for name, each in value.items()}
         if field.lower().endswith("replicaspecs"):  # by role, which pods' names and labels have in lower case
@@ -165,6 +167,8 @@ class _Renamer:
         match field:
             case "message" | "error":
                 return self.message(text)
+            case "allocatable" if re.fullmatch(r"[0-9,-]*", text):  # a set of cores
+                return text
             case "podIP":
                 return ""
             case "hostIP" if text == "0.0.0.0":
