@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from msgspec.structs import replace
 
-from vcctl.analysis.diagnosis import blockers
+from vcctl.analysis.diagnosis import blockers, reality
 from vcctl.analysis.eviction.drain import Drain
 from vcctl.analysis.eviction.plans import Victim
 from vcctl.analysis.words import count
@@ -32,7 +32,8 @@ def of(drain: Drain, whole: Snapshot, version: str = "") -> dict[Victim, tuple[b
     for one, own in tasks.items():
         simulation.terminate(own, replaced=not (one.consequence.ends or one.consequence.stops))
     simulation.rest()
-    for one in () if simulation.timed_out or simulation.scheduler.doubts else drain.returning:
+    in_doubt = simulation.timed_out or simulation.scheduler.doubts or reality.veto(whole, simulation.scheduler)
+    for one in () if in_doubt else drain.returning:
         if gangs := {task.gang for task in tasks[one] if task.gang}:
             lacking = sum(max(before[gang] - len(gang.having(*ALLOCATED)), 0) for gang in gangs)
             answers[one] = (
