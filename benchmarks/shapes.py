@@ -30,7 +30,8 @@ class Gang(NamedTuple):
 def surroundings(shape, nodes, gangs):
     """Everything but the gangs."""
     tree = {"shares": "capacity", "capacity": {"enableHierarchy": True}} if shape == "deep" else {}
-    yield from build.installation(build.scheduler_config(**tree))
+    # No scheduler runs, and with the usual period vcctl would soon call it stalled.
+    yield from build.installation(build.scheduler_config(**tree), args=["--schedule-period=1000h"])
     yield from (build.priority_class(name, value) for name, value in (("low", 10), ("normal", 100), ("high", 1000)))
     for number in range(nodes):
         labels = {ZONE: f"zone-{number % 3}", "rack": f"rack-{number // 16}", "nvidia.com/gpu.product": "NVIDIA-H100"}

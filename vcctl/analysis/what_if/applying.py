@@ -11,11 +11,20 @@ from vcctl.analysis.fixes import changes
 from vcctl.analysis.what_if.scenario import Scenario
 from vcctl.errors import VcctlError
 from vcctl.objects import decoding, ownership
-from vcctl.objects.kubernetes.core import BUDGET, CONFIG_MAP, NAMESPACE, PRIORITY_CLASS, QUOTA, ConfigMap, Quota
+from vcctl.objects.kubernetes.core import (
+    BUDGET,
+    CONFIG_MAP,
+    NAMESPACE,
+    PRIORITY_CLASS,
+    QUOTA,
+    ConfigMap,
+    Quota,
+    WrittenMeta,
+)
 from vcctl.objects.kubernetes.deployments import USUAL_SCHEDULER_CONF
 from vcctl.objects.kubernetes.nodes import NODE, Node
 from vcctl.objects.manifest import Manifest
-from vcctl.objects.meta import AnyKind, Meta, Object
+from vcctl.objects.meta import AnyKind, Object
 from vcctl.objects.snapshot import Snapshot
 from vcctl.objects.volcano.scheduling import HYPERNODE, QUEUE
 from vcctl.scheduler import installation
@@ -107,7 +116,7 @@ def configure(scenario: Scenario, text: str) -> None:
     if not (place := _place(scheduler)):
         raise VcctlError("the scheduler reads no configuration file from a ConfigMap, so none can be simulated")
     namespace, name, key = place
-    _config_map(scenario, ConfigMap(Meta(name, namespace), {key: text}))
+    _config_map(scenario, ConfigMap(WrittenMeta(name, namespace), {key: text}))
 
 
 def _place(scheduler: Scheduler) -> tuple[str, str, str] | None:
@@ -133,7 +142,7 @@ def _config_map(scenario: Scenario, new: ConfigMap) -> None:
             )
         scenario.warnings.append(f"configmap/{new.name} is left out, as no scheduler reads it.")
         return
-    stored = replace(old, data=old.data | new.data) if old else ConfigMap(Meta(new.name, namespace), new.data)
+    stored = replace(old, data=old.data | new.data) if old else ConfigMap(WrittenMeta(new.name, namespace), new.data)
     scenario.snapshot = scenario.snapshot.edited([(CONFIG_MAP, stored)])
     pairs = zip(before, installation.schedulers(scenario.snapshot), strict=True)
     edits = [edit for was, now in pairs for edit in (["invalid"] if now.invalid else _edits(was.config, now.config))]
