@@ -257,7 +257,7 @@ def _about_autoscaler(case: Case) -> str:
 
 _SHORT_OF_NODES = (
     *("cluster-too-small", "cluster-overcommitted", "cluster-full-at-enqueue", "queue-share-exceeded"),
-    *("guarantee-reserved-by-others", "queue-held-by-inqueue", "resource-not-offered", "pod-larger-than-any-node"),
+    *("guarantee-reserved-by-others", "resource-not-offered", "pod-larger-than-any-node"),
     *("gang-larger-than-eligible-nodes", "insufficient-free-resources", "fragmentation"),
     *(filters.POD_SLOTS, filters.ATTACH, filters.SPREAD, *_ONE_A_NODE),
 )

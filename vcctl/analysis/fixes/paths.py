@@ -79,7 +79,7 @@ class Search:
         self._own = self._codes - lasting.PASSING
         self._frontier: list[tuple[int, Rank, int, list[Step]]] = []
         self._seen = set[bytes]()
-        self._halfway: list[tuple[Rank, set[str], Fix]] = []
+        self._halfway: tuple[list[Step], Outcome] | None = None
         self._anyway = {(gang.key, gang.phase) for gang in _advanced(now.simulation_of(finding))}
         self._extend([], now.simulation_of(finding), finding, causes)
 
@@ -91,7 +91,7 @@ class Search:
         found: list[tuple[Rank, set[str], Fix]] = []
         while self._frontier and len(found) < (_ENOUGH if self.is_thorough else 1):
             _, rank, _, steps = self._frontier[0]
-            key, subjects = tuple(step.summary for step in steps), {step.subject for step in steps}
+            key, subjects = _key(steps), _subjects(steps)
             is_needless = rank[0] > worst or any(_covers(done, fix, subjects) for _, done, fix in found)
             if not (is_needless or self.tries or key in self.outcomes):
                 break
@@ -105,9 +105,12 @@ class Search:
             found.append((rank, subjects, self._fix(steps, outcome)))
             if rank[0] <= Harm.REPAIR:  # what explains the wait is no reason to change a policy
                 worst = min(worst, Harm(Harm.POLICY - 1))
-        for rank, subjects, fix in self._halfway:
+        if self._halfway:
+            steps, outcome = self._halfway
+            rank, subjects = rules.rank(steps), _subjects(steps)
             if not any(done >= subjects and whole[0] <= max(rank[0], Harm.SET_ASIDE) for whole, done, _ in found):
-                found.append((rank, subjects, fix))
+                self.outcomes[_key(steps)] = outcome
+                found.append((rank, subjects, self._fix(steps, outcome)))
         return [(rank, fix) for rank, _, fix in found]
 
     def _fix(self, steps: Sequence[Step], outcome: Outcome) -> Fix:
@@ -156,8 +159,7 @@ class Search:
         rank, codes = rules.rank(steps), {cause.code for cause in left}
         is_progress = self._own - codes if rank[0] <= Harm.REPAIR else self._own and codes <= lasting.PASSING
         if is_progress and not self._halfway:
-            fix = self._fix(steps, Outcome("stuck", f"still has the cause {left[0].code}"))
-            self._halfway.append((rank, {step.subject for step in steps}, fix))
+            self._halfway = steps, Outcome("stuck", f"still has the cause {left[0].code}")
 
     def _extend(self, steps: list[Step], simulation: Simulation, blocked: Finding, causes: Sequence[Cause]) -> None:
         """When rivals take what the steps gave, more of the same would only feed them. The gang has to go first."""
@@ -167,10 +169,12 @@ class Search:
         case = Case(
             self.now.snapshot, simulation, blocked, gainers or rivals, own_only=self.own_only, is_stuck=bool(causes)
         )
-        done, onward = {step.subject for step in steps}, list(_next_steps(case, causes or blocked.causes))
+        done, onward = _subjects(steps), list(_next_steps(case, causes or blocked.causes))
         if not causes and gainers and any(step.subject in done for step in onward):
             onward = [step for step in onward if step.subject not in done] + _remedies(case, _OUTRANKED)
-        onward += (step for cause in blocked.no_eviction if not steps for step in _remedies(case, cause))
+        if not steps:  # these would start it whatever its other causes are
+            outranked = [cause for cause in blocked.causes if cause.code == _OUTRANKED.code and not causes]
+            onward += (step for cause in (*outranked, *blocked.no_eviction) for step in _remedies(case, cause))
         for path in ([*steps, step] for step in onward):
             mark = msgspec.json.encode(sorted(changes_of(path), key=changes.identity))
             if mark not in self._seen and rules.is_in_proportion(path, is_stuck=self.is_stuck):
@@ -194,6 +198,14 @@ def hangs_on_chance(drawn: Examination, version: str) -> list[Finding]:
     others = (Examination(drawn.snapshot, drawn.scope, version=version, ties=ties) for ties in range(1, _DRAWS))
     unsteady = {key for other in others for key in starting(other) ^ starting(drawn)}
     return [finding for finding in drawn.findings if (finding.namespace, finding.target) in unsteady]
+
+
+def _key(steps: Sequence[Step]) -> tuple[str, ...]:
+    return tuple(step.summary for step in steps)
+
+
+def _subjects(steps: Sequence[Step]) -> set[str]:
+    return {step.subject for step in steps}
 
 
 def _covers(done: set[str], fix: Fix, subjects: set[str]) -> bool:

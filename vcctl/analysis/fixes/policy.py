@@ -60,7 +60,7 @@ def undo(snapshot: Snapshot, lasting: Iterable[Change]) -> Iterator[Text]:
             continue
         kind = kinds.named(change["apiVersion"], change["kind"])
         if old := snapshot.get(kind, change["name"], change.get("namespace", "")):
-            yield changes.command(changes.patch(kind, old, _as_it_was(msgspec.to_builtins(old), change["patch"])))
+            yield changes.command(changes.patch(kind, old, _as_it_was(old, change["patch"])))
 
 
 def _spec(change: Change) -> set[str]:
@@ -69,8 +69,10 @@ def _spec(change: Change) -> set[str]:
 
 def _as_it_was(old: Any, patch: Any) -> Any:
     """The merge patch that takes `patch` back."""
+    if isinstance(patch, dict) and isinstance(old, msgspec.Struct):  # with the fields that have their default
+        old = {field.encode_name: getattr(old, field.name) for field in msgspec.structs.fields(old)}
     if not (isinstance(patch, dict) and isinstance(old, dict)):
-        return old
+        return msgspec.to_builtins(old)
     return {key: _as_it_was(old.get(key), value) for key, value in patch.items()}
 
 

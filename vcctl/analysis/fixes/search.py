@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from vcctl import sentences
 from vcctl.analysis.diagnosis import blockers, catalogue, doubts, partial_view
-from vcctl.analysis.diagnosis.findings import Diagnosis, Finding, Fix
+from vcctl.analysis.diagnosis.findings import Cause, Diagnosis, Finding, Fix
 from vcctl.analysis.diagnosis.pending import Examination, with_published
 from vcctl.analysis.diagnosis.scope import Scope
 from vcctl.analysis.fixes import audience, holds, lasting, owners, paths, plans
@@ -16,22 +16,34 @@ from vcctl.analysis.fixes.paths import Outcome, Search, is_blocked
 from vcctl.analysis.fixes.rules import Rank
 from vcctl.analysis.fixes.steps import Harm
 from vcctl.analysis.holds import status as hold_status
+from vcctl.objects.kubernetes.nodes import NODE
 from vcctl.objects.kubernetes.pods import POD
+from vcctl.objects.meta import AnyKind
 from vcctl.objects.snapshot import Snapshot
+from vcctl.objects.volcano.jobs import JOB
 from vcctl.objects.volcano.scheduling import PODGROUP
 
+_REPLAYED: tuple[AnyKind, ...] = (POD, PODGROUP, JOB, NODE)
 _EFFORT = 120_000
-"""Pods and podgroups that the replays for one gang may cover in all."""
-_WHOLE_EFFORT = 300_000
-"""The same for all the gangs of one command."""
+"""Objects of those kinds that the replays for one gang may cover in all."""
+_WHOLE_EFFORT = 250_000
+"""The same for all the gangs of one command. Planning for a gang counts as one replay."""
 _FEWEST_TRIES, _THOROUGH_TRIES, _MOST_TRIES = 4, 10, 80
+
+
+class _Blocked(Struct):
+    item: Finding
+    finding: Finding
+    """As the model gave it. A published diagnosis may replace the item's causes."""
+    lasting: list[Cause]
+    likeness: object
 
 
 class _Shared(Struct):
     """What was worked out for the first of some alike gangs."""
 
     outcomes: dict[tuple[str, ...], Outcome]
-    plans: list[tuple[Harm, Fix]]
+    plans: list[tuple[Harm, Fix]] | None
 
 
 def diagnose(
@@ -70,8 +82,10 @@ class Fixer:
         self.diagnosis = outlook.diagnosis
         for finding in (each for each in unsteady if each.verdict != "unknown"):
             finding.notes.append("The outcome depends on the scheduler's random choice among equal nodes or pods.")
-        # A published diagnosis may replace a finding's causes, and the search needs the model's own.
-        self._blocked = {id(f): (replace(f), outlook.lasting(f)) for f in self.diagnosis.items if is_blocked(f)}
+        self._blocked = {
+            id(item): _Blocked(item, replace(item), outlook.lasting(item), self._likeness(item))
+            for item in filter(is_blocked, self.diagnosis.items)
+        }
         self._shared: dict[object, _Shared] = {}
         self._tries_left = max(_WHOLE_EFFORT // _size(snapshot), _FEWEST_TRIES)
         if now.is_blind:  # a published diagnosis then brings fixes too, which go before those found here
@@ -86,45 +100,32 @@ class Fixer:
 
     def fixed(self) -> Iterator[Finding]:
         """Each item once it has its fixes. Stuck ones come first, since nothing else will start them."""
-        items = sorted(self.diagnosis.items, key=lambda each: not self._blocked.get(id(each), ((), ()))[1])
-        left = len({self._likeness(self._blocked[id(each)][0]) for each in items if id(each) in self._blocked})
-        for item in items:
-            if id(item) in self._blocked:
-                self._attach(item, max(left - len(self._shared), 1), is_alone=left == 1)
+        blocked = [self._blocked[id(item)] for item in self.diagnosis.items if id(item) in self._blocked]
+        kinds, stuck = len({each.likeness for each in blocked}), {id(each.item) for each in blocked if each.lasting}
+        for item in sorted(self.diagnosis.items, key=lambda each: id(each) not in stuck):
+            if gang := self._blocked.pop(id(item), None):
+                plain = _without_search(self._now, gang.finding)
+                to_come = max(kinds - len(self._shared), 1)
+                item.fixes = self._search(gang, to_come, is_alone=len(blocked) == 1) if plain is None else plain
                 if self._is_tenant:
                     audience.mark(item)
             yield item
 
-    def _attach(self, item: Finding, to_come: int, *, is_alone: bool) -> None:
-        now, snapshot, (finding, causes) = self._now, self._now.snapshot, self._blocked.pop(id(item))
-        if finding.causes[0].code == hold_status.CODE:
-            item.fixes = holds.for_held(snapshot, finding)
-            return
-        if not (finding.group or finding.job or finding.pods):
-            item.fixes = owners.fixes(snapshot, finding)
-            return
-        if finding.group and doubts.kueue(snapshot, now.simulation_of(finding).gangs[finding.group.key]):
-            return
-        share = max(self._tries_left // to_come, min(self._tries_left, _FEWEST_TRIES if causes else 1))
-        tries = min(_tries(snapshot), share)
+    def _search(self, gang: _Blocked, to_come: int, *, is_alone: bool) -> list[Fix]:
+        """The work that is left is divided among the kinds of gang that are `to_come`."""
+        finding, causes = gang.finding, gang.lasting
+        least = min(self._tries_left, _FEWEST_TRIES) if causes or is_alone else 0
+        tries = min(max(self._tries_left // to_come - 1, least), _tries(self._now.snapshot))
         is_thorough = tries >= (_THOROUGH_TRIES if is_alone else _MOST_TRIES)
-        if not (shared := self._shared.get(likeness := self._likeness(finding))):
-            shared = self._shared[likeness] = _Shared({}, [])
-            if tries and not self._unsent and not {cause.code for cause in causes} - lasting.PASSING:
-                shared.plans = list(
-                    islice(plans.offers(now, finding, is_thorough=is_thorough), None if is_thorough else 1)
-                )
-                self._tries_left -= 1
+        if not (shared := self._shared.get(gang.likeness)):
+            shared = self._shared[gang.likeness] = _Shared({}, self._plans(gang, is_thorough=is_thorough))
         found: list[tuple[Rank, Fix]] = [
-            ((harm,), replace(fix, commands=[plans.command(fix, finding)])) for harm, fix in shared.plans
+            ((harm,), replace(fix, commands=[plans.command(fix, finding)])) for harm, fix in shared.plans or ()
         ]
-        worst = Harm.POLICY
-        if not is_thorough:
-            worst = min((rank[0] for rank, _ in found), default=Harm.POLICY if causes else Harm.RAISE_LIMIT)
-        is_exhaustive = True
+        worst = min((rank[0] for rank, _ in found), default=Harm.POLICY if causes else Harm.RAISE_LIMIT)
         for own_only in (True, False) if self._is_tenant else (False,):
             search = Search(
-                now,
+                self._now,
                 finding,
                 causes,
                 self._version,
@@ -134,17 +135,26 @@ class Fixer:
                 own_only=own_only,
             )
             search.outcomes |= shared.outcomes
-            found += search.fixes(worst)
+            found += search.fixes(Harm.POLICY if is_thorough else worst)
             shared.outcomes |= {key: _for_alike(each) for key, each in search.outcomes.items() if causes}
             self._tries_left = max(self._tries_left - tries + search.tries, 0)
-            is_exhaustive = search.is_exhaustive
-        item.fixes = _ranked(found)
-        if not (item.fixes or is_exhaustive):
+        if not found and (shared.plans is None or not search.is_exhaustive):
             alone = sentences.vcctl("diagnose", "pending", finding.target, "-n", finding.namespace)
             limit = "The search for a fix reached its limit without finding one."
-            item.notes = [*item.notes, limit if is_alone else limit + " To search further: " + alone]
-        elif not item.fixes and item.verdict == "stuck" and causes and not causes[0].detail:
-            item.notes = [*item.notes, catalogue.ENTRIES[causes[0].code].remedy]
+            gang.item.notes = [*gang.item.notes, limit if is_alone else limit + " To search further: " + alone]
+        elif not found and gang.item.verdict == "stuck" and causes and not causes[0].detail:
+            gang.item.notes = [*gang.item.notes, catalogue.ENTRIES[causes[0].code].remedy]
+        return _ranked(found)
+
+    def _plans(self, gang: _Blocked, *, is_thorough: bool) -> list[tuple[Harm, Fix]] | None:
+        """None if no work was left for them. No plan removes a cause of the gang's own."""
+        if self._unsent or not gang.finding.no_eviction or {cause.code for cause in gang.lasting} - lasting.PASSING:
+            return []
+        if not self._tries_left:
+            return None
+        self._tries_left -= 1
+        offers = plans.offers(self._now, gang.finding, is_thorough=is_thorough)
+        return list(offers if is_thorough else islice(offers, 1))
 
     def _likeness(self, finding: Finding) -> object:
         """Equal for gangs that the same fixes suit."""
@@ -159,6 +169,16 @@ class Fixer:
         return shapes, causes, finding.verdict, gang.queue, gang.priority, gang.phase, quota and finding.namespace
 
 
+def _without_search(now: Examination, finding: Finding) -> list[Fix] | None:
+    """For work that has no gang to replay, or that Kueue holds back. None for any other."""
+    if finding.causes[0].code == hold_status.CODE:
+        return holds.for_held(now.snapshot, finding)
+    if not (finding.group or finding.job or finding.pods):
+        return owners.fixes(now.snapshot, finding)
+    is_kueues = finding.group and doubts.kueue(now.snapshot, now.simulation_of(finding).gangs[finding.group.key])
+    return [] if is_kueues else None
+
+
 def _for_alike(outcome: Outcome) -> Outcome:
     """The same steps free an alike gang of the same cause. Whether it is then the one that starts was not tried."""
     if outcome.sequel or not outcome.verified:
@@ -171,7 +191,7 @@ def _ranked(found: list[tuple[Rank, Fix]]) -> list[Fix]:
 
 
 def _size(snapshot: Snapshot) -> int:
-    return len(snapshot.all(POD)) + len(snapshot.all(PODGROUP)) + 1
+    return sum(len(snapshot.all(kind)) for kind in _REPLAYED) + 1
 
 
 def _tries(snapshot: Snapshot) -> int:
