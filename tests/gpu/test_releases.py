@@ -76,6 +76,7 @@ def test_ascends_memory_is_skipped_for_the_configured_chips_when_the_switch_is_o
     objects = npu_node("Ascend910B3"), npu_node("Ascend310P"), config
     assert devices(V15, objects, switch="AscendHAMiVNPU").skipped == {f"{name}-memory"}
     assert devices((1, 16, 0), objects, switch="AscendHAMiVNPU").skipped == {f"{name}-memory", f"{name}-core"}
+    assert devices(V15, objects, switch="AscendHAMiVNPU", anonymized=True).skipped == {f"{name}-memory"}
     assert not devices(V13, objects, switch="AscendHAMiVNPU").skipped
     assert not devices(V15, objects).skipped
 

@@ -117,6 +117,15 @@ def test_a_nodes_cards_and_what_an_eviction_would_cost(snapshot, cards, free, he
         assert [work.gpus(each, pod) / UNIT for pod in each.all(POD)] == held
 
 
+def test_an_anonymized_snapshot_has_no_name_from_a_record_of_cards():
+    marks = {"hami.io/node-dcu-register": '[{"id": "acme-1", "type": "acme"}]'}
+    marks["metax-tech.com/node-gpu-devices"] = '[{"uuid": "acme"}]'
+    record = {"hami.io/dcu-devices-allocated": "acme-1,acme,1,1:;"}
+    record["scheduling.koordinator.sh/device-allocated"] = '{"gpu": [{"id": "acme"}]}'
+    snapshot = cluster({"hygon.com/dcunum": 4}, {"hygon.com/dcunum": 1}, marks=[record], annotations=marks)
+    assert "acme" not in repr(anonymizing.anonymized(snapshot, "ml")[0].objects)
+
+
 @given(st.lists(st.sampled_from([10, 50, 100, 200]), max_size=4))
 def test_cards_that_seem_free_are_free_however_the_percents_lie(percents):
     (account,) = accounting.accounts(cluster(KOORDINATOR, *({KOORD: each} for each in percents)))

@@ -228,7 +228,7 @@ def _unseated(snapshot: Snapshot, pod: Pod) -> Iterator[tuple[Share, str | None]
     for resource in accelerators.advertised(pod.requests):
         row = accelerators.of(resource)
         for container, count in stacks.asked(pod, resource):
-            if row and row.role is accelerators.Role.COMPUTE:
+            if row and row.role in (accelerators.Role.COMPUTE, accelerators.Role.PARTITION):
                 yield Share(pod, container, "", part=float(count * row.size)), sharing
                 continue
             yield from [(Share(pod, container, ""), sharing)] * min(count, ledger.MOST_CARDS)

@@ -11,7 +11,7 @@ from typing import Any
 
 import msgspec
 
-from vcctl.analysis.privacy import configuration, records, stripping, words
+from vcctl.analysis.privacy import cards, configuration, records, stripping, words
 from vcctl.analysis.privacy.pseudonyms import UID, Pseudonyms
 from vcctl.objects import keys, quantity, resources
 from vcctl.objects.integrations import colocation, gpu_marks
@@ -232,7 +232,9 @@ class _Renamer:
             return self.name(text)
         if key == colocation.EVICTION_POLICY and re.fullmatch(r'(\w*Evict|[\s",\[\]])*+', text[:200]):
             return text[:200]
-        is_fact = gpu_marks.is_read(key) or any(form.fullmatch(text) for form in (_TRUTH, words.MEASURE, _TIME))
+        if (record := cards.renamed(key, text, self.name)) is not None:
+            return record
+        is_fact = key in gpu_marks.KEYS or any(form.fullmatch(text) for form in (_TRUTH, words.MEASURE, _TIME))
         return text if is_fact else self.name(text)
 
     def _trait(self, text: str) -> str:

@@ -22,6 +22,8 @@ class Settings:
         if file == device_settings.FILE:
             flat = {k: self._value(v) for k, v in parsed.get("nvidia", {}).items() if not isinstance(v, dict | list)}
             geometries, chips = device_settings.hardware(parsed)
+            for chip in chips.get("vnpus", ()):
+                chip |= {key: self._rename(chip[key]) for key in ("resourceName", "resourceMemoryName")}
             return yamlstream.written({"nvidia": flat | geometries} | chips)
         return yamlstream.written(parsed and self._section({k: v for k, v in parsed.items() if k != "metrics"}))
 

@@ -47,8 +47,9 @@ KEYS = frozenset(
     {*HAMI_REGISTERS, *HAMI_GRANTS, *HAMI_NODES, HAMI_CORDON, HAMI_POLICY, HAMI_MODE, NUMA_BIND}
     | {USE_TYPE, AVOID_TYPE, USE_UUID, AVOID_UUID}
     | {VGPU_REGISTER, VGPU_GRANTS, VGPU_MODE, VGPU_GROUP_POLICY, SHARE_INDEXES, SHARE_UNHEALTHY}
-    | {VGPU_HANDSHAKE, METAX_CARDS, ENFLAME_CARDS, KOORDINATOR_GRANTS}
 )
+_REWRITTEN = frozenset({VGPU_HANDSHAKE, METAX_CARDS, ENFLAME_CARDS, KOORDINATOR_GRANTS})
+"""Read too, but an anonymized snapshot does not keep them as they are."""
 CORE_MODE = "hami-core"
 _LARGEST = 2**31 - 1  # the stacks keep these numbers in 32 bits
 
@@ -92,7 +93,9 @@ class _EnflameCards(Struct):
 
 def is_read(key: str) -> bool:
     """Whether GPU accounting reads this annotation."""
-    return key in KEYS or bool(HAMI_OTHER_REGISTER.fullmatch(key) or HAMI_OTHER_GRANTS.fullmatch(key))
+    return (
+        key in KEYS or key in _REWRITTEN or bool(HAMI_OTHER_REGISTER.fullmatch(key) or HAMI_OTHER_GRANTS.fullmatch(key))
+    )
 
 
 def listed_cards(marks: Mapping[str, str]) -> int | None:
