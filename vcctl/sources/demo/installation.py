@@ -32,7 +32,7 @@ def volcano() -> Iterator[Manifest]:
     namespace, config_map, key = USUAL_SCHEDULER_CONF
     yield make("v1", "ConfigMap", config_map, namespace, data={key: CONFIG})
     configured = {
-        "args": [f"--scheduler-conf=/volcano.scheduler/{key}"],
+        "args": [f"--scheduler-conf=/volcano.scheduler/{key}", "--leader-elect=false"],
         "volumeMounts": [{"name": "config", "mountPath": "/volcano.scheduler"}],
     }
     for name, image in (("volcano-scheduler", "vc-scheduler"), ("volcano-controllers", "vc-controller-manager")):
