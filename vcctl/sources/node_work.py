@@ -51,7 +51,8 @@ def with_jobs(source: Source, hosts: Sequence[Node], present: Sequence[Pod], goi
     for pod in going:
         by_namespace[pod.namespace].append(pod)
     calls = [partial(_jobs, source, namespace, own) for namespace, own in by_namespace.items()]
-    snapshot = source.read().edited(put=[*((NODE, node) for node in hosts), *((POD, pod) for pod in present)])
+    snapshot = source.read()
+    snapshot = snapshot.merged(Snapshot({NODE: hosts, POD: present}, now=snapshot.now))
     for part in side_by_side(calls, _NAMESPACES_AT_ONCE if live(source) else 1):
         snapshot = snapshot.merged(part)
     if any(gpu_marks.is_read(key) for pod in going for key in pod.annotations):  # a share is a part of its node's card

@@ -66,8 +66,8 @@ def risks(examination: Examination) -> Risks:
                 found.reclaimed.add((namespace, target))
                 exposed.append(victim)
         for gang in exposed:
-            (namespace, target), reason = job(gang), "It could be evicted for another queue's jobs."
-            found.reclaimable[namespace, target] = Effect(target, namespace, gang.queue, "reclaimable", reason)
+            (namespace, target), could = job(gang), "It could be evicted for another queue's jobs."
+            found.reclaimable[namespace, target] = Effect(target, namespace, gang.queue, "reclaimable", could)
     return found
 
 
