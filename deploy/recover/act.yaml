@@ -1,6 +1,7 @@
 # With read.yaml and report.yaml: the remedies. Delete the rules for actions and kinds that your policy does not use.
 # The right to patch a workload is the right to run anything in its namespace. To act in some namespaces only, replace
-# the ClusterRoleBinding by a RoleBinding in each; preempt then still needs the rule for nodes and queues cluster-wide.
+# the ClusterRoleBinding by a RoleBinding in each; reserve, defrag and preempt still need the rule for nodes and queues
+# cluster-wide.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
@@ -10,29 +11,29 @@ rules:
   - apiGroups: [scheduling.volcano.sh]
     resources: [podgroups]
     verbs: [delete]
-  # restart and preempt; all but clean wait for pods to terminate
+  # restart, defrag and preempt evict; all but clean wait for pods to terminate
   - apiGroups: [""]
     resources: [pods]
     verbs: [get]
   - apiGroups: [""]
     resources: [pods/eviction]
     verbs: [create]
-  # preempt marks its victims, and adds a toleration to the pods that it preempts for
+  # defrag and preempt mark their victims; they and reserve add tolerations to the pods that they make room for
   - apiGroups: [""]
     resources: [pods, pods/status]
     verbs: [patch]
-  # preempt taints the nodes and raises the queue's guarantee; any action releases such holds once they have expired
+  # reserve, defrag and preempt taint nodes and raise queues' guarantees; any action releases such holds once expired
   - apiGroups: [""]
     resources: [nodes]
     verbs: [get, patch]
   - apiGroups: [scheduling.volcano.sh]
     resources: [queues]
     verbs: [get, patch]
-  # suspend and preempt abort a Job that cannot be scaled to 0, and withdraw a Command that still waits
+  # suspend, defrag and preempt abort a Job that cannot be scaled to 0, and withdraw a Command that still waits
   - apiGroups: [bus.volcano.sh]
     resources: [commands]
     verbs: [create, delete]
-  # Every remedy records its attempt on the workload; shrink, suspend and preempt also change it.
+  # Every remedy records its attempt on the workload; shrink, suspend, defrag and preempt also change it.
   - apiGroups: [batch.volcano.sh, batch]
     resources: [jobs]
     verbs: [get, patch]

@@ -17,6 +17,10 @@ from vcctl.objects.kubernetes.pods import Pod
 _LONGEST_PAUSE, _LONGEST_REVIEW_PAUSE = 5.0, 60.0
 
 
+class WaitedInVain(Refused):
+    """The time ran out while the jobs still ran."""
+
+
 class Waiting(Attempt):
     _repeat_seconds = 600.0
     _awaited: Sequence[Pod] | None = ()
@@ -77,4 +81,4 @@ class Waiting(Attempt):
         target, running = self._plan.target, few(self._labels(self._awaited))
         preempt = sentences.vcctl("preempt", target, "-n", self._plan.group.namespace, "--dry-run")
         hint = "Give a longer --timeout, or see what evicting would cost: " + preempt
-        return Refused(f"{target} was not placed within {timeout}, as {running} did not end", hint=hint)
+        return WaitedInVain(f"{target} was not placed within {timeout}, as {running} did not end", hint=hint)

@@ -2,7 +2,7 @@
 
 from msgspec import Struct
 
-from vcctl.objects.stored.policy import Policy
+from vcctl.objects.stored.policy import MAKING_ROOM, Policy
 
 
 class Options(Struct, frozen=True, kw_only=True):
@@ -26,4 +26,4 @@ class Options(Struct, frozen=True, kw_only=True):
     @property
     def may_leave_holds(self) -> bool:
         """Whether a crash could leave a hold behind."""
-        return self.acts and not self.policy.allowed.isdisjoint(("restart", "preempt"))
+        return self.acts and not self.policy.allowed.isdisjoint(("restart", *MAKING_ROOM))

@@ -16,11 +16,11 @@ from msgspec.structs import replace
 from vcctl import sentences
 from vcctl.actions import editing, events, writes
 from vcctl.actions.console import Console
-from vcctl.actions.eviction import evictor, lifting, release
+from vcctl.actions.eviction import evictor, lifting, release, replanning
 from vcctl.actions.eviction.author import Author
 from vcctl.actions.eviction.evictor import Eviction
 from vcctl.actions.eviction.holds import Contested, Run
-from vcctl.actions.eviction.preemption import Attempt as Preempting
+from vcctl.actions.eviction.waiting import WaitedInVain
 from vcctl.actions.interrupt import Interrupt
 from vcctl.actions.recovery import records
 from vcctl.actions.recovery.rate_limit import RateLimit
@@ -35,6 +35,7 @@ from vcctl.objects.meta import AnyKind, Object
 from vcctl.objects.snapshot import Snapshot
 from vcctl.objects.stored import holds as held
 from vcctl.objects.stored import recovery
+from vcctl.objects.stored.policy import MAKING_ROOM
 from vcctl.objects.stored.recovery import Attempt, Ledger
 from vcctl.objects.volcano.jobs import JOB, Job
 from vcctl.objects.volcano.scheduling import PODGROUP
@@ -49,6 +50,8 @@ REASONS = {
     "shrink": "Shrunk",
     GROW: "GrownBack",
     "suspend": "Suspended",
+    "reserve": "NodesReserved",
+    "defrag": "Defragmented",
     "preempt": "RoomMade",
 }
 _OUTAGE_SECONDS = 300.0
@@ -83,7 +86,7 @@ class Remedies:
         if action == "suspend" and outcome != "failed":
             detail += ". To resume it: " + sentences.vcctl("release", finding.target, "-n", finding.namespace)
         # A preemption's error may name its victims, who can be other tenants.
-        public = proposal.summary + "; this did not go as planned" if trouble and action == "preempt" else detail
+        public = proposal.summary + "; this did not go as planned" if trouble and action in MAKING_ROOM else detail
         counted = {} if outcome == "failed" or proposal.finishes else {recovery.ATTEMPT: attempt.id}
         reason, kind = ("RecoveryFailed", "Warning") if outcome == "failed" else (REASONS[action], "Normal")
         message = f"{recovery.REASON}, run by {self._user}: {sentences.render(public, tenant=finding.namespace)}"
@@ -143,11 +146,12 @@ class Remedies:
             elif proposal.action == GROW:
                 self._grow(proposal)
             elif isinstance(proposal.plan, Preemption):
-                preempting = Preempting(self._cluster, proposal.plan, self._user, author.reason, stop=self._stop)
-                preempting.carry_out(self._timeout)
+                plan, executor = proposal.plan, replanning.executor(proposal.plan)
+                timeout = proposal.case.terms.max_reserve_time if plan.wait else self._timeout
+                executor(self._cluster, plan, self._user, author.reason, stop=self._stop).carry_out(timeout)
             else:
                 self._evict(proposal, author)
-        except Incomplete as error:
+        except (Incomplete, WaitedInVain) as error:
             return "incomplete", error.sentence
         except VcctlError as error:
             try:
@@ -156,7 +160,7 @@ class Remedies:
                 return "incomplete", f"whether it took effect is not known: {error.message}"
             if not landed:
                 return "failed", error.sentence
-            if proposal.action in ("restart", "preempt"):
+            if proposal.action in ("restart", *MAKING_ROOM):
                 return "incomplete", error.sentence
         return "done", ""
 

@@ -9,7 +9,7 @@ import math
 import time
 from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Iterator, Sequence
-from functools import cache
+from functools import cache, cached_property
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -23,6 +23,7 @@ from vcctl.analysis.preemption.preemption import Place
 from vcctl.analysis.preemption.search import Found
 from vcctl.analysis.preemption.solver import Problem, Row, Solution
 from vcctl.objects import quantity, resources
+from vcctl.objects.kubernetes.pods import Pod
 from vcctl.objects.quantity import Amounts
 from vcctl.scheduler.api.filters import Shape
 from vcctl.scheduler.api.gangs import ALLOCATED, Gang, Task
@@ -30,11 +31,11 @@ from vcctl.scheduler.api.node_table import Mask
 from vcctl.scheduler.simulation import Simulation
 
 _FIRST_NODES, _WIDENING, _DESTINATIONS, _BANS = 8, 3, 24, 6
-_FEW_PODS = 400
-"""With no more pods than this, the search goes on until its plan is proved least."""
-_WIDENING_SECONDS = 0.4
-"""In a larger cluster it goes on for this long after its first plan."""
-_CLOSE, _SLACK = 0.01, 1e-6
+_FEW_PODS, _FEW_NODES = 1000, 200
+"""The whole program is solved if no more pods than this matter. On no more nodes than this, it gets all the time."""
+_MORE_SECONDS = 0.4
+"""For so long after its first plan, the search widens."""
+_SLACK = 1e-6
 
 
 class Goal(Struct):
@@ -65,6 +66,25 @@ class Mover(Struct):
     """Whether each takes a place that one of the goal's pods could have."""
 
 
+class _Progress(Struct):
+    deadline: float
+    banned: Collection[Work]
+    best: Moves | None = None
+    bound: float = 0.0
+    """No plan loses fewer GPU-hours."""
+
+    @property
+    def hours(self) -> float:
+        return sum(choice.option.loss[0] for choice in self.best.chosen) if self.best else math.inf
+
+    @property
+    def is_proved(self) -> bool:
+        return self.hours <= self.bound + _SLACK * max(self.bound, 1)
+
+    def consider(self, found: Moves | None) -> None:
+        self.best = min(filter(None, (self.best, found)), key=lambda each: each.loss, default=None)
+
+
 class MoveSearch:
     def __init__(
         self, simulation: Simulation, goal: Goal, candidates: Candidates, offer: Callable[[Work], None]
@@ -85,61 +105,78 @@ class MoveSearch:
         """Whether finding nothing proves that there is nothing."""
 
     def run(self, seconds: float, banned: Collection[Work] = ()) -> Moves | None:
-        deadline, best, bound = time.monotonic() + seconds, None, 0.0
-        is_small = sum(map(len, self._simulation.residents)) <= _FEW_PODS
-        width = max(_FIRST_NODES, 2 * self._fewest_nodes())
+        progress = _Progress(time.monotonic() + seconds, banned)
+        last, width = progress.deadline, max(_FIRST_NODES, 2 * self._fewest_nodes())
         while True:
-            is_whole = width >= len(self._ranked)
-            sources, beyond = self._sources(width, deadline)
-            wanted = self._wanted(sources, everything=is_whole and (is_small or not best))
-            is_whole &= is_small or not best
-            choices, rows = self._among(wanted, banned, best)
-            relaxed = self._solve(self._relaxed(choices, rows), deadline)
-            self.is_exhaustive = is_whole and relaxed.proved
-            if relaxed.taken is not None:
-                bound = max(bound, min(self._bound(choices, rows, relaxed, deadline), beyond))
-                found = self._greedily(choices, rows, relaxed, deadline)
-                if found and not best and not is_small:
-                    deadline = min(deadline, time.monotonic() + _WIDENING_SECONDS)
-                best = _better(best, found)
-                if not _meets(best, bound):
-                    choices, rows = self._among(wanted, banned, best)
-                    exact = self._solve(self._exact(choices, rows, sources, is_whole and is_small), deadline)
-                    self.is_exhaustive = is_whole and is_small and exact.proved and exact.taken is None
-                    if exact.taken is not None:
-                        bound = max(bound, _least(choices, exact) if is_whole and is_small else 0.0)
-                        if isinstance(arranged := self._arranged(choices, exact), Moves):
-                            best = _better(best, arranged)
-            is_close = not is_small and _meets(best, bound / (1 - _CLOSE))
-            if width >= len(self._ranked) or _meets(best, bound) or is_close or time.monotonic() > deadline:
+            sources, beyond = self._sources(width, progress.deadline)
+            self._round(progress, [task.pod for name in sources for task in self._running(name)], sources, beyond)
+            if math.isinf(beyond) or progress.hours <= beyond + _SLACK or time.monotonic() > progress.deadline:
                 break
             width *= _WIDENING
-        if best:
-            best.optimal = _meets(best, bound)
-            best.gap = 0.0 if best.optimal else 1 - bound / _hours(best)
+        if not progress.is_proved and time.monotonic() < last:
+            # A job anywhere may move to make room for another, unless it alone loses more than the best plan.
+            pods = [pod for pod, loss in self._losses.values() if loss <= progress.hours + _SLACK]
+            if len(pods) <= _FEW_PODS:
+                is_large = progress.best and self._table.size > _FEW_NODES
+                progress.deadline = min(last, time.monotonic() + _MORE_SECONDS) if is_large else last
+                self._round(progress, pods, None, math.inf)
+        if best := progress.best:
+            best.optimal = progress.is_proved
+            best.gap = 0.0 if best.optimal else 1 - progress.bound / progress.hours
         return best
 
-    def _costs(self) -> Iterator[tuple[float, int, str]]:
-        """For each node, at least what it loses to fit one more of the main pods there, and how many pods run on it."""
-        snapshot = self._simulation.snapshot
-        tasks = {name: self._running(name) for name, slots in self._slots.items() if slots < self._most[name]}
-        owners = work.by_work(snapshot, (task.pod for own in tasks.values() for task in own))
-        loss = dict[tuple[str, str], float]()
-        for each, pods in owners.items():
+    def _round(self, progress: _Progress, pods: Sequence[Pod], sources: Collection[str] | None, beyond: float) -> None:
+        """Among the jobs of these pods. With no `sources`, it leaves out nothing that a better plan could use."""
+        pods = [*pods, *(self._losses[key][0] for key in self._goal.closers if key in self._losses)]
+        for each in work.by_work(self._simulation.snapshot, pods):
+            self._offer(each)
+        wanted = {pod.key for pod in pods}
+        choices, rows = self._among(wanted, progress)
+        relaxed = self._solve(self._relaxed(choices, rows), progress.deadline)
+        if relaxed.taken is None:
+            self.is_exhaustive = relaxed.proved and (
+                sources is None or (math.isinf(beyond) and len(self._empty.shapes) == 1)
+            )
+            return
+        progress.bound = max(progress.bound, min(self._bound(choices, rows, relaxed, progress.deadline), beyond))
+        had_plan = progress.best is not None
+        progress.consider(self._greedily(choices, rows, relaxed, progress.deadline))
+        if sources is not None and progress.best and not had_plan:
+            progress.deadline = min(progress.deadline, time.monotonic() + _MORE_SECONDS)
+        if progress.hours <= _least(choices, relaxed) + _SLACK:
+            return
+        choices, rows = self._among(wanted, progress)
+        exact = self._solve(self._exact(choices, rows, sources), progress.deadline)
+        self.is_exhaustive = sources is None and exact.proved and exact.taken is None
+        if exact.taken is not None:
+            progress.bound = max(progress.bound, _least(choices, exact) if sources is None else 0.0)
+            if isinstance(arranged := self._arranged(choices, exact), Moves):
+                progress.consider(arranged)
+
+    @cached_property
+    def _losses(self) -> dict[tuple[str, str], tuple[Pod, float]]:
+        """For each pod that runs, GPU-hours that add up to no more than a plan loses by clearing their nodes."""
+        snapshot, found = self._simulation.snapshot, dict[tuple[str, str], tuple[Pod, float]]()
+        running = (task.pod for node in self._table.nodes for task in self._running(node.name))
+        for each, pods in work.by_work(snapshot, running).items():
             checkpoint, groups = each.checkpoint(snapshot.now), list(each.groups.values())
-            loss |= {pod.key: work.loss(snapshot, [pod], checkpoint)[0] for pod in pods}
-            if len(groups) == 1 and groups[0].spec.min_member >= len(each.pods) > self._shape.count:
-                # It goes whole, and helps on no more nodes than the goal has pods.
-                here = Counter(pod.node for pod in pods)
-                if len(here) > self._shape.count and max(here.values()) == 1:
-                    part = work.loss(snapshot, each.placed, checkpoint)[0] / self._shape.count
-                    loss |= dict.fromkeys((pod.key for pod in pods), part)
+            goes_whole = len(groups) == 1 and groups[0].spec.min_member >= len(each.pods)
+            if goes_whole and len({pod.node for pod in pods}) == len(pods) > self._shape.count:
+                part = work.loss(snapshot, pods, checkpoint)[0] / self._shape.count  # it helps on so many nodes at most
+                found |= {pod.key: (pod, part) for pod in pods}
+            else:
+                found |= {pod.key: (pod, work.loss(snapshot, [pod], checkpoint)[0]) for pod in pods}
+        return found
+
+    def _costs(self) -> Iterator[tuple[float, int, str]]:
+        """For each node, at least what it loses to fit one more of the main pods there, and how many pods it has."""
+        tasks = {name: self._running(name) for name, slots in self._slots.items() if slots < self._most[name]}
         for name, own in tasks.items():
             request, free, slots = self._request(name), self._empty.free[name], self._slots[name]
             if not slots and self._most[name] == 1 and self._is_swap(own, request):
                 continue
             lacks = {r: n * (slots + 1) - free[r] for r, n in request.items() if n * (slots + 1) > free[r]}
-            losses = [(loss[task.pod.key], task.request) for task in own]
+            losses = [(self._losses[task.pod.key][1], task.request) for task in own]
             least = max((_cheapest(losses, r, amount) for r, amount in lacks.items()), default=0.0)
             if math.isfinite(least):
                 yield least, len(own), name
@@ -173,21 +210,9 @@ class MoveSearch:
                 direct += is_direct
         return sources, skipped + sum(least for least, _, _ in self._ranked[: self._fewest_nodes() - 1])
 
-    def _wanted(self, sources: Collection[str], *, everything: bool) -> set[tuple[str, str]]:
-        """The pods that may move. With `everything`, also to make room for others that move."""
-        simulation, nodes = self._simulation, [node.name for node in self._table.nodes]
-        pods = [task.pod for name in (nodes if everything else sources) for task in self._running(name)]
-        if closers := self._goal.closers:
-            pods += (task.pod for name in nodes for task in self._running(name) if task.pod.key in closers)
-        for each in work.by_work(simulation.snapshot, pods):
-            self._offer(each)
-        return {pod.key for pod in pods}
-
-    def _among(
-        self, wanted: Collection[tuple[str, str]], banned: Collection[Work], best: Moves | None
-    ) -> tuple[list[Choice], list[Row]]:
+    def _among(self, wanted: Collection[tuple[str, str]], progress: _Progress) -> tuple[list[Choice], list[Row]]:
         """The choices that could be part of a better plan, and the rows over them."""
-        most = _hours(best) + _SLACK if best else math.inf
+        most, banned = progress.hours + _SLACK, progress.banned
         kept = [
             number
             for number, choice in enumerate(self._candidates.choices)
@@ -229,9 +254,7 @@ class MoveSearch:
             relaxed = self._solve(replace(problem, shapes=[problem.shapes[self._main]]), deadline)
         return _least(choices, relaxed)
 
-    def _exact(
-        self, choices: Sequence[Choice], rows: Sequence[Row], sources: Collection[str], is_whole: bool
-    ) -> Problem:
+    def _exact(self, choices: Sequence[Choice], rows: Sequence[Row], sources: Collection[str] | None) -> Problem:
         table, problem = self._table, self._problem(choices)
         moved, homes = defaultdict[Shape, dict[int, int]](dict), defaultdict[Shape, set[str]](set)
         for number, choice in enumerate(choices):
@@ -239,10 +262,13 @@ class MoveSearch:
                 moved[shape][number] = count
                 homes[shape] |= choice.option.frees.keys()
         shapes = list(problem.shapes)
+        touched = reservation.named(self._simulation, {name for names in homes.values() for name in names})
         for shape, counts in moved.items():
             mover = self._movers[shape]
             nodes = mover.open
-            if not is_whole:
+            if sources is None:
+                nodes = nodes & (mover.roomy | touched)
+            else:
                 roomy = mover.roomy.nonzero()[0]
                 most = roomy[(-table.slots(shape.request, table.idle, mover.roomy)).argsort(kind="stable")]
                 near = (table.position[name] for name in {*sources, *homes[shape]} if name in table.position)
@@ -360,17 +386,5 @@ def _cheapest(losses: Sequence[tuple[float, Amounts]], resource: str, amount: in
     return math.inf
 
 
-def _hours(found: Found) -> float:
-    return sum(choice.option.loss[0] for choice in found.chosen)
-
-
 def _least(choices: Sequence[Choice], solution: Solution) -> float:
     return sum(choices[number].option.loss[0] for number in solution.taken or ()) * (1 - solution.gap)
-
-
-def _meets(found: Found | None, bound: float) -> bool:
-    return found is not None and _hours(found) <= bound + _SLACK * max(bound, 1)
-
-
-def _better(one: Moves | None, other: Moves | None) -> Moves | None:
-    return min(filter(None, (one, other)), key=lambda found: found.loss, default=None)

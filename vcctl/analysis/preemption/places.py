@@ -101,7 +101,6 @@ def play(
         own = {task.member_of: None for task in movers if _is_volcanos(simulation, task)}
         tainted = mask([*kept, *(node for place in places for node in place.nodes)])
         routes = _Routes(gang or movers[0].member_of, tainted, confined=True)
-        # Until its turn, a pod finds no node at all. That is the worst that can happen to it.
         routes.tolerated = {(task.member_of, task.role): node_table.nowhere for task in movers}
         simulation.reserve(routes)
 
@@ -115,8 +114,12 @@ def play(
         simulation.finish_terminating()
         for each in own:
             simulation.admit(each)
+        claimants = set[Gang]()
         if simulation.config.evicting:
-            securing.settle(waiting)
+            with simulation.supposing():  # a cycle may run before the new pods have their tolerations
+                simulation.reserve(replace(routes, confined=False))
+                simulation.settle()
+                claimants = {claimant for _, claimant, _ in simulation.evicted[evicted:]}
         for turn in _turns(places):
             for place in turn:
                 tasks = parties.get(place.work, []) if place.work else reservation.lacking(simulation, gang)
@@ -126,7 +129,7 @@ def play(
                 if foreign := [task for task in tasks if not _is_volcanos(simulation, task)]:
                     _Packer(simulation, node_table.nowhere).put(foreign, {})
             securing.settle(waiting)
-        claimants = {claimant for _, claimant, _ in simulation.evicted[evicted:]}
+        claimants |= {claimant for _, claimant, _ in simulation.evicted[evicted:]}
         stranded = [each for each, tasks in parties.items() if each and any(t.state not in ALLOCATED for t in tasks)]
         evicting = [each for each, tasks in parties.items() if each and any(t.gang in claimants for t in tasks)]
         starts = not gang or (gang.has_started and gang not in claimants)

@@ -81,7 +81,7 @@ def of(snapshot: Snapshot, policy: Policy, finding: Finding) -> Case:
     subject = subject_of(snapshot, finding)
     bearers = [each for each in (*finding.pods[:1], finding.group, subject and subject[1]) if each]
     codes = {cause.code for cause in finding.causes}
-    terms = policy.terms(finding.namespace, finding.queue or "", _labels(bearers), codes)
+    terms = policy.terms(finding.namespace, finding.queue or "", _labels(bearers), codes, _priority_class(bearers))
     members = ownership.members(snapshot, finding.group) if finding.group else ()
     return Case(finding, subject, terms, _consents([*bearers, *finding.pods, *members]))
 
@@ -108,10 +108,10 @@ def of_carrier(snapshot: Snapshot, policy: Policy, subject: Subject, *, since: f
 
 
 def is_spared(policy: Policy, work: Work) -> bool:
-    """Whether `preempt` must leave this work alone."""
+    """Whether `preempt` and `defrag` must leave this work alone."""
     bearers = [each for each in (*work.pods[:1], *work.groups.values(), work.owner and work.owner.found) if each]
     opts_out = "preempt" not in _consents([*bearers, *work.pods])
-    return opts_out or policy.terms(work.namespace, work.queue, _labels(bearers), ()).spare
+    return opts_out or policy.terms(work.namespace, work.queue, _labels(bearers), (), _priority_class(bearers)).spare
 
 
 def bar(subject: Object, terms: Terms, action: str, now: float) -> str:
@@ -136,6 +136,13 @@ def bar(subject: Object, terms: Terms, action: str, now: float) -> str:
 
 def _labels(bearers: Iterable[Object]) -> dict[str, str]:
     return {key: value for each in bearers for key, value in each.labels.items()}
+
+
+def _priority_class(bearers: Sequence[Object]) -> str:
+    """The podgroup's. Some operators give that none, whatever its pods have."""
+    ranked = [each for kind in (PodGroup, Job, Pod) for each in bearers if isinstance(each, kind)]
+    names = (each.spec.priority_class_name for each in ranked if isinstance(each, PodGroup | Job | Pod))
+    return next(filter(None, names), "")
 
 
 def _consents(bearers: Sequence[Object]) -> frozenset[str]:

@@ -12,8 +12,8 @@ from vcctl.analysis.diagnosis import blockers, catalogue, membership, reality
 from vcctl.analysis.diagnosis.findings import Finding
 from vcctl.analysis.eviction import consequences, plans, work
 from vcctl.analysis.eviction.protection import Rules
-from vcctl.analysis.preemption import joining, planner
-from vcctl.analysis.recovery import cases, elastic, restarts, waits
+from vcctl.analysis.preemption import joining
+from vcctl.analysis.recovery import cases, elastic, restarts, room, waits
 from vcctl.analysis.recovery.cases import GROW, Case, Proposal
 from vcctl.analysis.recovery.simulation import RecoverySimulation
 from vcctl.objects import clock, ownership
@@ -21,15 +21,18 @@ from vcctl.objects.kubernetes.deployments import DEPLOYMENT
 from vcctl.objects.kubernetes.pods import POD
 from vcctl.objects.snapshot import Snapshot
 from vcctl.objects.stored import holds, recovery
-from vcctl.objects.stored.policy import REMEDIES, Policy
+from vcctl.objects.stored.policy import MAKING_ROOM, REMEDIES, Policy
 from vcctl.objects.volcano.scheduling import PODGROUP
 from vcctl.scheduler import installation
 from vcctl.scheduler.api.gangs import Gang
+from vcctl.scheduler.simulation import Simulation
 from vcctl.sentences import Text
 
 Question = tuple[str, waits.Key]
 UNEXAMINED = "there was no time to look into it"
-_LIVE_HOLD_SECONDS = 60.0
+_LIVE_HOLD_SECONDS, _LONG_RESERVATION_SECONDS = 60.0, 600.0
+_ASIDE = 10
+"""A remedy that is only shown beside another gets this part of the time."""
 _SOLVER_SECONDS = (3.0, 10.0)
 """To find out whether there is a plan, and to make the one that is carried out."""
 _SHIELD = {"karpenter.sh/do-not-disrupt": "true"}
@@ -95,7 +98,8 @@ class RecoveryPlanner:
             line = self._line(action, waiting, now)
             peers = [case for case in line if not self._bar(action, case, now)] if line and not halt else []
             line = _in_turns(line, action, examined)
-            deadline = time.monotonic() + seconds
+            is_aside = self._is_aside(action)
+            deadline = time.monotonic() + seconds / (_ASIDE if is_aside else 1)
             for case in line:
                 question, group = (action, case.key), case.finding.group
                 if only not in (None, question) or (group and group.key in served):
@@ -105,12 +109,12 @@ class RecoveryPlanner:
                     self._answers[slot] = _checked(self._examine(action, case, now, peers, thorough=bool(only)))
                     examined[question] = now
                 answer = None if barred else self._answers.get(slot)
-                if answer and answer.action != action:
+                if (answer.action != action) if answer else is_aside:
                     continue
                 if answer and answer.serves and answer.serves <= served and group and group.key not in pipelined:
                     answer = Proposal(action, case, obstacle="another remedy is enough for the jobs that it blocks")
                 yield answer or Proposal(action, case, obstacle=barred or UNEXAMINED)
-                if answer and not answer.obstacle and group:
+                if answer and not answer.obstacle and group and not is_aside:
                     served |= answer.serves | {group.key}
                     pipelined |= answer.together
 
@@ -131,7 +135,7 @@ class RecoveryPlanner:
                 line = [case for case in waiting if case.finding.verdict == "stuck" or case.is_given_up(now)]
                 leaked = {case.finding.group.key for case in self._leaked if case.finding.group}
                 line = [case for case in line if case.finding.group and case.finding.group.key not in leaked]
-            case "preempt":
+            case "reserve" | "defrag" | "preempt":
                 line = [case for case in waiting if any(cause.code in catalogue.ROOM for cause in case.finding.causes)]
             case _:
                 return list(self._shrunk)
@@ -166,8 +170,8 @@ class RecoveryPlanner:
             return Proposal("", case)
         if action == "restart":
             return restarts.restart(self.snapshot, at_rest, gang, case)
-        if action == "preempt":
-            return self._preempt(at_rest, gang, case, _SOLVER_SECONDS[thorough])
+        if action in MAKING_ROOM:
+            return self._make_room(action, at_rest.simulation, gang, case, _SOLVER_SECONDS[thorough])
         if not case.is_given_up(now) and not at_rest.holds_anything(gang):
             return Proposal("", case)
         if action == "clean" and not membership.is_leaked(at_rest.simulation, gang):
@@ -218,24 +222,23 @@ class RecoveryPlanner:
             return needed, freed
         return [gang], at_rest.freed_without([gang], admitted=action == "clean")
 
-    def _preempt(self, at_rest: RecoverySimulation, gang: Gang, case: Case, seconds: float) -> Proposal:
-        simulation = at_rest.simulation
+    def _make_room(self, action: str, simulation: Simulation, gang: Gang, case: Case, seconds: float) -> Proposal:
+        if action == "reserve" and room.has_waited_in_vain(case):
+            return Proposal(action, case, obstacle="a reservation has not started it")
         shapes = frozenset(Counter(map(simulation.shape, simulation.needed(gang))).items())
         plain = not gang.bound and not simulation.constraints(gang, gang.tasks)
         plain = plain and not joining.around(simulation.snapshot, gang.group)
-        likeness = (gang.queue, gang.priority, gang.phase, shapes) if plain else gang
-        plan = None if likeness in self._planless else planner.find(simulation, gang, seconds)
-        if not plan:
+        likeness = action, (gang.queue, gang.priority, gang.phase, shapes) if plain else gang
+        if plan := None if likeness in self._planless else room.find(action, simulation, gang, seconds):
+            result = room.proposal(action, case, plan)
+        else:
             self._planless.add(likeness)
-            return Proposal("preempt", case, obstacle="no allowed victims were found that would start it")
-        if plan.gpu_hours > (limit := case.terms.max_gpu_hours):
-            why = f"the plan loses {plan.gpu_hours:.2f} GPU-hours, and the policy allows {limit:g}"
-            return Proposal("preempt", case, obstacle=why)
-        own = (v.work for v in plan.victims)
-        names = words.few(w.label if w.namespace == gang.key[0] else f"work in queue {w.queue}" for w in own)
-        what = f"evict {names}" if names else "reserve nodes for it"
-        summary = f"{what}, which loses {plan.gpu_hours:.1f} GPU-hours and starts it"
-        return Proposal("preempt", case, summary, plan=plan, serves=frozenset(group.key for group in plan.groups))
+            result = Proposal(action, case, obstacle=room.NO_PLAN[action])
+        return Proposal("", case) if result.obstacle and self._is_aside(action) else result
+
+    def _is_aside(self, action: str) -> bool:
+        """With nothing allowed, `reserve` and `defrag` are shown beside `preempt`, and only where they have a plan."""
+        return not self.policy.allowed and action in ("reserve", "defrag")
 
     def _scheduler(self, finding: Finding) -> int:
         names = {pod.spec.scheduler_name for pod in finding.pods[:1]}
@@ -288,8 +291,12 @@ class RecoveryPlanner:
 
     @cached_property
     def _last_renewal(self) -> float:
-        records = (found.record for found in self._holds)
-        return max((clock.moment(each.renewed) or 0.0 for each in records if each and not each.deliberate), default=0.0)
+        """A reservation that has lasted long only waits for jobs to end, and must not stop all remedies for hours."""
+        records = [found.record for found in self._holds if found.record and not found.record.deliberate]
+        old = self.snapshot.now - _LONG_RESERVATION_SECONDS
+        waiting = {each.run for each in records if each.lever == "reserve" and (clock.moment(each.since) or old) < old}
+        waiting -= {each.run for each in records if each.lever not in ("reserve", "claim", "admit", "guarantee")}
+        return max((clock.moment(each.renewed) or 0.0 for each in records if each.run not in waiting), default=0.0)
 
 
 def _in_turns(line: Sequence[Case], action: str, examined: Mapping[Question, float]) -> list[Case]:

@@ -28,7 +28,8 @@ def run(
         list[str] | None,
         typer.Option(
             metavar="ACTION,...",
-            help="Of notify, publish, clean, restart, shrink, suspend and preempt. No policy may allow more.",
+            help="Of notify, publish, clean, restart, shrink, suspend, reserve, defrag and preempt. "
+            "No policy may allow more.",
             autocompletion=_actions,
         ),
     ] = None,
@@ -48,7 +49,11 @@ def run(
     ] = "vcctl-recover",
     timeout: Annotated[
         float | None,
-        typer.Option(metavar="DURATION", parser=options.seconds, help="How long one remedy may take. Default: 5m."),
+        typer.Option(
+            metavar="DURATION",
+            parser=options.seconds,
+            help="How long a remedy other than reserve may take. Default: 5m.",
+        ),
     ] = None,
     dry_run: options.DryRun = False,
     yes: options.Yes = False,

@@ -11,7 +11,8 @@ from vcctl.errors import nearest
 from vcctl.objects.kubernetes.selectors import LabelSelector
 
 REPORTS = ("notify", "publish")
-REMEDIES = ("clean", "restart", "shrink", "suspend", "preempt")
+MAKING_ROOM = ("reserve", "defrag", "preempt")
+REMEDIES = ("clean", "restart", "shrink", "suspend", *MAKING_ROOM)
 """Gentlest first, which is the order that they are tried in."""
 ACTIONS = (*REPORTS, *REMEDIES)
 NEVER = float("inf")
@@ -25,9 +26,12 @@ class Terms(Struct, frozen=True, kw_only=True):
     cool_down: float = 1800
     max_attempts: int = 3
     max_gpu_hours: float = 10
+    max_moved_jobs: int = 5
+    max_idle_gpus: int = 16
+    max_reserve_time: float = 1800
     give_up_after: float = NEVER
     spare: bool = False
-    """Whether `preempt` must not take it as a victim."""
+    """Whether `preempt` and `defrag` must not take it as a victim."""
 
 
 class Rule(Struct, kw_only=True):
@@ -35,13 +39,17 @@ class Rule(Struct, kw_only=True):
     queues: Sequence[str] = ()
     labels: LabelSelector | None = None
     causes: Sequence[str] = ()
+    priority_classes: Sequence[str] = ()
     settings: dict[str, Any] = {}
     """The fields of Terms that it sets."""
 
-    def matches(self, namespace: str, queue: str, labels: Mapping[str, str], causes: Collection[str]) -> bool:
+    def matches(
+        self, namespace: str, queue: str, labels: Mapping[str, str], causes: Collection[str], priority_class: str
+    ) -> bool:
         return (
             (not self.namespaces or any(fnmatchcase(namespace, each) for each in self.namespaces))
             and (not self.queues or any(fnmatchcase(queue, each) for each in self.queues))
+            and (not self.priority_classes or any(fnmatchcase(priority_class, each) for each in self.priority_classes))
             and (not self.labels or self.labels.matches(labels))
             and (not self.causes or any(each in causes for each in self.causes))
         )
@@ -53,9 +61,13 @@ class Policy(Struct, kw_only=True):
     max_actions_per_hour: int = 10
     webhook: str = ""
 
-    def terms(self, namespace: str, queue: str, labels: Mapping[str, str], causes: Collection[str]) -> Terms:
+    def terms(
+        self, namespace: str, queue: str, labels: Mapping[str, str], causes: Collection[str], priority_class: str = ""
+    ) -> Terms:
         """The first rule that matches decides, and the defaults fill in the rest."""
-        rule = next((rule for rule in self.rules if rule.matches(namespace, queue, labels, causes)), None)
+        rule = next(
+            (rule for rule in self.rules if rule.matches(namespace, queue, labels, causes, priority_class)), None
+        )
         return replace(self.defaults, **rule.settings) if rule else self.defaults
 
     @property

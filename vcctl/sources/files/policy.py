@@ -66,6 +66,7 @@ def _rules(value: object, causes: Collection[str]) -> list[Rule]:
     criteria: Readers = {
         "namespaces": _patterns,
         "queues": _patterns,
+        "priorityClasses": _patterns,
         "labels": _labels,
         "causes": lambda words: _some(_words(words, lambda word: choice(word, causes, "cause"))),
     }
@@ -178,6 +179,9 @@ _TERMS: Readers = {
     "coolDown": _duration,
     "maxAttempts": partial(_whole, most=MOST_ATTEMPTS),
     "maxGpuHours": _amount,
+    "maxMovedJobs": partial(_whole, most=100_000),
+    "maxIdleGpus": partial(_whole, most=100_000),
+    "maxReserveTime": _duration,
     "giveUpAfter": lambda value: NEVER if value == "never" else _duration(value),
     "spare": _switch,
 }
