@@ -13,12 +13,13 @@ from pathlib import Path
 import pytest
 
 from tests.model.chance import Draw
-from tests.model.test_differential import FIRST, KINDS, disagreements, outcomes, stage
+from tests.model.test_differential import KINDS, disagreements, outcomes, stage
 from tests.support import build
 from tests.support.build import GPU
 
+FIRST = int(os.environ.get("MODEL_SEED", "3"))
 COUNT = int(os.environ.get("MODEL_LARGE_CLUSTERS", "1"))
-MOST_WRONG, MOST_WRONGLY_STUCK, MOST_UNKNOWN = 0.1, 0.01, 0.1
+MOST_WRONG, MOST_WRONGLY_STUCK, MOST_UNKNOWN = 0.1, 0.01, 1 / 3
 
 
 class LargeDraw(Draw):

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Collection
 
+from vcctl.objects.snapshot import Snapshot
 from vcctl.scheduler.actions import allocate, placement
 from vcctl.scheduler.api import gangs
 from vcctl.scheduler.api.filters import NOW
@@ -64,6 +65,11 @@ def run(session: Session, wanted: Collection[Gang], passes_through: Callable[[Ga
         if gang not in stalled and _would_grow(session, gang, tasks):
             started.add(gang)
     return started
+
+
+def can_end(snapshot: Snapshot, gang: Gang) -> bool:
+    """Whether it has all that it needs to run to its end, if it has one."""
+    return _has_run(gang) and not needs.unmet(snapshot, gang)
 
 
 def _has_run(gang: Gang) -> bool:

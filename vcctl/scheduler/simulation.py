@@ -15,7 +15,7 @@ from vcctl.objects.meta import Meta
 from vcctl.objects.quantity import Amounts
 from vcctl.objects.snapshot import Snapshot
 from vcctl.objects.volcano.scheduling import HYPERNODE, QUEUE, NodeGroups, PodGroup, PodGroupSpec, Queue
-from vcctl.scheduler import cycles, lookahead, variations
+from vcctl.scheduler import cycles, lookahead, timeline, variations
 from vcctl.scheduler.actions import allocate, evicting, placement
 from vcctl.scheduler.actions.enqueue import Gates
 from vcctl.scheduler.actions.placement import Placement
@@ -93,6 +93,13 @@ class Simulation:
 
     def has_unknown_scores(self, pods: Collection[Pod]) -> bool:
         return variations.has_unknown_scores(self._session, pods)
+
+    def start_times(
+        self, wanted: Collection[Gang], time_left: Callable[[Task], float], steps: float
+    ) -> dict[Gang, timeline.Start]:
+        """When these gangs start as jobs end one after another, as far as `steps` reach."""
+        with self.supposing(steps):
+            return timeline.run(self._session, wanted, time_left)
 
     def gates(self) -> Gates:
         return Gates(self._session)

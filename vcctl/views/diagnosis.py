@@ -14,6 +14,7 @@ from vcctl.objects import clock, quantity, resources
 from vcctl.objects.ownership import Target
 from vcctl.objects.quantity import PODS
 from vcctl.sentences import Text
+from vcctl.views import expected_start
 from vcctl.views.render import cells, fitting
 from vcctl.views.render.text import Line, line, prose
 from vcctl.views.render.view import Column, Screen, View
@@ -59,6 +60,7 @@ def columns(now: float) -> list[Column[Finding]]:
         Column("Pending", lambda f: cells.age(f.since, now)),
         Column("GPUs", lambda f: cells.gpus(f.needs) if f.group or f.job or f.pods else cells.UNKNOWN),
         Column("Cause", lambda f: f.main_cause and f.main_cause.code),
+        Column("Starts in", expected_start.cell, wide=True),
         Column("Message", lambda f: f.main_cause and f.main_cause.message, wide=True),
     ]
 
@@ -85,6 +87,7 @@ def item(finding: Finding, now: float) -> dict[str, object]:
         "placeInQueue": finding.place and finding.place[0],
         "waitingInQueue": finding.place and finding.place[1],
         "evicts": finding.evicts,
+        **expected_start.fields(finding),
         "schedulerMessage": finding.scheduler_message,
         "notes": finding.notes,
         "publishedAt": finding.published_at,
@@ -252,7 +255,7 @@ def _outlook(finding: Finding) -> Text:
             idle = {h.target for each in finding.causes for h in each.holders if h.state.startswith("not started")}
             if holders <= idle and until.endswith(" ends") and idle:
                 until += ", but that job has not started and may never end"
-            return f"It starts by itself when {until}." + notes
+            return expected_start.sentence(finding, until) + notes
         case "stuck":
             return "It will not start until someone changes something." + notes
     relayed = cause and finding.scheduler_message and finding.scheduler_message in sentences.render(cause.message)

@@ -29,7 +29,9 @@ class RecoveryInput:
         self.snapshot = reading.read_cluster(
             source, namespace, also=reading.job_wants(source, namespace or source.namespace)
         )
-        self.diagnosis = pending.diagnose(self.snapshot, Scope(namespace), version=version, use_published=False)
+        self.diagnosis = pending.diagnose(
+            self.snapshot, Scope(namespace), version=version, use_published=False, estimates=True
+        )
         self.planner = RecoveryPlanner(self.snapshot, options.policy, namespace, version=version, live=live)
         began = {waits.key_of(each): each.since for each in known}
         self.waiting = list(filter(waits.is_waiting, self.diagnosis.items))

@@ -154,7 +154,7 @@ class Watcher:
             source, namespace, also=reading.job_wants(source, namespace or source.namespace)
         )
         return snapshot, pending.diagnose(
-            snapshot, Scope(namespace), version=self._options.version, use_published=False
+            snapshot, Scope(namespace), version=self._options.version, use_published=False, estimates=True
         )
 
     def _objection(self, _: object = None) -> str:

@@ -81,6 +81,13 @@ class Stage(Struct):
     if_empty: int
 
 
+class ExpectedStart(Struct):
+    seconds: int | None
+    basis: Literal["declared", "history"] | None
+    """Both are None if the run time of a job that must end is not known."""
+    after: Sequence[Text]
+
+
 class Finding(Struct, kw_only=True):
     target: str
     namespace: str
@@ -103,6 +110,11 @@ class Finding(Struct, kw_only=True):
     """Its place among the gangs that wait in its queue, from 1, and their number."""
     evicts: Sequence[Text] = ()
     """The work that the scheduler itself will evict for it."""
+    expected_start: ExpectedStart | None = None
+    overtaken_by: int | None = None
+    """How many younger jobs run on nodes that it could use."""
+    is_starving: bool = False
+    """Smaller jobs take its nodes as they become free."""
     scheduler_message: str | None = None
     notes: list[Text] = []
     """Why the verdict is unknown, and other things worth knowing."""

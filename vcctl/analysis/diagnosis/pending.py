@@ -9,6 +9,7 @@ from vcctl.analysis.diagnosis import (
     catalogue,
     chance,
     doubts,
+    expectations,
     held,
     membership,
     owners,
@@ -56,9 +57,12 @@ def diagnose(
     funnel: bool = False,
     steps: float = STEPS,
     use_published: bool = True,
+    estimates: bool = False,
 ) -> Diagnosis:
     """`version` overrides Volcano's release. With `funnel`, findings say how many nodes survive each constraint."""
-    result = Examination(snapshot, scope, version=version, funnel=funnel, steps=steps).looking_ahead()
+    result = Examination(
+        snapshot, scope, version=version, funnel=funnel, steps=steps, estimates=estimates
+    ).looking_ahead()
     return with_published(snapshot, result) if use_published else result
 
 
@@ -85,8 +89,13 @@ class Examination:
         funnel: bool = False,
         steps: float = STEPS,
         ties: int = 0,
+        estimates: bool = False,
     ) -> None:
-        """`ties` picks one of the ways in which the scheduler's random choices among equals can fall."""
+        """`ties` picks one of the ways in which the scheduler's random choices among equals can fall.
+
+        With `estimates`, waiting gangs are told when they will start.
+        """
+        self._estimates = estimates
         self.snapshot, self.scope, self.funnel = snapshot, scope, funnel
         self.is_blind = blockers.is_blind(snapshot)
         self.simulations = [
@@ -126,6 +135,8 @@ class Examination:
         compared = [(finding, list(finding.causes), twin) for finding, twin in self._twins]
         for simulation, blocked in self.blocked.items():
             lone = self._lone if simulation is self.simulations[0] else {}
+            if blocked and self._estimates and not self.is_blind:
+                expectations.attach(simulation, blocked, is_for_one_job=bool(self.scope.label))
             if (blocked or lone) and not self.is_blind:
                 self._look_ahead(simulation, blocked, lone)
             self._evicted.update(task.gang for task, _, _ in simulation.evicted)
@@ -139,6 +150,8 @@ class Examination:
                 reserved.settle(finding, causes, twin)
         if self._by_chance and not self._ties:
             chance.temper(self.simulations[0], self.findings, self._by_chance, self._redrawn)
+        for finding in self.findings if self._estimates else ():
+            expectations.conclude(finding)
         self.findings.sort(key=lambda finding: finding.identity)
         return Diagnosis(self.findings, self.warnings, self.snapshot.now)
 

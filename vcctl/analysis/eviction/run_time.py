@@ -7,7 +7,9 @@ from vcctl.analysis.eviction.work import Work
 from vcctl.objects import clock
 from vcctl.objects.kubernetes.owners import Owner
 from vcctl.objects.kubernetes.pods import Pod
+from vcctl.objects.meta import Object
 from vcctl.objects.snapshot import Snapshot
+from vcctl.objects.volcano.jobs import Job
 from vcctl.scheduler.controllers import operators
 
 
@@ -25,16 +27,20 @@ def elapsed(snapshot: Snapshot, pod: Pod) -> float:
 
 def remaining(snapshot: Snapshot, work: Work, pod: Pod) -> float | None:
     """Seconds until the pod's declared end. None if it has none, or has outlived it."""
-    declared = _declared(work, pod)
-    return left if declared is not None and (left := declared - elapsed(snapshot, pod)) > 0 else None
+    limit = _declared(work, pod)
+    return left if limit is not None and (left := limit - elapsed(snapshot, pod)) > 0 else None
 
 
 def _declared(work: Work, pod: Pod) -> float | None:
-    owner = work.owner.found if work.owner else None
+    return declared(work.owner.found if work.owner else None, pod)
+
+
+def declared(owner: Object | None, pod: Pod) -> float | None:
+    """The shortest run time that the pod or its job states."""
     limits: list[float | None] = [pod.spec.active_deadline_seconds]
     if isinstance(owner, Owner):
         limits.append(owner.deadline)
-    elif work.job and work.job.spec.running_estimate:
+    elif isinstance(owner, Job) and owner.spec.running_estimate:
         with suppress(ValueError):
-            limits.append(clock.duration(work.job.spec.running_estimate))
+            limits.append(clock.duration(owner.spec.running_estimate))
     return min(filter(None, limits), default=None)

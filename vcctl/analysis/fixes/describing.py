@@ -40,7 +40,7 @@ def fix(steps: Sequence[Step], finding: Finding, now: Examination, *, unsent: bo
 
 
 def delays(now: Examination, after: Examination) -> list[Text]:
-    evicted = {name + " (evicted)" for finding in after.findings for name in finding.evicts}
+    evicted = {name + " (may be evicted)" for finding in after.findings for name in finding.evicts}
     return sorted(evicted | (now.starting - after.starting), key=sentences.render)
 
 

@@ -74,7 +74,7 @@ class Fixer:
     def __init__(
         self, snapshot: Snapshot, scope: Scope, *, version: str = "", funnel: bool = False, unsent: bool = False
     ) -> None:
-        self._now = now = Examination(snapshot, scope, version=version, funnel=funnel)
+        self._now = now = Examination(snapshot, scope, version=version, funnel=funnel, estimates=True)
         self._version, self._unsent = version, unsent
         self._is_tenant = partial_view.is_forbidden(snapshot, *blockers.WHOLE)
         unsteady = paths.hangs_on_chance(now, version)

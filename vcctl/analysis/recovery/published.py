@@ -12,7 +12,7 @@ import msgspec
 
 from vcctl import sentences
 from vcctl.analysis.diagnosis import blockers, catalogue, partial_view
-from vcctl.analysis.diagnosis.findings import Cause, Diagnosis, Finding, Fix, Holder
+from vcctl.analysis.diagnosis.findings import Cause, Diagnosis, ExpectedStart, Finding, Fix, Holder
 from vcctl.analysis.fixes import audience
 from vcctl.analysis.recovery import cases, tenancy, waits
 from vcctl.analysis.recovery.cases import Subject
@@ -21,7 +21,7 @@ from vcctl.objects.kubernetes.core import EVENT
 from vcctl.objects.meta import Meta, Object
 from vcctl.objects.snapshot import Snapshot
 from vcctl.objects.stored import recovery
-from vcctl.objects.stored.recovery import Published, PublishedCause, PublishedFix
+from vcctl.objects.stored.recovery import Published, PublishedCause, PublishedFix, PublishedStart
 from vcctl.objects.volcano.scheduling import PODGROUP, PodGroup
 from vcctl.sentences import Command, MissingRight, Sentence, Text
 
@@ -59,6 +59,9 @@ def record(finding: Finding, carrier: Object, now: float) -> Published:
         notes=list(map(sentences.render, finding.notes)),
         place=finding.place,
         evicts=list(map(sentences.render, finding.evicts)),
+        start=_stored_start(finding.expected_start, now),
+        overtaken_by=finding.overtaken_by,
+        starving=finding.is_starving,
         fixes=list(map(_stored_fix, finding.fixes)),
     )
 
@@ -92,6 +95,8 @@ def fall_back(snapshot: Snapshot, diagnosis: Diagnosis) -> None:
         finding.verdict, finding.notes, finding.published_at = stored.verdict, list(stored.notes), stored.at
         finding.causes, finding.no_eviction = _causes(stored.causes), _causes(stored.no_eviction)
         finding.place, finding.evicts = stored.place, stored.evicts
+        finding.overtaken_by, finding.is_starving = stored.overtaken_by, stored.starving
+        finding.expected_start = _start(stored.start, diagnosis.now)
         if is_blind and stored.searched:
             own = list(filter(None, (_fix(each, finding.namespace) for each in stored.fixes)))
             finding.fixes = own + [fix for fix in finding.fixes if fix.needs_administrator]
@@ -145,6 +150,20 @@ def _causes(stored: list[PublishedCause]) -> list[Cause]:
         for each in stored
         if each.code in catalogue.ENTRIES
     ]
+
+
+def _stored_start(start: ExpectedStart | None, now: float) -> PublishedStart | None:
+    if not start:
+        return None
+    at = None if start.seconds is None else clock.stamp(now + start.seconds)
+    return PublishedStart(at, start.basis, list(map(sentences.render, start.after)))
+
+
+def _start(stored: PublishedStart | None, now: float) -> ExpectedStart | None:
+    """A time that has passed says nothing any more."""
+    if stored and (left := -age(stored.at, now)) > 0:
+        return ExpectedStart(round(left), stored.basis, stored.after)
+    return ExpectedStart(None, None, stored.after) if stored else None
 
 
 def _stored_fix(fix: Fix) -> PublishedFix:

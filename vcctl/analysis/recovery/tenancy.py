@@ -23,11 +23,13 @@ def for_tenant(finding: Finding) -> Finding:
         holders = list(map(holder, one.holders))
         return replace(one, message=text(one.message), detail=text(one.detail), holders=holders, shortages=())
 
+    start = finding.expected_start
     return replace(
         finding,
         causes=list(map(cause, finding.causes)),
         no_eviction=list(map(cause, finding.no_eviction)),
         notes=list(map(text, finding.notes)),
+        expected_start=start and replace(start, after=list(dict.fromkeys(map(text, start.after)))),
         evicts=list(map(text, finding.evicts)),
         fixes=[
             replace(fix, delays=list(dict.fromkeys(map(text, fix.delays))))

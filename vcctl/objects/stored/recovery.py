@@ -80,6 +80,12 @@ class PublishedFix(Struct):
     delays: list[str] = []
 
 
+class PublishedStart(Struct):
+    at: str | None = None
+    basis: Literal["declared", "history"] | None = None
+    after: list[str] = []
+
+
 class Published(Record):
     at: str
     state: str
@@ -91,6 +97,9 @@ class Published(Record):
     notes: list[str] = []
     place: tuple[int, int] | None = None
     evicts: list[str] = []
+    start: PublishedStart | None = None
+    overtaken_by: int | None = None
+    starving: bool = False
     fixes: list[PublishedFix] = []
     searched: str | None = None
     """When the fixes were worked out. None if they have not been yet."""

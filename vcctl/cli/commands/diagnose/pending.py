@@ -111,7 +111,11 @@ def run(
         with env.terminal.progress("Replaying the scheduler") if first else nullcontext():
             version = env.volcano_version
             fixer = search.Fixer(snapshot, scope, version=version, funnel=funnel) if with_fixes else None
-            result = fixer.diagnosis if fixer else pending.diagnose(snapshot, scope, version=version, funnel=funnel)
+            result = (
+                fixer.diagnosis
+                if fixer
+                else pending.diagnose(snapshot, scope, version=version, funnel=funnel, estimates=True)
+            )
         result.items = [finding for finding in result.items if is_wanted(finding, result.now)]
         first, label = False, scope.label
         return snapshot, result, fixer

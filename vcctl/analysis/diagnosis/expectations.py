@@ -1,0 +1,62 @@
+"""When each waiting gang will start, and who has overtaken it. No verdict depends on either."""
+
+import math
+from collections.abc import Mapping
+
+from vcctl import sentences
+from vcctl.analysis import words
+from vcctl.analysis.diagnosis import catalogue
+from vcctl.analysis.diagnosis.findings import ExpectedStart, Finding
+from vcctl.analysis.diagnosis.overtaking import Overtaking
+from vcctl.analysis.diagnosis.run_times import RunTimes
+from vcctl.objects import ownership
+from vcctl.objects.snapshot import Snapshot
+from vcctl.scheduler.api.gangs import Gang, Task
+from vcctl.scheduler.simulation import Simulation
+from vcctl.sentences import Text
+
+_STEPS_FOR_A_LIST, _STEPS_FOR_ONE_JOB = 15_000, 150_000
+_OUT_OF_REACH = {*catalogue.SELF_EVIDENT, *catalogue.ABOVE_MINIMUM, "held-by-kueue", "nodes-reserved"}
+
+
+def attach(simulation: Simulation, blocked: Mapping[Gang, Finding], *, is_for_one_job: bool) -> None:
+    """With the model at rest, which it leaves so."""
+    snapshot = simulation.snapshot
+    overtaking = Overtaking(simulation, min(finding.since or snapshot.now for finding in blocked.values()))
+    for gang, finding in blocked.items():
+        finding.overtaken_by, finding.is_starving = overtaking.count(gang, finding)
+    wanted = [
+        gang
+        for gang, finding in blocked.items()
+        if gang.tasks and not gang.has_started and _OUT_OF_REACH.isdisjoint(cause.code for cause in finding.causes)
+    ]
+    steps = _STEPS_FOR_ONE_JOB if is_for_one_job else _STEPS_FOR_A_LIST
+    times = RunTimes(snapshot)
+    for gang, start in simulation.start_times(wanted, times.left, steps).items() if wanted else ():
+        after = list(dict.fromkeys(_name(snapshot, ending.task) for ending in start.after))
+        is_guess = any(times.basis.get(ending.task) == "history" for ending in start.after)
+        blocked[gang].expected_start = (
+            ExpectedStart(round(start.seconds), "history" if is_guess else "declared", after)
+            if start.seconds < math.inf
+            else ExpectedStart(None, None, after)
+        )
+
+
+def conclude(finding: Finding) -> None:
+    """Once its verdict is final."""
+    if finding.verdict != "waiting" or any(cause.code in _OUT_OF_REACH for cause in finding.causes):
+        finding.expected_start, finding.is_starving = None, False
+        return
+    if not finding.expected_start:  # the steps did not reach so far
+        holders = next(filter(None, ([h for h in cause.holders if h.is_work] for cause in finding.causes)), [])
+        names = [sentences.work(each.target, each.namespace, each.queue) for each in holders[:3]]
+        finding.expected_start = ExpectedStart(None, None, names)
+    if finding.is_starving and (count := finding.overtaken_by):
+        said = f"{words.count(count, 'younger job')} {'has' if count == 1 else 'have'} overtaken it, and more can."
+        command = sentences.vcctl("reserve", finding.target, "-n", finding.namespace)
+        finding.notes = [*finding.notes, said + " To keep nodes for it, run `" + command + "`."]
+
+
+def _name(snapshot: Snapshot, task: Task) -> Text:
+    label = ownership.label_of(snapshot, task.gang.group if task.gang else task.pod)
+    return sentences.work(label, task.pod.namespace, task.gang.queue if task.gang else "")
