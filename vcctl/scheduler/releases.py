@@ -37,6 +37,7 @@ SINCE: dict[str, Release] = {
     "tree-keeps-stated-deserved": (1, 13, 0),
     "children-may-exceed-parent": (1, 14, 0),
     "undeserving-queues-go-last": (1, 14, 0),
+    "webhook-protects-root": (1, 14, 0),
     "root-is-unlimited": (1, 14, 2),
     "reserves-devices-in-full": (1, 15, 1),
     "inqueue-reserves-only-the-rest": (1, 15, 0),

@@ -94,7 +94,8 @@ def _refusals(case: Case, change: Change) -> Iterator[str]:
 
 
 def _queue_refusals(case: Case, name: str, spec: Change) -> Iterator[str]:
-    if name == ROOT and spec.keys() & {"capability", "deserved", "guarantee"}:
+    is_protected = name == ROOT and case.simulation.scheduler.has("webhook-protects-root")
+    if is_protected and spec.keys() & {"capability", "deserved", "guarantee"}:
         yield "the resources of the root queue are protected"
     stated = {resource: amount for resource, amount in spec.get("guarantee", {}).get("resource", {}).items() if amount}
     children = quantity.total(queue.guarantee for queue in case.snapshot.all(QUEUE) if queue.spec.parent == name)
