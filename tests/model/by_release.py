@@ -86,6 +86,11 @@ def shared(name, gpus, **spec):
     return queue(name, deserved=amounts(gpus, 32, 128), **spec)
 
 
+OVERDRAWN = [
+    *(nodes(1), queue("a", guarantee=amounts(5)), queue("b", weight=3), queue("c", weight=3), gang("new", queue="a")),
+    [gang(f"in{name}", 3, minimum=1, gpus=1, queue=name) for name in "bc"],
+]
+"""proportion's first round gives b and c 3 of the 8 GPUs each, and a its guarantee of 5."""
 FLAT = {"shares": "capacity"}
 BOTH = config(**TREE, add=["proportion"], drop=["overcommit"])
 HISTORIES = {

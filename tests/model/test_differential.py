@@ -13,7 +13,7 @@ from types import SimpleNamespace
 import pytest
 
 from tests.faults.running import call
-from tests.model.by_release import HISTORIES, ReleaseDraw
+from tests.model.by_release import HISTORIES, OVERDRAWN, ReleaseDraw, release_of
 from tests.model.chance import Draw
 from tests.model.scenes import SCENES
 from tests.support import build
@@ -95,6 +95,14 @@ def test_this_release_has_the_history_as_written(title, cluster, volcano):
     stage(draw, cluster, volcano)
     volcano.start_scheduler(f"{PERIOD}s")
     assert outcomes(draw, cluster, volcano, first_only=lambda _: False) == {"new": history.under(TAG)}
+
+
+@pytest.mark.skipif(release_of(TAG) >= (1, 12, 0), reason="this release survives them")
+def test_guarantees_crash_this_release(cluster, volcano, tmp_path):
+    cluster.create_all(build.volcano(version=TAG), OVERDRAWN)
+    with pytest.raises(RuntimeError, match="vc-scheduler exited"):
+        volcano.start_scheduler()
+    assert "resource is not sufficient" in (tmp_path / "volcano/vc-scheduler.log").read_text()
 
 
 def disagreements(said, did):

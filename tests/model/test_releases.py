@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from tests.faults.running import call
-from tests.model.by_release import FLAT, HISTORIES, shared
+from tests.model.by_release import FLAT, HISTORIES, OVERDRAWN, shared
 from tests.model.scenes import TREE, config, snapshot_of
 from tests.model.test_rules import findings, settled
 from tests.support import build
@@ -51,10 +51,7 @@ def test_capacity_has_a_say_beside_proportion():
 
 @pytest.mark.parametrize(("version", "codes"), [("v1.11.2", ["guarantees-crash-scheduler"]), ("v1.12.0", [])])
 def test_guarantees_crash_an_old_scheduler(version, codes):
-    """The first round gives b and c 3 of the 8 GPUs each, and a its guarantee of 5."""
-    queues = [queue("a", guarantee=amounts(5)), queue("b", weight=3), queue("c", weight=3)]
-    work = [gang("new", queue="a"), *(gang(f"in{name}", 3, minimum=1, gpus=1, queue=name) for name in "bc")]
-    found = findings(snapshot_of(build.volcano(config(), version=version), nodes(1), queues, work))["new"]
+    found = findings(snapshot_of(build.volcano(config(), version=version), OVERDRAWN))["new"]
     assert [cause.code for cause in found.causes] == codes
 
 
