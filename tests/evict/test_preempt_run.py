@@ -33,8 +33,8 @@ def contest(cluster):
     return lambda: state() == before
 
 
-def place(cluster, pod="train-0"):
-    binding = {"metadata": {"name": pod}, "target": {"kind": "Node", "name": "gpu-0"}}
+def place(cluster, pod="train-0", node="gpu-0"):
+    binding = {"metadata": {"name": pod}, "target": {"kind": "Node", "name": node}}
     cluster.must("POST", cluster.path("Pod", pod) + "/binding", binding)
 
 

@@ -104,5 +104,12 @@ def test_it_stays_within_the_limits_of_its_queue():
     assert chosen(plan(large, reach=Reach(any_queue=True)))[0] == ["gpu-0", "gpu-1"]
 
 
+def test_under_capacity_it_borrows_only_what_no_other_queue_waits_for():
+    queues = build.queue("a"), build.queue("b", deserved=build.amounts(8))
+    jobs = queues, ending("old", "gpu-0", 1), waiting(gpus=8, queue="a")
+    assert chosen(plan(jobs, config=CAPACITY, nodes=1))[0] == ["gpu-0"]
+    assert "above its share" in plan(jobs, waiting("owed", queue="b", rank="low"), config=CAPACITY, nodes=1).refusal
+
+
 def test_a_job_that_can_never_start_reserves_nothing():
     assert "would not start even if" in plan(ending("a", "gpu-0", 1), waiting(gpus=9)).refusal

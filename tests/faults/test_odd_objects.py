@@ -13,6 +13,7 @@ from tests.support import build
 
 FIRST = int(os.environ.get("VCCTL_FIRST_SEED", 0))
 MODELLING = ["diagnose pending -A --fixes --explain", "diagnose cluster", "status", "preempt train --dry-run"]
+MODELLING += ["reserve train --dry-run", "defrag train --dry-run", "defrag"]
 MODELLING += ["recover -A --after 0s --allow suspend,clean,shrink,restart,preempt --dry-run", "queue describe"]
 PLUGINS = ["resourcequota", "sla", "nodegroup", "network-topology-aware", "pdb", "cdp", "deviceshare"]
 

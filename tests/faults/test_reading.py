@@ -133,7 +133,7 @@ def test_each_list_is_hidden_in_turn(trial, complaints, line):
         if sampled((line, name, what), 10):
             with complaints.about(f"{what} {name}"):
                 assert_honest(result := trial.under(LASTING[name], [pattern]), trial.whole)
-                if what.endswith("/poddisruptionbudgets") and line.startswith(("evict", "preempt")):
+                if what.endswith("/poddisruptionbudgets") and line.startswith(("evict", "preempt", "defrag")):
                     assert result.code or not result.json["victims"], "it would evict without seeing the budgets"
     complaints.report()
 

@@ -8,7 +8,7 @@ import yaml
 from tests.evict.scenes import RANKS
 from tests.faults import world
 from tests.faults.running import call
-from tests.faults.test_writing import WRITES, hot
+from tests.faults.test_writing import UNPLACED, WRITES, hot
 from tests.pressure.scenes import KOORDINATOR
 from tests.support import build
 from tests.support.cluster import rule
@@ -54,7 +54,7 @@ def check(line, cluster, proxy, namespace):
     cluster.user(user, [rule(*each) for each in sorted(needs)])
     proxy.clear()
     result = call(line, "--kubeconfig", proxy.kubeconfig_for(cluster.user(user, namespace=namespace)))
-    assert result.code == 0 or (command, result.code) == ("preempt", 4), f"{line}: {result.stderr}"
+    assert result.code == 0 or (command, result.code) in UNPLACED, f"{line}: {result.stderr}"
     assert all_asked(proxy) - needs - uses == set(), line
     return needs | uses
 

@@ -71,7 +71,9 @@ def test_the_odd_names_do_reach_the_output(saved):
     assert r"=finetune\x1b[31m" in shown and MARKUP in shown and "fragmentation" in shown
 
 
-@pytest.mark.parametrize("line", ["queue get", "job view", "podgroup describe", "evict pod", "evict node", "preempt"])
+@pytest.mark.parametrize(
+    "line", ["queue get", "job view", "podgroup describe", "evict pod", "evict node", "preempt", "reserve", "defrag"]
+)
 def test_in_completion(line, saved):
     for tail in (CONTROLS, "\tword\nline"):
         names = call(f"__complete --from {odd_file(saved, tail)} {line} ''").stdout

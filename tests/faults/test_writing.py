@@ -41,6 +41,12 @@ def contested(cluster):
     cluster.create(build.gang("train", gpus=8, priorityClassName="high"))
 
 
+def fragmented(cluster):
+    cluster.create(build.queue("root"), build.queue(), build.nodes(2), build.gang("train", gpus=8))
+    for name, node, hours in (("old", "gpu-0", 1), ("other", "gpu-1", 9)):
+        running_job(cluster.create, name, 1, gpus=4, on=node, hours=hours)
+
+
 def restarting(cluster):
     cluster.create(build.queue("root"), build.queue(), build.nodes(1))
     running_job(cluster.create, "old", 2, gpus=4, policies=RESTART)
@@ -99,9 +105,14 @@ WRITES = {
     f"evict node gpu-0 gpu-1 --after 0.1s --no-check {SOON}": spread,
     f"evict pressure --memory 80:70 {SOON}": hot,
     f"preempt podgroup/train {SOON}": contested,
+    f"reserve podgroup/train {SOON}": contested,
+    f"defrag podgroup/train {SOON}": fragmented,
+    f"defrag --free-nodes 1 {SOON}": fragmented,
     "release --yes --stale-after 0s": abandoned,
     f"recover --after 0s --allow suspend {SOON}": blocked,
 }
+UNPLACED = {("preempt", 4), ("defrag", 4), ("reserve", 3)}
+"""How these end when no scheduler runs."""
 FAULTS = {
     "refused": lambda proxy, **when: proxy.fail(500, **when),
     "forbidden": lambda proxy, **when: proxy.fail(403, **when),
@@ -166,7 +177,8 @@ def test_a_fault_at_every_write(line, cluster, proxy, complaints, monkeypatch):
     before = rebuilt()
     whole = call(line, "--kubeconfig", proxy.kubeconfig)
     after, writes = state(cluster), [request.target for request in proxy.writes]
-    assert whole.code in (0, 4) and after != before, whole.stderr
+    is_undone = (line.split()[0], whole.code, after) == ("reserve", 3, before) and writes
+    assert is_undone or (whole.code in (0, 4) and after != before), whole.stderr
     cases = [(nth, name) for nth in range(1, len(writes) + 1) for name in FAULTS if sampled((line, nth, name), 30)]
     for nth, name in cases:
         rebuilt()

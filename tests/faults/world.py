@@ -30,6 +30,7 @@ PLANNING = [
         *("evict pod sweep-a-worker-0", "evict pod segment-worker-0", "evict job detect", "evict job embed --hold"),
         *("evict podgroup loose", "evict node h100-3", "evict node a100-2", "evict pressure --max-age 99999h"),
         *("evict node h100-3 a100-1 --after 1h", "scheduler set overcommit-factor=1.5"),
+        *("reserve finetune", "defrag finetune", "defrag --free-nodes 1", "defrag"),
         *("preempt finetune", "release -A --stale-after 0s", "recover -A --after 0s --allow suspend,clean,preempt"),
     )
 ]

@@ -108,6 +108,8 @@ TYPED = {
     "vcctl --context=arn:aws:eks:eu:1:cluster/me@p": f"--context={ARN} ",
     "vcctl evict job --from dump.json trap": "trap",
     "vcctl preempt jo": "job/",
+    "vcctl reserve jo": "job/",
+    "vcctl defrag jo": "job/",
     "vcctl job run -f du": "dump.json ",
     "vcctl job list --from=du": "--from=dump.json ",
     "vcctl job run -i du": "du",

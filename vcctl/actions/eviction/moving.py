@@ -31,6 +31,9 @@ class Move:
     def __init__(self, victim: Victim, place: Place) -> None:
         self.victim, self.place, self.name = victim, place, f"{victim.work.label} ({victim.work.namespace})"
         self._old = {pod.uid for pod in victim.work.pods}
+        self._wanted = Counter({role: sum(nodes.values()) for role, nodes in place.roles.items()})
+        self._ran = Counter(pod.role for pod in victim.going if pod.status.phase == "Running")
+        """A pod that could not start before, as for a wrong image, need not now."""
         self.now: Work | None = None
         self.is_placed = self.runs = self.has_ended = self.is_resumed = False
         self.nodes: Sequence[str] = ()
@@ -40,15 +43,12 @@ class Move:
         new = [pod for pod in (now.pods if now else ()) if pod.uid not in self._old and not pod.is_terminating]
         bound = [pod for pod in new if pod.node and pod.status.phase != "Failed"]
         self.nodes = sorted({pod.node for pod in bound}) or self.nodes
-        self.is_placed = self.is_placed or self._are_all(bound)
-        self.runs = self.runs or self._are_all([pod for pod in bound if pod.status.phase in ("Running", "Succeeded")])
+        self.is_placed = self.is_placed or Counter(pod.role for pod in bound) >= self._wanted
+        running = Counter(pod.role for pod in bound if pod.status.phase in ("Running", "Succeeded"))
+        self.runs = self.runs or (self.is_placed and running >= self._ran)
         if link and link.found and not self.runs and snapshot.sees(link.kind, link.found.namespace):
             owner = snapshot.get(link.kind, link.found.name, link.found.namespace)
             self.has_ended = not owner or owner.uid != link.found.uid or getattr(owner, "is_finished", False)
-
-    def _are_all(self, pods: Sequence[Pod]) -> bool:
-        have = Counter(pod.role for pod in pods)
-        return all(have[role] >= sum(nodes.values()) for role, nodes in self.place.roles.items())
 
 
 class Moving(Attempt):

@@ -275,12 +275,26 @@ def _contested(simulation: Simulation, gang: Gang, usable: Mask) -> dict[Gang, M
     return found
 
 
+def _shares(search: VictimSearch) -> quantity.Amounts:
+    """Under capacity a queue may borrow, but not what another queue deserves and waits for."""
+    simulation, own, resource = search.simulation, search.gang.queue_state, search.resource
+    queues = simulation.queues
+    if queues.is_proportion or search.reach.any_queue or not (own and queues.plugin):
+        return search.shares
+    waiting = (g for g in simulation.active_gangs if not g.has_started and not simulation.is_barred(g))
+    others = {g.queue_state for g in waiting if g.queue_state and resource in gangs.demand(simulation.unplaced(g))}
+    is_owed = any(q.allocated.get(resource, 0) < queues.deserved(q, resource) for q in others - {own})
+    return {resource: queues.deserved(own, resource)} if is_owed else {}
+
+
 def _excess(search: VictimSearch, steps: Sequence[Step]) -> str:
     """By how much the gang's queue would end up above its share; empty if it would not."""
     queue_state = search.gang.queue_state
     assert queue_state
     freed = gangs.demand(task for task in _tasks(steps) if task.gang and task.gang.queue_state is queue_state)
-    over = {r: queue_state.allocated.get(r, 0) - freed.get(r, 0) + search.need[r] - n for r, n in search.shares.items()}
+    over = {
+        r: queue_state.allocated.get(r, 0) - freed.get(r, 0) + search.need[r] - n for r, n in _shares(search).items()
+    }
     worst = min((r for r, amount in over.items() if amount > 0), key=resources.importance, default="")
     return worst and resources.phrase(worst, over[worst], ceil)
 

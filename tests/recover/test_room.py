@@ -1,0 +1,49 @@
+"""When `recover` reserves nodes or moves jobs, and the policy's limits on that."""
+
+import pytest
+
+from tests.recover.scenes import base, detail, outcomes, running_job, waiting_job
+from tests.recover.test_choices import create, report
+
+__all__ = ["create", "report"]
+
+
+@pytest.fixture
+def fragmented(create):
+    base(create, nodes=2, capability=16)
+    running_job(create, "young", 1, gpus=4, hours=1, priorityClassName="low", runningEstimate="80m", namespace="other")
+    running_job(create, "older", 1, gpus=4, hours=2, on="gpu-1", priorityClassName="mid")
+    waiting_job(create, "train", gpus=8, admitted=True, priorityClassName="high")
+
+
+def actions(result):
+    return {action: outcome for (_, action), outcome in outcomes(result).items()}
+
+
+def test_both_are_off_unless_allowed_and_the_gentlest_is_taken(fragmented, report):
+    assert actions(report()) == {"reserve": "could", "defrag": "could", "preempt": "skipped"}
+    assert actions(report("allow: [preempt]")) == {"preempt": "skipped"}
+    result = report("allow: [reserve, defrag, preempt]")
+    assert actions(result) == {"reserve": "would"}
+    assert "until work in queue default has ended" in detail(result, "job/train", "reserve")
+
+
+LIMITS = {
+    "maxReserveTime: 10m": ("reserve", "waits 20m, and the policy allows 10m"),
+    "maxIdleGpus: 4": ("reserve", "up to 8 GPUs idle, and the policy allows 4"),
+    "maxGpuHours: 3": ("defrag", "loses 4.00 GPU-hours, and the policy allows 3"),
+    "maxMovedJobs: 0": ("defrag", "moves 1 job, and the policy allows 0"),
+}
+
+
+@pytest.mark.parametrize("limit", LIMITS)
+def test_limits(fragmented, report, limit):
+    action, said = LIMITS[limit]
+    result = report(f"allow: [{action}]\n{limit}")
+    assert actions(result) == {action: "skipped"} and said in detail(result, "job/train", action)
+
+
+def test_rules_by_priority_class_pick_targets_and_spare_victims(fragmented, report):
+    assert actions(report("rules: [{match: {priorityClasses: [mid]}, allow: [defrag]}]")) == {}
+    rules = "[{match: {priorityClasses: [hi*]}, allow: [defrag]}, {match: {priorityClasses: [low]}, spare: true}]"
+    assert detail(report(f"rules: {rules}"), "job/train", "defrag").startswith("move job/older, which loses 8.0")
