@@ -11,7 +11,7 @@ class Made(Exception):
 
 
 @pytest.mark.parametrize(
-    "path", ["evict pod", "evict job", "evict podgroup", "evict node", "evict pressure", "preempt"]
+    "path", ["evict pod", "evict job", "evict podgroup", "evict node", "evict pressure", "preempt", "defrag"]
 )
 def test_a_flag_lifts_its_own_objections_and_no_other(monkeypatch, path):
     def stop(*flags, real=evicting.Overrides, **more):
@@ -20,7 +20,7 @@ def test_a_flag_lifts_its_own_objections_and_no_other(monkeypatch, path):
     monkeypatch.setattr(evicting, "Overrides", stop)
     command = app.load(path)
     own = {flag for param in command.params for flag in param.opts} & {*FLAGS.values()}
-    assert len(own) >= 7
+    assert len(own) >= (5 if path == "defrag" else 7)
     for flag in own:
         with pytest.raises(Made) as made:
             command.main(["name", "--demo", "--dry-run", flag], standalone_mode=False)

@@ -57,12 +57,12 @@ class Options(NamedTuple):
 class Overrides(NamedTuple):
     """The flags that lift protections. None stands for one that the command does not have."""
 
-    force: bool
+    force: bool | None
     emptydir: bool
     do_not_disrupt: bool
     critical: bool
-    job_end: bool
-    unchecked: bool
+    job_end: bool | None
+    unchecked: bool | None
     node_manager: bool | None = None
     daemonset: bool | None = None
     preemptable: bool | None = None

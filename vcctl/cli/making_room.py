@@ -63,7 +63,7 @@ class Options(NamedTuple):
     grace: int | None = None
 
 
-def rules(overrides: evicting.Overrides | None, allow_unmodelled: bool) -> "Rules":
+def rules(overrides: "evicting.Overrides | None", allow_unmodelled: bool) -> "Rules":
     from msgspec.structs import replace
 
     from vcctl.analysis.preemption import planner

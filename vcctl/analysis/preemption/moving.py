@@ -204,7 +204,7 @@ class _Movable:
         self, simulation: Simulation, rules: Rules, reach: Reach, is_own: Callable[[Work], bool] = lambda _: False
     ) -> None:
         self.simulation, self.reach, self._is_own = simulation, reach, is_own
-        self.rules = replace(rules, offered=rules.offered - {"no-controller", "ends-job", "claims", "unchecked"})
+        self.rules = rules
         self.candidates = Candidates(simulation.snapshot, self.rules)
         self._is_spared = sparing.matcher(simulation.snapshot, reach.spare)
         self._seen, self._spared = dict[tuple[str, str], Work](), list[Spared]()

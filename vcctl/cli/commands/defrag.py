@@ -70,7 +70,7 @@ def run(
 
     env, selector = Env.of(ctx), selectors.parse(labels) if labels.strip() else None
     overrides = evicting.Overrides(
-        False, emptydir, do_not_disrupt, critical, False, False, node_manager, preemptable=ignore_preemptable
+        None, emptydir, do_not_disrupt, critical, None, None, node_manager, preemptable=ignore_preemptable
     )
     rules = making_room.rules(overrides, allow_unmodelled)
     reach = making_room.reach(any_priority, any_queue, max_gpu_hours, spare)
