@@ -7,6 +7,7 @@ run leaves there the cluster as it was diagnosed and both outcomes. See docs/tes
 import json
 import os
 import time
+from contextlib import contextmanager
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -57,7 +58,8 @@ def test_verdicts_are_what_volcano_does(seed, cluster, volcano, vcctl, verdicts)
         said = {name: said[name] for name in draw.names}
         if not attempt:
             verdicts += said.values()
-        volcano.start_scheduler(f"{PERIOD}s")
+        with surviving_panic(volcano):
+            volcano.start_scheduler(f"{PERIOD}s")
         did = outcomes(draw, cluster, volcano, first_only=lambda real, said=said: disagreements(said, real))
         wrong = disagreements(said, did)
         if before:
@@ -98,11 +100,11 @@ def test_this_release_has_the_history_as_written(title, cluster, volcano):
 
 
 @pytest.mark.skipif(release_of(TAG) >= (1, 12, 0), reason="this release survives them")
-def test_guarantees_crash_this_release(cluster, volcano, tmp_path):
+def test_guarantees_crash_this_release(cluster, volcano):
     cluster.create_all(build.volcano(version=TAG), OVERDRAWN)
     with pytest.raises(RuntimeError, match="vc-scheduler exited"):
         volcano.start_scheduler()
-    assert "resource is not sufficient" in (tmp_path / "volcano/vc-scheduler.log").read_text()
+    assert volcano.has_panicked()
 
 
 def disagreements(said, did):
@@ -158,6 +160,23 @@ def has_started(group, pods):
 
 def at_rest(cluster, volcano):
     """The gangs once nothing has moved for some cycles, or after many if evictions never end."""
+    with surviving_panic(volcano):
+        if volcano.has_panicked():
+            volcano.start_scheduler(f"{PERIOD}s")  # as the kubelet would
+        return _at_rest(cluster, volcano)
+    return gangs(cluster)
+
+
+@contextmanager
+def surviving_panic(volcano):
+    try:
+        yield
+    except RuntimeError:
+        if not volcano.has_panicked():
+            raise
+
+
+def _at_rest(cluster, volcano):
     last, first = None, volcano.cycles()
     while True:
         state, now = gangs(cluster), volcano.cycles()

@@ -48,6 +48,11 @@ class Volcano:
         self._start("vc-scheduler", *flags, "--enable-metrics=true", f"--listen-address={address}")
         eventually(self.cycles, 60, "the scheduler's first cycle")
 
+    def has_panicked(self):
+        """Whether the scheduler died as releases before v1.12 do when guarantees overdraw the cluster."""
+        server = self._servers["vc-scheduler"]
+        return server.process.poll() is not None and b"resource is not sufficient to do" in server.log.read_bytes()
+
     def stop_scheduler(self):
         self._stop("vc-scheduler")
 

@@ -35,10 +35,15 @@ def node_groups(snapshot: Snapshot, config: Config, name: str) -> tuple[NodeGrou
     return affinity.node_group_affinity or NodeGroups(), affinity.node_group_anti_affinity or NodeGroups()
 
 
+def _has_queue(session: "Session", pod: Pod) -> bool:
+    is_new = session.scheduler.has("nodegroup-strict-and-by-podgroup")
+    return bool(is_new or pod.mark(keys.QUEUE) or pod.mark(keys.QUEUE_OF_POD))
+
+
 def _passing(session: "Session", plugin: Plugin, pod: Pod, queue: str) -> Iterator[tuple[str, Mask]]:
     """Older releases take the queue from the pod, and let one that names none go anywhere."""
     is_new, table = session.scheduler.has("nodegroup-strict-and-by-podgroup"), session.node_table
-    if not (is_new or pod.mark(keys.QUEUE) or pod.mark(keys.QUEUE_OF_POD)):
+    if not _has_queue(session, pod):
         return
     likes, dislikes = node_groups(session.snapshot, session.config, queue)
     if likes == dislikes == NodeGroups():
@@ -51,6 +56,8 @@ def _passing(session: "Session", plugin: Plugin, pod: Pod, queue: str) -> Iterat
 
 def _scorer(session: "Session", plugin: Plugin) -> Scorer:
     def score(pod: Pod, usage: Usage) -> Floats:
+        if not _has_queue(session, pod):
+            return np.zeros(len(usage.nodes))
         likes, dislikes = node_groups(session.snapshot, session.config, usage.shape.queue)
         required, preferred, avoided = (
             session.node_table.meeting([Requirement(GROUP_LABEL, "In", groups)])[usage.nodes]
