@@ -238,6 +238,16 @@ def test_swapped_letters_are_a_slip_and_another_digit_is_not():
     assert summaries(nodes(1), queue("research-1"), gang("train", queue="research-2")) == ["Create queue research-2"]
 
 
+def test_a_deployment_is_moved_to_a_queue_by_the_annotation_of_its_template():
+    owner, key = obj("Deployment", "train", spec={"replicas": 1}), "scheduling.volcano.sh/queue-name"
+    fix = fixes(nodes(1), queue("nlp"), owner, build.pod("train-0", owner=owner, annotations={key: "npl"}))[0]
+    body = f'{{"spec":{{"template":{{"metadata":{{"annotations":{{"{key}":"nlp"}}}}}}}}}}'
+    assert (fix.verified, list(map(str, fix.commands))) == (
+        True,
+        [f"kubectl patch deployments.apps train -n default -p '{body}'"],
+    )
+
+
 @pytest.mark.parametrize("seed", range(4))
 def test_on_random_clusters_every_fix_keeps_the_rules(seed):
     snapshot = snapshot_of(Draw(seed).everything())
@@ -288,6 +298,16 @@ def test_the_work_for_many_gangs_is_bounded_and_the_rest_say_so(replays, monkeyp
     items = search.diagnose(snapshot_of(build.volcano(), full(**H100), queues, typos(9, "q{}".format)), Scope()).items
     assert len(replays) == 4
     assert all(item.fixes or f"vcctl diagnose pending {item.target}" in str(item.notes[-1]) for item in items)
+
+
+def test_a_reader_of_the_whole_cluster_is_told_what_needs_an_administrator(cluster, vcctl):
+    cluster.create(build.volcano(), nodes(2), queue("team", capability=amounts(8)), train(2, "team", gpus=8))
+    everything = {"apiGroups": ["*"], "resources": ["*"]}
+    cluster.user("alice", [everything | {"verbs": ["get", "list"]}])
+    alice = cluster.user("alice", [everything | {"verbs": ["*"]}], namespace="default")
+    (item,) = vcctl.json("diagnose", "pending", "train", "-n", "default", kubeconfig=alice)["items"]
+    marks = [(fix["changes"][0]["kind"], fix["needsAdministrator"]) for fix in item["fixes"]]
+    assert marks == [("Job", False), ("Queue", True)]
 
 
 def test_only_the_wanted_items_are_searched_and_each_comes_as_it_is_ready(replays):

@@ -43,9 +43,11 @@ def allows(case: Case, step: Step) -> bool:
 
 
 def is_in_proportion(path: Sequence[Step], *, is_stuck: bool) -> bool:
-    """A job that only waits is worth two measures at others' cost, or one change of policy, and no more."""
-    costly = [each for each in rank(path) if each >= Harm.RAISE_LIMIT]
-    return len(path) <= _MOST_STEPS and (is_stuck or len(costly) <= (1 if Harm.POLICY in costly else 2))
+    """A job that only waits is worth repairs, or else two costly steps, or else one change of policy."""
+    worst, *others = rank(path)
+    if is_stuck or worst < Harm.RAISE_LIMIT or not others:
+        return len(path) <= _MOST_STEPS
+    return len(others) == 1 and worst != Harm.POLICY and others[0] != Harm.SET_ASIDE and len(path) <= _MOST_STEPS
 
 
 def slip_for(name: str, known: Iterable[str]) -> str | None:
