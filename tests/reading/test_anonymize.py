@@ -1,5 +1,7 @@
 import json
 import re
+import uuid
+from pathlib import Path
 
 import msgspec
 import pytest
@@ -16,9 +18,10 @@ from tests.model.scenes import SCENES as MODEL_SCENES
 from tests.support import build
 from vcctl.analysis.diagnosis import pending
 from vcctl.analysis.privacy import anonymizing, stripping, words
-from vcctl.analysis.privacy.pseudonyms import Pseudonyms
+from vcctl.analysis.privacy.pseudonyms import UID, Pseudonyms
 from vcctl.objects import kinds, ownership
 from vcctl.objects.integrations import colocation
+from vcctl.objects.integrations.gpu_marks import VGPU_GRANTS
 from vcctl.objects.integrations.usage import NODE_METRIC
 from vcctl.objects.kubernetes.core import BUDGET, CONFIG_MAP
 from vcctl.objects.kubernetes.deployments import DEPLOYMENT
@@ -38,13 +41,16 @@ NAME = st.lists(
 
 @given(st.lists(NAME.map("".join), max_size=25), st.lists(st.uuids(), max_size=4))
 def test_pseudonyms_are_distinct_and_sort_as_the_names_did(names, uids):
-    names = sorted({*names, *(f"{name.partition('-')[0]}-{uid}" for name, uid in zip(names, uids, strict=False))})
+    stems = (name.partition("-")[0] for name in names)
+    made = [f"{stem}-{end}" for stem, uid in zip(stems, uids, strict=False) for end in (uid, *map(str, uids[:2]))]
+    names = sorted({*names, *made})
     name = Pseudonyms()
     for each in names:
         name(each)
     name.settle()
     renamed = [name(each) for each in names]
     assert renamed == sorted(set(renamed))
+    assert not [uid for uid in uids if str(uid)[9:] in " ".join(renamed)]
 
 
 def cluster_of(private):
@@ -141,6 +147,12 @@ HIDING_PLACES = {
     "a device class as a resource": build.pod("p", extra={"deviceclass.resource.kubernetes.io/acme": 1}),
     "a switch that holds a name": build.pod("p", annotations={"volcano.sh/preemptable": "acme"}),
     "a private plugin's arguments": configured("  - name: acme\n    arguments: {acme.weight: 2}\n"),
+    "a fork's argument": configured("  - name: sla\n    enableacme: true\n    arguments: {sla.acme: 1}\n"),
+    "a queue in an argument": configured("  - name: fairshare\n    arguments: {fairshare.resourceKey.acme: cpu}\n"),
+    "a fork's annotation": build.pod("p", annotations={"volcano.sh/acme": "true"}),
+    "a machine": build.node("n", labels={f"{build.GPU}.{key}": "acme" for key in ("machine", "workload.config")}),
+    "a card's further fields": build.node("n", annotations={"hami.io/node-nvidia-register": '[{"id":"a","b":"acme"}]'}),
+    "an unreadable list of cards": build.node("n", annotations={"volcano.sh/node-vgpu-register": "acme"}),
     "a block of anchors": configured("acme-defaults: {acme: 1}\n"),
 }
 
@@ -148,6 +160,29 @@ HIDING_PLACES = {
 @pytest.mark.parametrize("place", HIDING_PLACES)
 def test_no_name_hides_among_a_products_words(place):
     assert b"acme" not in anonymized_text(build.podgroup("g"), HIDING_PLACES[place])
+
+
+def test_no_uid_of_an_object_or_a_card_stays(saved):
+    cards = [f"GPU-{uuid.uuid5(uuid.NAMESPACE_DNS, str(n))}" for n in range(2)]
+    register = {
+        "volcano.sh/node-vgpu-register": "".join(f"{card},10,1024,NVIDIA-A100,true,hami-core:" for card in cards)
+    }
+    job, offered = build.job("train"), {"volcano.sh/vgpu-number": 20}
+    file = saved(
+        build.volcano(),
+        build.node(
+            "n", gpus=0, extra=offered, annotations=register, labels={f"{build.GPU}.clique": f"{cards[0][4:]}.1"}
+        ),
+        build.pod(
+            "p", node="n", extra={"volcano.sh/vgpu-number": 1}, annotations={VGPU_GRANTS: f"{cards[1]},NVIDIA,512,0:"}
+        ),
+        [job, build.job_members(job)],
+    )
+    public = call("snapshot - --anonymize", "--from", file).stdout
+    assert not [uid for uid in UID.findall(Path(file).read_text()) if uid[9:] in public]
+    Path(file).write_text(public)
+    listed = call("gpu cards -o json", "--from", file).json["items"]
+    assert [len(card["pods"]) for card in listed] == [0, 1]
 
 
 def filled(shape, word):
@@ -173,7 +208,7 @@ def outline(value):
     return [outline(each) for each in value] if isinstance(value, list | tuple) else 0
 
 
-FACTS = anonymizing._ENUMS | {"apiVersion", "kind", "args", "attributes", "expression"}
+FACTS = anonymizing._ENUMS | {"uuid", "apiVersion", "kind", "args", "attributes", "expression"}
 
 
 @pytest.mark.parametrize("kind", kinds.known().values(), ids=repr)

@@ -48,7 +48,7 @@ _KEYS = """
 """
 """Of the labels and annotations under `_DOMAINS`, those that are modelled or bear on no verdict."""
 _DOMAINS = ("volcano.sh", "scheduling.volcano.sh")
-_CARD_CHOICES = ("volcano.sh/vgpu-use-gpuuuid", "volcano.sh/vgpu-nouse-gpuuuid")
+CARD_CHOICES = ("volcano.sh/vgpu-use-gpuuuid", "volcano.sh/vgpu-nouse-gpuuuid")
 _NEWER_SETTINGS = {("usage", "estimator"), ("extender", "extender.jobEnqueuedVerb")}
 
 
@@ -68,7 +68,7 @@ def of_scheduler(snapshot: Snapshot, scheduler: "Scheduler", program: Program) -
         *_configured(scheduler.config),
         *(f"the flag --{name}" for name in flags(program)),
         *(f"the feature gate {gate}" for gate in gates if gate and not _is_among(gate, _GATES)),
-        *(f"the node annotation {key}" for key in sorted(filter(_is_unknown, on_nodes))),
+        *(f"the node annotation {key}" for key in sorted(filter(is_unknown, on_nodes))),
     ]
     added = (plugin.name for plugin in scheduler.config.plugins if plugin.name not in _PLUGINS)
     return [*map(PLUGIN.format, added), *_sentence(found)]
@@ -77,7 +77,7 @@ def of_scheduler(snapshot: Snapshot, scheduler: "Scheduler", program: Program) -
 def of_gang(snapshot: Snapshot, scheduler: "Scheduler", group: PodGroup, pods: Iterable[Pod]) -> list[str]:
     """A sentence, if the podgroup, its pods or its queues have something unknown."""
     if scheduler.is_known_build:
-        chosen = (key for pod in pods for key in _CARD_CHOICES if key in pod.annotations)
+        chosen = (key for pod in pods for key in CARD_CHOICES if key in pod.annotations)
         return _sentence(f"{key} on its pods" for key in chosen) if scheduler.has("vgpu-by-uuid") else []
     queues: dict[str, Queue] = {}
     name = group.spec.queue or scheduler.default_queue
@@ -87,7 +87,7 @@ def of_gang(snapshot: Snapshot, scheduler: "Scheduler", group: PodGroup, pods: I
     subjects += ((f"queue {name}", queue) for name, queue in queues.items())
     found: list[str] = []
     for where, subject in subjects:
-        keys = (key for key in (*subject.annotations, *subject.labels) if _is_unknown(key))
+        keys = (key for key in (*subject.annotations, *subject.labels) if is_unknown(key))
         found += (f"{key} on {where}" for key in keys if key != nodegroup.LIMITS or not scheduler.has(nodegroup.RULE))
         found += (f"spec.{field} on {where}" for field in getattr(subject, "unknown_fields", ()))
     return _sentence(found)
@@ -112,7 +112,7 @@ def _sentence(found: Iterable[str]) -> list[str]:
 
 
 @cache
-def _is_unknown(key: str) -> bool:
+def is_unknown(key: str) -> bool:
     domain, _, name = key.partition("/")
     return domain in _DOMAINS and not _is_among(name, _KEYS)
 

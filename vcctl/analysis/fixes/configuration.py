@@ -94,4 +94,4 @@ def _is_only_volcanos_words(text: str) -> bool:
             parts = settings.written(token.value).split(",")
             if not (is_argument or all(part in known or words.MEASURE.fullmatch(part) for part in parts)):
                 return False
-    return "#" not in text and redaction.settings(text) == text
+    return "#" not in text and not redaction.mentions_secret(text)

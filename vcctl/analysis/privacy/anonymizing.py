@@ -11,7 +11,7 @@ from typing import Any
 
 import msgspec
 
-from vcctl.analysis.privacy import cards, configuration, records, stripping, words
+from vcctl.analysis.privacy import cards, config_maps, configuration, marks, records, stripping, words
 from vcctl.analysis.privacy.pseudonyms import UID, Pseudonyms
 from vcctl.objects import keys, quantity, resources
 from vcctl.objects.integrations import colocation, gpu_marks
@@ -19,7 +19,7 @@ from vcctl.objects.kubernetes.nodes import NODE, Node
 from vcctl.objects.meta import AnyKind, Kind
 from vcctl.objects.quantity import Quantity
 from vcctl.objects.snapshot import Gap, Snapshot
-from vcctl.objects.stored import holds, waited
+from vcctl.objects.stored import holds, recovery, waited
 from vcctl.objects.volcano.scheduling import HYPERNODE, ExactMatch, HyperNode, Member, MemberSelector
 
 _AMOUNTS = {
@@ -34,18 +34,14 @@ _ENUMS = {
     *("phase", "state", "type", "status", "reason", "operator", "effect", "action", "event", "events", "protocol"),
     *("medium", "restartPolicy", "preemptionPolicy", "whenUnsatisfiable", "nodeAffinityPolicy", "nodeTaintsPolicy"),
     *("volumeBindingMode", "scopes", "jobStatus", "whenScaled", "allocationMode", "failurePolicy"),
-    *("unhealthyPodEvictionPolicy", "exporter", "model", "profile", "uuid", "timeout", "window", "version"),
+    *("unhealthyPodEvictionPolicy", "exporter", "model", "profile", "timeout", "window", "version"),
     *("cpuEvictPolicy", "whenDeleted", "recoveryPolicy", "jobDeploymentStatus", "onJobFailureReasons"),
     *("CPUManagerPolicy", "TopologyManagerPolicy", "topologyPolicy", "runningEstimate"),
 }
 _KUBELETS_CONDITIONS = {"Ready", "MemoryPressure", "DiskPressure", "PIDPressure"}
-_JSON_SETTINGS = {
-    colocation.KOORDINATOR_KEY: colocation.KoordinatorSettings,
-    colocation.VOLCANO_KEY: colocation.VolcanoSettings,
-}
 _ENCODE = msgspec.json.Encoder().encode
 _TIME = re.compile(r"\d{4}-\d\d-\d\dT[\d:.]+(Z|[+-][\d:]+)")
-_NAMELESS = re.compile(f"{_TIME.pattern}|{UID.pattern}|[0-9]*")
+_NAMELESS = re.compile(f"{_TIME.pattern}|[0-9]*")
 _RUN = re.compile(r"[\w'()./-]+")
 _ORDINARY_KEYS = {"metadata.name", "servertype", "sla-waiting-time", "pod-template-hash", "controller-revision-hash"}
 _BEFORE_A_KEY = re.compile(r"(requests\.|limits\.|attachable-volumes-(?:csi-)?|OutOf)(.+)")
@@ -144,7 +140,7 @@ class _Renamer:
         if field in _LABELS and all(map(_is_flat, value.values())):
             return {self.key(key): self._label(key, text) for key, text in value.items()}
         if field == "annotations":
-            return {self.key(k): self._annotation(k, text) for k, text in value.items() if _is_kept(k)}
+            return {self._annotation_key(k): self._annotation(k, text) for k, text in value.items() if _is_kept(k)}
         if field == "cpuDetail":
             return {self._nameless(number): each for number, each in value.items()}
         if field in _BY_NAME:
@@ -169,6 +165,8 @@ class _Renamer:
                 return self.message(text)
             case "allocatable" if re.fullmatch(r"[0-9,-]*", text):  # a set of cores
                 return text
+            case "uuid":
+                return self._fact(text)
             case "podIP":
                 return ""
             case "hostIP" if text == "0.0.0.0":
@@ -192,6 +190,10 @@ class _Renamer:
     def _nameless(self, text: str) -> str:
         return text if _NAMELESS.fullmatch(text) else self.name(text)
 
+    def _fact(self, text: str) -> str:
+        """Text about hardware, in which only a card's UUID tells whose it is."""
+        return UID.sub(lambda uid: self.name(uid[0]), text)
+
     def _type(self, api_version: str, kind: str) -> tuple[str, str]:
         group, slash, version = api_version.rpartition("/")
         if "." not in group or words.PUBLIC_DOMAIN.fullmatch(group):
@@ -214,6 +216,10 @@ class _Renamer:
         is_duration = key == "volcano.sh/cooldown-time" and words.MEASURE.fullmatch(text)
         return text if is_duration or words.HARDWARE_LABEL.fullmatch(key) else self.name(text)
 
+    def _annotation_key(self, key: str) -> str:
+        domain, slash, rest = key.partition("/")
+        return domain + slash + self.name(rest) if marks.is_foreign(key) else self.key(key)
+
     def _annotation(self, key: str, text: str) -> str:
         if key == holds.KEY:
             return records.hold(text, self._nameless, self.key)
@@ -234,14 +240,15 @@ class _Renamer:
             return text[:200]
         if (record := cards.renamed(key, text, self.name)) is not None:
             return record
-        is_fact = key in gpu_marks.KEYS or any(form.fullmatch(text) for form in (_TRUTH, words.MEASURE, _TIME))
-        return text if is_fact else self.name(text)
+        if key in gpu_marks.KEYS:
+            return self._fact(cards.as_read(key, text))
+        return text if any(form.fullmatch(text) for form in (_TRUTH, words.MEASURE, _TIME)) else self.name(text)
 
     def _trait(self, text: str) -> str:
         """A device's attribute, or what a selector compares it with. Models and profiles are not anybody's names."""
         is_hardware = re.fullmatch(r"(NVIDIA|Nvidia|Tesla|AMD|GPU-|MIG-).*|[0-9]g\.[0-9]+gb.*|[A-Z][0-9]+\w?", text)
         is_attribute = text in ("type", "productName", "brand", "architecture", "profile", "uuid", "index")
-        return text if is_hardware or is_attribute or words.MEASURE.fullmatch(text) else self.key(text)
+        return self._fact(text) if is_hardware or is_attribute or words.MEASURE.fullmatch(text) else self.key(text)
 
     def _flag(self, word: str) -> str:
         flag, _, value = word.partition("=")
@@ -265,17 +272,18 @@ class _Renamer:
 
     def _settings(self, file: str, text: str) -> str:
         try:
-            if file not in _JSON_SETTINGS:
+            if file not in config_maps.JSON_FILES:
                 return configuration.Settings(self.key).renamed(file, text)
-            known = msgspec.to_builtins(msgspec.json.decode(text, type=_JSON_SETTINGS[file]))
+            known = msgspec.to_builtins(msgspec.json.decode(text, type=config_maps.JSON_FILES[file]))
             return msgspec.json.encode(self.fields(known)).decode()
         except (AttributeError, KeyError, TypeError, ValueError, RecursionError):
-            return "{ # what stood here was not valid either\n"
+            return config_maps.INVALID
 
 
 def _is_kept(annotation: str) -> bool:
     """vcctl's other records name users and reasons, and no diagnosis reads them."""
-    return not annotation.startswith(keys.OURS) or annotation in (keys.LAST_CHECKPOINT, holds.KEY, waited.KEY)
+    own = keys.LAST_CHECKPOINT, holds.KEY, waited.KEY, recovery.OPT_OUT, recovery.FLOOR, recovery.ELASTIC_TASK
+    return not annotation.startswith(keys.OURS) or annotation in own
 
 
 def _is_flat(value: object) -> bool:

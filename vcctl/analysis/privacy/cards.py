@@ -1,4 +1,4 @@
-"""Other vendors' records of cards, written anew with only what is read. A card's ID may hold its node's name."""
+"""Records of cards, written anew with only what is read. A card's ID may hold its node's name."""
 
 import re
 from collections.abc import Callable
@@ -6,6 +6,7 @@ from collections.abc import Callable
 import msgspec
 from msgspec.structs import replace
 
+from vcctl.analysis.privacy.redaction import BLANK
 from vcctl.objects.integrations import gpu_marks
 from vcctl.scheduler.api.devices.ledger import MOST_CARDS
 
@@ -34,6 +35,21 @@ def renamed(key: str, text: str, name: Callable[[str], str]) -> str | None:
     if (count := gpu_marks.listed_cards({key: text})) is not None:
         return _json([{}] * count if key == gpu_marks.METAX_CARDS else {"devices": [{}] * count})
     return None
+
+
+def as_read(key: str, text: str) -> str:
+    """One of NVIDIA's records, without the fields of its JSON that are not read, or any text that cannot be."""
+    try:
+        if key in gpu_marks.HAMI_REGISTERS:
+            listed = gpu_marks.hami_register(text)
+            return _json(listed) if text.lstrip().startswith("[") else text
+        if key == gpu_marks.VGPU_REGISTER:
+            gpu_marks.vgpu_register(text)
+        elif key in (*gpu_marks.HAMI_GRANTS, gpu_marks.VGPU_GRANTS):
+            gpu_marks.grants(text)
+    except ValueError:
+        return BLANK
+    return text
 
 
 def _json(value: object) -> str:

@@ -8,8 +8,12 @@ from vcctl import errors
 from vcctl.analysis.privacy import words
 from vcctl.objects import yamlstream
 from vcctl.objects.integrations import device_settings
+from vcctl.scheduler import arguments, config
+from vcctl.scheduler.plugins import fairshare
 
-_ABOUT_A_NAME = re.compile(r"(.*?\.(?:resources|revocable-zone|resourceWeight|resourceProportion)\.)(.+)")
+_ABOUT_A_NAME = re.compile(r"(.*?\.(?:resources|revocable-zone|resourceKey|resourceWeight|resourceProportion)\.)(.+)")
+_WITH_NAMES = ("binpack.", "hypernode.binpack.", "predicate.", "tdm.", "fairshare.", "sra.", "proportional.")
+_SETTINGS = {name.lower() for names in (config.SWITCHES, *arguments.OF_ALL.values()) for name in names}
 
 
 class Settings:
@@ -25,7 +29,7 @@ class Settings:
             for chip in chips.get("vnpus", ()):
                 chip |= {key: self._rename(chip[key]) for key in ("resourceName", "resourceMemoryName")}
             return yamlstream.written({"nvidia": flat | geometries} | chips)
-        return yamlstream.written(parsed and self._section({k: v for k, v in parsed.items() if k != "metrics"}))
+        return yamlstream.written(self._section(parsed))
 
     def _section(self, section: Any) -> Any:
         if isinstance(section, list):
@@ -38,12 +42,15 @@ class Settings:
                 argument = self._argument if _is_volcanos(str(section.get("name"))) else self._rename
                 renamed[key] = {argument(name): self._value(each) for name, each in value.items()}
             else:
-                renamed[key if key.lower().startswith("enable") else self._word(key)] = self._section(value)
+                renamed[key if _is_setting(key) else self._word(key)] = self._section(value)
         return renamed
 
     def _argument(self, name: str) -> str:
-        found = _ABOUT_A_NAME.fullmatch(name)
-        return found[1] + self._rename(found[2]) if found else name
+        if found := _ABOUT_A_NAME.fullmatch(name):
+            start = found[1] if found[1].startswith(_WITH_NAMES) else self._rename(found[1])
+            return start + self._rename(found[2])
+        stem = name.removesuffix("Verb")  # by which an extender is asked at all
+        return name if _is_setting(name) else self._word(stem) + name[len(stem) :]
 
     def _value(self, value: Any) -> Any:
         if isinstance(value, dict):
@@ -54,6 +61,12 @@ class Settings:
 
     def _word(self, word: str) -> str:
         return word if words.MEASURE.fullmatch(word) or _is_volcanos(word) else self._rename(word)
+
+
+def _is_setting(key: str) -> bool:
+    """Whether it is a switch or an argument of Volcano's, or a slip for one."""
+    near = errors.nearest(key.lower(), _SETTINGS, likeness=0.9)
+    return fairshare.reads(key) or (near is not None and abs(len(near) - len(key)) < 2)
 
 
 def _is_volcanos(word: str) -> bool:

@@ -10,6 +10,7 @@ import sys
 from bisect import bisect_left
 from collections.abc import Iterator, Sequence
 from itertools import count, pairwise
+from uuid import UUID
 
 from vcctl.analysis.privacy.words import COMMON
 
@@ -17,6 +18,7 @@ UID = re.compile(r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 _ADDRESS = r"(?<![0-9])[0-9]{1,3}(?P<dot>[.-])[0-9]{1,3}(?P=dot)[0-9]{1,3}(?P=dot)[0-9]{1,3}(?![0-9a-z])"
 _PIECE = re.compile(rf"(?P<uid>{UID.pattern})|(?P<address>{_ADDRESS})|(?P<word>[^\W\d_]+)")
 _LOWER = re.compile("[a-z]*")
+_FIRST_RUN = re.compile("(?:[a-f]+|[0-9]+).")
 _SYLLABLES = [consonant + vowel for consonant in "bdfklmnprstvz" for vowel in "aeiou"]
 
 
@@ -35,23 +37,34 @@ class Pseudonyms:
         texts = sorted(self._texts)
         pieces = set(_PIECE.findall("\n".join(texts)))
         words, addresses = {word for *_, word in pieces if word}, {address for _, address, *_ in pieces if address}
-        new = _words(words, (words & COMMON) | _beside_uids(texts)) | _addresses(addresses)
+        starts = _beside_names(texts)
+        fixed = (words & COMMON) | {letters for start in starts.values() if (letters := _LOWER.findall(start)[0])}
+        new = _words(words, fixed) | _addresses(addresses) | _uids({uid for uid, *_ in pieces if uid}, starts)
         self._texts = {text: _PIECE.sub(lambda piece: new.get(piece[0], piece[0]), text) for text in texts}
         self._is_settled = True
 
 
-def _beside_uids(ordered: Sequence[str]) -> set[str]:
-    """UIDs stay, so where `sweep-<uid>` sorts against `sweep-b-<uid>`, its first letters must keep their place."""
+def _beside_names(ordered: Sequence[str]) -> dict[str, str]:
+    """Where `sweep-<uid>` sorts against `sweep-b-<uid>` or `sweep-2-<uid>`: the start that gives each UID its place."""
     stems: dict[str, set[str]] = {}
     for text in ordered:
-        if (uid := UID.search(text)) and uid.start() and (letters := _LOWER.findall(uid[0])[0]):
-            stems.setdefault(text[: uid.start()], set()).add(letters)
+        if (uid := UID.search(text)) and uid.start():
+            stems.setdefault(text[: uid.start()], set()).add(uid[0])
 
     def has_rival(stem: str) -> bool:
         alike = ordered[bisect_left(ordered, stem) : bisect_left(ordered, stem + chr(sys.maxunicode))]
-        return any((piece := _PIECE.match(text, len(stem))) and piece["word"] for text in alike)
+        return any(text[len(stem) :][:1].isalnum() and not UID.match(text, len(stem)) for text in alike)
 
-    return {letters for stem in filter(has_rival, stems) for letters in stems[stem]}
+    return {uid: _FIRST_RUN.findall(uid)[0] for stem in filter(has_rival, stems) for uid in stems[stem]}
+
+
+def _uids(uids: set[str], starts: dict[str, str]) -> dict[str, str]:
+    """Counted up in their order, by which the scheduler breaks its last ties."""
+    new, number = {}, 0
+    for uid in sorted(uids):
+        number = max(number, int(starts.get(uid, "").replace("-", "").ljust(32, "0"), 16)) + 1
+        new[uid] = str(UUID(int=number))
+    return new
 
 
 def _words(words: set[str], fixed: set[str]) -> dict[str, str]:

@@ -35,6 +35,10 @@ def message(text: str) -> str:
     return kept + '"' if kept.endswith(BLANK) and 'Message:"' in kept else kept
 
 
+def mentions_secret(text: str) -> bool:
+    return bool(_IS_SECRET.search(text)) or _urls(text) != text
+
+
 def settings(text: str) -> str:
     """A YAML file, which keeps its layout. Volcano's can hold the login of a metrics server."""
     if not _IS_SECRET.search(text):

@@ -12,9 +12,9 @@ from typing import Any, TypeVar
 from msgspec import Struct
 from msgspec.structs import replace
 
-from vcctl.analysis.privacy import redaction
+from vcctl.analysis.privacy import config_maps, marks, redaction
 from vcctl.objects import keys, podless
-from vcctl.objects.integrations import colocation, device_settings, gpu_marks
+from vcctl.objects.integrations import colocation, device_settings
 from vcctl.objects.integrations.kueue import Workload
 from vcctl.objects.integrations.training_runtimes import Runtime
 from vcctl.objects.kubernetes import leases
@@ -39,29 +39,6 @@ S = TypeVar("S", bound=Object)
 
 DIGEST = re.compile("#[0-9a-f]{12}")
 """What stands for the image of a pod's container."""
-
-_FAMILIES = re.compile(
-    r"(([a-z0-9-]+\.)*(volcano\.sh|koordinator\.sh)|scheduling\.[^/]+|hami\.io|4pd\.io|nvidia\.com|kueue\.x-k8s\.io)/.+"
-)
-_KEYS = frozenset(
-    {
-        "sla-waiting-time",
-        "batch.kubernetes.io/job-index-failure-count",
-        "cluster-autoscaler.kubernetes.io/safe-to-evict",
-        "cluster-autoscaler.kubernetes.io/safe-to-evict-local-volumes",
-        "cluster-autoscaler.kubernetes.io/scale-down-disabled",
-        "karpenter.sh/do-not-disrupt",
-        "karpenter.sh/do-not-evict",
-        "pv.kubernetes.io/bind-completed",
-        "storageclass.kubernetes.io/is-default-class",
-        "volume.beta.kubernetes.io/storage-class",
-        "volume.kubernetes.io/selected-node",
-    }
-)
-_PRESENCE_ONLY = frozenset({"argocd.argoproj.io/tracking-id", "kubernetes.io/config.mirror"})
-_YARN = re.compile(r"([a-z.]+\.)?yarn\.hadoop\.apache\.org/.+")
-_NEVER = re.compile(r"last-applied|original-|template$|-spec-json|description|secret|token|password", re.IGNORECASE)
-"""Within a kept family, the keys that hold a copy of a whole object, or prose."""
 
 SCHEDULER_FLAGS = (
     *("scheduler-conf", "scheduler-name", "default-queue", "node-selector", "priority-class", "feature-gates"),
@@ -102,15 +79,8 @@ def matters(event: Event) -> bool:
     )
 
 
-@cache
-def keeps(key: str) -> bool:
-    """Whether an annotation is kept."""
-    listed = key in _KEYS or key in _PRESENCE_ONLY or key.startswith(keys.OURS) or gpu_marks.is_read(key)
-    return listed or bool((_FAMILIES.fullmatch(key) or _YARN.fullmatch(key)) and not _NEVER.search(key))
-
-
 def _meta(meta: Meta) -> Meta:
-    kept = {key: "" if key in _PRESENCE_ONLY else value for key, value in meta.annotations.items() if keeps(key)}
+    kept = marks.kept(meta.annotations)
     return meta if kept == meta.annotations else replace(meta, annotations=kept)
 
 
@@ -139,7 +109,7 @@ def _strip(item: S, files: set[str]) -> S:
     elif isinstance(item, Owner | Runtime):
         changes["spec"] = _templates(item.spec)
     elif isinstance(item, ConfigMap):
-        changes["data"] = {key: redaction.settings(text) for key, text in item.data.items() if key in files}
+        changes["data"] = {key: config_maps.kept(key, text) for key, text in item.data.items() if key in files}
     return replace(item, **changes)
 
 

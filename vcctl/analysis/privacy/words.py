@@ -14,7 +14,7 @@ COMMON = _set("""
     persistentvolumeclaims app name spark role driver executor head launcher master worker dlrover manager yarn
     chief mpimaster headgroup local dir ray logs mpi job kubectl flux spack install
     true false True False TRUE FALSE yes no hard soft any all spread binpack
-    koordinator slo resource threshold colocation agent configuration cores vfio rdma BE LS LSR LSE HLS
+    koordinator slo resource threshold colocation agent configuration cores vfio rdma BE LS LSR LSE HLS REDACTED
 """)
 """Anywhere in a name."""
 
@@ -34,12 +34,12 @@ PUBLIC_DOMAIN = re.compile(
 """Keys under these, and API groups, are a product's words."""
 
 HARDWARE_LABEL = re.compile(
-    r"nvidia\.com/((gpu|vgpu|cuda)\.|mig-|mig\.(strategy|capable)).*|amd\.com/gpu\..*|gpu\.intel\.com/.*"
-    r"|cloud\.google\.com/gke-(accelerator|tpu-|gpu-|max-shared).*|k8s\.amazonaws\.com/accelerator"
+    r"nvidia\.com/[\w.+-]+\.(product|sharing-strategy)|amd\.com/gpu\.product-name|gpu\.intel\.com/product"
+    r"|cloud\.google\.com/gke-((tpu-)?accelerator|gpu-partition-size)|k8s\.amazonaws\.com/accelerator"
     r"|amd\.com/compute-memory-partition|servertype|node\.kubernetes\.io/npu\.chip\.name|node\.koordinator\.sh/gpu-model"
     r"|kubernetes\.io/(arch|os)|koordinator\.sh/(qosClass|priority-class)"
 )
-"""Their values describe a machine or a class of service, and vcctl parses them."""
+"""Their values name a model of card or a class of service, and vcctl parses them. Numbers stay under any key."""
 
 SETTINGS = _set("""
     enqueue allocate backfill preempt reclaim gangpreempt gangreclaim shuffle priority gang conformance overcommit drf
@@ -47,7 +47,7 @@ SETTINGS = _set("""
     numa-aware numaaware pdb rescheduling resource-strategy-fit resourcequota sla task-topology tdm usage
     MostAllocated LeastAllocated type weight enable resources policy sra proportional resourceWeight resourceProportion
     actions tiers plugins configurations arguments
-    fairshare mem params name lowNodeUtilization offlineOnly thresholds targetThresholds
+    estimator fairshare mem params name lowNodeUtilization offlineOnly thresholds targetThresholds
 """)
 """In the scheduler's configuration."""
 
