@@ -91,7 +91,8 @@ CASES = {
     "a Lease that is no longer used": (scene(refused(), lease(1), args=["--leader-elect=false"]), WRONG),
     "refused a moment ago": (scene(refused(hours=5 * SECOND)), FINE),
     "a scheduler with long cycles": (scene(refused(hours=0.1), args=["--schedule-period=1m"]), FINE),
-    "a job was deleted since the last cycle": (scene(refused(), used=16), FINE),
+    # More GPUs or cores than the pods explain would mark the file as a dump of one namespace.
+    "a job was deleted since the last cycle": (scene(refused(), build.queue(allocated=build.amounts(8, 1, 2))), FINE),
     "a pod ended a moment ago": (scene(refused(), ended(SECOND)), FINE),
     "a terminating pod has just gone": (scene(refused(said="can be assigned, once resource is released")), FINE),
     "a queue is new": (scene(refused(), build.queue("new", hours=SECOND)), FINE),

@@ -12,7 +12,7 @@ from tests.faults import world
 from tests.faults.running import call
 from tests.reading.test_files import LAUGHS, TOWER
 from tests.support import build
-from vcctl.analysis.privacy import redaction
+from vcctl.analysis.privacy import config_maps
 from vcctl.errors import VcctlError
 from vcctl.objects import decoding, ownership, yamlstream
 from vcctl.objects.kubernetes.deployments import Program
@@ -97,7 +97,7 @@ def test_damage_around_a_password_never_uncovers_it(data):
     place = data.draw(st.sampled_from([0, 1, 3, 4]))
     cut = data.draw(st.integers(0, len(lines[place]) - 1))
     lines[place] = lines[place][:cut] + data.draw(st.text("-:[]{}&*!|>'\"# \ta", max_size=4)) + lines[place][cut:]
-    assert "SECRET" not in redaction.settings("".join(lines))
+    assert "SECRET" not in config_maps.kept("volcano-scheduler.conf", "".join(lines))
 
 
 @given(st.lists(st.tuples(st.sampled_from("ab"), st.text("xy/=:,", min_size=1), st.sampled_from("= "))), st.booleans())

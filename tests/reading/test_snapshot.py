@@ -5,12 +5,11 @@ import re
 import stat
 
 import pytest
-import yaml
 
 from tests.faults.running import call
 from tests.support import build
 from tests.support.cluster import rule
-from vcctl.analysis.privacy import redaction
+from vcctl.analysis.privacy import config_maps
 
 SECRET = "hunter2"
 COMMANDS = [
@@ -117,23 +116,22 @@ def test_version_one_opens_and_a_newer_version_is_refused(offline):
 @pytest.mark.parametrize(
     "written",
     [
-        "password: {}\nafter: kept\n",
-        "m: {{password: '{}, more', after: kept}}\n",
-        "password: |\n  {}\n  {}\nafter: kept\n",
-        "credentials:\n  user: {}\n  keys: [{}]\nafter: kept\n",
-        "tokens: [{}, {}]\nafter: kept\n",
-        "tokens:\n- {}\nafter: kept\n",
-        "shared: &it {}\npassword: *it\nafter: kept\n",
-        "url: https://me:a/{}@host\nafter: kept\n",
-        "# password: {}\nafter: kept\n",
-        "url: http://host/path?key={}\nafter: kept\n",
-        "after: kept\nbroken: @\ntoken: {}\n",
+        "password: {}\nactions: kept\n",
+        "m: {{password: '{}, more'}}\nactions: kept\n",
+        "password: |\n  {}\n  {}\nactions: kept\n",
+        "credentials:\n  user: {}\n  keys: [{}]\nactions: kept\n",
+        "tokens: [{}, {}]\nactions: kept\n",
+        "tokens:\n- {}\nactions: kept\n",
+        "shared: &it {}\npassword: *it\nactions: kept\n",
+        "url: https://me:a/{}@host\nactions: kept\n",
+        "# password: {}\nactions: kept\n",
+        "url: http://host/path?key={}\nactions: kept\n",
+        "actions: kept\nbroken: @\ntoken: {}\n",
     ],
 )
-def test_secrets_in_settings_are_blanked_and_the_rest_stays(written):
-    blanked = redaction.settings(written.format(SECRET, SECRET))
-    assert SECRET not in blanked and "after: kept" in blanked
-    assert "broken" in written or yaml.safe_load(blanked).keys() == yaml.safe_load(written.format(1, 2)).keys()
+def test_no_way_to_write_a_secret_in_settings_survives(written):
+    left = config_maps.kept("volcano-scheduler.conf", written.format(SECRET, SECRET))
+    assert SECRET not in left and ("broken" in written or left == "actions: kept\n")
 
 
 def test_deep_settings_that_mention_a_secret_do_not_stall_a_snapshot(saved):

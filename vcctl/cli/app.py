@@ -45,9 +45,7 @@ def shared_options() -> list[TyperOption]:
             help=f"One of {', '.join(FORMATS)}.",
             autocompletion=lambda *_: FORMATS,
         ),
-        _shared(
-            "files", "--from", multiple=True, metavar="FILE", help="Read a snapshot or kubectl dump, not a cluster."
-        ),
+        _shared("files", "--from", multiple=True, metavar="FILE", help="Read a snapshot, dump, folder or archive."),
         _shared("demo", "--demo", is_flag=True, default=False, help="Read the bundled sample cluster."),
         _shared("kubeconfig", "-k", "--kubeconfig", metavar="FILE", help="The kubeconfig file to use."),
         _shared(

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 import typer
 
 from vcctl import sentences
+from vcctl.cli import globs
 from vcctl.errors import NotFound, UsageError, VcctlError
 
 if TYPE_CHECKING:
@@ -45,6 +46,11 @@ class Env:
         return not (self.files or self.demo)
 
     @property
+    def paths(self) -> list[list[str]]:
+        """For each --from, its path or all that its glob matched."""
+        return [each.split(globs.SEPARATOR) for each in self.files]
+
+    @property
     def cluster_options(self) -> str:
         """What chose the cluster on this command line, such as `--context prod`, for suggested commands to repeat."""
         server = re.sub(r"[^/]*@", "", self.server)  # without any password
@@ -67,7 +73,7 @@ class Env:
 
         if self.demo and self.files:
             raise UsageError("--demo and --from cannot be combined")
-        return loading.demo() if self.demo else loading.load(self.files)
+        return loading.demo() if self.demo else loading.load(self.paths)
 
     @cached_property
     def cluster(self) -> "Cluster":

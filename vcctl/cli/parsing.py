@@ -3,12 +3,13 @@
 `-q=x`, `--all-namespaces=false`, `--all_namespaces`, and a command's options before its name.
 """
 
+import os
 from collections.abc import Mapping, Sequence
 
 import typer
 from typer.core import TyperOption
 
-from vcctl.cli import tree
+from vcctl.cli import globs, tree
 
 AFTER_DASHES = "[-- "
 """An argument whose metavar starts with this takes the words after `--`, and no others."""
@@ -29,6 +30,8 @@ def find_command(args: Sequence[str]) -> tuple[str, list[str]]:
             position += 1 if alone else 2
         elif word in children:
             path = f"{path} {words.pop(position)}".strip()
+        elif "--from" in words[:position] and os.path.lexists(word):
+            position += 1  # a further match of its glob
         else:
             break
     return path, words
@@ -53,7 +56,8 @@ def for_typer(args: Sequence[str], ctx: typer.Context) -> tuple[list[str], list[
             groups = [group for group in groups if options.get(group[0]) is not option]
             opposite = option.secondary_opts if flag in option.opts else option.opts
             groups += [opposite[:1]] if opposite else []
-    return [word for group in groups for word in group], left
+    arguments = [param.metavar or "" for param in ctx.command.params if not isinstance(param, TyperOption)]
+    return [word for group in globs.gathered(groups, arguments) for word in group], left
 
 
 def _take_flag(words: list[str], options: Mapping[str, TyperOption]) -> tuple[str, str, str]:

@@ -100,8 +100,13 @@ def _configured(config: Config) -> Iterator[str]:
     stated = [*((p.name, p.arguments) for p in config.plugins if p.name in _PLUGINS), *config.action_arguments.items()]
     for owner, keys in stated:
         for key in keys:
-            is_newer = (owner, key) in _NEWER_SETTINGS or (owner == fairshare.NAME and fairshare.reads(key))
-            yield from () if is_newer or arguments.find(owner, key) else [f"the argument {key} of {owner}"]
+            yield from () if is_argument(owner, key) else [f"the argument {key} of {owner}"]
+
+
+def is_argument(owner: str, key: str) -> bool:
+    """Whether that plugin or action has it in any release that the model has seen."""
+    is_newer = (owner, key) in _NEWER_SETTINGS or (owner == fairshare.NAME and fairshare.reads(key))
+    return is_newer or arguments.find(owner, key) is not None
 
 
 def _sentence(found: Iterable[str]) -> list[str]:

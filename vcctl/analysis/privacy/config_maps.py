@@ -13,8 +13,7 @@ import msgspec
 from vcctl.analysis.privacy.redaction import BLANK
 from vcctl.objects import yamlstream
 from vcctl.objects.integrations import colocation, device_settings
-from vcctl.scheduler import arguments
-from vcctl.scheduler.plugins import fairshare
+from vcctl.scheduler import arguments, unknowns
 
 INVALID = "{ # what stood here was not valid either\n"
 JSON_FILES = {
@@ -98,7 +97,7 @@ def _entry(entry: Any) -> Any:
 
 
 def _argument(owner: str, key: str, value: Any) -> Any:
-    if not (arguments.find(owner, key) or (owner == fairshare.NAME and fairshare.reads(key))):
+    if not unknowns.is_argument(owner, key):
         return _blank(value)
     if _READ_TEXTS.fullmatch(key):
         return _each(value, _flat) if isinstance(value, list) else _flat(value)

@@ -8,8 +8,7 @@ from vcctl import errors
 from vcctl.analysis.privacy import words
 from vcctl.objects import yamlstream
 from vcctl.objects.integrations import device_settings
-from vcctl.scheduler import arguments, config
-from vcctl.scheduler.plugins import fairshare
+from vcctl.scheduler import arguments, config, unknowns
 
 _ABOUT_A_NAME = re.compile(r"(.*?\.(?:resources|revocable-zone|resourceKey|resourceWeight|resourceProportion)\.)(.+)")
 _WITH_NAMES = ("binpack.", "hypernode.binpack.", "predicate.", "tdm.", "fairshare.", "sra.", "proportional.")
@@ -66,7 +65,8 @@ class Settings:
 def _is_setting(key: str) -> bool:
     """Whether it is a switch or an argument of Volcano's, or a slip for one."""
     near = errors.nearest(key.lower(), _SETTINGS, likeness=0.9)
-    return fairshare.reads(key) or (near is not None and abs(len(near) - len(key)) < 2)
+    is_newer = key.count(".") == 1 and unknowns.is_argument(key.partition(".")[0], key)
+    return is_newer or (near is not None and abs(len(near) - len(key)) < 2)
 
 
 def _is_volcanos(word: str) -> bool:

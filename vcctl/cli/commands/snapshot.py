@@ -32,11 +32,11 @@ def run(
     from vcctl.objects.kubernetes.pods import POD
     from vcctl.objects.volcano.scheduling import PODGROUP, QUEUE
     from vcctl.sources import capture
-    from vcctl.sources.files import archive, documents
+    from vcctl.sources.files import archive, bundles, documents
     from vcctl.views.render import formats
 
     env, file = Env.of(ctx), os.path.expanduser(file)
-    if os.path.exists(file) and any(os.path.exists(each) and os.path.samefile(file, each) for each in env.files):
+    if os.path.exists(file) and any(bundles.covers(path, file) for paths in env.paths for path in paths):
         raise UsageError(
             f"{file!r} is also being read, and a snapshot keeps less than it holds", hint="Choose another name."
         )

@@ -1,8 +1,9 @@
-"""The one reader of users' files: JSON or YAML, gzipped or not, one document, a `List` or a stream.
+"""The one reader of users' files: JSON or YAML, compressed or not, one document, a `List` or a stream.
 
 Each document is handed on as JSON text, so that a large dump is decoded once, straight into typed objects.
 """
 
+import importlib
 import io
 import json
 import os
@@ -28,9 +29,11 @@ FREE_GZIP_BYTES = 64 << 20
 """What a gzipped file may expand to whatever its ratio."""
 MOST_DEPTH = 100
 
-_CHUNK = 1 << 20
+CHUNK = 1 << 20
+_COMPRESSED = {b"\x1f\x8b": "gzip", b"BZh": "bz2", b"\xfd7zXZ\0": "lzma"}
 _JSON_START = re.compile(rb'\s*(?:\[\s*)?\{\s*"')
 _SLIPS = {
+    rb"(?m)^(Error from server|error: )": "It holds an error of kubectl, so it may lack objects. Remove that line.",
     rb"(?m)^```": "Remove the lines of backticks around it.",
     rb"(?m)^[ \t]*//": "Neither JSON nor YAML has // comments.",
     rb"(?m)(^ *|[:-])\xc2\xa0": "It has non-breaking spaces, as text pasted from a web page can. Use plain ones.",
@@ -55,6 +58,9 @@ class Document(Struct, gc=False):
     file: str
     place: int | bytes
     """Its line; or, from JSON, the file's text, in which the line is looked up only when someone asks."""
+    namespace: str = ""
+    version: int = 0
+    """Its resourceVersion, or 0 if that is not a number."""
 
     @property
     def line(self) -> int:
@@ -80,6 +86,8 @@ class Document(Struct, gc=False):
 
 class _Born(Struct, rename="camel", gc=False):
     creation_timestamp: Any = None
+    namespace: Any = None
+    resource_version: Any = None
 
 
 class _Head(Struct, rename="camel", gc=False):
@@ -130,19 +138,26 @@ def files_in(path: str) -> list[str]:
 
 def contents(path: str, most: int = MOST_BYTES) -> bytes:
     """The text of a file, or of standard input for `-`, as UTF-8. `most` bounds it before and after decompression."""
+    return as_utf8(joined(decompressed(stored(path, most), path), path, most), path)
+
+
+def stored(path: str, most: int = MOST_BYTES) -> bytes:
+    """Its bytes as they are."""
     try:
         with nullcontext(sys.stdin.buffer) if path == "-" else open(os.path.expanduser(path), "rb") as stream:
             if (size := os.fstat(stream.fileno()).st_size) > most:
-                raise _too_large(path, most)
-            data = _joined(iter(partial(stream.read, max(size, _CHUNK)), b""), path, most)
-        if data.startswith(b"\x1f\x8b"):
-            data = _joined(_gunzipped(data, path), path, most)
-        encoding = json.detect_encoding(data)
-        return data if encoding == "utf-8" else data.decode(encoding).encode()
+                raise BadFile(path, too_large(most))
+            return joined(iter(partial(stream.read, max(size, CHUNK)), b""), path, most)
     except OSError as error:
         raise BadFile(path, (error.strerror or str(error)).lower()) from error
+
+
+def as_utf8(data: bytes, file: str) -> bytes:
+    try:
+        encoding = json.detect_encoding(data)
+        return data if encoding == "utf-8" else data.decode(encoding).encode()
     except UnicodeError as error:
-        raise BadFile(path, explain(error)) from error
+        raise BadFile(file, explain(error)) from error
 
 
 def parse(data: bytes, file: str) -> list[Document]:
@@ -164,35 +179,45 @@ def parse(data: bytes, file: str) -> list[Document]:
 
 def slip(data: bytes) -> str:
     """A hint for text that cannot be read, if it shows a common slip that the parsers' own errors do not name."""
-    return next((hint for pattern, hint in _SLIPS.items() if re.search(pattern, data[:_CHUNK])), "")
+    return next((hint for pattern, hint in _SLIPS.items() if re.search(pattern, data[:CHUNK])), "")
 
 
-def _too_large(file: str, most: int) -> BadFile:
-    limit = f"{most >> 30} GiB" if most >> 30 else f"{most >> 20} MiB"
-    return BadFile(file, f"it is larger than the limit of {limit}")
+def too_large(most: int) -> str:
+    return "it is larger than the limit of " + (f"{most >> 30} GiB" if most >> 30 else f"{most >> 20} MiB")
 
 
-def _joined(pieces: Iterable[bytes], file: str, most: int) -> bytes:
+def cut_short(file: str) -> BadFile:
+    return BadFile(file, "it lacks apiVersion or kind", hint="Was it cut short? kubectl writes kind last.")
+
+
+def joined(pieces: Iterable[bytes], file: str, most: int = MOST_BYTES) -> bytes:
     kept, total = [], 0
     for piece in pieces:
         if (total := total + len(piece)) > most:
-            raise _too_large(file, most)
+            raise BadFile(file, too_large(most))
         kept.append(piece)
     return b"".join(kept)
 
 
-def _gunzipped(data: bytes, file: str) -> Iterator[bytes]:
-    import gzip
-
-    packed = io.BytesIO(data)
+def decompressed(data: bytes, file: str) -> Iterator[bytes]:
+    """In pieces; just the data itself if it is not compressed."""
+    module = next((name for start, name in _COMPRESSED.items() if data.startswith(start)), None)
+    if not module:
+        yield data
+        return
+    library, packed = importlib.import_module(module), io.BytesIO(data)
     try:
-        with gzip.GzipFile(fileobj=packed) as unpacked:
-            while piece := unpacked.read(_CHUNK):
-                if unpacked.tell() > max(FREE_GZIP_BYTES, MOST_GZIP_RATIO * packed.tell()):
-                    raise BadFile(file, f"it expands to more than the limit of {MOST_GZIP_RATIO} times its size")
+        with library.open(packed) as unpacked:
+            while piece := unpacked.read(CHUNK):
+                check_expansion(packed.tell(), unpacked.tell(), file)
                 yield piece
-    except (EOFError, gzip.BadGzipFile, zlib.error) as error:
-        raise BadFile(file, "its gzip data is cut short or damaged") from error
+    except (EOFError, OSError, zlib.error, getattr(library, "LZMAError", EOFError)) as error:
+        raise BadFile(file, "its compressed data is cut short or damaged") from error
+
+
+def check_expansion(packed: int, expanded: int, file: str) -> None:
+    if expanded > max(FREE_GZIP_BYTES, MOST_GZIP_RATIO * packed):
+        raise BadFile(file, f"it expands to more than the limit of {MOST_GZIP_RATIO} times its size")
 
 
 def _from_yaml(data: bytes, file: str) -> list[Document]:
@@ -238,8 +263,10 @@ def _unwrapped(
     if depth > 2:
         raise BadFile(file, "it has lists inside lists inside lists")
     if not head.is_list or (not head.items and head.kind != "List"):
-        born = head.metadata.creation_timestamp if isinstance(head.metadata, _Born) else ""
-        yield Document(raw, _text(head.api_version), _text(head.kind), _text(born), file, place)
+        meta = head.metadata if isinstance(head.metadata, _Born) else _Born()
+        born, version = _text(meta.creation_timestamp), _text(meta.resource_version)
+        number = int(version) if version.isdecimal() and len(version) < 40 else 0
+        yield Document(raw, _text(head.api_version), _text(head.kind), born, file, place, _text(meta.namespace), number)
         return
     for number, item in enumerate(head.items if isinstance(head.items, list) else ()):
         for found in _unwrapped(item, file, lines[number] if number < len(lines) else place, depth=depth + 1):

@@ -1,10 +1,11 @@
 """Snapshots and kubectl dumps as a source of objects."""
 
+import os
 import time
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from functools import cached_property
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 import msgspec
 
@@ -15,9 +16,12 @@ from vcctl.objects.kubernetes import selectors
 from vcctl.objects.meta import AnyKind, Kind, Object, Part, T
 from vcctl.objects.snapshot import Gap, Snapshot, Want
 from vcctl.sentences import Sentence
-from vcctl.sources.files import archive, documents
-from vcctl.sources.files.documents import BadFile, Document
+from vcctl.sources.files import archive, bundles, documents
+from vcctl.sources.files.documents import BadFile, Document, describe
 from vcctl.sources.source import Source
+
+if TYPE_CHECKING:
+    from vcctl.sources.files.coverage import Coverage
 
 _GroupAndName = tuple[str, str]
 _Part = tuple[Literal["namespace", "owner"], str] | None
@@ -26,21 +30,24 @@ _DUMP = sentences.kubectl("get", "KINDS", "-A", "-o", "json")
 _HOW = "Give it the output of '" + sentences.vcctl("snapshot", "FILE") + "' or of '" + _DUMP + "'."
 
 
-def load(paths: Sequence[str]) -> Source:
-    """Where several files hold the same object, the last one's counts."""
-    found = []
-    for path in dict.fromkeys(paths):
-        read = documents.read(path)
+def load(given: Sequence[str | Sequence[str]]) -> Source:
+    """Each is a path, or the paths that a glob matched. Where several hold the same object, the last one's counts."""
+    found, origin = [], ""
+    for paths in dict.fromkeys((each,) if isinstance(each, str) else tuple(each) for each in given):
+        read, is_bundle = bundles.read(paths)
+        path, is_folder = paths[0], os.path.isdir(os.path.expanduser(paths[0]))
+        origin = f"the set of {len(paths)} files" if paths[1:] else f"folder {path!r}" if is_folder else describe(path)
+        if is_bundle and not read:
+            raise VcctlError(f"{origin} contains no Kubernetes objects", hint=_HOW)
         if not any(document.kind and document.api_version for document in read):
             if any(document.api_version for document in read):
-                raise BadFile(path, "it lacks apiVersion or kind", hint="Was it cut short? kubectl writes kind last.")
-            if read or len(paths) == 1:
+                raise documents.cut_short(path)
+            if read or len(given) == 1:
                 raise BadFile(path, "it contains no Kubernetes objects", hint=_HOW)
         elif stray := next((d for d in read if not (d.kind and d.api_version)), None):
             raise BadFile(path, "this document lacks apiVersion or kind", line=stray.line)
         found += read
-    origin = documents.describe(paths[0]) if len(paths) == 1 else f"the set of {len(paths)} files"
-    return Files(found, origin)
+    return Files(found, origin if len(given) == 1 else f"the set of {len(given)} files")
 
 
 def demo() -> Source:
@@ -106,11 +113,11 @@ class Files:
 
     def _select(self, want: Want) -> tuple[list[tuple[Object, Document]] | None, Gap | None]:
         kind, key = want.kind, (want.kind.group, want.kind.name)
-        gap = self._recorded_gaps.get(key)
+        gap = self._recorded_gaps.get(key) or self._left_out(want)
         if key not in self._documents:
             if not gap and self._is_truly_empty(kind):
                 return [], None
-            gap = gap or Gap("not-in-file", f"{self.origin[:1].upper()}{self.origin[1:]} contains no {kind.plural}.")
+            gap = gap or Gap("not-in-file", f"{self._subject} contains no {kind.plural}.")
         elif gap and gap.why == "not-installed" and self._documents[key]:
             gap = None  # another file supplies them
         namespace = want.namespace if kind.namespaced else None
@@ -121,6 +128,7 @@ class Files:
             scope = f" of namespace {namespace!r}" if gap.readable else ""
             dump = Sentence(sentences.Command("kubectl", f"get {kind!r} -A -o json > more.json"))
             hint = "Add them: " + dump + ", then repeat --from with that file."
+            hint = f"It has those of {', '.join(gap.readable[:3])}; choose with -n. " + hint if gap.readable else hint
             raise VcctlError(
                 f"{self.origin} contains no {kind.plural}{scope}",
                 hint=hint if gap.why == "not-in-file" else f"When it was saved: {gap.message}",
@@ -179,6 +187,29 @@ class Files:
 
     def _all(self, kind: Kind[T], owner: str = "") -> list[T]:
         return [item for item, _ in self._decode(kind, ("owner", owner) if owner else None)[0]]  # type: ignore[misc]
+
+    @property
+    def _subject(self) -> str:
+        return self.origin[:1].upper() + self.origin[1:]
+
+    @cached_property
+    def _coverage(self) -> "Coverage":
+        from vcctl.sources.files.coverage import Coverage
+
+        return Coverage(self._all, lambda kind: self._documents.get((kind.group, kind.name), ()))
+
+    def _left_out(self, want: Want) -> Gap | None:
+        """The other namespaces, if a dump was taken without -A."""
+        shelf = self._documents.get((want.kind.group, want.kind.name))
+        if self._captured is not None or shelf is None or not want.kind.namespaced:
+            return None
+        if want.namespace and any(document.namespace == want.namespace for document in shelf):
+            return None
+        if not (found := self._coverage.of(want.kind)):
+            return None
+        spaces, why = found
+        named = f"namespace {spaces[0]}" if len(spaces) == 1 else f"{len(spaces)} namespaces"
+        return Gap("not-in-file", f"{self._subject} has only the work of {named}{why}. Take it with -A.", spaces)
 
     def _is_truly_empty(self, kind: AnyKind) -> bool:
         """A snapshot names each kind that was read. kubectl does not, so its dumps are judged by what they hold."""
