@@ -1,5 +1,6 @@
 """The loop of `preempt`, `reserve` and `defrag`: plan again if the resources are lost before any eviction."""
 
+import time
 from collections.abc import Callable
 from functools import partial
 
@@ -37,12 +38,16 @@ def carry_out(
 ) -> Preemption | None:
     """Returns the plan that placed the job, or None if `replan` had nothing to carry out. Reports the last attempt."""
     user, say, tries = events.whoami(cluster), partial(try_note, console), 0
+    began = time.monotonic()
     while plan:
         tries, replans = tries + 1, False
+        timeout = options.timeout
+        if plan.wait and timeout and tries > 1:  # a new plan does not begin the long wait anew
+            timeout = max(timeout - (time.monotonic() - began), 0.0)
         with signals.orderly_stop() as stop:
             attempt = executor(plan)(cluster, plan, user, options.reason, grace=options.grace, stop=stop, say=say)
             try:
-                attempt.carry_out(options.timeout)
+                attempt.carry_out(timeout)
                 return plan
             except Lost as error:
                 if not (replans := tries < _TRIES and not stop.is_set()):

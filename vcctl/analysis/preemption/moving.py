@@ -1,11 +1,9 @@
 """`defrag`: room that is made by moving jobs, each of which runs again at once on nodes reserved for it."""
 
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import suppress
-from functools import cached_property
+from collections.abc import Callable, Sequence
+from functools import partial
 from math import ceil, floor
 
-import msgspec
 from msgspec.structs import replace
 
 from vcctl import sentences
@@ -17,15 +15,16 @@ from vcctl.analysis.eviction.protection import Rules
 from vcctl.analysis.eviction.work import Work
 from vcctl.analysis.gpu import accounting, stacks
 from vcctl.analysis.preemption import candidates as offers
-from vcctl.analysis.preemption import places, planner, refusals, reservation, solver, sparing
+from vcctl.analysis.preemption import places, planner, refusals, reservation, solver
 from vcctl.analysis.preemption import search as searching
-from vcctl.analysis.preemption.candidates import Candidates, Choice
+from vcctl.analysis.preemption.candidates import Choice
 from vcctl.analysis.preemption.entitlement import ANY_QUEUE, Reach
+from vcctl.analysis.preemption.movable import Movable
 from vcctl.analysis.preemption.move_search import Goal, Moves, MoveSearch
 from vcctl.analysis.preemption.preemption import Costs, Preemption
 from vcctl.analysis.preemption.search import VictimSearch
 from vcctl.errors import VcctlError
-from vcctl.objects import ownership, quantity, resources
+from vcctl.objects import quantity, resources
 from vcctl.objects.kubernetes.nodes import NODE
 from vcctl.objects.kubernetes.selectors import LabelSelector
 from vcctl.objects.meta import Meta
@@ -33,14 +32,12 @@ from vcctl.objects.snapshot import Snapshot
 from vcctl.objects.stored.holds import Hold
 from vcctl.objects.volcano.scheduling import PodGroup
 from vcctl.scheduler import installation
-from vcctl.scheduler.api import filters, gangs
-from vcctl.scheduler.api.gangs import Gang, Task
+from vcctl.scheduler.api import gangs
+from vcctl.scheduler.api.gangs import Gang
 from vcctl.scheduler.api.node_table import Mask
 from vcctl.scheduler.simulation import Simulation
-from vcctl.sentences import Text
 
 _SEARCHES, _COSTS = 6, 4
-_DEFAULT_SCHEDULER = ("", "default-scheduler")
 
 
 def method(selector: LabelSelector | None = None) -> planner.Method:
@@ -79,7 +76,7 @@ class WholeNodes:
         plans.require_whole(snapshot, "plan a defragmentation", *blockers.WHOLE)
         self._simulation = simulation = Simulation(snapshot, installation.schedulers(snapshot, version)[0])
         simulation.rest()
-        self._seconds, self._movable = seconds, _Movable(simulation, rules, reach)
+        self._seconds, self._movable = seconds, Movable(simulation, rules, reach)
         self._free = searching.free(simulation)
         usable = _selected(simulation, selector) & ~reservation.closed(simulation)
         accounts = snapshot.derived(accounting.accounts)
@@ -158,15 +155,8 @@ def _for_gang(
         selected = _selected(simulation, selector)
         lack.open = {shape: nodes & selected for shape, nodes in lack.open.items()}
         goal = Goal(lack.problem, lack.gang, list(lack.counts), lack.is_plain, lack.closers)
-        movable = _Movable(simulation, rules, lack.reach, lack.is_own)
-        _move(
-            result,
-            goal,
-            movable,
-            lack.seconds,
-            f"start {label}",
-            lambda chosen: planner.passes_others(result, lack, chosen),
-        )
+        movable = Movable(simulation, rules, lack.reach, lack.is_own)
+        _move(result, goal, movable, lack.seconds, f"start {label}", partial(planner.passes_others, result, lack))
 
 
 def _could_fit(lack: VictimSearch) -> bool:
@@ -197,97 +187,10 @@ def _selected(simulation: Simulation, selector: LabelSelector | None) -> Mask:
     return nodes
 
 
-class _Movable:
-    """The candidates, without the jobs that would not run again or could not be steered to their place."""
-
-    def __init__(
-        self, simulation: Simulation, rules: Rules, reach: Reach, is_own: Callable[[Work], bool] = lambda _: False
-    ) -> None:
-        self.simulation, self.reach, self._is_own = simulation, reach, is_own
-        self.rules = rules
-        self.candidates = Candidates(simulation.snapshot, self.rules)
-        self._is_spared = sparing.matcher(simulation.snapshot, reach.spare)
-        self._seen, self._spared = dict[tuple[str, str], Work](), list[Spared]()
-
-    @property
-    def spared(self) -> list[Spared]:
-        """One reason for each job."""
-        return list({(e.namespace, e.target): e for e in (*self._spared, *self.candidates.spared)}.values())
-
-    def nodes_of(self, spared: Spared) -> set[str]:
-        each = self._seen.get((spared.namespace, spared.target))
-        return {pod.node for pod in each.placed} if each else set()
-
-    def offer(self, each: Work) -> None:
-        if each.key in self._seen or self._is_own(each):
-            return
-        self._seen[each.key] = each
-        if not (why := next(self._obstacles(each), "")):
-            self.candidates.add(each)
-        elif any(resources.gpus(pod.requests) for pod in each.placed):
-            self._spared.append(Spared(each.label, each.namespace, why))
-
-    def _obstacles(self, each: Work) -> Iterator[Text]:
-        simulation, snapshot = self.simulation, self.simulation.snapshot
-        tasks = simulation.tasks(each.placed)
-        if self._is_spared(each):
-            yield f"{sparing.FLAG} names it"
-        if not all(pod.controller for pod in each.placed):
-            yield "no controller would re-create it"
-        if each.owner and each.owner.kind.name in ("DaemonSet", "Node"):
-            yield "it belongs to its node"
-        if not all(link.found for pod in each.placed[:1] for link in [*ownership.chain(snapshot, pod)][:1]):
-            yield "its owner is gone or cannot be read, so it might not be re-created"
-        if each.owner and each.owner.found and each.owner.found.is_terminating:
-            yield "it is being deleted"
-        if len(tasks) < len(each.placed) or any(pod.is_unscheduled or pod.is_terminating for pod in each.pods):
-            yield "some of its pods wait or are terminating"
-        if any(map(filters.ignores_reservations, each.placed)):
-            yield "it tolerates every taint, so it cannot be kept off the freed nodes"
-        if _names_its_node(each):
-            yield "its template names its node"
-        if each.entry and not each.entry.hold_saves and plans.victim(snapshot, each, each.placed).consequence.ends:
-            yield "moving it would end what runs in it"
-        for task in {(task.gang, simulation.shape(task)): task for task in tasks}.values():
-            yield from filter(None, [self._unschedulable(task), simulation.shape(task).doubt])
-
-    def _unschedulable(self, task: Task) -> str:
-        simulation, gang, spec = self.simulation, task.gang, task.pod.spec
-        if not (
-            spec.scheduler_name in simulation.scheduler.names if gang else spec.scheduler_name in _DEFAULT_SCHEDULER
-        ):
-            return f"vcctl cannot tell where {spec.scheduler_name or 'default-scheduler'} would put it"
-        if not gang:
-            may_preempt = spec.preemption_policy != "Never" and (spec.priority or 0) > self._lowest_priority
-            return "the default scheduler might preempt other pods for its new ones" if may_preempt else ""
-        if simulation.is_barred(gang):
-            return f"queue {gang.queue} would not take it again"
-        for each in gang.queue_state.chain if gang.queue_state else ():
-            if any(
-                each.allocated.get(r, 0) > simulation.queues.limit(each, r) for r in task.request if r != quantity.PODS
-            ):
-                return f"queue {each.name} is above its capability, and would not take it again"
-        return ""
-
-    @cached_property
-    def _lowest_priority(self) -> int:
-        return min(task.pod.spec.priority or 0 for tasks in self.simulation.residents for task in tasks)
-
-
-def _names_its_node(each: Work) -> bool:
-    if each.job:
-        return any(task.template.spec.node_name for task in each.job.spec.tasks)
-    with suppress(ValueError):
-        if each.entry and each.owner and each.owner.found:
-            manifest = msgspec.to_builtins(each.owner.found)
-            return any((t := role.template(manifest)) and t.spec.node_name for role in each.entry.roles(manifest))
-    return False
-
-
 def _move(
     result: Preemption,
     goal: Goal,
-    movable: _Movable,
+    movable: Movable,
     seconds: float,
     purpose: str,
     is_unfair: Callable[[Sequence[Choice]], bool],
@@ -320,15 +223,22 @@ def _move(
     result.hint = "\n".join(refusals.flags(result.spared))
     if search.is_exhaustive and not found:
         result.refusal = f"no jobs can be moved so as to {purpose}"
-        why = "The free resources are in pieces too small for the jobs that would have to move, or those are spared."
-        result.hint = sentences.join("\n", [why, result.hint])
+        why = f"The jobs in the way do not fit elsewhere{', or are spared' if result.spared else ''}."
+        result.hint = sentences.join("\n", [why + _pieces(simulation), result.hint])
     else:
         result.refusal = f"no moves that {purpose} were found, though some may exist"
         result.hint = result.hint or "Try a longer --solver-timeout."
 
 
+def _pieces(simulation: Simulation) -> str:
+    accounts = simulation.snapshot.derived(accounting.accounts)
+    if not (free := [each.usable for each in accounts if each.usable]):
+        return ""
+    return f" Free: {words.count(sum(free), 'GPU')} on {words.count(len(free), 'node')}, at most {max(free)} on one."
+
+
 def _accept(
-    result: Preemption, goal: Goal, movable: _Movable, found: Moves, victims: Sequence[Victim], played: places.Played
+    result: Preemption, goal: Goal, movable: Movable, found: Moves, victims: Sequence[Victim], played: places.Played
 ) -> None:
     simulation, table = movable.simulation, movable.simulation.node_table
     keys = places.keys(found.places, found.freed)
@@ -338,11 +248,8 @@ def _accept(
     nodes = {place.work: place.nodes for place in found.places}
     victims = [replace(one, fits=True, destination=nodes[one.work]) for one in victims]
     for one in victims:
-        old, new = (
-            _models(simulation, names)
-            for names in ([p.node for p in one.going if resources.gpus(p.requests)], one.destination)
-        )
-        if old and (other := sorted(new - old)):
+        old = _models(simulation, [pod.node for pod in one.going if resources.gpus(pod.requests)])
+        if old and (other := sorted(_models(simulation, one.destination) - old)):
             one.add_note(f"it gets another model of GPU, {words.few(other)}, which its spec allows")
     planner.take(result, simulation, found, victims, movable.rules)
     suitable = {name for shape in goal.problem([]).shapes for name in shape.nodes}

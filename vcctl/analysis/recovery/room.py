@@ -21,7 +21,7 @@ NO_PLAN = {
 def find(action: str, simulation: Simulation, gang: Gang, seconds: float) -> Preemption | None:
     if action == "reserve":
         return waiting.find(simulation, gang)
-    return (moving if action == "defrag" else planner).find(simulation, gang, seconds)
+    return moving.find(simulation, gang, seconds) if action == "defrag" else planner.find(simulation, gang, seconds)
 
 
 def has_waited_in_vain(case: Case) -> bool:
