@@ -136,6 +136,8 @@ SPACES = b'{"apiVersion": "v1"}'.ljust(30 << 20)
 REFUSED = {
     "only logs": (lambda: tarred({"a.log": b"x"}), "contains no Kubernetes objects"),
     "cut JSON": (lambda: zipped({"pods.json": listed(build.pod("p"))[:99]}), "'bad/pods.json', line"),
+    "cut text": (lambda: zipped({"pods.txt": b"Warning: x\n" + listed(build.pod("p"))[:99]}), "'bad/pods.txt', line"),
+    "no kind": (lambda: zipped({"pods.json": listed(build.pod("p") | {"kind": ""})}), "lacks apiVersion or kind"),
     "cut YAML": (lambda: zipped({"pods.yaml": b"apiVersion: v1\nitems:\n- kind: Pod\n"}), "Was it cut short?"),
     "a tar cut between files": (lambda: tarred({"a.json": listed(), "b.json": listed()})[:1024], "cut short"),
     "a tar cut in a file": (lambda: ARCHIVES["tar"][:600], "cut short"),

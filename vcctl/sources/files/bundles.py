@@ -25,6 +25,7 @@ MOST_NESTING = 3
 _LOG = re.compile(r"(^|[._-])logs?([.-][0-9-]+)?(\.txt)?(\.gz)?$", re.IGNORECASE)
 _DATA = re.compile(r"\.(json|ya?ml|tar|tgz|zip|gz|bz2|xz)$", re.IGNORECASE)
 _OF_OBJECTS = re.compile(rb'(?m)^[ -]{0,2}apiVersion:|"apiVersion"\s*:')
+_OF_KUBECTL = re.compile(rb'(?m)\A\W*(apiVersion|kind)\b|^items:|^ *"items":')
 _GLANCE = 16 << 10
 _BLOCK = 512
 
@@ -121,13 +122,15 @@ class _Reader:
         try:
             found = transcripts.parse(text, name)
         except BadFile as error:
-            if not _DATA.search(name) and not re.search(rb"\A\W*(apiVersion|kind)\b|\n==== START logs", text):
+            if not _DATA.search(name) and not _OF_KUBECTL.search(text):
                 return  # notes that quote a manifest
             error.hint = error.hint or "If it is not needed, give --from the other files."
             raise
         for document in found:
             if document.api_version and not document.kind and "items" in document.manifest():
                 raise documents.cut_short(name)
+            if document.created and not (document.api_version and document.kind):
+                raise BadFile(name, "this document lacks apiVersion or kind", line=document.line)
         yield from (document for document in found if document.api_version and document.kind)
 
     def _metered(self, pieces: Iterable[bytes], name: str) -> Iterator[bytes]:
