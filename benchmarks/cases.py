@@ -70,6 +70,8 @@ CASES = [
     Case("diagnose pending job/waiting", BY_HAND),
     Case("diagnose fit -f job.yaml", EVERYTHING),
     Case("diagnose cluster", EVERYTHING),
+    Case("diagnose failed job/running", NAMESPACE),
+    Case("diagnose failed -A", EVERYTHING),
     Case("diagnose evicted job/running", NAMESPACE),
     Case("simulate -f job.yaml --add-nodes 2:gpu-0001 --remove-nodes gpu-0000", EVERYTHING),
     Case("evict pod running-worker-0 --dry-run", NAMESPACE),

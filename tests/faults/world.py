@@ -16,6 +16,7 @@ LOOKING = [
     *("jobflow list -A", "jobflow get nightly", "jobtemplate list -A", "jobtemplate get step"),
     *("gpu nodes", "gpu cards", "gpu pods -A"),
     *("diagnose pending -A", "diagnose pending job/finetune", "diagnose fit -f job.json", "diagnose cluster"),
+    *("diagnose failed -A", "diagnose failed distill", "job view ablate"),
     "diagnose evicted sweep-a",
     "simulate -f job.json -f queue.json --add-nodes 1:h100-1 --remove-nodes a100-1",
 ]

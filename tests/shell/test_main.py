@@ -99,7 +99,7 @@ def test_forms_that_go_programs_accept(offline, saved, words, wanted):
         ("describe pg train", "Did you mean 'vcctl podgroup describe'?"),
         ("nodes", "Did you mean 'vcctl gpu nodes'?"),
         ("drain gpu-0", "Did you mean 'vcctl evict node'?"),
-        ("diagnose train", "Its commands are pending, fit, cluster, evicted."),
+        ("diagnose train", "Its commands are pending, fit, cluster, failed, evicted."),
         ("queue get vision -n ml", "-n is the name and not a namespace"),
         ("queue describe vision -n ml", "-n is the name and not a namespace"),
         ("queue describe queue/", "name is empty"),

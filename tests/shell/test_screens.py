@@ -134,7 +134,7 @@ def test_markdown_has_the_same_cells_at_any_length(count):
 def test_only_a_narrow_terminal_loses_columns_and_it_says_which(shown, offline):
     every = offline("job", "list", "--demo", code=0).rows[0]
     header, *_, note = rows(shown("job list --demo", columns=90))
-    assert note == "Left out to fit: Creation, JobType, Replicas, Unknown, RetryCount (see -o wide)"
+    assert note == "Left out to fit: Creation, JobType, Replicas, Min, Unknown, RetryCount (see -o wide)"
     assert header.split() == [name for name in every if name not in note]
     assert rows(shown("job list --demo", columns=160))[0].split() == every
     assert [name for name in rows(shown("job list --demo -o wide"))[0].split() if name in every] == every

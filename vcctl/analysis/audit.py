@@ -7,7 +7,7 @@ from msgspec import Struct
 
 from vcctl import sentences
 from vcctl.analysis import words
-from vcctl.analysis.checks import components, nodes, plugins
+from vcctl.analysis.checks import bad_nodes, components, nodes, plugins
 from vcctl.analysis.checks.problem import Problem
 from vcctl.analysis.diagnosis import blockers, halts, membership, partial_view
 from vcctl.analysis.fixes import changes
@@ -51,7 +51,7 @@ def of(simulations: Sequence[Simulation]) -> Audit:
             problems += [*_settings(simulation), *_tiers(simulation), *_tree(simulation), *nodes.problems(simulation)]
             warnings += plugins.warnings(scheduler)
         problems += [*_guarantees(simulation), *_podgroups(simulation)]
-    problems += [*_holds(snapshot), *_reservations(snapshot)]
+    problems += [*bad_nodes.problems(snapshot), *_holds(snapshot), *_reservations(snapshot)]
     warnings += hold_status.warnings(snapshot)
     unique = {(problem.code, problem.message): problem for problem in problems}
     return Audit(sorted(unique.values(), key=lambda problem: problem.severity), list(dict.fromkeys(warnings)))

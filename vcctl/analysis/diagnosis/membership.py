@@ -10,6 +10,7 @@ from vcctl.analysis.diagnosis.limits import quota_cause
 from vcctl.analysis.holds import status as hold_status
 from vcctl.errors import nearest
 from vcctl.objects import ownership, quantity
+from vcctl.objects.kubernetes import exits
 from vcctl.objects.kubernetes.owners import Owner
 from vcctl.objects.kubernetes.storage import CLAIM
 from vcctl.objects.quantity import UNIT
@@ -117,7 +118,9 @@ def _too_few(gang: Gang) -> Iterator[Cause]:
     if len(tasks) < gang.minimum:
         failed = f", and {gang.states[FAILED]} failed" if gang.states[FAILED] else ""
         message = f"Its minimum is {words.count(gang.minimum, 'pod')}, but it has {len(tasks)}{failed}."
-        yield Cause("gang-too-few-pods", message, quantity.PODS, gang.minimum * UNIT, len(tasks) * UNIT)
+        yield Cause(
+            "gang-too-few-pods", message, quantity.PODS, gang.minimum * UNIT, len(tasks) * UNIT, detail=_failed(gang)
+        )
         return
     for role, have, minimum in gang.short_roles(tasks):
         present = words.few(sorted(task.role for task in tasks if task.role)) or "none"
@@ -128,6 +131,12 @@ def _too_few(gang: Gang) -> Iterator[Cause]:
     for policy, have, minimum in gang.short_policies(complete):
         message = f"Policy {policy} needs {words.count(minimum, 'complete sub-group')}, and the pods form {have}."
         yield Cause("subgroup-too-few", message, subject=policy, needed=minimum * UNIT, available=have * UNIT)
+
+
+def _failed(gang: Gang) -> str:
+    ends = filter(None, (exits.of(task.pod) for task in gang.having(FAILED)))
+    named = words.few(f"{end.pod.name} ({end.word} on {end.pod.node})" for end in ends)
+    return named and f"Failed: {named}."
 
 
 def _not_created(simulation: Simulation, gang: Gang, unborn: Sequence[Task]) -> Iterator[Cause]:

@@ -9,6 +9,7 @@ from vcctl import sentences
 from vcctl.analysis import words
 from vcctl.analysis.diagnosis import filter_words, roots
 from vcctl.analysis.diagnosis.findings import Cause
+from vcctl.analysis.failures import avoidance
 from vcctl.analysis.fixes import changes
 from vcctl.analysis.fixes.steps import Case, Harm, Remedy, Step
 from vcctl.analysis.holds import reservations
@@ -69,6 +70,7 @@ def _fewest(case: Case, name: str) -> list[Node]:
     request, closed = case.simulation.shape(task).request, filter_words.shut_out(case.simulation, name, task)
     barred = is_withdrawn if name == filters.CORDON else _is_held
     closed = node_table.only(i for i in closed.nonzero()[0].tolist() if not barred(node_table.nodes[i]))
+    closed = closed & ~avoidance.mask(case.simulation)
     roomy = node_table.named(node_table.fitting(request, case.room, closed))
     chosen, missing = [], _homeless(case, task)
     for slots, node in sorted(

@@ -13,6 +13,8 @@ from vcctl.analysis.diagnosis import catalogue
 from vcctl.analysis.diagnosis.findings import IGNORED, Cause, Finding, Fix, Verdict
 from vcctl.analysis.diagnosis.pending import Examination
 from vcctl.analysis.diagnosis.scope import Scope
+from vcctl.analysis.failures import avoidance
+from vcctl.analysis.failures.bad_nodes import BadNode
 from vcctl.analysis.fixes import (
     blocking,
     cards,
@@ -79,6 +81,7 @@ class Search:
         self._own = self._codes - lasting.PASSING
         self._frontier: list[tuple[int, Rank, int, list[Step]]] = []
         self._seen = set[bytes]()
+        self._bad_nodes: dict[tuple[str, ...], list[BadNode]] = {}
         self._halfway: tuple[list[Step], Outcome] | None = None
         self._anyway = {(gang.key, gang.phase) for gang in _advanced(now.simulation_of(finding))}
         self._extend([], now.simulation_of(finding), finding, causes)
@@ -117,6 +120,8 @@ class Search:
         fix = describing.fix(steps, self.finding, self.now, unsent=self.unsent)
         fix.summary += outcome.sequel and f"; it then {outcome.sequel}"
         fix.outcome, fix.verified, fix.delays = outcome.verdict, outcome.verified, list(outcome.delays)
+        if bad := self._bad_nodes.get(tuple(step.summary for step in steps)):
+            fix.notes = [*fix.notes, avoidance.caution(bad)]
         return fix
 
     def _replay(self, steps: list[Step]) -> Outcome | None:
@@ -124,6 +129,9 @@ class Search:
         self.tries -= 1
         snapshot = whatif.applied(self.now.snapshot, changes_of(steps))
         after = Examination(snapshot, Scope.around(self.finding), version=self.version)
+        if bad := _bad_nodes_for(after):  # the fix must work without them
+            self._bad_nodes[tuple(step.summary for step in steps)] = bad
+            after = Examination(avoidance.cordoned(snapshot), after.scope, version=self.version)
         if not (blocked := next(filter(is_blocked, after.findings), None)):
             return self._unblocked(after)
         if steps[-1].must_start:
@@ -181,6 +189,15 @@ class Search:
                 self._seen.add(mark)
                 depth = 0 if self.is_thorough else -len(path)
                 heapq.heappush(self._frontier, (depth, rules.rank(path), len(self._seen), path))
+
+
+def _bad_nodes_for(after: Examination) -> list[BadNode]:
+    """Those that the gang could be given."""
+    for finding in after.findings:
+        simulation = after.simulation_of(finding)
+        if gang := finding.group and simulation.gangs.get(finding.group.key):
+            return avoidance.open_to(simulation, gang.tasks)
+    return []
 
 
 def is_blocked(finding: Finding) -> bool:

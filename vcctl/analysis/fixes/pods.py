@@ -14,7 +14,7 @@ from vcctl.analysis.fixes import changes, nodes, rules, templates
 from vcctl.analysis.fixes.changes import Operation, put, remove
 from vcctl.analysis.fixes.steps import Case, Harm, Remedy, Step
 from vcctl.objects import keys, quantity, workloads
-from vcctl.objects.kubernetes import pods
+from vcctl.objects.kubernetes import exits, pods
 from vcctl.objects.kubernetes.placement import PREFERRED, REQUIRED
 from vcctl.objects.kubernetes.pods import POD, Pod, PodTemplate
 from vcctl.objects.kubernetes.selectors import Requirement
@@ -25,7 +25,7 @@ from vcctl.objects.volcano.jobs import JOB
 from vcctl.objects.volcano.scheduling import PODGROUP, QUEUE
 from vcctl.objects.workloads.base import at
 from vcctl.scheduler.api import filters, gangs
-from vcctl.scheduler.api.gangs import UNBORN
+from vcctl.scheduler.api.gangs import FAILED, UNBORN
 from vcctl.scheduler.controllers import admission, podgroup_controller
 
 Podlike = PodTemplate | Pod
@@ -339,6 +339,19 @@ def _missing_pods(case: Case, cause: Cause) -> Iterator[Step]:
         yield from case.edit_group(Harm.SHRINK, f"Lower minMember to {len(have)}", "minMember", len(have))
 
 
+def _replace_failed(case: Case, cause: Cause) -> Iterator[Step]:
+    """Volcano leaves a failed pod in place. One that never ran can be replaced alone; else its peers have lost it."""
+    ends = [end for task in case.gang.having(FAILED) if (end := exits.of(task.pod))] if case.gang else []
+    if not (case.job and ends):
+        return
+    has_policies = case.job.spec.policies or any(task.policies for task in case.job.spec.tasks)
+    if all(end.is_rejected for end in ends) and not has_policies:
+        summary = f"Restart {words.few(end.pod.name for end in ends)}, which the kubelet refused, by deleting the pod"
+        yield Step(Harm.REPAIR, summary, [changes.delete(POD, end.pod) for end in ends])
+    else:
+        yield from case.resubmit(Harm.REPAIR, "Restart the job", [])
+
+
 def _fewer_pods(case: Case, cause: Cause) -> Iterator[Step]:
     job, resource = case.job, cause.resource or ""
     if job and len(job.spec.tasks) == 1 and not job.spec.tasks[0].partition_policy and case.needed:
@@ -400,7 +413,7 @@ REMEDIES: dict[str, Sequence[Remedy]] = {
     "exceeds-queue-capability": [_fewer_pods, _fewer_workers],
     "gang-larger-than-eligible-nodes": [_fewer_pods, _fewer_workers],
     "depends-on-deadlock": [_first_stage],
-    "gang-too-few-pods": [_missing_pods],
+    "gang-too-few-pods": [_replace_failed, _missing_pods],
     "role-too-few-pods": [_role],
     "subgroup-too-few": [_fewer_sub_groups],
     "scheduling-gated": [_ungate],

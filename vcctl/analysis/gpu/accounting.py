@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from msgspec import Struct
 
 from vcctl import sentences
+from vcctl.analysis.failures import bad_nodes
 from vcctl.analysis.gpu import stacks, vendors
 from vcctl.analysis.gpu.stacks import DRA, NONE, Fitting, GpuDevice
 from vcctl.analysis.words import count, few
@@ -29,7 +30,7 @@ from vcctl.sentences import Text
 POD_SIZES = (1, 2, 4, 8)
 BESIDE = {CPU: (UNIT, "no CPU left"), MEMORY: (UNIT << 30, "no memory left"), PODS: (UNIT, "no room for a pod")}
 """The least that a pod is taken to need beside its cards, and what to say if the node lacks it."""
-RESERVED = "reserved"
+RESERVED, BAD = "reserved", "bad node"
 _CLOSING_TAINTS = ("node.kubernetes.io/", "ToBeDeletedByClusterAutoscaler", "karpenter.sh/disrupted", keys.OURS)
 
 
@@ -224,6 +225,8 @@ def _account(snapshot: Snapshot, node: Node, pods: Sequence[Pod], fitting: Fitti
         min((room[r] // BESIDE[r][0] for r in BESIDE if r in node.allocatable), default=len(devices)), 0
     )
     closed = _closed(node) or [why for r, (least, why) in BESIDE.items() if r in node.allocatable and room[r] < least]
+    if node.name in bad_nodes.of(snapshot):
+        closed.append(BAD)
     if fitting.sharing in (ledger.HAMI, VGPU) and not any(node.allocatable.get(r) for r in fitting.resources):
         closed.append("device plugin is down")
     elif _unread(snapshot, node, fitting.sharing):
@@ -240,7 +243,7 @@ def _account(snapshot: Snapshot, node: Node, pods: Sequence[Pod], fitting: Fitti
     account.free, account.usable = len(free), 0 if closed else len(free) - flaws.total()
     account.reasons = closed + [f"{number} {why}" for why, number in flaws.items()]
     if not (free or account.free_slots):
-        account.reasons = [reason for reason in closed if reason == RESERVED]
+        account.reasons = [reason for reason in closed if reason in (RESERVED, BAD)]
     if fitting.sharing in (ledger.HAMI, VGPU, ledger.GPU_SHARE):
         account.largest_share = 0 if closed else max(map(_largest_share, devices), default=0)
         if account.free_slots and not account.largest_share and not account.reasons:

@@ -128,6 +128,7 @@ class WholeNodes:
             shape = solver.Shape(largest, count, dict.fromkeys(self._sizes, 1), self._sizes)
             wanted = Goal(lambda choices: solver.Problem([choice.option for choice in choices], [shape], self._free))
             _move(result, wanted, self._movable, self._seconds, f"free {goal}", lambda _: False)
+            planner.keep_off_bad_nodes(result, simulation, ())
         if simulation.timed_out:
             raise VcctlError("the scheduler model did not finish in time, so no plan could be checked")
         result.warnings = [*result.warnings, *simulation.scheduler.warnings]

@@ -11,6 +11,7 @@ from vcctl.analysis.eviction import levers, plans
 from vcctl.analysis.eviction.plans import Victim
 from vcctl.analysis.eviction.protection import Rules
 from vcctl.analysis.eviction.work import Work
+from vcctl.analysis.failures import avoidance
 from vcctl.analysis.preemption import candidates as choices
 from vcctl.analysis.preemption import joining, refusals, reservation
 from vcctl.analysis.preemption.candidates import Candidates, Choice
@@ -32,7 +33,7 @@ from vcctl.objects.volcano.scheduling import PODGROUP, PodGroup
 from vcctl.scheduler import installation
 from vcctl.scheduler.api import filters
 from vcctl.scheduler.api.filters import NOW, Reserved
-from vcctl.scheduler.api.gangs import Gang
+from vcctl.scheduler.api.gangs import Gang, Task
 from vcctl.scheduler.controllers import operators, podgroup_controller
 from vcctl.scheduler.simulation import Simulation
 from vcctl.sentences import Sentence, Text
@@ -132,17 +133,32 @@ def plan(
             result.refusal, result.needs_diagnosis = f"{label} " + veto, True
         elif reason := _needs_nothing(simulation, gang):
             result.notes = [f"{label} {reason}, so nothing is {method.verb}."]
+            if bad := avoidance.open_to(simulation, (task for task in gang.tasks if not task.pod.node)):
+                result.notes = [*result.notes, avoidance.caution(bad)]
         elif held := next(filter(None, (levers.held_by(PODGROUP, group) for group in result.groups)), ""):
             result.refusal = f"{label} is " + held
         elif obstacle := _obstacle(simulation, gang, rules, method):
             result.refusal, result.needs_diagnosis = f"{label} " + obstacle, True
         else:
             method.search(result, VictimSearch(simulation, gang, reach, seconds), rules, explain)
+            keep_off_bad_nodes(result, simulation, simulation.needed(gang))
     if simulation.timed_out:
         if explain:
             raise VcctlError("the scheduler model did not finish in time, so no plan could be checked")
         result.holds = ()
     return result
+
+
+def keep_off_bad_nodes(result: Preemption, simulation: Simulation, needed: Sequence[Task]) -> None:
+    """No search counts on a bad node. But a reservation confines nobody, so the scheduler could still choose one."""
+    going = [pod for victim in result.victims for pod in victim.going]
+    tasks = [*needed, *(simulation.tasks(going) if result.places else ())]
+    if result.holds and (roomy := avoidance.with_room(simulation, tasks, going)):
+        result.holds, result.victims, result.places, result.wait, result.notes = (), (), (), None, []
+        result.refusal = f"the scheduler could send {result.target or 'the moved jobs'} to a bad node"
+        result.hint = f"{avoidance.described(roomy)} Cordon it, and try again: " + avoidance.cordon(roomy)
+    elif left_out := avoidance.open_to(simulation, tasks):
+        result.warnings = [*result.warnings, f"{avoidance.described(left_out)} No plan uses a bad node."]
 
 
 def _gang_of(simulation: Simulation, target: Target) -> Gang | None:

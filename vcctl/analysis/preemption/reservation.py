@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from msgspec import Struct
 
 from vcctl.analysis.eviction.plans import Victim
+from vcctl.analysis.failures import avoidance
 from vcctl.analysis.preemption import shares
 from vcctl.objects import quantity
 from vcctl.objects.kubernetes.nodes import NODE
@@ -50,7 +51,11 @@ def named(simulation: Simulation, names: Iterable[str]) -> Mask:
 
 
 def closed(simulation: Simulation) -> Mask:
-    """The nodes that another command holds, on which no further hold can be placed."""
+    """The nodes that no plan may use: bad ones, and those that another command holds."""
+    return held(simulation) | avoidance.mask(simulation)
+
+
+def held(simulation: Simulation) -> Mask:
     found = (holds.on(NODE, node) for node in simulation.node_table.nodes)
     return simulation.node_table.only(at for at, each in enumerate(found) if each and not holds.is_spent(each))
 

@@ -13,6 +13,7 @@ from msgspec.structs import replace
 from vcctl.analysis.eviction import work
 from vcctl.analysis.eviction.plans import Spared
 from vcctl.analysis.eviction.work import Work
+from vcctl.analysis.failures import avoidance
 from vcctl.analysis.preemption import entitlement, solver, sparing
 from vcctl.analysis.preemption.candidates import Candidates, Choice
 from vcctl.analysis.preemption.conflicts import FILTERS, Conflicts
@@ -60,7 +61,8 @@ class VictimSearch:
         """Whether its pods need nothing but free resources on eligible nodes."""
         self.counts = self.simulation.shapes(self._needed)
         kinds = {self.simulation.shape(task): task for task in self._needed}
-        self.open = {shape: simulation.open_to(gang, task, filters.CURABLE) for shape, task in kinds.items()}
+        sound = ~avoidance.mask(simulation)
+        self.open = {shape: simulation.open_to(gang, task, filters.CURABLE) & sound for shape, task in kinds.items()}
         self._conflicts = {
             shape: Conflicts(simulation, task, self.counts[shape], self.open[shape], f"no conflict {number}")
             for number, (shape, task) in enumerate(kinds.items())

@@ -344,7 +344,7 @@ def _explain(result: Preemption, search: VictimSearch, nodes: _Nodes) -> None:
         Spared(e.label, e.namespace, "it does not end by itself") for e in sorted(holding, key=lambda e: e.key)
     ]
     result.refusal = f"waiting does not free enough resources for {label}"
-    held = [node.name for node in simulation.node_table.named(reservation.closed(simulation))]
+    held = [node.name for node in simulation.node_table.named(reservation.held(simulation))]
     others = (sentences.vcctl(verb, label, "-n", result.group.namespace) for verb in ("defrag", "preempt"))
     result.hint = sentences.join(
         "\n",

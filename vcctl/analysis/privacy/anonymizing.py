@@ -14,7 +14,7 @@ import msgspec
 from vcctl.analysis.privacy import cards, config_maps, configuration, marks, records, stripping, words
 from vcctl.analysis.privacy.pseudonyms import UID, Pseudonyms
 from vcctl.objects import keys, quantity, resources
-from vcctl.objects.integrations import colocation, gpu_marks
+from vcctl.objects.integrations import colocation, gpu_marks, node_health
 from vcctl.objects.kubernetes.nodes import NODE, Node
 from vcctl.objects.meta import AnyKind, Kind
 from vcctl.objects.quantity import Quantity
@@ -78,6 +78,7 @@ def _gap_sentence(kind: AnyKind, gap: Gap) -> str:
 def _without_own_checks(node: Node) -> Node:
     """Whoever runs a node problem detector names its conditions."""
     kept = [condition for condition in node.status.conditions if condition.type in _KUBELETS_CONDITIONS]
+    kept += map(node_health.nameless, node_health.faults(node))
     return msgspec.structs.replace(node, status=msgspec.structs.replace(node.status, conditions=kept))
 
 
@@ -282,7 +283,15 @@ class _Renamer:
 
 def _is_kept(annotation: str) -> bool:
     """vcctl's other records name users and reasons, and no diagnosis reads them."""
-    own = keys.LAST_CHECKPOINT, holds.KEY, waited.KEY, recovery.OPT_OUT, recovery.FLOOR, recovery.ELASTIC_TASK
+    own = (
+        keys.LAST_CHECKPOINT,
+        keys.REPAIRED,
+        holds.KEY,
+        waited.KEY,
+        recovery.OPT_OUT,
+        recovery.FLOOR,
+        recovery.ELASTIC_TASK,
+    )
     return not annotation.startswith(keys.OURS) or annotation in own
 
 

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Sequence
 
 from vcctl.analysis import words
 from vcctl.analysis.diagnosis import membership, pending
+from vcctl.analysis.failures import avoidance
 from vcctl.objects import ownership
 from vcctl.objects.kubernetes.pods import Pod
 from vcctl.objects.snapshot import Snapshot
@@ -82,4 +83,5 @@ class RecoverySimulation:
         )
 
     def _runs(self, gang: Gang) -> bool:
-        return gang.has_started and not any(task.shape and task.shape.doubt for task in gang.tasks)
+        is_doubtful = any(task.shape and task.shape.doubt for task in gang.tasks)
+        return gang.has_started and not is_doubtful and not avoidance.lands_on_one(self.simulation, gang)

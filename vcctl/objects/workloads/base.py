@@ -104,6 +104,14 @@ class Consequence(Struct):
     """Volume claims are deleted along with the pods."""
 
 
+class Retries(Struct):
+    used: int
+    left: int
+    """The further failures that it survives."""
+    limit: str
+    """The field that sets them, with its value."""
+
+
 class WorkloadKind:
     """One entry of the table. The defaults are the safe ones for a batch job."""
 
@@ -182,6 +190,10 @@ class WorkloadKind:
     def later_pods(self, owner: Any, waiting: Sequence[Pod]) -> str:
         """A sentence on pods that it needs, and creates only once these run; empty if there are none."""
         return ""
+
+    def retries(self, owner: Any, pods: Sequence[Pod]) -> Retries | None:
+        """None if it has no limit, or its status does not count them."""
+        return None
 
     def obstacle(self, owner: Any) -> str:
         """Why this one's switch must not be used; empty if it may."""

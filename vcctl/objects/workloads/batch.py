@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 from msgspec import Struct, field
 
@@ -17,6 +18,7 @@ from vcctl.objects.workloads.base import (
     Consequence,
     Loss,
     Path,
+    Retries,
     Role,
     WorkloadKind,
     name_of,
@@ -87,6 +89,12 @@ class BatchJobs(WorkloadKind):
         name = name_of(manifest)
         return Forecast([Unit(name, [each.labelled(job_labels(name)) for each in self.pod_sets(manifest)])])
 
+    def retries(self, owner: Any, pods: Sequence[Pod]) -> Retries | None:
+        if not isinstance(owner, BatchJob) or owner.spec.backoff_limit_per_index is not None:
+            return None
+        limit, failed = _backoff_limit(owner), owner.status.failed
+        return Retries(min(failed, limit), max(limit - failed, 0), f"backoffLimit {limit}")
+
     def evicted(self, loss: Loss) -> Consequence:
         return worst(self._outcomes(loss))
 
@@ -120,11 +128,15 @@ def parallelism(manifest: Manifest, spec: Path) -> int:
     return min(most, number(manifest, (*spec, "completions"), most))
 
 
+def _backoff_limit(job: BatchJob) -> int:
+    return 6 if job.spec.backoff_limit is None else job.spec.backoff_limit
+
+
 def _outcome(job: BatchJob, pods: Sequence[Pod]) -> Consequence | Failure:
     action = _action(job)
     if action == "Ignore":
         return Consequence("is re-created; its Job ignores disruptions")
-    limit, failed = 6 if job.spec.backoff_limit is None else job.spec.backoff_limit, job.status.failed + len(pods)
+    limit, failed = _backoff_limit(job), job.status.failed + len(pods)
     reasons: tuple[str, ...] = ("BackoffLimitExceeded",)
     if job.spec.backoff_limit_per_index is not None:
         earlier = (pod.annotations.get(_INDEX_FAILURES, "0") for pod in pods)

@@ -15,7 +15,7 @@ from vcctl.objects.manifest import Manifest
 from vcctl.objects.meta import AnyKind, Kind, Meta, Part
 from vcctl.objects.snapshot import Snapshot
 from vcctl.objects.workloads import batch, trainer
-from vcctl.objects.workloads.base import Consequence, Group, Loss, Role, at, entries, name_of, number, worst
+from vcctl.objects.workloads.base import Consequence, Group, Loss, Retries, Role, at, entries, name_of, number, worst
 from vcctl.objects.workloads.batch import BATCH_JOB, BatchJobs, Failure
 from vcctl.objects.workloads.forecast import Forecast, PodSet, Unit, copies, group_spec, size
 
@@ -100,6 +100,13 @@ class JobSets(BatchJobs):
     def leads(self, pod: Pod) -> bool:
         """The others meet at rank 0."""
         return super().leads(pod) or all(pod.labels.get(key) == "0" for key in _RANKS)
+
+    def retries(self, owner: Owner, pods: Sequence[Pod]) -> Retries | None:
+        if not isinstance(owner, JobSet):
+            return None  # a TrainJob's are in its JobSet
+        policy = owner.spec.failure_policy or FailurePolicy()
+        used = _restarts_used(owner, policy)
+        return Retries(used, max(policy.max_restarts - used, 0), f"maxRestarts {policy.max_restarts}")
 
     def failed(self, loss: Loss, failures: Sequence[Failure]) -> Consequence:
         parent = failures[0].job.controller

@@ -4,7 +4,7 @@ Mirrors pkg/controller.v1. The operator counts a running pod that is being delet
 status.go), and each kind has its own rule for failed replicas. A suspended job counts none.
 """
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 import msgspec
 from msgspec import field
@@ -23,6 +23,7 @@ from vcctl.objects.workloads.base import (
     Consequence,
     Group,
     Loss,
+    Retries,
     Role,
     WorkloadKind,
     annotation,
@@ -159,6 +160,13 @@ class _TrainingJobs(WorkloadKind):
     def leads(self, pod: Pod) -> bool:
         """Where a job has no master or chief, the operator labels worker 0 as one."""
         return super().leads(pod) or pod.labels.get(_JOB_ROLE) == "master"
+
+    def retries(self, owner: TrainingJob, pods: Sequence[Pod]) -> Retries | None:
+        """The operator adds up the restarts of running pods' containers, and fails the job at the limit."""
+        if (limit := owner.spec.run_policy.backoff_limit) is None or not pods:
+            return None
+        used = sum(each.restart_count for pod in pods for each in pod.status.container_statuses)
+        return Retries(used, max(limit - used - 1, 0), f"backoffLimit {limit}")
 
     def fewest_workers(self, owner: TrainingJob) -> int | None:
         return owner.spec.elastic_policy.min_replicas if owner.spec.elastic_policy else None

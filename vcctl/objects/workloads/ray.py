@@ -1,5 +1,7 @@
 """KubeRay's RayCluster and RayJob. Mirrors ray-operator/controllers/ray."""
 
+from collections.abc import Sequence
+
 import msgspec
 from msgspec import field
 
@@ -18,6 +20,7 @@ from vcctl.objects.workloads.base import (
     Group,
     Loss,
     Path,
+    Retries,
     Role,
     WorkloadKind,
     at,
@@ -210,6 +213,10 @@ class RayJobs(RayClusters):
         if owner.spec.cluster_selector or not owner.spec.shutdown_after_job_finishes:
             return "a RayJob can be suspended only with shutdownAfterJobFinishes and no clusterSelector"
         return ""
+
+    def retries(self, owner: RayJob, pods: Sequence[Pod]) -> Retries:
+        limit, failed = owner.spec.backoff_limit, owner.status.failed
+        return Retries(min(failed, limit), max(limit - failed, 0), f"backoffLimit {limit}")
 
     def evicted(self, loss: Loss) -> Consequence:
         job: RayJob | None = loss.owner

@@ -1,5 +1,7 @@
 """Spark's own driver pods, and the Spark operator's SparkApplication. Mirrors its pkg/util/sparkapplication.go."""
 
+from collections.abc import Sequence
+
 from msgspec import field
 
 from vcctl.objects.integers import Int32
@@ -8,7 +10,18 @@ from vcctl.objects.kubernetes.pods import POD, Pod
 from vcctl.objects.manifest import Manifest
 from vcctl.objects.meta import AnyKind, Kind, Part
 from vcctl.objects.snapshot import Snapshot
-from vcctl.objects.workloads.base import SUSPEND, Consequence, Group, Loss, Role, WorkloadKind, at, name_of, number
+from vcctl.objects.workloads.base import (
+    SUSPEND,
+    Consequence,
+    Group,
+    Loss,
+    Retries,
+    Role,
+    WorkloadKind,
+    at,
+    name_of,
+    number,
+)
 from vcctl.objects.workloads.forecast import GANG_SCHEDULING, VOLCANO, Forecast, Unit, group_spec
 from vcctl.objects.workloads.spark_pods import Application
 
@@ -75,6 +88,12 @@ class SparkDrivers(WorkloadKind):
 class SparkApplications(SparkDrivers):
     kind = Kind("sparkoperator.k8s.io/v1beta2", "SparkApplication", SparkApplication)
     switch = SUSPEND
+
+    def retries(self, owner: SparkApplication, pods: Sequence[Pod]) -> Retries | None:
+        policy, used = owner.spec.restart_policy, max(owner.status.execution_attempts - 1, 0)
+        if policy.type != "OnFailure":
+            return None
+        return Retries(used, max(policy.on_failure_retries - used, 0), f"onFailureRetries {policy.on_failure_retries}")
 
     def roles(self, manifest: Manifest) -> list[Role]:
         executors = Role("executor", number(manifest, ("spec", "executor", "instances")), None)

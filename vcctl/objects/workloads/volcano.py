@@ -15,6 +15,7 @@ from vcctl.objects.workloads.base import (
     Group,
     Loss,
     Path,
+    Retries,
     Role,
     WorkloadKind,
     at,
@@ -65,6 +66,13 @@ class VolcanoJobs(WorkloadKind):
             for task in entries(manifest, _TASKS)
         )
         return Group(f"{name_of(manifest)}-*", number(manifest, ("spec", "minAvailable"), 0) or of_tasks)
+
+    def retries(self, owner: Job, pods: Sequence[Pod]) -> Retries:
+        """Only a policy restarts a Job."""
+        policies = (*owner.spec.policies, *(policy for task in owner.spec.tasks for policy in task.policies))
+        if not (owner.status.retry_count or any(policy.action in _RESTARTS for policy in policies)):
+            return Retries(0, 0, "no policy restarts it")
+        return Retries(owner.status.retry_count, owner.restarts_left, f"maxRetry {owner.spec.max_retry or 3}")
 
     def held(self, loss: Loss) -> Consequence:
         """Its policies fire for pods that scaling removes, just as for evicted ones."""
@@ -122,7 +130,7 @@ def _spending(job: Job, retries: int, what: str, also: Sequence[Pod]) -> Consequ
     return Consequence(f"{what}, spending {spent}; it survives {left or 'no'} more", retries, also=also)
 
 
-def _policy(job: Job, role: str, event: str, code: int | None = None) -> Policy | None:
+def policy_for(job: Job, role: str, event: str, code: int | None = None) -> Policy | None:
     """The first that matches, the task's before the job's, if it does any harm."""
     for policy in (
         *(each for task in job.spec.tasks if task.name == role for each in task.policies),
@@ -135,9 +143,11 @@ def _policy(job: Job, role: str, event: str, code: int | None = None) -> Policy 
 
 def _on_deletion(job: Job, pod: Pod) -> Iterator[_Fired]:
     """Deletion always raises PodEvicted. A container that stops with an error raises PodFailed first."""
-    if evicted := _policy(job, pod.role, "PodEvicted"):
+    if evicted := policy_for(job, pod.role, "PodEvicted"):
         yield _Fired(pod, evicted, "")
-    if pod.holds_room and (failed := [each for code in KILLED if (each := _policy(job, pod.role, "PodFailed", code))]):
+    if pod.holds_room and (
+        failed := [each for code in KILLED if (each := policy_for(job, pod.role, "PodFailed", code))]
+    ):
         yield _Fired(pod, max(failed, key=lambda each: _SEVERITY.index(each.action)), "if a pod exits with an error, ")
 
 
@@ -146,8 +156,8 @@ def _on_success(job: Job, loss: Loss) -> Iterator[_Fired]:
     running = [pod for pod in loss.pods if pod.status.phase == "Running"]
     stopped = Counter(pod.role for pod in running)
     for task in job.spec.tasks:
-        policy = _policy(job, task.name, "TaskCompleted") if stopped[task.name] else None
-        if not policy or policy is _policy(job, task.name, "PodFailed"):
+        policy = policy_for(job, task.name, "TaskCompleted") if stopped[task.name] else None
+        if not policy or policy is policy_for(job, task.name, "PodFailed"):
             continue  # a pod fails or succeeds, never both
         if 0 < loss.replicas.get(task.name, task.replicas) <= stopped[task.name] + loss.succeeded(task.name):
             pod = next(pod for pod in running if pod.role == task.name)

@@ -18,6 +18,7 @@ from vcctl.objects.manifest import Manifest
 from vcctl.objects.meta import AnyKind, Kind, Object
 from vcctl.objects.snapshot import Snapshot, Want
 from vcctl.objects.volcano.jobs import JOB
+from vcctl.objects.volcano.scheduling import PODGROUP
 from vcctl.objects.workloads import spark
 from vcctl.objects.workloads.base import WorkloadKind
 from vcctl.sources.cluster import lookup
@@ -38,6 +39,7 @@ _SHORT = {
     "lws": "leaderworkerset",
     "sparkapp": "sparkapplication",
 }
+_MEMBERS: dict[str, AnyKind] = {"pod": POD, "pods": POD, "po": POD, "podgroup": PODGROUP, "pg": PODGROUP}
 _ALWAYS_SERVED = ("", "apps", "batch")
 _JSON = "application/json"
 _AGGREGATED = ",".join(
@@ -103,6 +105,24 @@ def find(source: Source, text: str, namespace: str) -> Found:
     if not is_job(found.job):
         raise UsageError(f"{found.label} is no job: only a Spark driver that no other job owns is")
     return found
+
+
+def behind(source: Source, text: str, namespace: str) -> Found:
+    """As `find`, but a pod or podgroup stands for its job. A pod that has none stands for itself."""
+    noun, _, name = text.partition("/")
+    member: AnyKind | None = _MEMBERS.get(noun.lower())
+    if not (member and name):
+        return find(source, text, namespace)
+    from vcctl.sources import reading  # late: few targets are named this way
+
+    subject = lookup.require(source, member, name, namespace)
+    around = reading.with_owners(source, Snapshot({member: [subject]}, now=0), namespace, everywhere=False)
+    link = ownership.owner_of(around, subject)
+    if link and link.found and link.kind in KINDS:
+        return Found(link.kind, link.found)
+    if member != POD:
+        raise UsageError(f"podgroup/{name} belongs to no job that can be read", hint="Name one of its pods instead.")
+    return Found(POD, subject)
 
 
 def whole(source: Source, text: str, namespace: str) -> tuple[Found, Manifest]:

@@ -5,14 +5,14 @@ h100-3           sweep-a (2), sweep-b (2), 4 free     finetune needs 8 on one no
 h100-4           embed (4), 4 free
 a100-1           detect (4 + 4)
 a100-2           segment (4), notebook (1, idle), 3 free
-a100-3           cordoned, with a broken card
+a100-3           cordoned, with a broken card that made distill fail
 l40s-1           chat-api (1 + 1), 2 free; tainted for inference
 t4-1             two cards shared through HAMi
 cpu-1            no GPUs
 """
 
 from vcctl.objects.manifest import Manifest
-from vcctl.sources.demo import hardware, installation, pressure, work
+from vcctl.sources.demo import failures, hardware, installation, pressure, work
 from vcctl.sources.demo.parts import NAMESPACE, NOW, make
 from vcctl.sources.demo.work import Gang
 
@@ -69,4 +69,5 @@ def manifests() -> list[Manifest]:
         *pressure.samples(pods),
         *jobs,
         *others,
+        *failures.jobs(),
     ]

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from vcctl.objects import keys
 from vcctl.objects.manifest import Manifest
-from vcctl.sources.demo.parts import GPU, make, present, uid
+from vcctl.sources.demo.parts import GPU, ago, make, present, uid
 
 PRODUCT = "nvidia.com/gpu.product"
 SPLIT = 4
@@ -34,6 +34,8 @@ MACHINES = {
     "cpu-1": Model("", 0, 0, 0, 64),
 }
 SHARED, CORDONED, BROKEN_CARD = "t4-1", "a100-3", 5
+BROKEN_HOURS = 0.95
+"""How long ago that card broke."""
 TAINTS = {
     "l40s-1": {"key": "dedicated", "value": "inference", "effect": "NoSchedule"},
     SHARED: {"key": "dedicated", "value": "notebooks", "effect": "NoSchedule"},
@@ -68,9 +70,15 @@ def nodes() -> Iterator[Manifest]:
             status={
                 "capacity": capacity,
                 "allocatable": capacity | ({GPU: str(model.cards - 1)} if name == CORDONED else {}),
-                "conditions": [{"type": "Ready", "status": "True"}],
+                "conditions": [{"type": "Ready", "status": "True"}, *([_xid()] if name == CORDONED else [])],
             },
         )
+
+
+def _xid() -> Manifest:
+    """As NVSentinel reports it."""
+    name = "SysLogsXIDError"
+    return {"type": name, "status": "True", "reason": f"{name}IsNotHealthy", "lastTransitionTime": ago(BROKEN_HOURS)}
 
 
 def readings(pods: Sequence[Manifest], busy: Mapping[str, int]) -> Iterator[Manifest]:

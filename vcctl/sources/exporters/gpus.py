@@ -1,5 +1,7 @@
 """Reading what the GPU views look at."""
 
+from collections.abc import Callable
+
 from vcctl.objects.integrations import device_settings, gpu_marks
 from vcctl.objects.kubernetes.core import CONFIG_MAP
 from vcctl.objects.kubernetes.daemon_sets import DAEMON_SET
@@ -19,14 +21,27 @@ from vcctl.sources.threads import side_by_side
 _UNFINISHED = "status.phase!=Succeeded,status.phase!=Failed"
 
 
-def for_nodes(source: Source, *, names: list[str], labels: str, queues: bool, timeout: float | None) -> Snapshot:
-    """The cluster's cards and their holders. With no `timeout`, no exporter is scraped."""
+def for_nodes(
+    source: Source,
+    *,
+    names: list[str],
+    labels: str,
+    queues: bool,
+    timeout: float | None,
+    compares: Callable[[Snapshot], bool] | None = None,
+) -> Snapshot:
+    """The cluster's cards and their holders. With no `timeout`, no exporter is scraped.
+
+    With `compares` it has the failed pods too, and if that says so of them, those that succeeded.
+    """
     wants = [Want(NODE, labels=labels, required=True), Want(SLICE)]
     wants += [Want(PODGROUP, fallback=source.namespace)] * queues
     # Even for one node all pods are needed, since HAMi charges a pod to it before the pod is bound.
-    pods = Want(POD, fields=_UNFINISHED, fallback=source.namespace)
+    pods = Want(POD, fields="status.phase!=Succeeded" if compares else _UNFINISHED, fallback=source.namespace)
     reads = [lambda: source.read(*wants), lambda: listing.spread(source, pods)]
     snapshot = Snapshot.merged(*side_by_side(reads)) if live(source) else source.read(*wants, pods)
+    if compares and compares(snapshot):
+        snapshot = snapshot.merged(source.read(Want(POD, fields="status.phase=Succeeded", fallback=source.namespace)))
     chosen = {snapshot.require(NODE, name).name for name in names} or {node.name for node in snapshot.all(NODE)}
     snapshot = _with_devices(source, snapshot, None)
     if timeout is not None:

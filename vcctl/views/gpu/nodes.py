@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
 from vcctl.analysis import words
+from vcctl.analysis.failures import bad_nodes
 from vcctl.analysis.gpu import accounting
 from vcctl.analysis.gpu.accounting import NodeAccount, Totals
 from vcctl.analysis.holds import cordons, reservations
@@ -41,6 +42,7 @@ def view(snapshot: Snapshot, *, by_use: bool = False) -> View[NodeAccount]:
     nodes = snapshot.derived(accounting.accounts)
     total, reserved = accounting.summed(nodes), reservations.by_node(snapshot)
     cordoned = cordons.every(snapshot, {node.node.name for node in nodes})
+    bad = {name: each.evidence for name, each in bad_nodes.of(snapshot).items()}
     stated = {name: hold_cells.cordon(each) for each in cordoned for name in each.nodes}
 
     def screen(screen: Screen) -> Iterator[Line]:
@@ -55,6 +57,8 @@ def view(snapshot: Snapshot, *, by_use: bool = False) -> View[NodeAccount]:
         for reservation in snapshot.derived(reservations.every):
             if names := [node.node.name for node in nodes if reserved.get(node.node.name) is reservation]:
                 yield text.prose(reservation.sentence(names), hang=2)
+        for name in (node.node.name for node in nodes if node.node.name in bad):
+            yield text.prose(("Bad node: ", "bold red"), f"{name} {bad[name]}.", hang=2)
         yield from (text.prose(("Cordoned: ", "bold"), f"{each.summary(snapshot.now)}.", hang=2) for each in cordoned)
 
     return View(
@@ -62,7 +66,10 @@ def view(snapshot: Snapshot, *, by_use: bool = False) -> View[NodeAccount]:
         columns=COLUMNS,
         name=lambda node: f"node/{node.node.name}",
         data=lambda: {
-            "items": [_item(n, reserved.get(n.node.name)) | {"cordon": stated.get(n.node.name)} for n in nodes],
+            "items": [
+                _item(n, reserved.get(n.node.name)) | {"cordon": stated.get(n.node.name), "bad": bad.get(n.node.name)}
+                for n in nodes
+            ],
             "total": totals_data(total),
         },
         warnings=accounting.warnings(snapshot, nodes),

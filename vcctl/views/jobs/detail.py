@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from msgspec import Struct
 
@@ -21,6 +21,9 @@ from vcctl.views.render import cells, formats, text
 from vcctl.views.render.text import Line
 from vcctl.views.render.view import Screen, View
 
+if TYPE_CHECKING:
+    from vcctl.analysis.failures.diagnosis import Failure
+
 _LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
 _USERS_OWN_KEYS = {
     *("labels", "annotations", "matchLabels", "nodeSelector", "requests", "limits", "overhead", "plugins"),
@@ -37,6 +40,7 @@ class Detail(Struct):
     around: Snapshot
     """The job's podgroups, pods and events, and perhaps others'."""
     pods: list[Pod]
+    failure: "Failure | None" = None
 
     @property
     def summary(self) -> job_summary.Summary:
@@ -68,6 +72,11 @@ class Detail(Struct):
 def view(detail: Detail, diagnosis: View[Any] | None = None) -> View[job_summary.Summary]:
     row = detail.summary
     holds = jobs.holds_on([row], detail.around.now)
+    brief, failed = None, list[Line]()
+    if detail.failure:
+        from vcctl.views import failures  # late: most jobs have not failed
+
+        brief, failed = failures.brief(detail.failure), list(failures.section(detail.failure))
 
     def data() -> dict[str, object]:
         around, groups = detail.around, [podgroups.item(group) for group in detail.groups]
@@ -82,10 +91,11 @@ def view(detail: Detail, diagnosis: View[Any] | None = None) -> View[job_summary
             "events": events.items(detail.events) if EVENT in around.objects else None,
             "diagnosis": diagnosed[0] if isinstance(diagnosed, list) and diagnosed else None,
         }
-        return {"items": [jobs.item(row, holds) | more]}
+        return {"items": [jobs.item(row, holds, failure=brief) | more]}
 
     def screen(where: Screen) -> Iterator[Line]:
         yield from _screen(detail, where)
+        yield from failed
         if hold := jobs.hold_on(row, holds):
             yield text.line(("Hold:", "bold"))
             yield text.prose(f"{'Held' if hold.stops else 'Not stopped'}: {hold.cell}.", indent=2, hang=2)

@@ -21,6 +21,8 @@ from vcctl.views.render.view import Column, View
 
 Causes = Mapping[tuple[str, str], str]
 """The code of the first cause, by a job's namespace and label."""
+Brief = Mapping[str, object]
+"""A failure's `reason`, `cause` and `pod`."""
 _STYLES = {"Running": "green", "Pending": "yellow", "Restarting": "yellow", "Failed": "red", "Terminated": "red"}
 HELD = "Held"
 """Shown in place of the phase of a job that a hold has stopped. Volcano calls one with no replicas Running."""
@@ -75,6 +77,11 @@ def is_pending(row: Summary, holds: Holds) -> bool:
     return row.phase in ("Running", "Restarting") and bool(row.pending or row.running == 0)
 
 
+def shows_failure(row: Summary) -> bool:
+    """Whether the row alone gives a reason to look for one. A crash loop does not show in it."""
+    return row.phase in ("Failed", "Restarting", "Terminated") or bool(row.failed and row.phase != "Completed")
+
+
 def label(row: Summary) -> str:
     if row.kind is JOB:
         return f"job/{row.job.name}"
@@ -98,7 +105,7 @@ def _creation(row: Summary) -> str | None:
     return _local_date((row.job.metadata.creation_timestamp or "")[:16])
 
 
-def item(row: Summary, holds: Holds, cause: str | None = None) -> dict[str, object]:
+def item(row: Summary, holds: Holds, cause: str | None = None, failure: Brief | None = None) -> dict[str, object]:
     job, minimum = row.job, row.minimum
     if isinstance(job, Job):
         minimum = job.spec.min_available or sum(task.minimum for task in job.spec.tasks)
@@ -118,6 +125,7 @@ def item(row: Summary, holds: Holds, cause: str | None = None) -> dict[str, obje
         "retryCount": row.retries,
         "gpus": row.gpus,
         "cause": cause,
+        "failure": failure,
         "hold": hold.item if (hold := hold_on(row, holds)) else None,
     }
 
@@ -135,13 +143,18 @@ def listing(
     *,
     namespaces: bool = False,
     causes: Causes | None = None,
+    failures: Mapping[tuple[str, str], Brief] | None = None,
     warnings: Sequence[Text] = (),
 ) -> View[Summary]:
     """Go vcctl's columns, in its order, and then ours. Hold is last, as its cell has spaces."""
     has_others = any(row.kind is not JOB for row in rows)
 
     def cause_of(row: Summary) -> str | None:
-        return causes.get((row.job.namespace, label(row))) if causes else None
+        waits = causes.get((row.job.namespace, label(row))) if causes else None
+        return waits or (str(failure["cause"]) if causes is not None and (failure := failure_of(row)) else None)
+
+    def failure_of(row: Summary) -> Brief | None:
+        return failures.get((row.job.namespace, label(row))) if failures else None
 
     def figure(header: str, field: str, *, wide: bool = False) -> Column[Summary]:
         value = attrgetter(field)
@@ -173,12 +186,14 @@ def listing(
         ),
         Column("Kind", lambda row: kind_name(row.kind)),
     ]
+    if failures:
+        columns.append(Column("Reason", lambda row: (failure_of(row) or {}).get("reason"), wide=causes is not None))
     if holds:
         columns.append(Column("Hold", lambda row: hold.cell if (hold := hold_on(row, holds)) else None))
     return View(
         rows=rows,
         columns=columns if namespaces else columns[1:],
         name=label,
-        data=lambda: {"items": [item(row, holds, cause_of(row)) for row in rows]},
+        data=lambda: {"items": [item(row, holds, cause_of(row), failure_of(row)) for row in rows]},
         warnings=warnings,
     )

@@ -8,8 +8,8 @@ def run(ctx: typer.Context) -> None:
 
     It says which of Volcano's programs are down and why. It looks for a configuration, switch or argument that is
     ignored, shared GPUs or node groups that cannot be used, a broken queue tree, guarantees above the cluster's size,
-    leaked podgroups, and plugin tiers that let eviction break gangs or go below a share. It also names held jobs,
-    reservations and forgotten holds. It exits 0 whatever it finds.
+    leaked podgroups, and plugin tiers that let eviction break gangs or go below a share. It also names bad nodes,
+    held jobs, reservations and forgotten holds. It exits 0 whatever it finds.
 
     \b
     Examples:

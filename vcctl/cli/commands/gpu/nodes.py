@@ -26,7 +26,8 @@ def run(
     """Show each node's allocated, free and usable cards.
 
     It counts physical cards, however a node advertises them. No pod has a free card. A usable one is also healthy,
-    on a node that takes pods and has a core and 1Gi of memory left. A terminal also gets a map of the cluster.
+    on a node that takes pods, is not a bad node, and has a core and 1Gi of memory left. A terminal also gets a map of
+    the cluster.
 
     \b
     Examples:
@@ -34,6 +35,7 @@ def run(
       vcctl gpu nodes --by use --watch
       vcctl gpu nodes -l nvidia.com/gpu.product=Tesla-T4 -o wide
     """
+    from vcctl.analysis.failures import bad_nodes
     from vcctl.objects.kubernetes.nodes import NODE
     from vcctl.objects.snapshot import Snapshot
     from vcctl.sources.exporters import gpus, scraping
@@ -46,7 +48,9 @@ def run(
 
     def view(source: Source) -> View[Any]:
         timeout = None if no_usage or watch else scrape_timeout
-        snapshot = gpus.for_nodes(source, names=nodes or [], labels=labels, queues=mapped, timeout=timeout)
+        snapshot = gpus.for_nodes(
+            source, names=nodes or [], labels=labels, queues=mapped, timeout=timeout, compares=bad_nodes.has_suspects
+        )
         return gpu_nodes.view(snapshot, by_use=by == Colouring.USE)
 
     def scraped(snapshot: Snapshot) -> Snapshot:

@@ -52,8 +52,9 @@ def run(
     It shows Volcano Jobs and every other kind that ends by itself, such as PyTorchJobs and RayJobs. -o name prints
     other kinds only with --kind.
 
-    -o wide adds each job's queue and GPUs and, if it is pending, the cause. A job that vcctl has stopped has the
-    phase Held, and a last column says who placed the hold and why.
+    -o wide adds each job's queue and GPUs and, if it is pending or failing, the cause. If a job has failed, a further
+    column gives the reason. A job that vcctl has stopped has the phase Held, and a last column says who placed the
+    hold and why.
 
     \b
     Examples:
@@ -117,12 +118,27 @@ def run(
 
             causes, more = job_causes.causes(env, source, waiting)
             warnings = list(dict.fromkeys(warnings + more))
+        failed = {}
+        looks_closer = explains and any(row.phase == "Running" for row in chosen)
+        suspects = [
+            row for row in chosen if jobs.shows_failure(row) or (explains and row.phase in ("Running", "Aborted"))
+        ]
+        if suspects and env.output != "name":
+            from vcctl.cli import failures
+            from vcctl.views.failures import brief
+
+            found, more = failures.of_jobs(
+                source, [(row.kind, row.job) for row in suspects], only_ended=not looks_closer
+            )
+            failed = {(each.job.namespace, each.label): brief(each) for each in found}
+            warnings = list(dict.fromkeys(warnings + more)) if explains else warnings
         return jobs.listing(
             chosen,
             {(row.kind, row.job.key): hold for row in chosen if (hold := jobs.hold_on(row, holds))} if holds else {},
             read.now,
             namespaces=everywhere,
             causes=causes if explains else None,
+            failures=failed,
             warnings=warnings,
         )
 

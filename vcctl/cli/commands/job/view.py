@@ -20,6 +20,7 @@ def run(
       vcctl job view pytorchjob/bert
     """
     from vcctl.objects import job_members
+    from vcctl.objects.kubernetes import exits
     from vcctl.objects.kubernetes.core import EVENT
     from vcctl.objects.snapshot import Want
     from vcctl.objects.volcano.jobs import JOB
@@ -46,6 +47,11 @@ def run(
     pods = job_pods.pods_of(around, kind, subject)
     detail = job_detail.Detail(kind, subject, manifest, around.edited(put=[(kind, subject)]), pods)
     row = detail.summary
+    if listing.shows_failure(row) or row.retries or any(map(exits.of, pods)):
+        from vcctl.cli import failures
+
+        failure, _ = failures.of_job(env.source, kind, subject)
+        detail.failure = failure if failure.is_failing else None
     if not (listing.is_pending(row, listing.holds_on([row], around.now)) or (row.phase == "Running" and row.pending)):
         env.terminal.show(job_detail.view(detail))
         return

@@ -92,4 +92,21 @@ def _outcomes(
 
     subject = f"{jobs[0].label} is" if len(jobs) == 1 else f"{len(jobs)} jobs are"
     with env.terminal.progress(f"Waiting until {subject} {goal}"):
-        yield from waiting.outcomes(env.cluster, jobs, goal, timeout, may_list=may_list, tell=env.terminal.note)
+        for found, error in waiting.outcomes(
+            env.cluster, jobs, goal, timeout, may_list=may_list, tell=env.terminal.note
+        ):
+            yield found, error and _with_reason(env, found, error)
+
+
+def _with_reason(env: Env, found: "Found", error: VcctlError) -> VcctlError:
+    """Also for a time-out, behind which may be a crash loop."""
+    from vcctl.cli import failures
+    from vcctl.views.failures import more
+
+    try:
+        failure, _ = failures.of_job(env.cluster, found.kind, found.job)
+    except VcctlError:
+        return error
+    if error.hint or not (failure.is_failing and failure.summary):
+        return error
+    return type(error)(sentences.unstopped(error.sentence) + f"; {failure.summary}", hint=more(failure))

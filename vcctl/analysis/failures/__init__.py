@@ -1,0 +1,1 @@
+"""Why jobs fail, and which nodes make them fail."""
