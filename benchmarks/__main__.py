@@ -6,11 +6,12 @@ import os
 import shlex
 import subprocess
 import sys
+from contextlib import nullcontext
 from pathlib import Path
 
 import msgspec
 
-from benchmarks import cases, lab, measure, report, shapes
+from benchmarks import cases, lab, link, measure, report, shapes
 from benchmarks.report import Row, Variation
 from tests.support import plane as planes
 from tests.support import programs, volcano
@@ -30,6 +31,7 @@ def options():
         parser.add_argument(flag, nargs="+", choices=choices, default=choices, help="default: all")
     parser.add_argument("--crossed", action="store_true", help="every combination, not one change at a time")
     parser.add_argument("--spare-memory", action="store_true", help="the download in place of kubectl's dump")
+    parser.add_argument("--slow-link", action="store_true", help="reach the server over 50 ms and 100 Mbit/s")
     parser.add_argument("--rounds", type=int, default=3, help="most runs of each program (default: 3)")
     parser.add_argument("--record", type=Path, help="keep measurements in this file, and skip those that it has")
     asked = parser.parse_args()
@@ -47,11 +49,12 @@ def variations(asked):
     return [each for each in every if asked.crossed or sum(map(str.__ne__, each, every[0])) <= 1]
 
 
-class RecoverySimulation:
+class Stopwatch:
     """Times commands on one filled cluster."""
 
-    def __init__(self, plane, rounds):
-        env = {"KUBECONFIG": plane.write_kubeconfig(namespace=shapes.NAMESPACE), "KUBECACHEDIR": "kubectl-cache"}
+    def __init__(self, plane, rounds, proxy):
+        kubeconfig = plane.write_kubeconfig(namespace=shapes.NAMESPACE, **{"proxy-url": proxy} if proxy else {})
+        env = {"KUBECONFIG": kubeconfig, "KUBECACHEDIR": "kubectl-cache", "SLOW_LINK": proxy}
         self._plane, self._rounds, self._popen = plane, rounds, {"cwd": plane.folder, "env": os.environ | env}
         self._slow_peers, self._has_snapshot = {}, False
         job = plane.call("GET", f"/apis/batch.volcano.sh/v1alpha1/namespaces/{shapes.NAMESPACE}/jobs/running")[1]
@@ -111,11 +114,11 @@ def measurements(asked, done):
         ]
         if not wanted:
             continue
-        with lab.running(shape, nodes) as plane:
-            at_rest = RecoverySimulation(plane, asked.rounds)
+        with lab.running(shape, nodes) as plane, link.slow(plane.port) if asked.slow_link else nullcontext("") as proxy:
+            stopwatch = Stopwatch(plane, asked.rounds, proxy)
             for (case, source), together in itertools.groupby(wanted, key=lambda pair: (pair[0], pair[1].source)):
                 some = [each for _, each in together]
-                peer, theirs, ours = at_rest.time(case, source, [each.format for each in some])
+                peer, theirs, ours = stopwatch.time(case, source, [each.format for each in some])
                 for each, figures in zip(some, ours, strict=True):
                     row = Row(nodes, each, case.command, figures, peer, theirs)
                     print(nodes, *each, f"{case.command}: {figures}; {peer}: {theirs}", file=sys.stderr)

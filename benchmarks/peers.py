@@ -1,5 +1,6 @@
 """The least that any Python program could do: `peers.py download SERVER TOKEN CA PATH...` or `peers.py scan FILE`."""
 
+import os
 import sys
 
 
@@ -9,7 +10,10 @@ def download(server, token, authority, *paths):
 
     import urllib3
 
-    pool = urllib3.PoolManager(maxsize=len(paths), ca_certs=authority, headers={"Authorization": f"Bearer {token}"})
+    proxy = os.environ.get("SLOW_LINK")
+    headers = {"Authorization": f"Bearer {token}", "Accept-Encoding": "gzip" if proxy else "identity"}
+    options = {"maxsize": len(paths), "ca_certs": authority, "headers": headers}
+    pool = urllib3.ProxyManager(proxy, **options) if proxy else urllib3.PoolManager(**options)
     with ThreadPoolExecutor(len(paths)) as threads:
         replies = list(threads.map(lambda path: pool.request("GET", server + path), paths))
     return any(reply.status != 200 for reply in replies)

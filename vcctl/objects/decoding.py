@@ -49,6 +49,7 @@ def page(kind: Kind[T], body: bytes) -> Batch[T]:
         whole = _decoder(kind.struct, True).decode(body)
         for item in whole.items or ():
             item.check()
+            item.share()
         if issubclass(kind.struct, Evolving):
             for item, loose in zip(whole.items or (), _LOOSE_LIST.decode(body).items or (), strict=True):
                 _note_unknown(item, loose.spec)

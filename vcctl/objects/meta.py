@@ -1,5 +1,6 @@
 """What all objects share: metadata, and the kind that says where the API server keeps them."""
 
+import sys
 from collections.abc import Mapping
 from typing import Any, ClassVar, Generic, TypeVar
 from urllib.parse import quote
@@ -7,6 +8,7 @@ from urllib.parse import quote
 from msgspec import Struct, field
 
 from vcctl.objects import clock
+from vcctl.objects.sharing import Pool
 
 
 class Part(Struct, rename="camel", omit_defaults=True, gc=False):
@@ -33,6 +35,14 @@ class Meta(Part):
     annotations: dict[str, str] = {}
     owner_references: list[OwnerReference] = []
     finalizers: list[str] = []
+
+    def share(self) -> None:
+        self.namespace = sys.intern(self.namespace)
+        self.labels, self.annotations = _MARKS.one(self.labels), _MARKS.one(self.annotations)
+        self.owner_references, self.finalizers = _OWNERS.one(self.owner_references), _FINALIZERS.one(self.finalizers)
+
+
+_MARKS, _OWNERS, _FINALIZERS = Pool[dict[str, str]](), Pool[list[OwnerReference]](), Pool[list[str]]()
 
 
 class Condition(Part):
@@ -95,6 +105,9 @@ class Object(Struct, rename="camel", omit_defaults=True, dict=True):
     def check(self) -> object:
         """Parse what is parsed lazily, so that a bad quantity raises ValueError while decoding and never later."""
         return None
+
+    def share(self) -> None:
+        """While it is decoded, swap its parts for equal ones of other objects. For kinds that come by the thousand."""
 
 
 class Evolving(Object, kw_only=True):

@@ -3,12 +3,14 @@
 from functools import cached_property, lru_cache
 
 from msgspec import field
+from msgspec.structs import replace
 
 from vcctl.objects import clock, keys, quantity
 from vcctl.objects.integers import Int32, Int64
 from vcctl.objects.kubernetes.placement import Affinity, Spread, Toleration
 from vcctl.objects.meta import Condition, Kind, Meta, Object, Part
 from vcctl.objects.quantity import CPU, MEMORY, PODS, UNIT, Amounts, Quantity
+from vcctl.objects.sharing import Pool
 
 
 class Requirements(Part):
@@ -89,6 +91,13 @@ class PodSpec(Part):
     restart_policy: str = ""
     termination_grace_period_seconds: Int64 = 30
     active_deadline_seconds: Int64 | None = None
+
+    def shared(self) -> "PodSpec":
+        """Takes this one apart. Alike pods differ in their node, and in the name of their token's volume."""
+        node, volumes = self.node_name, self.volumes
+        self.node_name, self.volumes = "", _NO_VOLUMES
+        common = _SPECS.one(self)
+        return replace(common, node_name=node, volumes=volumes or _NO_VOLUMES) if node or volumes else common
 
 
 class ContainerPhase(Part):
@@ -187,8 +196,19 @@ class Pod(Object):
         return next((c for c in self.status.conditions if c.type == type), None)
 
     def check(self) -> object:
+        self.requests = requests(self.spec, self.status)  # cached_property takes a lock before Python 3.12
         return self.requests
 
+    def share(self) -> None:
+        self.metadata.share()
+        self.spec, status = self.spec.shared(), self.status
+        status.conditions = _CONDITIONS.one(status.conditions)
+        status.container_statuses = _STATUSES.one(status.container_statuses)
+        status.init_container_statuses = _STATUSES.one(status.init_container_statuses)
+
+
+_NO_VOLUMES: list[Volume] = []
+_SPECS, _CONDITIONS, _STATUSES = Pool[PodSpec](), Pool[list[Condition]](), Pool[list[ContainerStatus]]()
 
 POD = Kind("v1", "Pod", Pod)
 

@@ -8,6 +8,7 @@ from vcctl.objects.integers import Int32
 from vcctl.objects.kubernetes import pods
 from vcctl.objects.kubernetes.pods import PodTemplate
 from vcctl.objects.meta import Condition, Kind, Object, Part
+from vcctl.objects.sharing import Pool
 from vcctl.objects.volcano.scheduling import NetworkTopology
 
 ABORTED = ("Aborting", "Aborted")
@@ -122,5 +123,14 @@ class Job(Object):
     def check(self) -> object:
         return [pods.requests(task.template.spec) for task in self.spec.tasks]
 
+    def share(self) -> None:
+        self.metadata.share()
+        self.status = _STATUSES.one(self.status)
+        for task in self.spec.tasks:
+            task.template.metadata.share()
+            task.template.spec = task.template.spec.shared()
+
+
+_STATUSES = Pool[JobStatus]()
 
 JOB = Kind("batch.volcano.sh/v1alpha1", "Job", Job)

@@ -1,7 +1,7 @@
 """Volcano's scheduling objects: queues, podgroups and network topology."""
 
 from collections.abc import Iterable
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import ClassVar
 
 from msgspec import field
@@ -11,6 +11,7 @@ from vcctl.objects.integers import Int32
 from vcctl.objects.kubernetes.selectors import LabelSelector
 from vcctl.objects.meta import Condition, Evolving, Kind, Object, Part
 from vcctl.objects.quantity import Amounts, Quantity
+from vcctl.objects.sharing import Pool
 
 ROOT = "root"
 PHASES = ("Pending", "Inqueue", "Running", "Unknown", "Completed")
@@ -116,13 +117,25 @@ class PodGroup(Evolving):
     spec: PodGroupSpec = field(default_factory=PodGroupSpec)
     status: PodGroupStatus = field(default_factory=PodGroupStatus)
 
-    @cached_property
+    @property
     def min_resources(self) -> Amounts:
         """With quota-style keys such as `requests.cpu`, where the job controller wrote them."""
-        return quantity.amounts(self.spec.min_resources or {})
+        return _amounts(tuple((self.spec.min_resources or {}).items()))
 
     def check(self) -> object:
         return self.min_resources
+
+    def share(self) -> None:
+        self.metadata.share()
+        self.spec, self.status = _SPECS.one(self.spec), _STATUSES.one(self.status)
+
+
+_SPECS, _STATUSES = Pool[PodGroupSpec](), Pool[PodGroupStatus]()
+
+
+@lru_cache(maxsize=16384)
+def _amounts(stated: tuple[tuple[str, Quantity], ...]) -> Amounts:
+    return quantity.amounts(dict(stated))
 
 
 class ExactMatch(Part):

@@ -18,6 +18,7 @@ from vcctl.sources.client import transport
 from vcctl.sources.client.credentials import Credentials, impersonation
 from vcctl.sources.client.kubeconfig import Connection
 from vcctl.sources.client.login import Credential, LoginError, material
+from vcctl.sources.client.slicing import Slicer
 
 JSON = "application/json"
 DEFAULT_SECONDS = 65.0  # the API server gives up after 60, and its answer says more than ours would
@@ -116,21 +117,24 @@ class Api:
         timeout: float | None = None,
         retry: bool = True,
         limit: int | None = None,
+        slicer: Slicer[Any] | None = None,
     ) -> bytes:
-        """The body of a successful reply, of at most `limit` bytes."""
+        """The body of a successful reply, of at most `limit` bytes. With a `slicer`, what that leaves of it."""
         headers = {"Accept": accept, "Accept-Encoding": "gzip" if self._gzip else "identity"}
-        return self._call("GET", _target(path, query), headers, timeout=timeout, retry=retry, limit=limit)[1]
+        target = _target(path, query)
+        return self._call("GET", target, headers, timeout=timeout, retry=retry, limit=limit, slicer=slicer)[1]
 
     def pages(
         self, path: str, query: Query, decode: Callable[[bytes], tuple[P, str]], *, accept: str = JSON
     ) -> list[P]:
-        """Every page of one consistent list. `decode` returns a page and its continue token."""
+        """One consistent list, in parts, decoded as they arrive. `decode` returns a part and its continue token."""
         first = {"limit": str(PAGE_SIZE), **(query or {})}
         pages: list[P] = []
-        token, restarts = "", 0
+        token, restarts, slicer = "", 0, Slicer(decode)
         while True:
             try:
-                page, following = decode(self.get(path, first | {"continue": token} if token else first, accept=accept))
+                rest = self.get(path, first | {"continue": token} if token else first, accept=accept, slicer=slicer)
+                page, following = decode(rest)
             except ApiError as error:
                 if error.code != 410 or restarts == RESTARTS:
                     raise
@@ -142,7 +146,7 @@ class Api:
                 raise
             except msgspec.DecodeError as error:
                 raise NotKubernetes(self.connection) from error
-            pages.append(page)
+            pages += (*(part for part, _ in slicer.decoded), page)
             if not following:
                 return pages
             if following == token:
@@ -189,6 +193,7 @@ class Api:
         timeout: float | None = None,
         retry: bool = True,
         limit: int | None = None,
+        slicer: Slicer[Any] | None = None,
         streaming: bool = False,
         repeatable: bool = False,
     ) -> tuple[transport.Exchange, bytes]:
@@ -201,7 +206,7 @@ class Api:
             route = self._route(credential)
             try:
                 return exchange, self._attempt(
-                    exchange, route, credential, method, target, headers, body, limit, streaming
+                    exchange, route, credential, method, target, headers, body, limit, slicer, streaming
                 )
             except _NETWORK as cause:
                 error: ApiError | Unreachable = self._unreachable(cause, exchange, route, seconds)
@@ -229,6 +234,7 @@ class Api:
         headers: dict[str, str],
         body: bytes | None,
         limit: int | None,
+        slicer: Slicer[Any] | None,
         streaming: bool,
     ) -> bytes:
         fields = urllib3.HTTPHeaderDict([*self._headers, *headers.items()])
@@ -244,10 +250,12 @@ class Api:
                 raise ApiError(self.connection, response.status, exchange.read(MOST_ERROR_BYTES), retry_after)
             if keep_open := streaming:
                 return b""
-            reply = exchange.read(None if limit is None else limit + 1)
+            if slicer:
+                slicer.clear()  # of an earlier page or try
+            reply = exchange.read(None if limit is None else limit + 1, slicer)
             if limit is not None and len(reply) > limit:
                 raise TooLarge(f"the reply to {target} is longer than the limit of {limit:,} bytes")
-            outcome += f", {len(reply):,} bytes"
+            outcome += f", {slicer.received if slicer else len(reply):,} bytes"
             if _OBJECT_PATH.match(target) and not _is_object(reply):
                 raise NotKubernetes(self.connection)
             return reply

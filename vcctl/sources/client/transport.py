@@ -4,7 +4,6 @@ import contextlib
 import io
 import ipaddress
 import os
-import shutil
 import socket
 import ssl
 import threading
@@ -17,8 +16,10 @@ import urllib3
 from vcctl.errors import VcctlError
 from vcctl.sources.client.alarms import Alarms
 from vcctl.sources.client.login import LoginError
+from vcctl.sources.client.slicing import Slicer
 
 POOL_SIZE = 64
+PIECE_BYTES = 1 << 18
 CONNECT_SECONDS = 10.0
 # Load balancers forget an idle connection without a word. A write sent on one, after a long look at a prompt,
 # would fail with no way to tell whether it was applied. macOS calls the idle time TCP_KEEPALIVE.
@@ -196,11 +197,12 @@ class Exchange:
             self._socket.settimeout(self.seconds)
             self.sent = True
 
-    def read(self, most: int | None = None) -> bytes:
-        """In pieces, since reading a long reply at once holds it twice."""
-        body = io.BytesIO()
+    def read(self, most: int | None = None, slicer: Slicer[Any] | None = None) -> bytes:
+        """In pieces, since reading a long reply at once holds it twice. With a `slicer`, what that leaves of it."""
+        body = slicer or io.BytesIO()
         if most is None:
-            shutil.copyfileobj(self.response, body, 1 << 18)
+            while piece := self.response.read(PIECE_BYTES):
+                body.write(piece)
         else:
             body.write(self.response.read(most))
         if self.aborted:  # a reply with no stated length just seems to end

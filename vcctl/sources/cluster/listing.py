@@ -33,6 +33,9 @@ class _BareJob(Job):
     def check(self) -> object:
         return None
 
+    def share(self) -> None:
+        pass
+
 
 def jobs(source: Source, want: Want, *, templates: bool) -> Snapshot:
     return spread(source, want, JOB if templates else Kind(JOB.api_version, JOB.name, _BareJob))

@@ -87,7 +87,7 @@ class Cluster:
     def manifests(self, want: Want) -> list[dict[str, Any]]:
         def decode(body: bytes) -> tuple[list[dict[str, Any]], str]:
             reply = msgspec.json.decode(body)
-            return reply["items"] or [], reply["metadata"].get("continue", "")
+            return reply["items"] or [], reply.get("metadata", {}).get("continue", "")
 
         kind, path = want.kind, want.kind.path(want.namespace, want.name)
         try:

@@ -1,0 +1,25 @@
+"""Keeping equal parts of objects once. A gang's pods differ in little but their names and nodes.
+
+Objects are never changed once decoded, so no reader can tell that a part is shared.
+"""
+
+from typing import Generic, TypeVar
+
+import msgspec
+
+V = TypeVar("V")
+_MOST = 4096
+_encode = msgspec.json.Encoder().encode
+
+
+class Pool(Generic[V]):
+    """For parts of one type. It forgets all when it is full, so parts that all differ cost no memory."""
+
+    def __init__(self) -> None:
+        self._kept: dict[bytes, V] = {}
+
+    def one(self, part: V) -> V:
+        """An equal part that was seen before, else this one."""
+        if len(self._kept) > _MOST:
+            self._kept.clear()
+        return self._kept.setdefault(_encode(part), part)
