@@ -17,7 +17,7 @@ LOOKING = [
     *("gpu nodes", "gpu cards", "gpu pods -A"),
     *("diagnose pending -A", "diagnose pending job/finetune", "diagnose fit -f job.json", "diagnose cluster"),
     *("diagnose failed -A", "diagnose failed distill", "job view ablate"),
-    "diagnose evicted sweep-a",
+    *("diagnose evicted sweep-a", "diagnose evicted -A", "usage -A", "usage --by job", "usage -A --by label:app"),
     "simulate -f job.json -f queue.json --add-nodes 1:h100-1 --remove-nodes a100-1",
 ]
 PLANNING = [

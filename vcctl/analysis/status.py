@@ -8,11 +8,13 @@ from vcctl.analysis import audit
 from vcctl.analysis.audit import Audit
 from vcctl.analysis.diagnosis import pending
 from vcctl.analysis.diagnosis.findings import Diagnosis
+from vcctl.analysis.eviction import history
 from vcctl.analysis.gpu import accounting
 from vcctl.analysis.gpu.accounting import Totals
 from vcctl.analysis.holds import cordons
 from vcctl.analysis.holds.cordons import Cordon
 from vcctl.analysis.queues import report as queue_report
+from vcctl.objects.kubernetes.core import EVENT
 from vcctl.objects.kubernetes.deployments import DEPLOYMENT, Deployment
 from vcctl.objects.kubernetes.nodes import NODE
 from vcctl.objects.kubernetes.pods import POD
@@ -45,11 +47,14 @@ class Status(Struct, kw_only=True):
     audit: Audit
     holds: Sequence[Found]
     cordons: Sequence[Cordon]
+    loops: Sequence[history.Loop] | None
+    """None if no Event could be read."""
     sees_deployments: bool
     sees_all_work: bool
 
 
-def of(snapshot: Snapshot, version: str = "") -> Status:
+def of(snapshot: Snapshot, version: str = "", evictions: Snapshot | None = None) -> Status:
+    """`evictions` has the Events that tell of them."""
     schedulers = installation.schedulers(snapshot, version)
     simulations = [Simulation(snapshot, each) for each in schedulers]
     return Status(
@@ -63,6 +68,7 @@ def of(snapshot: Snapshot, version: str = "") -> Status:
         pending=pending.diagnose(snapshot, version=version),
         holds=[hold for hold in holds.found(snapshot) if not holds.is_spent(hold)],
         cordons=cordons.every(snapshot),
+        loops=history.loops(snapshot.merged(evictions)) if evictions and EVENT in evictions.objects else None,
         sees_deployments=snapshot.sees(DEPLOYMENT),
         sees_all_work=snapshot.sees(PODGROUP) and snapshot.sees(POD),
     )

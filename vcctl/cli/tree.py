@@ -48,6 +48,7 @@ COMMANDS: dict[str, str] = {
     "gpu nodes": "Show each node's allocated, free and usable cards.",
     "gpu cards": "Show each card's health, allocation and real use.",
     "gpu pods": "Compare what containers asked for with what they use.",
+    "usage": "Show who holds the most GPUs, now or over a past period.",
     "diagnose": "Find out why a job is pending, failed or was evicted.",
     "diagnose pending": "Say why jobs are pending and what would start them.",
     "diagnose fit": "Say whether a job would start, before it is submitted.",

@@ -15,9 +15,14 @@ from vcctl.analysis.holds import reservations
 from vcctl.analysis.holds import status as hold_status
 from vcctl.analysis.queues import census
 from vcctl.analysis.queues import report as queue_report
-from vcctl.objects import quantity, resources
+from vcctl.analysis.usage import jobs
+from vcctl.analysis.usage.losses import Loss
+from vcctl.objects import clock, quantity, resources
 from vcctl.objects.integrations.readings import READING
+from vcctl.objects.kubernetes.core import EVENT
+from vcctl.objects.kubernetes.pods import POD
 from vcctl.objects.snapshot import Snapshot
+from vcctl.objects.stored import series
 from vcctl.objects.volcano.scheduling import PHASES, PODGROUP, QUEUE
 from vcctl.sentences import Text
 from vcctl.views.gpu import cards as gpu_cards
@@ -36,12 +41,18 @@ _QUEUE_AMOUNTS: dict[str, tuple[str, Callable[[queue_report.Report], quantity.Am
 
 
 def page(
-    snapshot: Snapshot, reports: Sequence[queue_report.Report], diagnosis: Diagnosis, *, volcano_names: bool = False
+    snapshot: Snapshot,
+    reports: Sequence[queue_report.Report],
+    diagnosis: Diagnosis,
+    losses: Sequence[Loss] = (),
+    *,
+    volcano_names: bool = False,
+    job_labels: Sequence[str] = (),
 ) -> tuple[bytes, list[Text]]:
     """The text, and warnings about what it lacks."""
     parts = [_status(snapshot), _podgroups(snapshot, volcano_names), _queues(reports)]
     parts += [_pending(snapshot, diagnosis.items), _nodes(snapshot), _cards(snapshot), _containers(snapshot)]
-    parts.append(_holds(snapshot))
+    parts += [_holds(snapshot), _jobs(snapshot, diagnosis.items, losses, job_labels)]
     warnings = [*diagnosis.warnings, *accounting.warnings(snapshot, snapshot.derived(accounting.accounts))]
     return _text(family for part in parts for family in part), list(dict.fromkeys(warnings))
 
@@ -134,6 +145,36 @@ def _pending(snapshot: Snapshot, findings: Sequence[Finding]) -> Iterator[Metric
     )
     meaning = "How long the queue's oldest pending gang has waited; 0 if none does."
     yield _gauge("vcctl_pending_oldest_seconds", meaning, "queue", (((queue,), wait) for queue, wait in waits.items()))
+
+
+def _jobs(
+    snapshot: Snapshot, findings: Sequence[Finding], losses: Sequence[Loss], keys: Sequence[str]
+) -> Iterator[Metric]:
+    """What `vcctl usage --since` reads."""
+    names = list(map(series.label_name, keys))
+
+    def gauge(
+        name: str, meaning: str, more: str, rows: Iterable[tuple[jobs.Identity, Sequence[str], float | None]]
+    ) -> Metric:
+        samples = (([*dict(jobs.labelled(job, names)).values(), *values], figure) for job, values, figure in rows)
+        return _gauge(name, meaning, " ".join([*series.OF_JOB, *names, more]), samples)
+
+    seen = (([kind.plural, *("true" for _ in names)], snapshot.sees(kind)) for kind in (POD, EVENT))
+    meaning = "1 if the series of jobs cover that kind of object in every namespace."
+    yield _gauge(series.COVERAGE, meaning, " ".join(["kind", *names]), seen if POD in snapshot.objects else ())
+    uses = [(job, [model], use) for (job, model), use in jobs.uses(snapshot, findings, keys).items()]
+    held = ((job, model, round(use.gpus, 3) or None) for job, model, use in uses)
+    yield gauge(series.GPUS, "Physical cards that the job holds.", "model", held)
+    idle = ((job, model, use.idle_gpus and round(use.idle_gpus, 3)) for job, model, use in uses)
+    yield gauge(series.IDLE_GPUS, "Those of its measured cards that are idle.", "model", idle)
+    wanted = ((job, model, round(use.waiting_gpus, 3) or None) for job, model, use in uses)
+    yield gauge(series.WAITING_GPUS, "The GPUs that it waits for.", "model", wanted)
+    waits = jobs.waits(snapshot, findings, keys)
+    ages = ((w.job, [w.cause, clock.stamp(w.since)], max(round(snapshot.now - w.since), 0)) for w in waits)
+    yield gauge(series.WAIT, "How long it has waited.", "cause since", ages)
+    lost = [(each.job, [each.reason, clock.stamp(each.time)], each.gpu_hours) for each in losses]
+    yield gauge(series.LOSS, "1 for a recent eviction or failure.", "reason time", ((*row[:2], 1) for row in lost))
+    yield gauge(series.LOST_HOURS, "What that cost, if it is known.", "reason time", lost)
 
 
 def _holds(snapshot: Snapshot) -> Iterator[Metric]:

@@ -10,7 +10,7 @@ from vcctl.analysis.queues.report import Report
 from vcctl.analysis.status import Status
 from vcctl.objects import quantity, resources
 from vcctl.sentences import Text
-from vcctl.views import audit, diagnosis, hold_cells
+from vcctl.views import audit, diagnosis, evicted, hold_cells
 from vcctl.views.gpu import nodes as gpu_nodes
 from vcctl.views.queues import shares as queue_shares
 from vcctl.views.render import text
@@ -43,6 +43,7 @@ def _data(status: Status) -> dict[str, object]:
             for code, found in diagnosis.by_cause(status.pending.items)
         ],
         "seesAllWork": status.sees_all_work,
+        "evictionLoops": status.loops and [evicted.loop_data(loop) for loop in status.loops],
         "problems": status.audit.items,
         "holds": [
             {"target": h.label, "namespace": h.subject.namespace or None, "state": h.state} for h in status.holds
@@ -67,6 +68,7 @@ def _summary(status: Status) -> list[tuple[str, Text]]:
     tally = ", ".join(f"{verdicts.count(verdict)} {verdict}" for verdict in diagnosis.STYLES if verdict in verdicts)
     pending = f"{diagnosis.weight(status.pending.items)}: {tally}" if verdicts else "nothing"
     rows.append(("Pending", pending + ", in what could be read" * (not status.sees_all_work)))
+    rows += [("Loop", evicted.loops(status.loops))] if status.loops else []
     rows += (("Cordoned", each.summary(status.pending.now)) for each in status.cordons)
     if others := [hold for hold in status.holds if not (hold.record and hold.record.lever == "cordon")]:
         held = words.few(f"{hold.label} ({hold.state})" for hold in others)

@@ -2,12 +2,11 @@
 
 import time
 from collections.abc import Mapping
-from urllib.parse import unquote, urlsplit
+from urllib.parse import urlsplit
 
 import msgspec
 import urllib3
 
-import vcctl
 from vcctl.errors import VcctlError
 from vcctl.sources.client import transport, webhook
 
@@ -21,10 +20,7 @@ class Webhook:
     def __init__(self, url: str) -> None:
         parts, self._origin = urlsplit(url), webhook.origin(url)
         self._target = (parts.path or "/") + (f"?{parts.query}" if parts.query else "")
-        self._headers = {"Content-Type": "application/json", "User-Agent": f"vcctl/{vcctl.__version__}"}
-        if parts.username:
-            login = f"{unquote(parts.username)}:{unquote(parts.password or '')}"
-            self._headers |= urllib3.make_headers(basic_auth=login, basic_auth_encoding="utf-8")
+        self._headers = webhook.headers(url) | {"Content-Type": "application/json"}
         self._tls = transport.tls_context(b"") if parts.scheme == "https" else None
         self._route = transport.Route(self._origin, self._tls)
         self._pause, self._until = 1.0, 0.0

@@ -1,223 +1,215 @@
-"""Who evicted a job, from the traces that evictions leave: Events, pod conditions and pod statuses.
+"""The evictions of each job that are still on record, and which of them loop.
 
 No object records an eviction for good. Events expire, by default after an hour, and a plain delete leaves none.
 """
 
-import re
-from collections.abc import Callable, Collection, Iterator, Sequence
+import math
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+from itertools import pairwise
 
 from msgspec import Struct
+from msgspec.structs import replace
 
-from vcctl.errors import NotFound
-from vcctl.objects import clock, ownership, resources
-from vcctl.objects.kubernetes import pods
-from vcctl.objects.kubernetes.core import EVENT, Event
+from vcctl.analysis.eviction import aftermath, attribution, incidents
+from vcctl.analysis.eviction import work as works
+from vcctl.analysis.eviction.incidents import CYCLE_SECONDS, Incident
+from vcctl.analysis.eviction.work import Work
+from vcctl.analysis.words import count
+from vcctl.errors import NotFound, UsageError
+from vcctl.objects import clock, ownership
+from vcctl.objects.kubernetes.core import EVENT, Event, Subject
 from vcctl.objects.kubernetes.pods import POD, Pod
-from vcctl.objects.ownership import Target
-from vcctl.objects.quantity import UNIT
 from vcctl.objects.snapshot import Snapshot
-from vcctl.objects.stored import evictions, holds
-from vcctl.objects.stored.holds import Found
+from vcctl.objects.stored import evictions
 from vcctl.objects.volcano.jobs import JOB, Job
+from vcctl.objects.volcano.scheduling import PodGroup
 
-_SAME_SECONDS = 60.0
-_VOLCANO = "Volcano's scheduler"
-_BY_EVENT = {
-    "Evict": _VOLCANO,
-    "Preempted": "Kubernetes' scheduler",
-    "TaintManagerEviction": "a NoExecute taint",
-    "ScaleDown": "the cluster autoscaler",
-    "Descheduled": "the descheduler",
-    "evictPodSuccess": "Koordinator",
-    "Evicted": "the kubelet",
-}
-_BY_CONDITION = {
-    "EvictionByEvictionAPI": "a client of the Eviction API, such as kubectl drain",
-    "PreemptionByScheduler": "a scheduler",
-    "DeletionByTaintManager": "a NoExecute taint",
-    "DeletionByPodGC": "Kubernetes, as its node was gone",
-    "TerminationByKubelet": "the kubelet",
-}
-_VOLCANO_WHY = {
-    "preempt": "preempted for a job of higher priority in its queue; Volcano does not record which",
-    "reclaim": "its resources were reclaimed for another queue; Volcano does not record which",
-}
-_STOPS = ("Restarting", "Aborting", "Terminating", "Failed")
+LOOP_TIMES, LOOP_SECONDS = 3, 600.0
+"""A loop is so many evictions by one party, each at most so long after the one before."""
+_Key = tuple[str, str, bool]
+"""Namespace, target, and whether it is an older job of that name."""
 
 
-class Incident(Struct, kw_only=True):
-    time: float | None
-    by: str
-    through: str = ""
-    reason: str = ""
-    beneficiary: str = ""
-    pods: list[str] = []
-    gpu_hours: float | None = None
-    estimated: bool = False
-    consequence: str = ""
-
-
-class History(Struct):
-    label: str
+class Loop(Struct):
+    target: str
     namespace: str
-    incidents: Sequence[Incident]
+    by: str
+    times: int
+    first: float
+    last: float
+    goes_on: bool
+
+    @property
+    def summary(self) -> str:
+        return f"{self.by} evicted it {count(self.times, 'time')} in {clock.age(self.last - self.first)}"
+
+
+class History(Struct, kw_only=True):
+    label: str
+    work: Work
+    """Has no members if the job is gone."""
+    incidents: Sequence[Incident] = ()
     """The newest first."""
-    job: Job | None
-    holds: Sequence[Found]
-    warnings: Sequence[str]
+    untraced: int = 0
+    """Further pods that Volcano has counted on the podgroup, and whose own Events are gone."""
+    loop: Loop | None = None
+    of_namesakes: int = 0
+    """The evictions of older jobs with its name."""
+
+    @property
+    def namespace(self) -> str:
+        return self.work.namespace
+
+    @property
+    def is_gone(self) -> bool:
+        return attribution.is_gone(self.work)
 
 
-def of(snapshot: Snapshot, text: str, namespace: str) -> History:
-    events = sorted((e for e in snapshot.all(EVENT) if e.namespace == namespace), key=lambda event: event.time)
-    target = _resolve(snapshot, text, namespace, events)
-    job, concerns = next(iter(target.jobs), None), _concerns(snapshot, target)
-    ours, others, told = dict[str, Incident](), list[Incident](), set[str]()
-    cancelled = {(n.run, e.involved_object.uid) for e in events if (n := evictions.note_on(e)) and n.cancelled}
-    for event in _without_own_aborts(list(filter(concerns, events)), cancelled):
-        subject, note = event.involved_object, evictions.note_on(event)
-        names = [subject.name] if subject.kind == "Pod" else []
+def every(snapshot: Snapshot) -> list[History]:
+    """Ask through `snapshot.derived`."""
+    owners, events, marked = (
+        dict[_Key, Work](),
+        defaultdict[_Key, list[Event]](list),
+        defaultdict[_Key, list[Incident]](list),
+    )
+    told = set[str]()
+
+    def key(work: Work, is_older: bool) -> _Key:
+        owners.setdefault((*work.key, is_older), Work(work.label, work.namespace, None) if is_older else work)
+        return *work.key, is_older
+
+    for event, work, is_older in _attributed(snapshot):
+        events[key(work, is_older)].append(event)
+        told.add(event.involved_object.uid)
+    for pod in snapshot.all(POD):
+        if (incident := incidents.from_pod(pod)) and not (pod.uid and pod.uid in told):
+            work, subject = works.of(snapshot, pod), Subject(kind=POD.name, name=pod.name, uid=pod.uid)
+            marked[key(work, bool(attribution.is_of_namesake(work, subject, snapshot.now)))].append(incident)
+    found = {each: _history(snapshot, work, events[each], marked[each]) for each, work in sorted(owners.items())}
+    return [history for history in found.values() if history.incidents]
+
+
+def loops(snapshot: Snapshot) -> list[Loop]:
+    """Those that go on, the longest first."""
+    found = (each.loop for each in snapshot.derived(every) if each.loop and each.loop.goes_on)
+    return sorted(found, key=lambda loop: -loop.times)
+
+
+def of(snapshot: Snapshot, text: str, namespace: str | None) -> History:
+    """Of one TARGET. No namespace means any."""
+    label, work = _resolve(snapshot, text, namespace)
+    alike = [each for each in snapshot.derived(every) if each.work.key == work.key]
+    own = next((each for each in alike if each.is_gone == attribution.is_gone(work)), History(label=label, work=work))
+    older = sum(len(each.incidents) for each in alike if each is not own)
+    own = replace(own, label=label, of_namesakes=older)
+    if label == work.label or not label.startswith("pod/"):
+        return own
+    mine = [each for each in own.incidents if label.removeprefix("pod/") in each.pods]
+    return replace(own, incidents=mine, untraced=0, of_namesakes=0, loop=_loop(snapshot, work, mine))
+
+
+def warnings(snapshot: Snapshot, namespace: str | None) -> list[str]:
+    unseen = [kind for kind in (EVENT, POD, JOB) if not snapshot.sees(kind, namespace)]
+    return snapshot.warnings(*unseen) if unseen else []
+
+
+def _resolve(snapshot: Snapshot, text: str, namespace: str | None) -> tuple[str, Work]:
+    try:
+        target = ownership.resolve(snapshot, text, namespace)
+    except NotFound:
+        if not (found := dict(_without_members(snapshot, text, namespace))):
+            raise
+        if len({work.key for work in found.values()}) > 1:
+            choices = ", ".join(f"{label} -n {space}" for label, space in list(found)[:5])
+            raise UsageError(f"several things are named {text!r}", hint=f"Say which: {choices}.") from None
+        return next((label, work) for (label, _), work in found.items())
+    members: list[Job | Pod | PodGroup] = [*target.jobs, *target.pods, *target.groups]
+    return target.label, works.of(snapshot, members[0])
+
+
+def _without_members(snapshot: Snapshot, text: str, namespace: str | None) -> Iterator[tuple[tuple[str, str], Work]]:
+    """A job may have no pods left, and what was evicted may be gone and known only from its Events."""
+    known = [(each.label, each.work) for each in snapshot.derived(every)]
+    known += ((f"pod/{name}", h.work) for h in snapshot.derived(every) for each in h.incidents for name in each.pods)
+    known.sort(key=lambda pair: not attribution.is_gone(pair[1]))  # of two with one name, the last counts
+    for kind, job in attribution.jobs_named(snapshot, text.rpartition("/")[2], namespace) if namespace else ():
+        known.append((ownership.label(kind, job.name), works.of_workload(snapshot, kind, job)))
+    for label, work in known:
+        if text in (label, label.partition("/")[2]) and namespace in (None, work.namespace):
+            yield (label, work.namespace), work
+
+
+def _attributed(snapshot: Snapshot) -> Iterator[tuple[Event, Work, bool]]:
+    """Each Event of an eviction, the oldest first, with its job and whether it is an older namesake's."""
+    read = ((event, evictions.note_on(event) if event.annotations else None) for event in snapshot.all(EVENT))
+    traces = sorted(((e, note) for e, note in read if note or incidents.from_event(e)), key=lambda pair: pair[0].time)
+    cancelled = {(note.run, event.involved_object.uid) for event, note in traces if note and note.cancelled}
+    found, by_run = [], dict[tuple[str, str, str], bool]()
+    for event, note in traces:
+        subject = event.involved_object
         if note and (note.run, subject.uid) in cancelled:
             continue
-        if note:
-            ours.setdefault(note.run, _noted(event, note)).pods += names
-        elif subject.uid not in told and (incident := _from_event(event, names)):
-            _add(others, incident)
-        else:
-            continue
-        if names and subject.uid:
+        work = attribution.of(snapshot, subject, event.namespace)
+        if note and note.target and note.target != work.label:
+            work = attribution.named(snapshot, note.target, event.namespace)
+        is_older = attribution.is_of_namesake(work, subject, event.time)
+        if note and is_older is not None and subject.kind != POD.name:  # the job's own UID decides for its pods
+            by_run[*work.key, note.run] = is_older
+        found.append((event, note, work, is_older))
+    for event, note, work, is_older in found:
+        # No scheduler evicts a job in the second in which it is created.
+        yield event, work, by_run.get((*work.key, note.run), bool(is_older)) if note else is_older is not False
+
+
+def _history(snapshot: Snapshot, work: Work, events: Sequence[Event], traces: list[Incident]) -> History:
+    ours, of_groups = dict[str, Incident](), list[tuple[Event, Incident]]()
+    told = {e.involved_object.uid for e in events if e.involved_object.kind == POD.name and evictions.note_on(e)}
+    for event in incidents.without_own_aborts(events):
+        subject = event.involved_object
+        if note := evictions.note_on(event):
+            run = ours.setdefault(note.run, incidents.noted(event, note))
+            run.pods |= {subject.name: subject.uid} if subject.kind == POD.name else {}
+        elif (incident := incidents.from_event(event)) and subject.kind == "PodGroup":
+            of_groups.append((event, incident))
+        elif incident and not (incident.pods and subject.uid and subject.uid in told):
+            traces.append(incident)
             told.add(subject.uid)
-    for pod in target.pods:
-        if pod.uid not in told and (incident := _from_pod(pod)):
-            _add(others, incident)
-    for incident in others:
-        _price(incident, target, job)
-    incidents = sorted([*ours.values(), *others], key=lambda each: -(each.time or 0.0))
-    held = [hold for hold in holds.found(snapshot) if (hold.subject.namespace, hold.label) == (namespace, target.label)]
-    return History(target.label, namespace, incidents, job, held, snapshot.warnings(EVENT, POD, JOB))
+    untraced = 0
+    for event, incident in of_groups:  # one Event counts every pod, and keeps only the first and the last time
+        first, last = incidents.first_time(event), event.time
+        times = [
+            t.time
+            for t in traces
+            if t.by == incident.by and t.time and first - CYCLE_SECONDS <= t.time <= last + CYCLE_SECONDS
+        ]
+        unmatched = [end for end in {first, last} if all(abs(end - time) > CYCLE_SECONDS for time in times)]
+        traces += (replace(incident, time=end, pods={}, remarks=[]) for end in unmatched)
+        untraced += max(event.count - len(times) - len(unmatched), 0) if last - first > CYCLE_SECONDS else 0
+    found = sorted([*ours.values(), *incidents.joined(traces)], key=lambda each: -(each.time or 0.0))
+    for incident, until in zip(found, [math.inf, *(each.time or 0.0 for each in found)], strict=False):
+        aftermath.fill(snapshot, work, incident, until)
+    return History(label=work.label, work=work, incidents=found, untraced=untraced, loop=_loop(snapshot, work, found))
 
 
-def _resolve(snapshot: Snapshot, text: str, namespace: str, events: Sequence[Event]) -> Target:
-    """What was evicted may be gone, and known only from its Events."""
-    try:
-        return ownership.resolve(snapshot, text, namespace)
-    except NotFound:
-        for event in events:
-            note, subject = evictions.note_on(event), event.involved_object
-            for label in (f"{subject.kind.lower()}/{subject.name}", note.target if note else ""):
-                if label and text in (label, label.partition("/")[2]):
-                    return Target(label, namespace)
-        raise
-
-
-def _concerns(snapshot: Snapshot, target: Target) -> Callable[[Event], bool]:
-    members = [*target.pods, *(p for g in target.groups if not target.pods for p in ownership.members(snapshot, g))]
-    labels = {target.label, *(f"pod/{pod.name}" for pod in members)}
-    groups = {group.name for group in target.groups} | {name for job in target.jobs for name in job.group_names}
-    single = target.label.startswith("pod/")
-    if not single:
-        labels |= {f"podgroup/{name}" for name in groups}
-    # Pods that are gone are recognised by how their controller names them.
-    stems = [rf"{re.escape(job.name)}-{re.escape(task.name)}-\d+" for job in target.jobs for task in job.spec.tasks]
-    owners = {pod.controller.name for pod in members if pod.controller and pod.controller.kind == "ReplicaSet"}
-    pattern = re.compile("|".join(stems + [rf"{re.escape(name)}-[a-z0-9]{{5}}" for name in owners if not single]))
-    born = min((job.created or 0.0 for job in target.jobs), default=0.0)
-
-    def concerns(event: Event) -> bool:
-        subject, note = event.involved_object, evictions.note_on(event)
-        named = f"{subject.kind.lower()}/{subject.name}" in labels or (note is not None and note.target == target.label)
-        return event.time >= born and (named or (subject.kind == "Pod" and bool(pattern.fullmatch(subject.name))))
-
-    return concerns
-
-
-def _without_own_aborts(events: Sequence[Event], cancelled: Collection[tuple[str, str]]) -> list[Event]:
-    """Volcano's controller reports every Command, so an abort by vcctl leaves a second Event that names nobody."""
-    aborts = [event for event in events if event.reason == "CommandIssued" and "AbortJob" in event.message]
-    notes = ((event, evictions.note_on(event)) for event in events if event.involved_object.kind == JOB.name)
-    own = set()
-    for event, note in notes:
-        if aborts and note and note.lever == "abort" and (note.run, event.involved_object.uid) not in cancelled:
-            apart, name = min((abs(each.time - event.time), each.name) for each in aborts)
-            if apart <= _SAME_SECONDS:
-                own.add(name)
-    return [event for event in events if event.name not in own]
-
-
-def _noted(event: Event, note: evictions.Note) -> Incident:
-    return Incident(
-        time=event.time,
-        by=note.by,
-        through="vcctl preempt" if note.beneficiary else "vcctl",
-        reason=note.reason,
-        beneficiary=note.beneficiary,
-        gpu_hours=note.gpu_hours,
-        consequence=note.consequence,
-    )
-
-
-def _from_event(event: Event, names: list[str]) -> Incident | None:
-    if event.reason == "CommandIssued" and any(action in event.message for action in ("AbortJob", "RestartJob")):
-        return Incident(time=event.time, by="a Volcano Command, whose sender is not recorded", reason=event.message)
-    by, reason = _BY_EVENT.get(event.reason), event.message
-    if not by or reason.startswith("Cancelling") or event.involved_object.kind not in ("Pod", "PodGroup"):
-        return None
-    if by == _VOLCANO:
-        reason = next((said for action, said in _VOLCANO_WHY.items() if reason.endswith(action)), reason)
-    elif event.reason == "Evicted" and (source := event.source.component or event.reporting_component) != "kubelet":
-        by = source or "an unnamed component"
-    return Incident(time=event.time, by=by, reason=reason, pods=names)
-
-
-def _from_pod(pod: Pod) -> Incident | None:
-    mark = pod.condition("DisruptionTarget")
-    if mark and mark.status == "True" and (pod.is_terminating or pod.is_finished):
-        by = _VOLCANO if mark.message.startswith("volcano:") else _BY_CONDITION.get(mark.reason, mark.reason)
-        reason = pod.status.message or mark.message
-        return Incident(time=clock.moment(mark.last_transition_time), by=by, reason=reason, pods=[pod.name])
-    if pod.status.reason == "Evicted":
-        ends = (state.state.terminated for state in pod.status.container_statuses)
-        time = max(filter(None, (clock.moment(end.finished_at) for end in ends if end)), default=None)
-        return Incident(time=time, by="the kubelet", reason=pod.status.message, pods=[pod.name])
+def _loop(snapshot: Snapshot, work: Work, found: Sequence[Incident]) -> Loop | None:
+    """The latest. A job that loses one pod after another is not in a loop: its pods must come back."""
+    by_party = defaultdict[str, list[Incident]](list)
+    for incident in found:
+        if incident.time and incident.pods and not incident.beneficiary:  # each `vcctl preempt` was asked for
+            by_party[incident.by].append(incident)
+    size, job = sum(not (pod.is_finished or pod.is_terminating) for pod in work.pods), work.job
+    for by, own in by_party.items():
+        runs = [[own[0]]]
+        for later, earlier in pairwise(own):
+            if (later.time or 0) - (earlier.time or 0) > LOOP_SECONDS:
+                runs.append([])
+            runs[-1].append(earlier)
+        for run in (run for run in runs if len(run) >= LOOP_TIMES):
+            names = Counter(name for incident in run for name in incident.pods)
+            if max(names.values()) >= LOOP_TIMES or (not job and 0 < size * LOOP_TIMES <= names.total()):
+                first, last = run[-1].time or 0.0, run[0].time or 0.0
+                can_return = not attribution.is_gone(work) and not (job and job.is_finished)
+                goes_on = can_return and snapshot.now - last <= LOOP_SECONDS
+                return Loop(work.label, work.namespace, by, len(run), first, last, goes_on)
     return None
-
-
-def _add(incidents: list[Incident], new: Incident) -> None:
-    """One decision leaves a trace on each pod."""
-    for old in incidents[-8:]:
-        if (old.by, old.reason) == (new.by, new.reason) and abs((old.time or 0) - (new.time or 0)) <= _SAME_SECONDS:
-            old.pods += [name for name in new.pods if name not in old.pods]
-            return
-    incidents.append(new)
-
-
-def _price(incident: Incident, target: Target, job: Job | None) -> None:
-    """Exactly, while the evicted pods are still there. Else from when the Job last began to run."""
-    if (time := incident.time) is None:
-        return
-    evicted = [p for p in target.pods if p.name in incident.pods and p.started and p.started <= time]
-    phases = [(clock.moment(c.last_transition_time) or 0.0, c.status) for c in job.status.conditions] if job else []
-    stop = next((phase for at, phase in phases if phase in _STOPS and -1 <= at - time <= 2 * _SAME_SECONDS), "")
-    incident.consequence = f"the job's phase became {stop}" if stop else ""
-    if evicted and len(evicted) == len(incident.pods) and not stop:
-        incident.gpu_hours = sum(_gpus(pod) * (time - (pod.started or time)) for pod in evicted) / 3600
-    elif job and (stop or incident.pods) and (since := _running_since(phases, time)) is not None:
-        gpus = sum(each for name, each in _pods_of(job) if stop or name in incident.pods)
-        incident.gpu_hours, incident.estimated = gpus * (time - since) / 3600, True
-
-
-def _gpus(pod: Pod) -> float:
-    return resources.gpus(pod.requests) / UNIT
-
-
-def _pods_of(job: Job) -> Iterator[tuple[str, float]]:
-    for task in job.spec.tasks:
-        gpus = resources.gpus(pods.requests(task.template.spec)) / UNIT
-        yield from ((f"{job.name}-{task.name}-{index}", gpus) for index in range(task.replicas))
-
-
-def _running_since(phases: Sequence[tuple[float, str]], time: float) -> float | None:
-    since = None
-    for at, phase in phases:
-        if at < time - 1:
-            since = (since or at) if phase == "Running" else None
-    return since

@@ -34,13 +34,22 @@ def run(
     volcano_names: Annotated[
         bool, typer.Option("--volcano-names", help="Also give the podgroup counts under Volcano's own names.")
     ] = False,
+    job_labels: Annotated[
+        list[str] | None,
+        typer.Option(
+            "--job-label",
+            metavar="KEY",
+            parser=gpu_options.label_key,
+            help="Keep this label of jobs, for `usage --by label:KEY --since`. May be repeated.",
+        ),
+    ] = None,
     no_usage: gpu_options.NoUsage = False,
     scrape_timeout: gpu_options.ScrapeTimeout = gpu_options.SCRAPE_SECONDS,
 ) -> None:
     """Print or serve Prometheus metrics.
 
-    They cover queues, pending gangs by cause, holds, and GPUs by node, card and container. With --serve it answers
-    /metrics and /healthz from a watched copy of the cluster until it is stopped.
+    They cover queues, pending gangs by cause, holds, losses, and GPUs by node, card, job and container. With --serve it
+    answers /metrics and /healthz from a watched copy of the cluster until it is stopped.
 
     \b
     Examples:
@@ -52,16 +61,18 @@ def run(
     if env.terminal.is_structured:
         raise UsageError(f"metrics are printed only as Prometheus text, not with -o {env.output}")
     with signals.until_terminated() if serve is not None else contextlib.nullcontext():
-        _export(env, serve, volcano_names, None if no_usage else scrape_timeout)
+        _export(env, serve, volcano_names, job_labels or [], None if no_usage else scrape_timeout)
 
 
-def _export(env: Env, serve: str | None, volcano_names: bool, timeout: float | None) -> None:
+def _export(env: Env, serve: str | None, volcano_names: bool, job_labels: list[str], timeout: float | None) -> None:
     from vcctl.analysis.holds import status as hold_status
     from vcctl.analysis.metrics import queues_and_diagnosis
+    from vcctl.analysis.usage.losses import Ledger
     from vcctl.cli import metrics_server
     from vcctl.objects.kubernetes.dra import DEVICE_CLAIM, SLICE
     from vcctl.objects.snapshot import Want
-    from vcctl.sources import reading
+    from vcctl.objects.stored import series
+    from vcctl.sources import evictions, reading
     from vcctl.sources.cluster import watch
     from vcctl.sources.exporters import scraping
     from vcctl.views import metrics
@@ -70,6 +81,9 @@ def _export(env: Env, serve: str | None, volcano_names: bool, timeout: float | N
     source, warned = env.source, set[Text]()
     wants = [*reading.wants(source.namespace), Want(SLICE), Want(DEVICE_CLAIM, fallback=source.namespace)]
     wants = list({want.kind: want for want in (*hold_status.wants(source.namespace), *wants)}.values())
+    wants.append(evictions.events(None, source.namespace))
+    keys = list({series.label_name(key): key for key in job_labels}.values())
+    ledger = Ledger(keys)
 
     def completed(snapshot: "Snapshot") -> "Snapshot":
         snapshot = reading.completed(source, snapshot, source.namespace)
@@ -78,7 +92,9 @@ def _export(env: Env, serve: str | None, volcano_names: bool, timeout: float | N
     def page(snapshot: "Snapshot") -> bytes:
         nonlocal warned
         reports, diagnosis = queues_and_diagnosis(snapshot, env.volcano_version)
-        text, warnings = metrics.page(snapshot, reports, diagnosis, volcano_names=volcano_names)
+        text, warnings = metrics.page(
+            snapshot, reports, diagnosis, ledger.recent(snapshot), volcano_names=volcano_names, job_labels=keys
+        )
         for warning in warnings:
             if warning not in warned:
                 env.terminal.warn(warning)

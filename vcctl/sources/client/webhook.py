@@ -1,6 +1,8 @@
 """The address of a webhook. Its path, query and user name are often the only secret, so only the host is ever shown."""
 
-from urllib.parse import urlsplit
+from urllib.parse import unquote, urlsplit
+
+import vcctl
 
 
 def checked(url: str) -> str:
@@ -19,3 +21,12 @@ def checked(url: str) -> str:
 def origin(url: str) -> str:
     parts = urlsplit(url)
     return f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}"
+
+
+def headers(url: str) -> dict[str, str]:
+    """Those of every request, with the login that the URL holds."""
+    import urllib3  # late: checking a policy file needs no HTTP stack
+
+    parts, found = urlsplit(url), {"User-Agent": f"vcctl/{vcctl.__version__}"}
+    login = f"{unquote(parts.username or '')}:{unquote(parts.password or '')}"
+    return found | urllib3.make_headers(basic_auth=login, basic_auth_encoding="utf-8") if parts.username else found
