@@ -1,3 +1,5 @@
+from functools import partial
+
 import typer
 
 from vcctl.cli.env import Env
@@ -15,12 +17,19 @@ def run(ctx: typer.Context) -> None:
     from vcctl.objects.kubernetes.dra import SLICE
     from vcctl.objects.snapshot import Want
     from vcctl.objects.stored import holds
-    from vcctl.sources import reading
+    from vcctl.sources import evictions, reading
+    from vcctl.sources.threads import side_by_side
     from vcctl.views.status import view
 
     env = Env.of(ctx)
     with env.terminal.progress(f"Reading {env.source.origin}"):
-        snapshot = reading.read_cluster(env.source, also=[Want(SLICE), *holds.wants(None, env.source.namespace)])
+        source = env.source
+        also = [Want(SLICE), *holds.wants(None, source.namespace)]
+        reads = [
+            partial(reading.read_cluster, source, also=also),
+            partial(source.read, evictions.events(None, source.namespace)),
+        ]
+        snapshot, events = side_by_side(reads) if env.is_live else (read() for read in reads)
     with env.terminal.progress("Replaying the scheduler"):
-        result = status.of(snapshot, env.volcano_version)
+        result = status.of(snapshot, env.volcano_version, events)
     env.terminal.show(view(result))
