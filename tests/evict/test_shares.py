@@ -10,7 +10,6 @@ from vcctl.analysis.eviction.protection import Rules
 from vcctl.analysis.preemption import planner, shares
 from vcctl.objects.volcano.scheduling import QUEUE
 from vcctl.scheduler import installation
-from vcctl.scheduler.plugins.capacity import tree_faults
 from vcctl.scheduler.simulation import Simulation
 
 TREE = build.scheduler_config(shares="capacity", drop=["overcommit"], capacity={"enableHierarchy": True})
@@ -66,6 +65,24 @@ def test_in_a_tree_a_shared_capability_is_secured_from_the_top_down():
     assert secured(*queues, config=TREE, nodes=2) == [("top", "guaranteed 8 GPUs"), ("mine", "guaranteed 8 GPUs")]
 
 
+def test_a_tree_is_left_alone_where_a_guarantee_could_halt_the_scheduler():
+    def tree(each):
+        others = [build.queue(name, deserved=build.amounts(each)) for name in ("a", "b")]
+        return build.queue("top", capability=build.amounts(8)), build.queue("mine", parent="top"), *others
+
+    raised = [("top", "guaranteed 8 GPUs"), ("mine", "guaranteed 8 GPUs")]
+    assert secured(*tree(4), config=TREE, nodes=2, version="1.12.2") == raised
+    assert "can halt" in secured(*tree(6), config=TREE, nodes=2, version="1.12.2")
+    assert secured(*tree(6), config=TREE, nodes=2, version="1.14.4") == raised
+    assert "can halt" in secured(*tree(4)[:2], config=TREE, nodes=2, version="1.11.2")
+
+
+def test_both_share_plugins_are_secured():
+    config = build.scheduler_config(drop=["overcommit"], add=["capacity"], capacity={"enableHierarchy": True})
+    queues = build.queue("top", weight=3), build.queue("mine", parent="top", capability=build.amounts(8))
+    assert secured(*queues, config=config, nodes=2) == [("mine", "given weight 5")]
+
+
 @settings(max_examples=60)
 @given(*[st.integers(0, 8)] * 4, st.integers(8, 24), st.integers(1, 8))
 def test_a_secured_tree_is_one_that_the_webhook_accepts(own, own_more, other, other_more, capability, need):
@@ -83,7 +100,7 @@ def test_a_secured_tree_is_one_that_the_webhook_accepts(own, own_more, other, ot
     (gang,) = simulation.gangs.values()
     for changed in shares.secured(simulation, gang.queue_state, gang.needs).queues:
         world = world.edited([(QUEUE, changed)])  # each write by itself must be accepted
-        assert not list(tree_faults(world.all(QUEUE), installation.schedulers(world, "1.12")[0]))
+        assert not Simulation(world, installation.schedulers(world, "1.12")[0]).queues.is_broken
         assert changed.guarantee[build.GPU] <= changed.deserved[build.GPU] <= changed.capability.get(build.GPU, 10**9)
 
 

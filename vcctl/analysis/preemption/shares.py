@@ -25,14 +25,37 @@ class Secured(Struct):
 
 def secured(simulation: Simulation, queue_state: QueueState, need: Amounts) -> Secured:
     """What lets the queue have `need` beside all that it has now, whatever other queues ask for."""
+    found = _raised(simulation, queue_state, need)
+    if found.queues and _may_halt(simulation, found.queues):
+        name = queue_state.name
+        return Secured(doubt=f"The share of queue {name} cannot be secured: that can halt this release's scheduler.")
+    return found
+
+
+def _may_halt(simulation: Simulation, changed: Sequence[Queue]) -> bool:
+    """Before v1.14, nothing is scheduled once the children in a tree have more than their parent.
+
+    Where what they deserve follows their demand, the model cannot rule that out for the jobs that are still to come.
+    """
+    scheduler, queues = simulation.scheduler, simulation.queues
+    if queues.is_tree and not (scheduler.is_release_known and scheduler.has("deserved-ignores-demand")):
+        return True
+    with simulation.supposing():
+        for queue in changed:
+            simulation.amend(queue)
+        return queues.is_broken or bool(queues.fatal_guarantee)
+
+
+def _raised(simulation: Simulation, queue_state: QueueState, need: Amounts) -> Secured:
+    """With both share plugins, capacity's part comes first, and proportion's when the caller asks again."""
     queues = simulation.queues
     wanted = {
         resource: min(queue_state.allocated.get(resource, 0) + amount, queues.limit(queue_state, resource))
         for resource, amount in need.items()
         if resource in queues.total and resource != quantity.PODS
     }
-    if queues.is_tree:
-        return Secured(_in_tree(queues, queue_state, wanted))
+    if queues.is_tree and (line := _in_tree(queues, queue_state, wanted)):
+        return Secured(line)
     rivals = (
         each for each in queues.queue_states.values() if each is not queue_state and (each.name != ROOT or each.gangs)
     )
@@ -44,6 +67,8 @@ def secured(simulation: Simulation, queue_state: QueueState, need: Amounts) -> S
 def would_panic(simulation: Simulation) -> bool:
     """Whether an old scheduler's queues are now guaranteed more than the cluster has, as after the loss of a node."""
     queues = simulation.queues
+    if queues.excesses or queues.fatal_guarantee:
+        return True
     return queues.is_proportion and _may_panic(simulation) and bool(quantity.excess(queues.guaranteed, queues.total))
 
 

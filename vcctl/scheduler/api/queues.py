@@ -148,10 +148,10 @@ class Queues:
     def amend(self, queue: Queue) -> None:
         """A queue has another guarantee, deserved share or weight from now on."""
         queue_state = self.queue_states[queue.name]
-        more = quantity.add(dict(queue.guarantee), queue_state.queue.guarantee, -1)
-        for total in (self.guaranteed, *(parent.below for parent in queue_state.chain[1:2])):
-            quantity.add(total, more)
+        quantity.add(self.guaranteed, quantity.add(dict(queue.guarantee), queue_state.queue.guarantee, -1))
         queue_state.take(queue)
+        for parent in queue_state.chain[1:2]:  # summed anew, as a zero left behind would halt an older scheduler
+            parent.below = quantity.total(child.queue.guarantee for child in parent.children)
         self.forget()
         self.refresh()
 
