@@ -4,6 +4,7 @@ import sys
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING
 
+from msgspec import json
 from msgspec.structs import replace
 
 from vcctl import sentences
@@ -12,13 +13,15 @@ from vcctl.actions.manifests import Entry
 from vcctl.actions.writes import Write
 from vcctl.analysis import submission
 from vcctl.analysis.acceptance import refusals
-from vcctl.analysis.diagnosis import blockers, pending
+from vcctl.analysis.diagnosis import blockers, never
 from vcctl.analysis.diagnosis.scope import Scope
 from vcctl.cli.env import Env
 from vcctl.errors import VcctlError
-from vcctl.objects.kubernetes.pods import Pod
+from vcctl.objects.kubernetes.pods import POD, Pod
 from vcctl.objects.meta import AnyKind, Object
 from vcctl.objects.snapshot import Snapshot, Want
+from vcctl.objects.volcano.jobs import JOB
+from vcctl.objects.volcano.scheduling import PODGROUP
 from vcctl.scheduler.controllers import admission
 from vcctl.sources import reading
 
@@ -57,12 +60,26 @@ def _decoded(entry: Entry) -> Object:
     return replace(item, metadata=replace(item.metadata, name=entry.name))
 
 
+def _alone(env: Env, entries: Sequence[Entry], spaces: Sequence[str]) -> tuple[Snapshot, Scope]:
+    """The cluster with only this work in it. Its own namespaces are read only if it may join a gang there."""
+    volumes = b"olumeClaim" in json.encode([entry.manifest for entry in entries])  # in every way to name a claim
+    empty = reading.read_without_work(env.source, spaces, volumes=volumes, also=wants(entries))
+    snapshot, scope, _ = with_entries(env, empty, entries)
+    joins = any(pod.group and not snapshot.get(PODGROUP, pod.group, pod.namespace) for pod in snapshot.all(POD))
+    if joins or any(entry.kind == PODGROUP for entry in entries):
+        near = env.source.read(*(Want(kind, space) for kind in (POD, PODGROUP, JOB) for space in spaces))
+        snapshot, scope, _ = with_entries(env, empty.merged(near), entries)
+    return snapshot, scope
+
+
 def warn_if_stuck(env: Env, entries: Sequence[Entry], *, is_sent: bool) -> None:
     """The jobs may exist by now, so nothing here may make the command fail: a script would submit them again."""
     checks = preflight.Preflight(env.source, entries)
     try:
-        snapshot, scope, _ = supposing(env, entries)
-        found = pending.diagnose(snapshot, scope, version=env.volcano_version, steps=pending.FEW_STEPS)
+        spaces = tuple(dict.fromkeys(entry.namespace for entry in entries if entry.is_work))
+        with env.terminal.progress("Checking whether it can start"):
+            snapshot, scope = _alone(env, entries, spaces)
+        found = never.diagnose(snapshot, scope, spaces, env.volcano_version)
         refusals.apply(found, [each for entry in entries for each in checks.of_pods(entry, snapshot)])
     except Exception as error:
         if isinstance(error, preflight.Malformed):

@@ -1,6 +1,6 @@
 """Reading everything that the scheduler model, diagnosis and eviction plans look at."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from vcctl.objects import kinds, ownership, podless, workloads
 from vcctl.objects.integrations import device_settings
@@ -44,6 +44,21 @@ def read_cluster(source: Source, namespace: str | None = None, *, also: Iterable
     namespace = namespace or source.namespace
     first = {want.kind: want for want in (*also, *wants(namespace))}
     return completed(source, source.read(*first.values()), namespace)
+
+
+def read_without_work(source: Source, namespaces: Sequence[str], *, volumes: bool, also: Iterable[Want]) -> Snapshot:
+    """What new work in these namespaces would meet on the cluster if it were empty. It seems to have no jobs."""
+    own: tuple[AnyKind, ...] = (QUOTA, CLAIM) if volumes else (QUOTA,)
+    shared: tuple[AnyKind, ...] = (NODE, QUEUE, DEPLOYMENT, PRIORITY_CLASS, HYPERNODE)
+    shared += (VOLUME, STORAGE_CLASS, CSI_NODE) if volumes else ()
+    snapshot = source.read(
+        *also,
+        *(Want(kind, fallback=namespaces[0]) for kind in shared),
+        *(Want(kind, space) for kind in own for space in namespaces),
+        *(Want(NAMESPACE, fields=f"metadata.name={space}") for space in namespaces),
+    )
+    snapshot = snapshot.merged(source.read(*_settings(snapshot)))
+    return snapshot.merged(Snapshot({POD: [], PODGROUP: [], JOB: []}, now=snapshot.now))
 
 
 def completed(source: Source, snapshot: Snapshot, namespace: str) -> Snapshot:

@@ -15,6 +15,7 @@ from vcctl.objects.snapshot import Snapshot, Want
 from vcctl.objects.stored import holds
 from vcctl.objects.stored.holds import Found, Record
 from vcctl.objects.volcano.scheduling import PODGROUP
+from vcctl.sources.cluster import held
 from vcctl.sources.cluster.live import Cluster
 from vcctl.sources.threads import side_by_side
 
@@ -44,12 +45,15 @@ def release(
     return [results.get(id(hold)) or Released(hold, "left", left[id(hold)]) for hold in found]
 
 
-def lift_expired(cluster: Cluster, console: Console, wants: Sequence[Want] = ()) -> None:
-    """As far as the user may see and lift them. By default only objects with the label of a hold are listed.
+def lift_expired(cluster: Cluster, console: Console, unlabelled: bool = False) -> None:
+    """As far as the user may see and lift them. With `unlabelled`, those of vcctl 0.2.0 and older too.
 
     A command whose clock is slow seems expired, so each is first watched for a renewal.
     """
-    snapshot = cluster.read(*(wants or holds.wants(None, cluster.namespace, labels=holds.LABEL)))
+    if unlabelled:
+        snapshot = held.read(cluster, None, everywhere=True)
+    else:
+        snapshot = cluster.read(*holds.wants(None, cluster.namespace, labels=holds.LABEL))
     if not (expired := _expired(snapshot)):
         return
     alive = _left_alone(cluster, snapshot, expired, _CONFIRMING_SECONDS)

@@ -34,7 +34,6 @@ from vcctl.analysis.recovery.cases import Proposal
 from vcctl.analysis.recovery.planner import UNEXAMINED, Question, RecoveryPlanner
 from vcctl.errors import VcctlError
 from vcctl.objects.snapshot import Snapshot
-from vcctl.objects.stored import holds
 from vcctl.objects.stored.policy import ACTIONS, REMEDIES
 from vcctl.sentences import Text
 from vcctl.sources import reading
@@ -204,10 +203,8 @@ class Watcher:
     def _remedy(self, view: Round) -> bool:
         options, now = self._options, time.time()
         if options.acts and now - self._swept >= _SWEEP_SECONDS:
-            # The first sweep lists everything, and so also finds holds that have no label.
-            wants = () if self._swept else holds.wants(None, options.namespace or self._cluster.namespace)
-            self._swept = now
-            release.lift_expired(self._cluster, self._console, wants)
+            is_first, self._swept = not self._swept, now
+            release.lift_expired(self._cluster, self._console, unlabelled=is_first)
         if options.policy.allowed and options.policy.allowed.isdisjoint(REMEDIES):
             return False
         if now >= self._lift_leftovers_at:

@@ -38,7 +38,8 @@ def run(
 
     With no argument it leaves alone deliberate holds (--hold, a cordon) and those of a command that is still running.
     A named hold is always released. A field that someone has changed since keeps its new value. A suspended job is
-    resumed only once its old pods are gone.
+    resumed only once its old pods are gone. A hold that vcctl 0.2.0 or older left on a pod or podgroup of another
+    namespace may need -A.
 
     \b
     Examples:
@@ -48,13 +49,17 @@ def run(
     """
     from vcctl.actions.eviction import lifting, release
     from vcctl.objects.stored import holds
+    from vcctl.sources.cluster import held
     from vcctl.views import holds as views
 
     env = Env.of(ctx)
     env.has_swept = not targets
     cluster = env.cluster if env.is_live or not dry_run else None
     scope = env.scope(namespace, everywhere) if namespace or targets else None
-    snapshot = env.source.read(*holds.wants(scope, fallback=env.source.namespace))
+    if any(target.startswith("podgroup/") for target in targets or ()):  # the hold may be on its owner
+        snapshot = env.source.read(*holds.wants(scope, fallback=env.source.namespace))
+    else:
+        snapshot = held.read(env.source, scope, everywhere=everywhere or namespace == "")
     with env.terminal.progress("Checking whether the commands that placed the holds still run"):
         results = release.release(
             cluster,

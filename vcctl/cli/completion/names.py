@@ -105,11 +105,12 @@ def targets(ctx: typer.Context, incomplete: str) -> list[str]:
 
 def held(ctx: typer.Context, incomplete: str) -> list[str]:
     from vcctl.objects.stored import holds
+    from vcctl.sources.cluster import held
 
     def read() -> list[str]:
         env = Env.of(ctx)
-        wants = holds.wants(env.namespace(_typed(ctx, "--namespace")))
-        return [hold.label for hold in holds.found(env.source.read(*wants))]
+        snapshot = held.read(env.source, env.namespace(_typed(ctx, "--namespace")))
+        return [hold.label for hold in holds.found(snapshot)]
 
     return _matching(read, incomplete)
 

@@ -70,6 +70,7 @@ class Detail(Struct):
 
 
 def view(detail: Detail, diagnosis: View[Any] | None = None) -> View[job_summary.Summary]:
+    """With a diagnosis, the screen has only that: it continues the screen that was drawn without one."""
     row = detail.summary
     holds = jobs.holds_on([row], detail.around.now)
     brief, failed = None, list[Line]()
@@ -100,12 +101,14 @@ def view(detail: Detail, diagnosis: View[Any] | None = None) -> View[job_summary
             yield text.line(("Hold:", "bold"))
             yield text.prose(f"{'Held' if hold.stops else 'Not stopped'}: {hold.cell}.", indent=2, hang=2)
             yield text.prose(hold.outlook, indent=2, hang=2)
+
+    def continuation(where: Screen) -> Iterator[Line]:
         if diagnosis and diagnosis.rows and diagnosis.screen:
             yield text.line(("Diagnosis:", "bold"))
             yield from (Line(line.spans, line.indent + 2, line.hang) for line in diagnosis.screen(where))
 
     shown = jobs.listing([row], holds, detail.around.now)
-    shown.data, shown.screen = data, screen
+    shown.data, shown.screen = data, continuation if diagnosis else screen
     shown.warnings = list(dict.fromkeys([*detail.around.warnings(), *(diagnosis.warnings if diagnosis else ())]))
     return shown
 

@@ -1,3 +1,4 @@
+import sys
 from collections.abc import Iterable
 
 import typer
@@ -52,9 +53,12 @@ def run(
 
         failure, _ = failures.of_job(env.source, kind, subject)
         detail.failure = failure if failure.is_failing else None
-    if not (listing.is_pending(row, listing.holds_on([row], around.now)) or (row.phase == "Running" and row.pending)):
+    waits = listing.is_pending(row, listing.holds_on([row], around.now)) or (row.phase == "Running" and row.pending)
+    if not waits or env.output in ("name", "csv", "markdown"):  # which have no place for a diagnosis
         env.terminal.show(job_detail.view(detail))
         return
+    if not env.terminal.is_structured:
+        env.terminal.draw(job_detail.view(detail), sys.stdout)
     from vcctl.cli import job_causes
     from vcctl.views import diagnosis
 
