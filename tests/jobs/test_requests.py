@@ -38,7 +38,7 @@ def pytorch(name, gpus):
 @pytest.fixture
 def busy(cluster):
     cluster.create(build.volcano(), build.nodes(1), build.gang("other", gpus=8, on="gpu-0", namespace="theirs"))
-    mine = cluster.create(build.job("mine", gpus=0, phase="Running"))
+    mine = cluster.create(build.job("mine", gpus=0, phase="Running", status={"running": 1}))
     cluster.create(build.job_members(mine, on="gpu-0"), build.job("paused", phase="Aborted"))
     return cluster
 
