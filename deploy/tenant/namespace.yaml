@@ -10,7 +10,7 @@ rules:
     resources: [pods]
     verbs: [get, list, watch, create, delete] # create: a dry run has the server check a job's pods
   - apiGroups: [""]
-    resources: [pods/log]
+    resources: [pods/log] # job logs, diagnose failed
     verbs: [get]
   - apiGroups: [""]
     resources: [pods/eviction]

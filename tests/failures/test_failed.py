@@ -60,6 +60,12 @@ def test_list_and_view_give_the_short_reason():
     assert [row[-1] for row in rows[:3]] == ["Reason", "OOMKilled", "<none>"]
 
 
+def test_list_finds_a_crash_loop_when_asked_for_causes(saved):
+    job, pod = failed_job("a", OOM | {"restarts": 5}, phase="Running", status={"running": 1})
+    job["spec"]["tasks"][0]["template"]["spec"]["restartPolicy"] = "OnFailure"
+    assert answer("job list --causes", saved(heading(), job, pod))["items"][0]["cause"] == "out-of-memory"
+
+
 def test_a_node_is_blamed_for_four_programs_and_not_for_one():
     (item,) = case("one-node-fails-every-job", "diagnose failed job/bert-on-1")
     assert (item["blame"], codes(item)[0]) == ("node", "bad-node") and "kubectl cordon gpu-1" in item["commands"]

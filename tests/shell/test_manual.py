@@ -64,10 +64,11 @@ def test_the_manual_formats_without_warnings():
     assert "vsub -n train -N ml --gpus 4 -i my/image -c 'python train.py'" in done.stdout
 
 
-def test_the_k9s_plugin_names_a_command_that_parses():
-    [plugin] = yaml.safe_load((ROOT / "deploy/k9s-plugin.yaml").read_text())["plugins"].values()
+@pytest.mark.parametrize(("name", "verb"), [("vcctl-diagnose", "pending"), ("vcctl-failed", "failed")])
+def test_the_k9s_plugin_names_a_command_that_parses(name, verb):
+    plugin = yaml.safe_load((ROOT / "deploy/k9s-plugin.yaml").read_text())["plugins"][name]
     command, title, words = app.find("vcctl", plugin["args"][plugin["args"].index("vcctl") + 1 :])
-    assert title == "vcctl diagnose pending"
+    assert title == f"vcctl diagnose {verb}"
     assert "$RESOURCE_NAME/$NAME" in str(command.make_context(title, words).params)
 
 

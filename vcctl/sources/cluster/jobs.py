@@ -39,7 +39,9 @@ _SHORT = {
     "lws": "leaderworkerset",
     "sparkapp": "sparkapplication",
 }
-_MEMBERS: dict[str, AnyKind] = {"pod": POD, "pods": POD, "po": POD, "podgroup": PODGROUP, "pg": PODGROUP}
+_MEMBERS: dict[str, AnyKind] = {
+    word: kind for kind, short in ((POD, "po"), (PODGROUP, "pg")) for word in (kind.name.lower(), kind.plural, short)
+}
 _ALWAYS_SERVED = ("", "apps", "batch")
 _JSON = "application/json"
 _AGGREGATED = ",".join(

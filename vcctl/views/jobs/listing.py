@@ -82,6 +82,12 @@ def shows_failure(row: Summary) -> bool:
     return row.phase in ("Failed", "Restarting", "Terminated") or bool(row.failed and row.phase != "Completed")
 
 
+def may_crash_loop(row: Summary) -> bool:
+    """Only its pods can tell."""
+    tasks = row.job.spec.tasks if isinstance(row.job, Job) else None
+    return row.phase == "Running" and (tasks is None or any(t.template.spec.restart_policy != "Never" for t in tasks))
+
+
 def label(row: Summary) -> str:
     if row.kind is JOB:
         return f"job/{row.job.name}"

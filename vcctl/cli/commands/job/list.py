@@ -77,7 +77,9 @@ def run(
     words = [word.strip() for listed in kinds or () for word in listed.split(",")]
     asked = job_rows.kinds_named(words) if words else [JOB] if env.output == "name" else []
     want = Want(JOB, env.scope(namespace, everywhere), labels=labels, required=True)
-    detailed = env.output not in ("table", "name") or bool(sort_by or ((queue or scheduler) and asked != [JOB]))
+    detailed = env.output not in ("table", "name") or bool(
+        sort_by or with_causes or ((queue or scheduler) and asked != [JOB])
+    )
     explains = with_causes or env.output == "wide" or sort_by.lower().lstrip("-") == "cause"
     is_for_people = sys.stdout.isatty() and not env.terminal.is_structured
 
@@ -119,17 +121,13 @@ def run(
             causes, more = job_causes.causes(env, source, waiting)
             warnings = list(dict.fromkeys(warnings + more))
         failed = {}
-        looks_closer = explains and any(row.phase == "Running" for row in chosen)
-        suspects = [
-            row for row in chosen if jobs.shows_failure(row) or (explains and row.phase in ("Running", "Aborted"))
-        ]
+        looping = {id(row) for row in chosen if jobs.may_crash_loop(row)} if explains else set()
+        suspects = [row for row in chosen if jobs.shows_failure(row) or id(row) in looping]
         if suspects and env.output != "name":
             from vcctl.cli import failures
             from vcctl.views.failures import brief
 
-            found, more = failures.of_jobs(
-                source, [(row.kind, row.job) for row in suspects], only_ended=not looks_closer
-            )
+            found, more = failures.of_jobs(source, [(row.kind, row.job) for row in suspects], only_ended=not looping)
             failed = {(each.job.namespace, each.label): brief(each) for each in found}
             warnings = list(dict.fromkeys(warnings + more)) if explains else warnings
         return jobs.listing(
