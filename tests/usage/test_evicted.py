@@ -2,8 +2,10 @@
 
 import pytest
 
+from tests.gpu.test_metrics import serve, values
 from tests.support import build
 from tests.support.cluster import rule
+from tests.support.programs import eventually
 from tests.usage.scenes import CASES, event, heading, promise
 
 
@@ -35,6 +37,34 @@ def test_the_policy_that_fired_is_named(offline):
 def test_an_eviction_that_helped_nobody(offline):
     (item,) = case(offline, "futile-reclaim", "diagnose", "evicted", "four", "-n", "ml")["items"]
     assert remarks(item) == ["It helped nobody: job/three still waits, and 2 cores that it freed are idle."]
+
+
+def test_an_anonymized_snapshot_still_tells(offline, tmp_path):
+    offline("snapshot", "a.json", "--anonymize", "--from", CASES / "futile-reclaim/cluster.json.gz", code=0)
+    (item,) = offline.json("diagnose", "evicted", "-A", "--from", "a.json")["items"]
+    assert remarks(item)[0].endswith("still waits, and 2 cores that it freed are idle.")
+
+
+def test_the_demo_has_a_loop_that_ended(offline):
+    (loop,) = offline.json("diagnose", "evicted", "--demo")["loops"]
+    assert (loop["target"], loop["by"], loop["evictions"], loop["goesOn"]) == ("job/tune", "the kubelet", 3, False)
+
+
+def test_a_real_preemption_is_explained_and_reaches_the_metrics(cluster, volcano, kubelet, vcctl):
+    policies = [{"event": "PodEvicted", "action": "RestartJob"}]
+    cluster.create(build.nodes(1), build.priority_class("high", 100))
+    volcano.start(build.scheduler_config("enqueue, allocate, preempt, backfill", drop=["overcommit", "proportion"]))
+    cluster.create(build.job("low", 2, gpus=4, cpu=4, memory=4, policies=policies))
+    eventually(lambda: cluster.get("Job", "low").get("status", {}).get("running") == 2, 60)
+    exporter = serve(vcctl)
+    eventually(lambda: values(exporter.get(), "vcctl_job_gpus", "workload") == {"job/low": 8}, 60)
+    cluster.create(build.job("vip", priorityClassName="high"))
+    eventually(lambda: values(exporter.get(), "vcctl_job_gpus", "workload") == {"job/vip": 1}, 60)
+    (item,) = vcctl.json("diagnose", "evicted", "low")["items"]
+    assert item["likelyFor"] == [{"target": "job/vip", "namespace": "default"}]
+    assert item["consequence"].endswith("its policy PodEvicted -> RestartJob fired") and item["gpuHours"] is not None
+    assert remarks(item) == ["It took far more than was needed: 8 GPUs, and job/vip asks for 1."]
+    assert values(exporter.get(), "vcctl_job_loss", "workload", "reason") == {"job/low eviction": 1}
 
 
 def owner(kind, name, version, **options):

@@ -17,6 +17,7 @@ from tests.support.programs import eventually
 from tests.usage.scenes import CASES, NOW, PRODUCT, ago, event, heading
 from vcctl.analysis.usage import losses
 from vcctl.analysis.usage.jobs import Identity
+from vcctl.objects import clock
 
 
 def busy():
@@ -176,6 +177,22 @@ def test_a_past_period_from_a_real_prometheus(offline, saved, tmp_path):
     assert unkept["period"] is None and "--job-label" in unkept["warnings"][0]
     assert nobody["items"] == [] and nobody["period"]
     assert "answered 404" in wrong["warnings"][0]
+
+
+def test_the_exporter_remembers_a_failure_whose_pod_is_gone(cluster, vcctl):
+    def lost():
+        return values(exporter.get(), "vcctl_job_lost_gpu_hours", "workload", "reason")
+
+    times = {"startedAt": clock.stamp((now := time.time()) - 1800), "finishedAt": clock.stamp(now)}
+    main = {"name": "main", "image": "a", "imageID": "", "ready": False, "restartCount": 0}
+    status = {"containerStatuses": [main | {"state": {"terminated": {"exitCode": 1, **times}}}]}
+    cluster.create(build.volcano(), build.nodes(1), build.pod("a", gpus=4, node="gpu-0", phase="Failed", status=status))
+    exporter = serve(vcctl)
+    assert lost() == {"pod/a failure": 2}
+    cluster.delete("Pod", "a")
+    cluster.create(build.gang("b", on="gpu-0"))
+    eventually(lambda: values(exporter.get(), "vcctl_job_gpus", "workload"))
+    assert (cluster.names("Pod"), lost()) == (["b-0"], {"pod/a failure": 2})
 
 
 JOB = Identity("ml", "job/a", "q")

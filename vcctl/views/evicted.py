@@ -62,7 +62,7 @@ def listing(histories: Sequence[History], now: float, warnings: Sequence[str], *
         Column("Target", lambda row: row[0].label + " (gone)" * row[0].is_gone),
         Column("Age", lambda row: cells.age(row[1].time, now)),
         Column("By", lambda row: row[1].by.partition(",")[0]),
-        Column("Pods", lambda row: len(row[1].pods) or None),
+        Column("Pods", lambda row: len(row[1].pods) or "?"),
         Column("GPUHours", lambda row: "?" if row[1].gpu_hours is None else round(row[1].gpu_hours, 1)),
         Column("For", lambda row: _for(*row), wide=True),
         Column("Reason", lambda row: row[1].reason, wide=True),

@@ -154,7 +154,11 @@ def _screen(report: Report, rows: list[Tally], columns: list[Column[Tally]], scr
         rest = "" if percent == 100 else f" ({clock.age(past.covered)}); the rest is not counted"
         yield text.prose((f"The last {clock.age(length)}", "bold"), f"  {percent}% of it has data{rest}")
         yield text.line()
-    rows = list(filter(is_shown, rows))
+    if not (rows := list(filter(is_shown, rows))):
+        yield text.prose(
+            "Nothing held or waited for GPUs" + (f" in namespace {report.namespace}." if report.namespace else ".")
+        )
+        return
     yield from fitting.table(rows, fitting.fitted(rows, columns, screen, ("Waits", "IdleHours")), screen)
     if past and report.grouping.by != "model":
         yield text.prose(("Median and Worst are of waits. Evicted and Failed are lost GPU-hours.", "dim"))

@@ -1,6 +1,6 @@
 """What a past eviction did to its job: the policy that fired, and the GPU-hours that were lost."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 
 from vcctl.analysis.eviction import attribution
 from vcctl.analysis.eviction import work as works
@@ -13,6 +13,8 @@ from vcctl.objects.kubernetes.owners import Owner
 from vcctl.objects.quantity import UNIT, Amounts
 from vcctl.objects.snapshot import Snapshot
 from vcctl.objects.volcano.jobs import Job, Policy
+from vcctl.objects.workloads import volcano
+from vcctl.objects.workloads.base import KILLED
 
 REACTION_SECONDS = 2 * SAME_SECONDS
 """A controller reacts when the pod has ended, which takes its grace period."""
@@ -25,11 +27,8 @@ _ACTIONS = {
     "Failed": (),
 }
 """The phases in which a job has stopped, and the actions of a Volcano Job's policies that lead to each."""
-_TRIGGERS = {
-    "PodFailed": "exited with an error",
-    "TaskFailed": "exited with an error",
-    "TaskCompleted": "exited with 0",
-}
+_EXITS = [*(("PodFailed", code, "an error") for code in KILLED), ("TaskCompleted", None, "0")]
+"""The events that a container can raise as it is stopped."""
 
 
 def fill(snapshot: Snapshot, work: Work, incident: Incident, until: float) -> None:
@@ -43,18 +42,22 @@ def fill(snapshot: Snapshot, work: Work, incident: Incident, until: float) -> No
     }
     if incident.through:  # vcctl has recorded the rest
         return
-    changes = phases(work)
     stop = next(
-        (phase for at, phase in changes if phase in _ACTIONS and -1 <= at - time <= REACTION_SECONDS and at < until), ""
+        (
+            phase
+            for at, phase in phases(work)
+            if phase in _ACTIONS and -1 <= at - time <= REACTION_SECONDS and at < until
+        ),
+        "",
     )
-    fired = _fired(work.job, incident, stop) if work.job and incident.pods else None
+    action, why = _fired(work.job, incident, stop) if work.job else ("", "")
     if stop:
-        became = f"the job's phase became {stop}"
-        incident.consequence = f"{became}: {_why(work.job, incident, fired)}" if work.job and fired else became
-    is_whole = bool(stop) and not (fired and fired.action in NARROW_RESTARTS)
+        incident.consequence = f"the job's phase became {stop}" + (f": {why}" if why else "")
+    is_whole = bool(stop) and action not in NARROW_RESTARTS
     sizes = dict(_sizes(work))
     names = (sizes.keys() | incident.pods.keys()) if is_whole else incident.pods.keys()
-    since, checkpoint = running_since(changes, time), work.checkpoint(time) or 0.0
+    bound = [placed[uid][0] for uid in incident.pods.values() if uid in placed]
+    since, checkpoint = running_since(work, time) or max(bound, default=None), work.checkpoint(time) or 0.0
     hours, is_known = 0.0, bool(names)
     for name in names:
         uid = incident.pods.get(name, "")
@@ -79,9 +82,15 @@ def phases(work: Work) -> list[tuple[float, str]]:
     return sorted((clock.moment(c.last_transition_time) or 0.0, c.type) for c in true)
 
 
-def running_since(changes: Sequence[tuple[float, str]], time: float) -> float | None:
+def running_since(work: Work, time: float) -> float | None:
+    """When the run that lasted until `time` began.
+
+    Its pods know best, since Volcano's controller stamps the condition Running anew when a pod begins to leave.
+    """
+    if starts := [pod.started for pod in work.pods if pod.started and pod.started < time - 1 and not pod.is_finished]:
+        return max(starts)
     since = None
-    for at, phase in changes:
+    for at, phase in phases(work):
         if at < time - 1:
             since = (since or at) if phase == "Running" else None
     return since
@@ -103,43 +112,32 @@ def _sizes(work: Work) -> Iterator[tuple[str, Amounts]]:
 
 def _placements(snapshot: Snapshot) -> Mapping[str, tuple[float, str]]:
     """By a pod's UID, when and where it was bound."""
-    events = (e for e in snapshot.all(EVENT) if e.reason == "Scheduled" and e.involved_object.kind == "Pod")
+    events = (
+        e for e in snapshot.all(EVENT) if e.reason == "Scheduled" and e.message.startswith("Successfully assigned")
+    )
     return {e.involved_object.uid: (e.time, e.message.rpartition(" ")[2]) for e in events if e.involved_object.uid}
 
 
-def _policies(job: Job, incident: Incident) -> list[Policy]:
-    """Those that hold for the evicted pods, in the order in which the controller tries them."""
+def _raised(job: Job, incident: Incident, event: str, code: int | None = None) -> Iterator[Policy]:
+    """The policy that the event fires, for each task that lost a pod."""
     stems = {name.rpartition("-")[0] for name in incident.pods}
-    tasks = (task for task in job.spec.tasks if f"{job.name}-{task.name}" in stems)
-    return [*(policy for task in tasks for policy in task.policies), *job.spec.policies]
+    roles = (task.name for task in job.spec.tasks if f"{job.name}-{task.name}" in stems)
+    return filter(None, (volcano.policy_for(job, role, event, code) for role in roles))
 
 
-def _events(policy: Policy) -> list[str]:
-    return [f"exit code {policy.exit_code}"] if policy.exit_code else list(filter(None, [policy.event, *policy.events]))
-
-
-def _on_eviction(job: Job, incident: Incident) -> Policy | None:
-    return next((each for each in _policies(job, incident) if {"PodEvicted", "*"} & {*_events(each)}), None)
-
-
-def _fired(job: Job, incident: Incident, stop: str) -> Policy | None:
-    """The policy that explains the phase, if only one does."""
-    actions, own = _ACTIONS.get(stop, ()), _on_eviction(job, incident)
+def _fired(job: Job, incident: Incident, stop: str) -> tuple[str, str]:
+    """The action that explains the phase, and why it was taken. Both are empty unless just one policy fits."""
+    actions, own = _ACTIONS.get(stop, ()), next(_raised(job, incident, "PodEvicted"), None)
     if own and own.action in actions:
-        return own
-    fitting = [
-        p for p in _policies(job, incident) if p.action in actions and (p.exit_code or _TRIGGERS.keys() & _events(p))
-    ]
-    return fitting[0] if len(fitting) == 1 else None
-
-
-def _why(job: Job, incident: Incident, fired: Policy) -> str:
-    def spelt(policy: Policy) -> str:
-        return f"{', '.join(_events(policy))} -> {policy.action}"
-
-    own = _on_eviction(job, incident)
-    if fired is own:
-        return f"its policy {spelt(fired)} fired"
-    how = next((_TRIGGERS[event] for event in _events(fired) if event in _TRIGGERS), f"exited with {fired.exit_code}")
-    first = f" before {spelt(own)} could" if own else ""
-    return f"a pod {how} as it was stopped, so the policy {spelt(fired)} fired{first}"
+        return own.action, f"its policy PodEvicted -> {own.action} fired"
+    fitting = {
+        (policy.action, f"exitCode {policy.exit_code}" if policy.exit_code else event, how)
+        for event, code, how in _EXITS
+        for policy in _raised(job, incident, event, code)
+        if policy.action in actions
+    }
+    if len(fitting) != 1:
+        return "", ""
+    ((action, trigger, how),) = fitting
+    first = f" before PodEvicted -> {own.action} could" if own else ""
+    return action, f"a pod exited with {how} as it was stopped, so the policy {trigger} -> {action} fired{first}"

@@ -52,7 +52,7 @@ CONTROLLER_FLAGS = ("scheduler-name", "controllers", "max-requeue-num", "feature
 
 _POD_EVENTS = frozenset(
     {"FailedScheduling", "Evict", "Evicted", "Preempted", "TaintManagerEviction", "Descheduled", "evictPodSuccess"}
-    | {"ScaleDown", "TriggeredScaleUp", "NotTriggerScaleUp", "Nominated"}
+    | {"ScaleDown", "TriggeredScaleUp", "NotTriggerScaleUp", "Nominated", "Scheduled"}
 )
 _READ_CONDITIONS = ("PodScheduled", "DisruptionTarget", podless.REPLICA_FAILURE)
 

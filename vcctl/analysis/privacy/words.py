@@ -66,5 +66,6 @@ MESSAGES = _set("""
     unresolvable unschedulable untolerated up usage used using value victims volume was webhook were with
     action abortjob restartjob resumejob terminatejob completejob cancelling deletion marking affinity/selector
     message allocated number numa cards cores vgpu exclusive deviceshare tdm numaaware extender revocable zone
+    successfully assigned possibly released satisfied schedulable
 """)
 """In lower case: what schedulers and controllers say around the names."""

@@ -95,7 +95,7 @@ def _stops(snapshot: Snapshot, work: Work, keys: Sequence[str]) -> Iterator[Loss
     is_narrow = any(each.action in aftermath.NARROW_RESTARTS for each in policies)
     for at, phase in changes:
         is_stop = phase == "Failed" or (phase == "Restarting" and not is_narrow and work.job is not None)
-        if is_stop and at >= snapshot.now - KEPT_SECONDS and (since := aftermath.running_since(changes, at)):
+        if is_stop and at >= snapshot.now - KEPT_SECONDS and (since := aftermath.running_since(work, at)):
             hours = aftermath.whole_gpus(work) * max(at - max(since, work.checkpoint(at) or 0), 0) / 3600
             yield from [Loss(jobs.identity(snapshot, work, keys), FAILURE, at, hours)] if hours else ()
 

@@ -12,7 +12,7 @@ cpu-1            no GPUs
 """
 
 from vcctl.objects.manifest import Manifest
-from vcctl.sources.demo import failures, hardware, installation, pressure, work
+from vcctl.sources.demo import evictions, failures, hardware, installation, pressure, work
 from vcctl.sources.demo.parts import NAMESPACE, NOW, make
 from vcctl.sources.demo.work import Gang
 
@@ -70,4 +70,5 @@ def manifests() -> list[Manifest]:
         *jobs,
         *others,
         *failures.jobs(),
+        *evictions.loop("tune"),
     ]
