@@ -17,9 +17,11 @@ from tests.model.test_differential import KINDS, disagreements, outcomes, stage
 from tests.support import build
 from tests.support.build import GPU
 
-FIRST = int(os.environ.get("MODEL_SEED", "3"))
+FIRST = int(os.environ.get("MODEL_SEED", "11"))
 COUNT = int(os.environ.get("MODEL_LARGE_CLUSTERS", "1"))
-MOST_WRONG, MOST_WRONGLY_STUCK, MOST_UNKNOWN = 0.1, 0.01, 1 / 3
+MOST_WRONG = 0.05
+MOST_UNKNOWN = 0.1
+"""Of the gangs that Volcano starts: nine in ten must be told so."""
 
 
 class LargeDraw(Draw):
@@ -66,5 +68,6 @@ def test_most_verdicts_are_what_volcano_does(seed, cluster, volcano, vcctl):
         Path(folder, f"{seed}-0.outcome.json").write_text(json.dumps({"said": said, "did": did, "wrong": wrong}))
     assert len(said) == len(draw.names)
     assert len(wrong) <= MOST_WRONG * len(said), wrong
-    assert sum(verdict == "stuck" for verdict, _ in wrong.values()) <= MOST_WRONGLY_STUCK * len(said), wrong
-    assert list(said.values()).count("unknown") <= MOST_UNKNOWN * len(said)
+    assert "stuck" not in {verdict for verdict, _ in wrong.values()}, wrong
+    started = [said[name] for name in said if did[name] != "stuck"]
+    assert started.count("unknown") <= MOST_UNKNOWN * len(started)

@@ -77,7 +77,7 @@ def test_setting_alike_gangs_aside_changes_nothing(seed):
             patch.setattr(backlog, "_PLAIN_ROUNDS", rounds)
             simulation = Simulation(snapshot)
             simulation.settle()
-            started = simulation.look_ahead(list(simulation.active_gangs), lambda _: False)
+            started = simulation.look_ahead(list(simulation.active_gangs), lambda _: False).started
         left = {each.key: (each.phase, each.bound) for each in simulation.gangs.values()}
         outcomes.append(({each.key for each in started}, left))
     assert outcomes[0] == outcomes[1]

@@ -6,25 +6,34 @@ from vcctl.objects.snapshot import Snapshot
 from vcctl.scheduler.actions import allocate, placement
 from vcctl.scheduler.api import gangs
 from vcctl.scheduler.api.filters import NOW
-from vcctl.scheduler.api.gangs import ALLOCATED, FAILED, PENDING, RELEASING, Gang, Task
+from vcctl.scheduler.api.gangs import ALLOCATED, FAILED, NOWHERE, PENDING, RELEASING, Gang, Task
 from vcctl.scheduler.backlog import Backlog
 from vcctl.scheduler.controllers import needs, operators
 from vcctl.scheduler.framework.session import Session
+from vcctl.scheduler.hindsight import Hindsight
 
 _SOME_DAY = 1e18
 """By then every waiting time of the sla plugin has run out, and every zone of tdm has opened."""
 
 
-def run(session: Session, wanted: Collection[Gang], passes_through: Callable[[Gang], bool]) -> set[Gang]:
-    """End all work that can run, and return the gangs that got to start. The session is left with what never ends.
+def run(session: Session, wanted: Collection[Gang], passes_through: Callable[[Gang], bool]) -> Hindsight:
+    """End all work that can run, and note the gangs that got to start. The session is left with what never ends.
 
     `passes_through` picks gangs whose pods the model cannot place, but which are taken to run and end once admitted.
     """
-    started, awaited = set[Gang](), list(wanted)
+    hindsight = Hindsight(session, wanted)
+    started, awaited = hindsight.started, list(wanted)
+    # What the gates end up refusing shows whose admission was luck, however few gangs were asked about.
+    plays_on = any(gang.phase == "Pending" for gang in wanted)
     growing = {gang: [(t, t.state, t.node) for t in gang.tasks] for gang in wanted if _is_growing(gang)}
     stalled = {gang for gang in growing if needs.unmet(session.snapshot, gang)}
+
+    def note_ended(tasks: Collection[Task]) -> None:
+        hindsight.ran.update((task, task.node) for task in tasks if task.state in ALLOCATED and task.node != NOWHERE)
+
     for task in session.ungrouped_tasks:
         if task.state == RELEASING or not operators.never_ends(session.snapshot, task.pod):
+            note_ended([task])
             session.discard(task)
     for gang in session.active_gangs:
         for task in gang.having(RELEASING):
@@ -41,13 +50,14 @@ def run(session: Session, wanted: Collection[Gang], passes_through: Callable[[Ga
             if through or (gang.has_started and (gang in stalled or gang not in growing)):
                 started.add(gang)
             if through or (_has_run(gang) and not _never_ends(session, gang)):
+                note_ended(gang.tasks)
                 session.remove(gang)
         return len(session.gangs) < before
 
     def is_over() -> bool:
         while awaited and awaited[-1] in started:
             awaited.pop()
-        return not awaited or session.is_late
+        return not (awaited or plays_on) or session.is_late
 
     def play() -> None:
         backlog = Backlog(session)
@@ -64,7 +74,7 @@ def run(session: Session, wanted: Collection[Gang], passes_through: Callable[[Ga
     for gang, tasks in growing.items():
         if gang not in stalled and _would_grow(session, gang, tasks):
             started.add(gang)
-    return started
+    return hindsight
 
 
 def can_end(snapshot: Snapshot, gang: Gang) -> bool:

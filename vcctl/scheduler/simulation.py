@@ -28,6 +28,7 @@ from vcctl.scheduler.config import Plugin
 from vcctl.scheduler.framework import order, votes
 from vcctl.scheduler.framework.session import OWN_GATE, QueueCharge, Session
 from vcctl.scheduler.framework.session import STEPS as STEPS
+from vcctl.scheduler.hindsight import Hindsight
 from vcctl.scheduler.installation import Scheduler
 from vcctl.scheduler.plugins import fairshare, nodegroup, queue_tree
 from vcctl.scheduler.plugins.network_topology_aware import Network
@@ -100,6 +101,11 @@ class Simulation:
         """When these gangs start as jobs end one after another, as far as `steps` reach."""
         with self.supposing(steps):
             return timeline.run(self._session, wanted, time_left)
+
+    def lowest_priorities(self) -> dict[str, int]:
+        """By queue, among the gangs that have nodes in the snapshot."""
+        placed = (gang for gang in self._first_gangs if any(task.pod.holds_room for task in gang.tasks))
+        return {gang.queue: gang.priority for gang in sorted(placed, key=lambda gang: -gang.priority)}
 
     def gates(self) -> Gates:
         return Gates(self._session)
@@ -201,8 +207,8 @@ class Simulation:
         if self.finish_terminating():
             self.settle()
 
-    def look_ahead(self, wanted: Collection[Gang], passes_through: Callable[[Gang], bool]) -> set[Gang]:
-        """End all work that can run, and return the gangs that got to start."""
+    def look_ahead(self, wanted: Collection[Gang], passes_through: Callable[[Gang], bool]) -> Hindsight:
+        """End all work that can run, and note the gangs that got to start."""
         return lookahead.run(self._session, wanted, passes_through)
 
     def finish_terminating(self) -> bool:

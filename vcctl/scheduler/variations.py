@@ -15,10 +15,11 @@ from vcctl.objects.snapshot import Snapshot
 from vcctl.objects.workloads.base import Consequence, Loss
 from vcctl.scheduler import config, cycles
 from vcctl.scheduler.api.gangs import ALLOCATED, Gang, Task
+from vcctl.scheduler.api.node_table import Floats
 from vcctl.scheduler.framework.session import Session
 
 _DRAWS = 2
-_POINTS = 200
+POINTS = 200
 """The most that one of the scores that are left out gives to a node, at its default weight."""
 _SPREAD_BY_DEFAULT = ("ReplicaSet", "StatefulSet", "ReplicationController")
 SCORES = "The outcome depends on which nodes the scheduler chooses, by scores that are not modelled."
@@ -60,6 +61,12 @@ def has_unknown_scores(session: Session, pods: Collection[Pod]) -> bool:
     )
 
 
+def noise(session: Session, draw: int) -> Floats:
+    """By node, a number from 0 to 1. The second draw of each pair is the opposite of the first."""
+    drawn = np.random.default_rng(draw // 2).random(session.node_table.size)
+    return 1 - drawn if draw % 2 else drawn
+
+
 def _has_preferences(pod: Pod) -> bool:
     affinity = pod.spec.affinity
     return bool(
@@ -78,9 +85,7 @@ def _replays(session: Session, victims: Sequence[Task]) -> Iterator[tuple[str, R
 
 
 def _with_other_scores(session: Session, draw: int) -> None:
-    """The second draw of each pair is the opposite of the first."""
-    noise = np.random.default_rng(draw // 2).random(session.node_table.size)
-    session.assign(session.scoring, "noise", _POINTS * (1 - noise if draw % 2 else noise))
+    session.assign(session.scoring, "noise", POINTS * noise(session, draw))
     cycles.settle(session)
 
 

@@ -7,7 +7,8 @@ from vcctl.scheduler.simulation import Simulation
 
 VICTIMS = "The outcome depends on which pods Volcano evicts, and it draws them at random among equals."
 FAIRSHARE = "The outcome depends on the past use of each namespace, which only the fairshare plugin knows."
-_DRAWS, _DRAWS_IF_LARGE, _MANY_NODES = 5, 1, 200
+_DRAWS = {VICTIMS: 1, FAIRSHARE: 5}
+"""Each repeats the whole diagnosis, on a cluster of any size."""
 
 
 def at_stake(simulation: Simulation) -> str:
@@ -24,10 +25,9 @@ def temper(
     simulation: Simulation, findings: Sequence[Finding], note: str, redraw: Callable[[int], list[Finding]]
 ) -> None:
     """`redraw` gives the findings with the choices made another way. The first way is the reverse of the model's."""
-    draws = _DRAWS if simulation.node_table.size <= _MANY_NODES else _DRAWS_IF_LARGE
     firm = {finding.identity: finding for finding in findings if finding.verdict != "unknown"}
     unsteady = _overtaken(simulation, findings)
-    for draw in range(1, 1 + draws) if firm else ():
+    for draw in range(1, 1 + _DRAWS[note]) if firm else ():
         others = (other for other in redraw(draw) if other.identity in firm)
         unsteady += (firm[other.identity] for other in others if other.verdict != firm[other.identity].verdict)
     for finding in unsteady:

@@ -16,6 +16,8 @@ from vcctl.scheduler.simulation import Simulation
 from vcctl.sentences import Text
 
 _STEPS_FOR_A_LIST, _STEPS_FOR_ONE_JOB = 15_000, 150_000
+_QUICK_NODES = 110
+"""On more nodes than this the diagnosis itself takes long, and one job's steps fall towards those of a list."""
 _OUT_OF_REACH = {*catalogue.SELF_EVIDENT, *catalogue.ABOVE_MINIMUM, "held-by-kueue", "nodes-reserved"}
 
 
@@ -30,7 +32,8 @@ def attach(simulation: Simulation, blocked: Mapping[Gang, Finding], *, is_for_on
         for gang, finding in blocked.items()
         if gang.tasks and not gang.has_started and _OUT_OF_REACH.isdisjoint(cause.code for cause in finding.causes)
     ]
-    steps = _STEPS_FOR_ONE_JOB if is_for_one_job else _STEPS_FOR_A_LIST
+    for_one = _STEPS_FOR_ONE_JOB * _QUICK_NODES // max(simulation.node_table.size, _QUICK_NODES)
+    steps = max(for_one * is_for_one_job, _STEPS_FOR_A_LIST)
     times = RunTimes(snapshot)
     for gang, start in simulation.start_times(wanted, times.left, steps).items() if wanted else ():
         after = list(dict.fromkeys(_name(snapshot, ending.task) for ending in start.after))

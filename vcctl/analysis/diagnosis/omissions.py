@@ -17,6 +17,7 @@ from vcctl.sentences import Text
 _SHUFFLING = ("rescheduling", "tdm", "pdb")
 """The plugins that name victims to the shuffle action."""
 _BY_SCORES = {"greedy-placement-failed", "topology-spread-unsatisfied"}
+_BY_OTHER_PODS = {*catalogue.ROOM, "host-port-conflict", "pod-anti-affinity-conflict", "topology-spread-unsatisfied"}
 
 
 class Omissions:
@@ -46,6 +47,8 @@ class Omissions:
                 yield "The preempt action may evict one of its own pods for another, which is not modelled."
             if "host-port-conflict" in codes and any(task.is_best_effort for task in gang.tasks):
                 yield "Under the preempt action, Volcano may overlook the host port of a pod that has no requests."
+        if self._by_topology and self._may_preempt_otherwise(gang, finding, codes):
+            yield "Topology-aware preemption may choose other victims, and it is not modelled."
         if is_stuck and self._shuffles and any(c.holders for c in finding.causes if c.code in catalogue.ROOM):
             yield "The shuffle action may evict the pods that are in its way, which is not modelled."
         if not is_stuck and gang.queue_state:
@@ -53,6 +56,36 @@ class Omissions:
                 yield f"Its queue limits {key}, which is not modelled."
             if self._behind_ungated(gang, gang.queue_state, finding):
                 yield "Pods that passed Volcano's own gate reserve resources of its queue, which is not modelled."
+
+    @cached_property
+    def _by_topology(self) -> bool:
+        config = self._simulation.config
+        arguments = config.action_arguments.get("preempt", {})
+        return "preempt" in config.actions and bool(arguments.get("enableTopologyAwarePreemption"))
+
+    @cached_property
+    def _preempted(self) -> tuple[set[Gang | None], set[str]]:
+        """The gangs on either side of the model's preemptions, and the victims' nodes."""
+        evicted = [(task, gang) for task, gang, action in self._simulation.evicted if action == "preempt"]
+        return {g for task, gang in evicted for g in (task.gang, gang)}, {task.pod.node for task, _ in evicted}
+
+    def _may_preempt_otherwise(self, gang: Gang, finding: Finding, codes: set[str]) -> bool:
+        """Whether other victims, on other nodes, could change what the gang gets."""
+        simulation, (involved, nodes) = self._simulation, self._preempted
+        if gang in involved:
+            return True
+        if finding.verdict == "starting":
+            return any(simulation.node_table.nodes[node].name in nodes for node in gangs.placed_on(gang.tasks))
+        if codes.isdisjoint(_BY_OTHER_PODS):
+            return False
+        # The pods of a gang find their victims one by one, so another choice for the first can leave room for the rest.
+        may_choose = len(finding.pods) > 1 and gang.group.status.phase not in ("", "Pending")
+        return bool(involved) or (may_choose and self._lowest.get(gang.queue, gang.priority) < gang.priority)
+
+    @cached_property
+    def _lowest(self) -> dict[str, int]:
+        """By queue, the lowest priority among gangs that run."""
+        return self._simulation.lowest_priorities()
 
     @cached_property
     def _shuffles(self) -> bool:

@@ -344,9 +344,10 @@ class Examination:
                 or doubts.kueue(self.snapshot, gang) is not None
             )
 
-        unadmitted = [gang for gang in simulation.active_gangs if gang.phase == "Pending"]
-        started = simulation.look_ahead(blocked, passes_through)
-        self._varied |= races.lost(simulation, (gang for gang in blocked if gang not in started), unadmitted)
+        hindsight = simulation.look_ahead(blocked, passes_through)
+        started = hindsight.started
+        if not simulation.timed_out:
+            self._varied |= races.Races(simulation, hindsight).doubts(blocked)
         lasting = Blockers(simulation)
         for gang, finding in blocked.items():
             finding.verdict = "waiting" if gang in started else "stuck"

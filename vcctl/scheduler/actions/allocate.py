@@ -10,9 +10,6 @@ from vcctl.scheduler.api.node_table import Ints
 from vcctl.scheduler.framework import order
 from vcctl.scheduler.framework.session import Session
 
-_FEW_QUEUES = 64
-"""Volcano does not sort its heap of queues again when an ancestor's share moves. With few, it hardly matters."""
-
 
 def is_considered(session: Session, gang: Gang) -> bool:
     """Whether the actions after enqueue look at a gang at all."""
@@ -67,10 +64,8 @@ def run(session: Session) -> None:
             outcome = _try(session, gang, waiting[gang], opening) if gang in waiting else NO
             if outcome == NOW and waiting[gang]:
                 heapq.heappush(line, (key(gang), gang))
-            if is_last or (outcome and not lags):
+            if is_last or (outcome and not lags):  # as in Volcano, the heap is not sorted when an ancestor moves
                 heapq.heappush(turns, (session.queues.order(queue_state), queue_state))
-                if session.queues.is_tree and len(turns) <= _FEW_QUEUES:
-                    heapq.heapify(turns)
                 break
     known.room, known.now = session.node_table.future.copy(), session.now
 

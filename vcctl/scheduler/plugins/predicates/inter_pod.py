@@ -161,6 +161,10 @@ class InterPodFilters:
                 emptiness = counts * -1.0 + (0 if emptiness is None else emptiness)
         return closeness, emptiness
 
+    def peers(self, pod: Pod) -> PodSelection:
+        """For a pod with required affinity. A peer counts only if it matches every term."""
+        return functools.reduce(self._both, (self._named_by(term, pod) for term in filters.attractions(pod)))
+
     def _listening(self) -> Ports:
         if self._ports is None:
             self._ports = {}
@@ -169,13 +173,12 @@ class InterPodFilters:
         return self._ports
 
     def _attracting(self, pod: Pod) -> Mask:
-        """A peer counts only if it matches every term. The first of a series that names itself may go anywhere."""
-        terms = filters.attractions(pod)
-        selections = [self._named_by(term, pod) for term in terms]
-        peers = self._members(functools.reduce(self._both, selections))
+        """The first of a series that names itself may go anywhere."""
+        terms, selection = filters.attractions(pod), self.peers(pod)
+        peers = self._members(selection)
         labelled = self.node_table.meeting([Requirement(term.topology_key, "Exists") for term in terms])
         near = [self._beside(peers, term.topology_key) for term in terms]
-        if not any(mask.any() for mask in near) and all(selection.includes(pod) for selection in selections):
+        if not any(mask.any() for mask in near) and selection.includes(pod):
             return labelled
         return functools.reduce(operator.and_, near, labelled)
 
