@@ -1,6 +1,5 @@
 """What all objects share: metadata, and the kind that says where the API server keeps them."""
 
-import sys
 from collections.abc import Mapping
 from typing import Any, ClassVar, Generic, TypeVar
 from urllib.parse import quote
@@ -8,7 +7,7 @@ from urllib.parse import quote
 from msgspec import Struct, field
 
 from vcctl.objects import clock
-from vcctl.objects.sharing import Pool
+from vcctl.objects.sharing import Pool, word
 
 
 class Part(Struct, rename="camel", omit_defaults=True, gc=False):
@@ -37,7 +36,10 @@ class Meta(Part):
     finalizers: list[str] = []
 
     def share(self) -> None:
-        self.namespace = sys.intern(self.namespace)
+        self.namespace = word(self.namespace)
+        self.creation_timestamp = self.creation_timestamp and word(self.creation_timestamp)
+        for owner in self.owner_references:
+            owner.api_version, owner.kind = word(owner.api_version), word(owner.kind)
         self.labels, self.annotations = _MARKS.one(self.labels), _MARKS.one(self.annotations)
         self.owner_references, self.finalizers = _OWNERS.one(self.owner_references), _FINALIZERS.one(self.finalizers)
 

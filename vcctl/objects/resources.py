@@ -1,6 +1,7 @@
 """Which resources are GPUs, and how amounts read in a sentence."""
 
 from collections.abc import Callable, Mapping
+from functools import lru_cache
 
 from vcctl.objects import accelerators, quantity
 from vcctl.objects.quantity import CPU, MEMORY, PODS, UNIT
@@ -21,6 +22,7 @@ def importance(resource: str) -> tuple[int, str]:
     return 0 if is_gpu(resource) else {CPU: 2, MEMORY: 3, PODS: 4}.get(resource, 1), resource
 
 
+@lru_cache(maxsize=4096)
 def figure(resource: str, amount: int, rounding: Callable[[float], int] | None = None) -> str:
     """A short figure: `4`, `0.5`, `12.3Gi`. With `rounding`, 72.888 also keeps one decimal, but 1.25 stays.
 

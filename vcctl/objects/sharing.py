@@ -3,6 +3,7 @@
 Objects are never changed once decoded, so no reader can tell that a part is shared.
 """
 
+from functools import lru_cache
 from typing import Generic, TypeVar
 
 import msgspec
@@ -23,3 +24,9 @@ class Pool(Generic[V]):
         if len(self._kept) > _MOST:
             self._kept.clear()
         return self._kept.setdefault(_encode(part), part)
+
+
+@lru_cache(maxsize=16384)
+def word(text: str) -> str:
+    """An equal string that was seen before, else this one. `sys.intern` never frees any in Python 3.12."""
+    return text

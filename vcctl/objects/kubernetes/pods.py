@@ -10,7 +10,7 @@ from vcctl.objects.integers import Int32, Int64
 from vcctl.objects.kubernetes.placement import Affinity, Spread, Toleration
 from vcctl.objects.meta import Condition, Kind, Meta, Object, Part
 from vcctl.objects.quantity import CPU, MEMORY, PODS, UNIT, Amounts, Quantity
-from vcctl.objects.sharing import Pool
+from vcctl.objects.sharing import Pool, word
 
 
 class Requirements(Part):
@@ -97,7 +97,7 @@ class PodSpec(Part):
         node, volumes = self.node_name, self.volumes
         self.node_name, self.volumes = "", _NO_VOLUMES
         common = _SPECS.one(self)
-        return replace(common, node_name=node, volumes=volumes or _NO_VOLUMES) if node or volumes else common
+        return replace(common, node_name=word(node), volumes=volumes or _NO_VOLUMES) if node or volumes else common
 
 
 class ContainerPhase(Part):
@@ -202,6 +202,7 @@ class Pod(Object):
     def share(self) -> None:
         self.metadata.share()
         self.spec, status = self.spec.shared(), self.status
+        status.phase = word(status.phase)
         status.conditions = _CONDITIONS.one(status.conditions)
         status.container_statuses = _STATUSES.one(status.container_statuses)
         status.init_container_statuses = _STATUSES.one(status.init_container_statuses)

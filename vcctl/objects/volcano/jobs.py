@@ -8,7 +8,7 @@ from vcctl.objects.integers import Int32
 from vcctl.objects.kubernetes import pods
 from vcctl.objects.kubernetes.pods import PodTemplate
 from vcctl.objects.meta import Condition, Kind, Object, Part
-from vcctl.objects.sharing import Pool
+from vcctl.objects.sharing import Pool, word
 from vcctl.objects.volcano.scheduling import NetworkTopology
 
 ABORTED = ("Aborting", "Aborted")
@@ -125,12 +125,15 @@ class Job(Object):
 
     def share(self) -> None:
         self.metadata.share()
-        self.status = _STATUSES.one(self.status)
-        for task in self.spec.tasks:
+        spec, self.status = self.spec, _STATUSES.one(self.status)
+        spec.queue, spec.scheduler_name = word(spec.queue), word(spec.scheduler_name)
+        spec.policies = _POLICIES.one(spec.policies)
+        for task in spec.tasks:
+            task.name, task.policies = word(task.name), _POLICIES.one(task.policies)
             task.template.metadata.share()
             task.template.spec = task.template.spec.shared()
 
 
-_STATUSES = Pool[JobStatus]()
+_STATUSES, _POLICIES = Pool[JobStatus](), Pool[list[Policy]]()
 
 JOB = Kind("batch.volcano.sh/v1alpha1", "Job", Job)

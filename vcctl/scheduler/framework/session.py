@@ -206,7 +206,8 @@ class Session:
         was = task.node if task.state in _ROOM else NOWHERE
         self._enter(task, -1)
         task.state, task.node = state, node if state in _ROOM else NOWHERE
-        self._enter(task, 1)
+        if state != GONE:
+            self._enter(task, 1)
         if task.gang:
             self._forget(task.gang)
         if was != task.node:
