@@ -13,6 +13,7 @@ from msgspec import Struct
 from vcctl import sentences
 from vcctl.analysis import words
 from vcctl.analysis.eviction import history
+from vcctl.analysis.eviction.incidents import Incident
 from vcctl.analysis.failures import bad_nodes, order, policies
 from vcctl.analysis.failures.log_rules import Blame, Reading
 from vcctl.errors import NotFound
@@ -214,7 +215,7 @@ class Failure:
         return "No pod that is left shows a failure."
 
     @cached_property
-    def _incidents(self) -> Sequence[history.Incident]:
+    def _incidents(self) -> Sequence[Incident]:
         if not any(event.reason != "ExecuteAction" for event in self._events) and not any(
             e.is_evicted for e in self.exits
         ):
@@ -227,7 +228,7 @@ class Failure:
             return ()
 
     @property
-    def _eviction(self) -> history.Incident | None:
+    def _eviction(self) -> Incident | None:
         """The one that came just before the first failure, or with no pod left, before the job was last stopped."""
         if tied := self.tied:
             first, until = tied[0], (tied[0].time or self.now) + order.CLOSE
