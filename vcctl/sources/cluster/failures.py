@@ -47,7 +47,7 @@ def logs(source: Source, ends: Sequence[Exit]) -> list[str | VcctlError]:
         query |= {"previous": "true"} if end.is_previous else {}
         path = POD.path(end.pod.namespace, end.pod.name) + "/log"
         try:
-            body = cluster.api.get(path, query, accept="*/*", timeout=_SECONDS, retry=False, limit=_MOST_BYTES)
+            body = cluster.api.get(path, query, accept="*/*", timeout=_SECONDS, limit=_MOST_BYTES)
         except VcctlError as error:
             return error
         if body.startswith(b"unable to retrieve container logs"):  # the kubelet says so with status 200
