@@ -64,9 +64,10 @@ def name_of(item):
 
 def remove(cluster, job):
     """With its pods and podgroup, as the garbage collector would."""
-    cluster.call("DELETE", cluster.path("Job", name_of(job)))
-    cluster.call("DELETE", cluster.path("PodGroup", f"{name_of(job)}-{job['metadata']['uid']}"))
-    cluster.call("DELETE", f"/api/v1/namespaces/default/pods?labelSelector=volcano.sh/job-name%3D{name_of(job)}")
+    name, space = name_of(job), job["metadata"]["namespace"]
+    cluster.call("DELETE", cluster.path("Job", name, space))
+    cluster.call("DELETE", cluster.path("PodGroup", f"{name}-{job['metadata']['uid']}", space))
+    cluster.call("DELETE", f"{cluster.path('Pod', namespace=space)}?labelSelector=volcano.sh/job-name%3D{name}")
 
 
 def contest(cluster, vcctl, number, chance):

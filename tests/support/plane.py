@@ -1,6 +1,7 @@
 """A real etcd and kube-apiserver on loopback. Needs no pytest: `with ControlPlane(folder) as plane: ...`."""
 
 import base64
+import contextlib
 import itertools
 import json
 from pathlib import Path
@@ -111,6 +112,13 @@ class ControlPlane:
         headers = {"Authorization": f"Bearer {ADMIN_TOKEN}", "Content-Type": content_type}
         reply = self._pool.urlopen(method, path, None if body is None else json.dumps(body), headers)
         return reply.status, reply.json() if "json" in reply.headers.get("Content-Type", "") else reply.data
+
+    def watch(self, path):
+        """The events of a watch, until the server ends it or stops."""
+        headers = {"Authorization": f"Bearer {ADMIN_TOKEN}"}
+        reply = self._pool.urlopen("GET", path, headers=headers, preload_content=False, timeout=None)
+        with contextlib.suppress(urllib3.exceptions.HTTPError):
+            yield from map(json.loads, reply)
 
     def write_kubeconfig(self, *, user=None, namespace=None, **cluster):
         """A new kubeconfig with the one context "test". `user` and `cluster` are the fields of those entries."""

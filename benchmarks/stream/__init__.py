@@ -1,0 +1,1 @@
+"""The same stream of jobs under Volcano's real scheduler, with and without `vcctl recover --watch`."""
