@@ -144,6 +144,7 @@ def test_jobs_that_still_run_lengthen_the_estimate():
 
 def test_beyond_its_steps_it_names_the_largest_holders(ask, monkeypatch):
     monkeypatch.setattr(expectations, "_STEPS_FOR_ONE_JOB", 0)
+    monkeypatch.setattr(expectations, "_STEPS_FOR_A_LIST", 0)
     item, _ = ask("train", nodes(1), running("old", "gpu-0", 1, runningEstimate="2h"), gang("train"))
     assert (item["verdict"], item["expectedStart"]) == (
         "waiting",
