@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping
 from enum import Enum, auto
 from fractions import Fraction
-from functools import cache
+from functools import cache, lru_cache
 
 from msgspec import Struct
 
@@ -88,8 +88,13 @@ def _partition(resource: str) -> Fraction | None:
 
 def cards(amounts: Mapping[str, int]) -> int:
     """Thousandths of cards, as far as the resources' names tell. Of a family the largest amount of compute counts."""
+    return _cards(tuple(amounts.items()))
+
+
+@lru_cache(maxsize=4096)
+def _cards(amounts: tuple[tuple[str, int], ...]) -> int:
     total, slots, compute = 0, dict[str, int](), dict[str, int]()
-    for resource, amount in amounts.items():
+    for resource, amount in amounts:
         if row := of(resource):
             part = amount if row is _CARD else amount * row.size.numerator // row.size.denominator
             if row.family:

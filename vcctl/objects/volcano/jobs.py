@@ -53,6 +53,11 @@ class Task(Part):
         parts = self.partition_policy
         return parts.min_partitions * parts.partition_size if parts and parts.min_partitions else self.replicas
 
+    def share(self) -> None:
+        self.name, self.policies = word(self.name), _POLICIES.one(self.policies)
+        self.template.metadata.share()
+        self.template.spec = self.template.spec.shared()
+
 
 class JobVolume(Part):
     volume_claim_name: str = ""
@@ -129,9 +134,7 @@ class Job(Object):
         spec.queue, spec.scheduler_name = word(spec.queue), word(spec.scheduler_name)
         spec.policies = _POLICIES.one(spec.policies)
         for task in spec.tasks:
-            task.name, task.policies = word(task.name), _POLICIES.one(task.policies)
-            task.template.metadata.share()
-            task.template.spec = task.template.spec.shared()
+            task.share()
 
 
 _STATUSES, _POLICIES = Pool[JobStatus](), Pool[list[Policy]]()
