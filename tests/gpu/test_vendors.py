@@ -154,7 +154,8 @@ def test_a_taint_rule_closes_the_cards_that_it_selects(selector, usable):
 def test_a_taint_rule_is_named_as_the_cause(offline, saved):
     claims = stacks.dra_slice("n"), stacks.device_class(), stacks.template("one"), stacks.claim("unused")
     gang = build.gang("g", **stacks.claiming(template="one"))
-    file = saved(build.node("n", gpus=0), build.queue(), claims, gang, taint_rule({"pool": "n"}))
+    installed = build.volcano(args=["--feature-gates=DRADeviceTaints=true"])
+    file = saved(build.node("n", gpus=0), installed, claims, gang, taint_rule({"pool": "n"}))
     (item,) = offline("diagnose", "pending", "-A", "--from", file, "-o", "json").json["items"]
     assert (item["verdict"], item["causes"][0]["code"]) == ("stuck", "dra-claim-unsatisfied")
     assert "device taint example.com/repair" in item["causes"][0]["message"]

@@ -115,6 +115,6 @@ def test_no_other_layer_reaches_the_session():
 
 def test_every_release_rule_is_used_and_every_plugin_names_its_source():
     text = "".join(path.read_text() for path in (ROOT / "vcctl").rglob("*.py"))
-    assert set(re.findall(r'\bhas\(\s*(?:release, )?"([\w-]+)"', text)) == {*releases.SINCE, *releases.ONLY}
+    assert set(re.findall(r'\bhas\(\s*(?:(?:self\.)?release, )?"([\w-]+)"', text)) == {*releases.SINCE, *releases.ONLY}
     for path in Path(ROOT, "vcctl/scheduler/plugins").glob("*.py"):
         assert path.name == "__init__.py" or ".go" in ast.get_docstring(ast.parse(path.read_text())), path

@@ -94,10 +94,14 @@ def for_target(
 
 
 def run(env: Env, make: Callable[[], "Preemption"], given: Options) -> None:
+    from vcctl.cli import second_look
     from vcctl.views import preemption as views
 
+    def checked() -> "Preemption":
+        return second_look.taken(env, lambda: ((made := make()).snapshot, made))[1]
+
     view = partial(views.view, timeout=given.timeout)
-    agree = partial(evicting.agree, env, make, dry_run=given.dry_run, yes=given.yes, view=view)
+    agree = partial(evicting.agree, env, checked, dry_run=given.dry_run, yes=given.yes, view=view)
     if not (plan := agree()):
         return
     from vcctl.actions.eviction import replanning

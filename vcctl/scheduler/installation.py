@@ -45,6 +45,9 @@ class Scheduler(Struct, kw_only=True):
     uses_priority_classes: bool = True
     lifts_own_gate: bool = False
     """Whether the feature gate SchedulingGatesQueueAdmission is on."""
+    heeds_device_taints: bool = False
+    heeds_taint_rules: bool = False
+    """Whether DeviceTaintRules count too, beside the taints that drivers publish."""
     warnings: list[str] = []
     doubts: list[str] = []
     """What is not modelled and could keep a gang that the model places from starting."""
@@ -116,6 +119,7 @@ def _describe(snapshot: Snapshot, deployment: Deployment | None, version: str) -
     release = _release(stated) if stated else None
     is_stock = not deployment or deployment.runs_stock_scheduler
     selectors = (pair.partition(":") for value in program.flag("node-selector") for pair in value.split(","))
+    gates = _feature_gates(program)
     result = Scheduler(
         deployment=deployment,
         names=tuple(program.flag("scheduler-name")) or ("volcano",),
@@ -128,8 +132,11 @@ def _describe(snapshot: Snapshot, deployment: Deployment | None, version: str) -
         node_labels=tuple((key.strip(), value.strip()) for key, _, value in selectors if value),
         period=_period(program),
         uses_priority_classes=program.flag("priority-class")[-1:] != ["false"],
-        lifts_own_gate="SchedulingGatesQueueAdmission=true" in ",".join(program.flag("feature-gates")),
+        lifts_own_gate=gates.get("SchedulingGatesQueueAdmission", False),
     )
+    taints = result.has("device-taints") and gates.get("DRADeviceTaints", result.has("device-taints-by-default"))
+    rules = gates.get("DRADeviceTaintRules", False) or not result.has("taint-rules-have-own-gate")
+    result.heeds_device_taints, result.heeds_taint_rules = taints, taints and rules
     if deployment and not release:
         result.warnings.append("The scheduler's image names no release, so v1.15 is assumed; see --volcano-version.")
     elif result.release[:2] < releases.OLDEST[:2]:
@@ -142,6 +149,11 @@ def _describe(snapshot: Snapshot, deployment: Deployment | None, version: str) -
     result.unknowns = unknowns.of_scheduler(snapshot, result, program)
     result.doubts += (*result.unknowns, *_unmodelled(result, program))
     return result
+
+
+def _feature_gates(program: Program) -> dict[str, bool]:
+    pairs = (pair.partition("=") for value in program.flag("feature-gates") for pair in value.split(","))
+    return {name: bool(arguments.boolean(value)) for name, _, value in pairs}
 
 
 def _period(program: Program) -> float:

@@ -48,6 +48,7 @@ SINCE: dict[str, Release] = {
     "nodegroup-limits": (1, 16, FIRST_ALPHA),
     "scores-the-change-in-balance": (1, 16, FIRST_ALPHA),
     "vgpu-by-uuid": (1, 16, FIRST_ALPHA),
+    "orders-pods-by-uid": (1, 10, 0),
     "chooses-queue-after-placing": (1, 10, 0),
     "tries-other-roles": (1, 10, 0),
     "backfill-goes-on": (1, 12, 0),
@@ -69,6 +70,9 @@ SINCE: dict[str, Release] = {
     "vgpu-charges-pod-once": (1, 15, 0),
     "mig-memory-factor": (1, 15, 0),
     "skips-ascend-cores": (1, 16, 0),
+    "device-taints": (1, 14, 0),
+    "device-taints-by-default": (1, 16, FIRST_ALPHA),
+    "taint-rules-have-own-gate": (1, 16, FIRST_ALPHA),
     # Evicting
     "preempt-filters-again": (1, 16, FIRST_ALPHA + 2),
     "victims-by-queue": (1, 10, 0),
@@ -85,6 +89,7 @@ SINCE: dict[str, Release] = {
     "only-starving-gangs-reclaim": (1, 11, 0),
     "preempt-skips-nominated-pods": (1, 13, 0),
     "preempt-skips-topologies": (1, 14, 0),
+    "preempt-orders-queues": (1, 14, 2),
     "reclaim-is-all-or-nothing": (1, 14, 0),
     "takes-back-futile-evictions": (1, 15, 0),
     "gang-eviction-actions": (1, 15, 0),
@@ -99,17 +104,19 @@ ONLY: dict[str, tuple[Release, Release]] = {
     "eviction-cures-no-affinity": ((1, 10, 1), (1, 13, 0)),
 }
 """Rules that came and went: the first release with each, and the first without it again."""
-BACKPORTED: dict[str, Release] = {
-    "preempt-filters-again": (1, 15, 2),
-    "elastic-in-each-resource": (1, 9, 1),
-    "limits-survive-guarantees": (1, 9, 1),
-    "reserves-devices-in-full": (1, 14, 3),
+BACKPORTED: dict[str, list[Release]] = {
+    "preempt-filters-again": [(1, 15, 2)],
+    "preempt-orders-queues": [(1, 12, 4), (1, 13, 3)],
+    "elastic-in-each-resource": [(1, 9, 1)],
+    "limits-survive-guarantees": [(1, 9, 1)],
+    "reserves-devices-in-full": [(1, 14, 3)],
 }
-"""Rules of `SINCE` that an older series also got, from this patch release to the end of that series."""
+"""Rules of `SINCE` that older series also got, from these patch releases to the end of each series."""
 
 
 @cache
 def has(release: Release, rule: str) -> bool:
-    if (patch := BACKPORTED.get(rule)) and patch[:2] == release[:2]:
-        return release >= patch
+    for patch in BACKPORTED.get(rule, ()):
+        if patch[:2] == release[:2]:
+            return release >= patch
     return ONLY[rule][0] <= release < ONLY[rule][1] if rule in ONLY else release >= SINCE[rule]

@@ -34,6 +34,7 @@ _FLAGS = """
 _GATES = """
     WorkLoadSupport VolcanoJobSupport PodDisruptionBudgetsSupport QueueCommandSync PriorityClass CSIStorage
     ResourceTopology CronVolcanoJobSupport SchedulingGatesQueueAdmission DynamicResourceAllocation
+    DRADeviceTaints DRADeviceTaintRules
 """
 _KEYS = """
     bind-phase bind-time closed-by-parent colocation* controller-out-of-sync cooldown-time createdByJob*
@@ -88,7 +89,9 @@ def of_gang(snapshot: Snapshot, scheduler: "Scheduler", group: PodGroup, pods: I
     found: list[str] = []
     for where, subject in subjects:
         keys = (key for key in (*subject.annotations, *subject.labels) if is_unknown(key))
-        found += (f"{key} on {where}" for key in keys if key != nodegroup.LIMITS or not scheduler.has(nodegroup.RULE))
+        found += (
+            f"{key} on {where}" for key in keys if key != nodegroup.LIMITS or not scheduler.has("nodegroup-limits")
+        )
         found += (f"spec.{field} on {where}" for field in getattr(subject, "unknown_fields", ()))
     return _sentence(found)
 

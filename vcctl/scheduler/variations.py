@@ -13,7 +13,7 @@ from vcctl.objects import ownership
 from vcctl.objects.kubernetes.pods import Pod
 from vcctl.objects.snapshot import Snapshot
 from vcctl.objects.workloads.base import Consequence, Loss
-from vcctl.scheduler import config, cycles
+from vcctl.scheduler import config, cycles, reorderings
 from vcctl.scheduler.api.gangs import ALLOCATED, Gang, Task
 from vcctl.scheduler.api.node_table import Floats
 from vcctl.scheduler.framework.session import Session
@@ -82,6 +82,7 @@ def _replays(session: Session, victims: Sequence[Task]) -> Iterator[tuple[str, R
         yield _STAGGERED, _with_slow_victims
     if any(each.also or each.ends or each.stops for each in _consequences(session.snapshot, victims).values()):
         yield _RESTARTED, _with_policies
+    yield from reorderings.replays(session)
 
 
 def _with_other_scores(session: Session, draw: int) -> None:

@@ -6,7 +6,16 @@ from vcctl.objects import kinds, ownership, podless, workloads
 from vcctl.objects.integrations import device_settings
 from vcctl.objects.integrations.kueue import WORKLOAD
 from vcctl.objects.kubernetes import leases
-from vcctl.objects.kubernetes.core import BUDGET, CONFIG_MAP, EVENT, NAMESPACE, PRIORITY_CLASS, QUOTA
+from vcctl.objects.kubernetes.core import (
+    BUDGET,
+    CONFIG_MAP,
+    EVENT,
+    LIMIT_RANGE,
+    NAMESPACE,
+    PRIORITY_CLASS,
+    QUOTA,
+    RUNTIME_CLASS,
+)
 from vcctl.objects.kubernetes.deployments import DEPLOYMENT, USUAL_SCHEDULER_CONF
 from vcctl.objects.kubernetes.nodes import NODE
 from vcctl.objects.kubernetes.owners import AUTOSCALER, Owner
@@ -63,7 +72,12 @@ def read_without_work(source: Source, namespaces: Sequence[str], *, volumes: boo
 
 def completed(source: Source, snapshot: Snapshot, namespace: str) -> Snapshot:
     """With what only the first round's objects can point to: settings, owners and the job controller's events."""
-    further = [*_settings(snapshot), *_job_events(snapshot), *_owners(snapshot, namespace)]
+    further = [
+        *_settings(snapshot),
+        *_job_events(snapshot),
+        *_pod_rules(snapshot, namespace),
+        *_owners(snapshot, namespace),
+    ]
     snapshot = snapshot.merged(source.read(*further))
     snapshot = with_owners(source, with_devices(source, _with_leases(source, snapshot), namespace), namespace)
     return with_owner_events(source, snapshot, namespace)
@@ -125,6 +139,16 @@ def _owners(snapshot: Snapshot, namespace: str, everywhere: bool = True) -> list
 def _settings(snapshot: Snapshot) -> Iterable[Want]:
     found = {(d.namespace, conf[0]) for d in snapshot.all(DEPLOYMENT) if (conf := d.scheduler_conf)}
     return (Want(CONFIG_MAP, namespace, name=name) for namespace, name in sorted(found or {USUAL_SCHEDULER_CONF[:2]}))
+
+
+def _pod_rules(snapshot: Snapshot, namespace: str) -> list[Want]:
+    """What the API server adds to new pods, or refuses them for. It matters for a job that waits, and for its fixes."""
+    waiting = [g for g in snapshot.all(PODGROUP) if g.status.phase in ("", "Pending", "Inqueue") and g.controller]
+    jobs = [job for job in snapshot.all(JOB) if job.phase in ("", "Pending")]
+    of_operators = any(g.controller and g.controller.api_version != JOB.api_version for g in waiting)
+    has_class = of_operators or any(task.template.spec.runtime_class_name for job in jobs for task in job.spec.tasks)
+    needed: list[AnyKind] = [*[LIMIT_RANGE] * bool(waiting or jobs), *[RUNTIME_CLASS] * has_class]
+    return [Want(kind, fallback=namespace) for kind in needed if kind not in snapshot.objects.keys() | snapshot.gaps]
 
 
 def _with_leases(source: Source, snapshot: Snapshot) -> Snapshot:

@@ -84,6 +84,12 @@ def contradiction(simulation: Simulation, gang: Gang) -> Cause | None:
     return record.contradictions.get(gang.key) if gang.key in record.overdue else None
 
 
+def contradicting(snapshot: Snapshot) -> list[Scheduler]:
+    """Those that the checks so far have found to contradict the model. It makes no check of its own."""
+    records = snapshot.original.derived(_records).values()
+    return [record.scheduler for record in records if record.has_contradicted]
+
+
 def _record(snapshot: Snapshot, scheduler: Scheduler) -> "_Record":
     known = snapshot.original.derived(_records)
     if (key := (scheduler.names, scheduler.release)) not in known:
@@ -102,6 +108,7 @@ class _Record:
         self.snapshot, self.scheduler = snapshot, scheduler
         self.quiet = max(_CYCLES * scheduler.period, _LEAST_SECONDS)
         self._lately = snapshot.now - self.quiet
+        self.has_contradicted = False
 
     @cached_property
     def illness(self) -> str:
@@ -132,7 +139,9 @@ class _Record:
         if not self.overdue or blockers.is_blind(self.snapshot) or self._has_new_settings():
             return {}
         with closing(Simulation(self.snapshot, self.scheduler)) as simulation:
-            return self._contradictions(simulation)
+            found = self._contradictions(simulation)
+        self.has_contradicted = any(cause.code == MODEL_WRONG for cause in found.values())
+        return found
 
     def _contradictions(self, simulation: Simulation) -> dict[tuple[str, str], Cause]:
         is_current, changed = _has_seen_the_queues(simulation), self._changed_nodes()

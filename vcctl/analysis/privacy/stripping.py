@@ -154,7 +154,7 @@ def _programs(deployment: Deployment) -> Programs:
             args = [f"--{flag}={value}" for flag in flags for value in program.flag(flag)]
             args += [_OTHER_FLAG] if flags is SCHEDULER_FLAGS and unknowns.flags(program) else []
             mounts = program.volume_mounts if flags is SCHEDULER_FLAGS else []
-            kept.containers.append(Program(program.name, program.image, command, args, mounts))
+            kept.containers.append(Program(program.name, program.image, command, args, mounts, program.has_local_time))
             kept.volumes += (v for v in pod.volumes if v.config_map and any(m.name == v.name for m in mounts))
     if deployment.is_autoscaler:
         kept.containers += (Program(each.name, each.image) for each in pod.containers)

@@ -14,22 +14,27 @@ def run(ctx: typer.Context) -> None:
       vcctl status --demo -o wide
     """
     from vcctl.analysis import status
+    from vcctl.cli import second_look
     from vcctl.objects.kubernetes.dra import SLICE
-    from vcctl.objects.snapshot import Want
+    from vcctl.objects.snapshot import Snapshot, Want
     from vcctl.objects.stored import holds
     from vcctl.sources import evictions, reading
     from vcctl.sources.threads import side_by_side
     from vcctl.views.status import view
 
     env = Env.of(ctx)
-    with env.terminal.progress(f"Reading {env.source.origin}"):
-        source = env.source
-        also = [Want(SLICE), *holds.wants(None, source.namespace)]
-        reads = [
-            partial(reading.read_cluster, source, also=also),
-            partial(source.read, evictions.events(None, source.namespace)),
-        ]
-        snapshot, events = side_by_side(reads) if env.is_live else (read() for read in reads)
-    with env.terminal.progress("Replaying the scheduler"):
-        result = status.of(snapshot, env.volcano_version, events)
+
+    def examine() -> tuple[Snapshot, status.Status]:
+        with env.terminal.progress(f"Reading {env.source.origin}"):
+            source = env.source
+            also = [Want(SLICE), *holds.wants(None, source.namespace)]
+            reads = [
+                partial(reading.read_cluster, source, also=also),
+                partial(source.read, evictions.events(None, source.namespace)),
+            ]
+            snapshot, events = side_by_side(reads) if env.is_live else (read() for read in reads)
+        with env.terminal.progress("Replaying the scheduler"):
+            return snapshot, status.of(snapshot, env.volcano_version, events)
+
+    _, result = second_look.taken(env, examine)
     env.terminal.show(view(result))

@@ -19,12 +19,29 @@ class Mount(Part):
     sub_path: str = ""
 
 
+class Variable(Part):
+    name: str = ""
+    value: object = ""
+    value_from: object = None
+
+
 class Program(Part):
     name: str = ""
     image: str = ""
     command: list[str] = []
     args: list[str] = []
     volume_mounts: list[Mount] = []
+    has_local_time: bool = False
+    """Whether its clock may differ from UTC. Decoding fills this in, and snapshots keep it."""
+    env: list[Variable] = []
+    """Always empty after decoding, since values can be secrets."""
+
+    def __post_init__(self) -> None:
+        if zones := [each for each in self.env if each.name == "TZ"]:
+            self.has_local_time = bool(zones[-1].value_from) or zones[-1].value not in ("", None, "UTC", "Etc/UTC")
+        else:
+            self.has_local_time |= any(mount.mount_path == "/etc/localtime" for mount in self.volume_mounts)
+        self.env = []
 
     @property
     def words(self) -> list[str]:

@@ -327,8 +327,11 @@ def _run(action: str, session: Session) -> None:
     starving = [gang for gang in starving if not obstacle(session, gang, action)]
     if not starving:
         return
-    pool = Candidates(session, action)
-    for queue_state, line in order.lines(session, starving).items():
+    pool, lines = Candidates(session, action), list(order.lines(session, starving).items())
+    if action == "preempt" and not session.scheduler.has("preempt-orders-queues"):
+        # It takes them in the order of a Go map, and one queue's gangs can use room that another's evictions leave.
+        lines = [lines[i] for i in sorted(range(len(lines)), key=lambda i: session.tie_breaker(f"{i:09}"))]
+    for queue_state, line in lines:
         if action == "reclaim" and not session.scheduler.has("reclaim-is-all-or-nothing"):
             _reclaim_singly(pool, queue_state, line)
             continue

@@ -155,6 +155,8 @@ class Admission:
         for quota in sorted(snapshot.all(QUOTA), key=lambda quota: quota.key):
             self.quotas[quota.namespace].append(quota)
         self._growth: dict[str, Amounts] = defaultdict(dict)
+        self._objections: dict[int, tuple[PodSpec, str]] = {}
+        """The pods of a task share one spec, which is kept so that its id stays its own."""
         self._events: dict[tuple[str, str], list[Event]] = defaultdict(list)
         for event in sorted(snapshot.all(EVENT), key=lambda event: (event.time, event.name)):
             if event.involved_object.kind == "Job":
@@ -193,6 +195,11 @@ class Admission:
         rank = pod.spec.priority_class_name
         if rank and self.snapshot.sees(PRIORITY_CLASS) and not self.snapshot.get(PRIORITY_CLASS, rank):
             return f"no PriorityClass is named {rank}"
+        if self.snapshot.sees(LIMIT_RANGE, job.namespace):  # without its defaults, a pod may only seem to lack limits
+            if (key := id(pod.spec)) not in self._objections:
+                self._objections[key] = pod.spec, objection(self.snapshot, pod.spec, job.namespace, at_once=False)
+            if why := self._objections[key][1]:
+                return why
         message = self._latest(job, "FailedCreate")
         quotas = (q.name for q in self.quotas.get(job.namespace, ()) if counts_all(q))
         decided = ["already exists", *(f"exceeded quota: {name}," for name in quotas)]

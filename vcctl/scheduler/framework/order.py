@@ -1,6 +1,7 @@
 """The order in which the scheduler takes queues, gangs and tasks."""
 
 from collections.abc import Callable, Iterable
+from itertools import groupby
 from operator import attrgetter
 from typing import Any
 
@@ -25,18 +26,33 @@ def gang_key(session: Session) -> Callable[[Gang], tuple[Any, ...]]:
 
 
 def tasks(session: Session, members: Iterable[Task]) -> list[Task]:
-    """Pods that do not exist yet have no UID to settle a tie, so the tie-breaker does."""
+    """Where no UID settles a tie, the tie-breaker does."""
     listed = list(members)
     if len(listed) > 1:
         for task in listed:
             if not task.turn:
+                index, created, uid = task.rank
                 task.turn = (
                     -task.priority * session.orders_tasks,
-                    *task.rank,
+                    index,
+                    created,
+                    "" if is_drawn(session, task) else uid,
                     session.tie_breaker(task.pod.metadata.name),
                 )
         listed.sort(key=_TURN)
     return listed
+
+
+def is_drawn(session: Session, task: Task) -> bool:
+    """Whether its place among equals is chance: it has no UID yet, or v1.9 takes such pods as they come."""
+    return not (task.pod.metadata.uid and session.scheduler.has("orders-pods-by-uid"))
+
+
+def ties(session: Session, members: Iterable[Task]) -> list[list[Task]]:
+    """The runs of tasks that only the tie-breaker has put in order."""
+    drawn = tasks(session, (task for task in members if is_drawn(session, task)))
+    runs = (list(run) for _, run in groupby(drawn, lambda task: task.turn[:-1]))
+    return [run for run in runs if len(run) > 1]
 
 
 def lines(session: Session, gangs: Iterable[Gang]) -> dict[QueueState, list[Gang]]:

@@ -36,8 +36,8 @@ class Scoring:
             return nodes
         table, (resources, rows, request) = self._node_table, self._request(shape)
         size = self._size.take(nodes, 1)[rows]
-        full = np.minimum(1 - (table.idle.take(nodes, 1)[rows] - request) / size, 1)
-        later = np.minimum(1 - (table.future.take(nodes, 1)[rows] - request) / size, 1) if evicting else full
+        full = 1 - (table.idle.take(nodes, 1)[rows] - request) / size
+        later = 1 - (table.future.take(nodes, 1)[rows] - request) / size if evicting else full
         usage, scores = Usage(shape, nodes, resources, full, later), np.zeros(len(nodes)) + more
         if self.noise is not None:
             scores += self.noise[nodes]

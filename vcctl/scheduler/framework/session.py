@@ -23,6 +23,7 @@ from vcctl.objects.volcano.scheduling import HYPERNODE, PODGROUP, QUEUE, PodGrou
 from vcctl.scheduler import installation, plugins
 from vcctl.scheduler.api import gangs
 from vcctl.scheduler.api.class_quota import ClassQuota
+from vcctl.scheduler.api.devices.claims import Heeded
 from vcctl.scheduler.api.devices.state import Devices
 from vcctl.scheduler.api.filters import Reserved, Shape
 from vcctl.scheduler.api.gangs import (
@@ -109,7 +110,8 @@ class Session:
         self.queues = queues(snapshot.all(QUEUE), scheduler, self.node_table.total, plugin)
         self.queues.is_blind = not (self.node_table.size and all(map(snapshot.sees, (NODE, POD, PODGROUP, QUEUE))))
         deviceshare = self.config.plugin("deviceshare")
-        self.devices = Devices(snapshot, deviceshare.arguments if deviceshare else None, scheduler.release)
+        heeded = Heeded(scheduler.heeds_device_taints, scheduler.heeds_taint_rules)
+        self.devices = Devices(snapshot, deviceshare.arguments if deviceshare else None, scheduler.release, heeded)
         self.filters_off = static.switched_off(self.config)
         self.reserved: Reserved | None = None
         self._shapes = Shapes(self)

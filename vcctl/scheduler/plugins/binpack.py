@@ -14,6 +14,8 @@ from vcctl.scheduler.plugins.hooks import Hooks, Scorer, Usage
 if TYPE_CHECKING:
     from vcctl.scheduler.framework.session import Session
 
+_FULL = 1 + 1e-12
+
 
 def _scorer(session: "Session", plugin: Plugin) -> Scorer:
     packed, most, by_shape = _packed(plugin), 100 * plugin.number("binpack.weight", 1), dict[Shape, Floats]()
@@ -22,7 +24,10 @@ def _scorer(session: "Session", plugin: Plugin) -> Scorer:
         if (shape := usage.shape) not in by_shape:
             weights = np.array([packed.get(r, 0) if r in shape.request else 0 for r in usage.resources], float)
             by_shape[shape] = weights * most / (weights.sum() or 1)
-        return by_shape[shape] @ usage.full
+        scores: Floats = by_shape[shape] @ usage.full
+        if usage.full.max() > _FULL:  # a node that has yet to lose pods gets nothing
+            scores[(usage.full[by_shape[shape] > 0] > _FULL).any(0)] = 0
+        return scores
 
     return score
 

@@ -31,7 +31,7 @@ class Usage(Struct):
     resources: Sequence[str]
     """CPU, memory, and the others that the pod asks for, with NVIDIA's GPUs first."""
     full: Floats
-    """A fraction, by resource and node."""
+    """A fraction, by resource and node. Above 1 where the pod does not fit yet."""
     full_later: Floats
     """While an action evicts, the same with the victims gone and pipelined pods come."""
 

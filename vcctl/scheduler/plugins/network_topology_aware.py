@@ -44,6 +44,8 @@ class Network:
         self.node_table, self._soft_binds, self._has_top = node_table, soft_binds, has_top
         self.by_name = {each.name: each for each in sorted(hypernodes, key=lambda each: tie_breaker(each.name))}
         self._named_tiers = {h.spec.tier_name: h.spec.tier for h in self.by_name.values() if h.spec.tier_name}
+        self.lots: np.random.Generator | None = None
+        """If set, it orders the HyperNodes of a tier, in place of their fullness."""
         self.broken = ""
         """What is wrong with the tree, if anything. It stalls every gang that has a topology."""
         self._parents: dict[str, str] = {}
@@ -114,7 +116,7 @@ class Network:
                 fit &= self._summed(tier, node_table.future if room is None else room, resource) >= amount * (1 - 1e-9)
             if len(order := fit.nonzero()[0]) > 1:
                 order = order[np.argsort(-self.fullness(tier, needs or {CPU: 0, MEMORY: 0})[order], kind="stable")]
-            yield from (codes == code for code in order)
+            yield from (codes == code for code in (self.lots.permutation(order) if self.lots else order))
 
     def fullness(self, tier: Tier, request: Amounts) -> Floats:
         """By HyperNode, how full its cores and memory would be with `request` added; 0 if it has not the room."""

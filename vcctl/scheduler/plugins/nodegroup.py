@@ -21,7 +21,7 @@ from vcctl.scheduler.plugins.hooks import Hooks, Scorer, Usage
 if TYPE_CHECKING:
     from vcctl.scheduler.framework.session import Session
 
-LIMITS, RULE = keys.NODEGROUP_LIMITS, "nodegroup-limits"
+LIMITS = keys.NODEGROUP_LIMITS
 
 
 def node_groups(snapshot: Snapshot, config: Config, name: str) -> tuple[NodeGroups, NodeGroups]:
@@ -121,7 +121,9 @@ class _Limits(NodeFilter):
 
 
 def _filters(session: "Session", plugin: Plugin) -> Iterator[NodeFilter]:
-    if session.scheduler.has(RULE) and any(queue.annotations.get(LIMITS) for queue in session.snapshot.all(QUEUE)):
+    if session.scheduler.has("nodegroup-limits") and any(
+        queue.annotations.get(LIMITS) for queue in session.snapshot.all(QUEUE)
+    ):
         yield _Limits(session)
 
 

@@ -32,7 +32,7 @@ def _scorer(session: "Session", plugin: Plugin) -> Scorer:
 
 
 def _by_use(session: "Session", weights: Mapping[str, float], usage: Usage) -> Floats:
-    full = usage.full_later
+    full = np.minimum(usage.full_later, 1)
     scores: Floats = weights["leastrequested"] * (_percent(1 - full[:2]).sum(0) // 2)
     if weights["mostrequested"]:
         scores += weights["mostrequested"] * (_percent(full[:2]).sum(0) // 2)
@@ -43,7 +43,7 @@ def _by_use(session: "Session", weights: Mapping[str, float], usage: Usage) -> F
             table, names = session.node_table, usage.resources[:balanced]
             sizes = np.maximum(table.allocatable.take(usage.nodes, 1)[[table.row[r] for r in names]], 1)
             added = np.array([[float(usage.shape.request.get(r, 0))] for r in names]) / sizes
-            balance = 50 + (50 + balance - _balance(np.maximum(full[:balanced] - added, 0))) // 2
+            balance = 50 + (50 + balance - _balance(np.clip(usage.full_later[:balanced] - added, 0, 1))) // 2
         scores += weights["balancedresource"] * balance
     return scores
 

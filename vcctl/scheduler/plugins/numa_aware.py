@@ -1,4 +1,4 @@
-"""Guaranteed pods get whole cores on few NUMA nodes. Mirrors pkg/scheduler/plugins/numaaware."""
+"""Guaranteed pods get whole cores on few NUMA nodes. Mirrors pkg/scheduler/plugins/numaaware/numaaware.go."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence

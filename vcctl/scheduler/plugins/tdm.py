@@ -64,8 +64,7 @@ class _Revocable(_Zones):
 
     def doubt(self, pod: Pod) -> str:
         deployment = self.session.scheduler.deployment
-        mounts = deployment.scheduler.volume_mounts if deployment and deployment.scheduler else ()
-        is_local = any(mount.mount_path == "/etc/localtime" for mount in mounts)
+        is_local = deployment and deployment.scheduler and deployment.scheduler.has_local_time
         if is_local and _is_revocable(pod) and self.within([*self.hours]).any():
             return "Revocable zones follow the scheduler's clock, and its time zone is not known."
         return ""

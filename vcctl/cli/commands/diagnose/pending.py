@@ -1,4 +1,3 @@
-import time
 from contextlib import nullcontext
 from typing import Annotated
 
@@ -8,8 +7,6 @@ from vcctl.cli import options
 from vcctl.cli.completion import names
 from vcctl.cli.env import Env
 from vcctl.errors import NotFound, UsageError, nearest
-
-_SECOND_LOOK = 3.0
 
 
 def _codes(incomplete: str) -> list[str]:
@@ -60,11 +57,11 @@ def run(
     env = Env.of(ctx)
     if explain:
         return _explain(env, explain)
-    from vcctl.analysis.diagnosis import held, owners, pending, reality
+    from vcctl.analysis.diagnosis import held, owners, pending
     from vcctl.analysis.diagnosis.findings import Diagnosis, Finding
     from vcctl.analysis.diagnosis.scope import Scope
     from vcctl.analysis.fixes import search
-    from vcctl.cli import access
+    from vcctl.cli import access, second_look
     from vcctl.objects import clock
     from vcctl.objects.ownership import Target
     from vcctl.objects.snapshot import Snapshot
@@ -90,7 +87,7 @@ def run(
         """A watch applies `after` itself, since it follows jobs that have yet to wait that long."""
         return queue in ("", finding.queue) and (watch or not after or now - (finding.since or now) >= after)
 
-    def verdicts(source: Source) -> tuple[Snapshot, Diagnosis, search.Fixer | None]:
+    def verdicts(source: Source) -> tuple[Snapshot, tuple[Diagnosis, search.Fixer | None]]:
         nonlocal first, label, instead
         with env.terminal.progress(f"Reading {source.origin}") if first else nullcontext():
             snapshot = reading.read_cluster(
@@ -105,7 +102,7 @@ def run(
             if first:
                 raise
             instead = ": it no longer exists"
-            return snapshot, Diagnosis([], [], snapshot.now), None  # a watch outlives its target
+            return snapshot, (Diagnosis([], [], snapshot.now), None)  # a watch outlives its target
         scope = Scope.of(found) if found else Scope(space)
         instead = f" in queue {queue}" if queue else views.state(found) if found and not after else ""
         with env.terminal.progress("Replaying the scheduler") if first else nullcontext():
@@ -118,10 +115,10 @@ def run(
             )
         result.items = [finding for finding in result.items if is_wanted(finding, result.now)]
         first, label = False, scope.label
-        return snapshot, result, fixer
+        return snapshot, (result, fixer)
 
     def examine(source: Source) -> tuple[Snapshot, Diagnosis]:
-        snapshot, result, fixer = verdicts(source)
+        snapshot, (result, fixer) = verdicts(source)
         access.check_fixes(source, snapshot, fixer.finished() if fixer else result)
         return snapshot, result
 
@@ -136,11 +133,8 @@ def run(
         from vcctl.cli.commands.diagnose import watch as pending_watch
 
         return pending_watch.follow(env, examine, view, after)
-    snapshot, result, fixer = verdicts(env.source)
-    if env.is_live and any(cause.code == reality.MODEL_WRONG for each in result.items for cause in each.causes):
-        with env.terminal.progress("Waiting for the scheduler's next cycles"):
-            time.sleep(_SECOND_LOOK)  # a change a moment ago, such as an uncordon, leaves no time on any object
-        snapshot, result, fixer = verdicts(env.source)
+    snapshot, found = second_look.taken(env, lambda: verdicts(env.source))
+    result, fixer = found
     reviews = access.Reviews(env.source, snapshot)
     if not (fixer and result.items) or env.terminal.is_structured:
         reviews.mark((fixer.finished() if fixer else result).items)

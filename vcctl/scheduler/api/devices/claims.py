@@ -75,11 +75,21 @@ class ClaimAsk(Struct, frozen=True):
     """For a shared claim that is not allocated yet: the podgroup, if several of its pods must be placed at once."""
 
 
+class Heeded(Struct, frozen=True):
+    """What the scheduler's feature gates let it see of device taints."""
+
+    taints: bool = True
+    rules: bool = True
+
+
+EVERY_TAINT = Heeded()
+
+
 class Stock:
     """What drivers publish. It never changes, so copies of the ledger share one."""
 
-    def __init__(self, snapshot: Snapshot) -> None:
-        self.snapshot = snapshot
+    def __init__(self, snapshot: Snapshot, heeded: Heeded) -> None:
+        self.snapshot, self._heeded = snapshot, heeded
         self._slices = dra.current(snapshot.all(SLICE))
         self._matching: dict[Need, Mapping[str, list[DeviceId]] | str] = {}
         self._tainted: dict[tuple[Need, str], str] = {}
@@ -190,14 +200,15 @@ class Stock:
         tolerations = [Toleration(*fields) for fields in need.tolerations]
         found = defaultdict(list)
         for each in self._slices:
-            for device, traits in each.devices(self.snapshot.all(TAINT_RULE)):
+            for device, traits in each.devices(self.snapshot.all(TAINT_RULE) if self._heeded.rules else ()):
                 if not all(test(each.spec.driver, traits) for test in tests):
                     continue
                 if traits.allow_multiple_allocations or traits.consumes_counters or not each.spec.node_name:
                     raise Undecidable(
                         f"class {need.device_class} has shared, partitioned or networked devices, which is not modelled"
                     )
-                if all(any(t.tolerates(taint) for t in tolerations) for taint in traits.barring):
+                barring = traits.barring if self._heeded.taints else []
+                if all(any(t.tolerates(taint) for t in tolerations) for taint in barring):
                     found[each.spec.node_name].append(device)
                 else:
                     self._tainted[need, each.spec.node_name] = traits.barring[0].key

@@ -15,7 +15,7 @@ from vcctl.objects.kubernetes.pods import POD, Pod
 from vcctl.objects.resources import is_gpu
 from vcctl.objects.snapshot import Snapshot
 from vcctl.scheduler.api.devices import fit, ledger, vgpu
-from vcctl.scheduler.api.devices.claims import ClaimAsk, ClaimKey, Missing, Need, Stock, Undecidable
+from vcctl.scheduler.api.devices.claims import ClaimAsk, ClaimKey, Heeded, Missing, Need, Stock, Undecidable
 from vcctl.scheduler.api.devices.fit import CardDemand
 from vcctl.scheduler.api.devices.ledger import HAMI, VGPU, Load, Share, SharedGpuNode
 from vcctl.scheduler.releases import Release, has
@@ -54,11 +54,12 @@ def by_hami(pod: Pod) -> bool:
 class Rules:
     """What follows from the snapshot and the plugin's arguments alone, shared by all copies of a ledger."""
 
-    def __init__(self, snapshot: Snapshot, arguments: Mapping[str, object], release: Release) -> None:
+    def __init__(self, snapshot: Snapshot, arguments: Mapping[str, object], release: Release, heeded: Heeded) -> None:
         def on(switch: str) -> bool:
             return arguments.get(f"deviceshare.{switch}Enable") is True
 
         self.snapshot, self.arguments, self.release = snapshot, arguments, release
+        self._heeded = heeded
         self.vgpu, self.by_memory, self.by_number = on("VGPU"), on("GPUSharing"), on("GPUNumber")
         self.ascend = (on("AscendHAMiVNPU") or on("AscendMindClusterVNPU")) and has(release, "ascend-vnpu")
         self.skipped = vgpu.skipped(snapshot, release, ascend=on("AscendHAMiVNPU"))
@@ -85,7 +86,7 @@ class Rules:
 
     @cached_property
     def stock(self) -> Stock:
-        return Stock(self.snapshot)
+        return Stock(self.snapshot, self._heeded)
 
     def resources(self, sharing: str) -> tuple[str, ...]:
         """The names under which a stack is asked for memory, cores and cards."""

@@ -14,7 +14,7 @@ from vcctl.objects.quantity import UNIT, Amounts
 from vcctl.objects.snapshot import Snapshot
 from vcctl.scheduler import releases
 from vcctl.scheduler.api.devices import fit, ledger
-from vcctl.scheduler.api.devices.claims import ClaimAsk, ClaimKey
+from vcctl.scheduler.api.devices.claims import EVERY_TAINT, ClaimAsk, ClaimKey, Heeded
 from vcctl.scheduler.api.devices.ledger import Share
 from vcctl.scheduler.api.devices.rules import Demand, Held, PodKey, Rules, by_hami
 
@@ -27,9 +27,13 @@ class Devices:
     """Who holds which card or device. It starts as the snapshot has it, and changes as the model places pods."""
 
     def __init__(
-        self, snapshot: Snapshot, deviceshare: Mapping[str, object] | None, release: releases.Release = releases.LATEST
+        self,
+        snapshot: Snapshot,
+        deviceshare: Mapping[str, object] | None,
+        release: releases.Release = releases.LATEST,
+        heeded: Heeded = EVERY_TAINT,
     ) -> None:
-        self._rules = Rules(snapshot, deviceshare or {}, release)
+        self._rules = Rules(snapshot, deviceshare or {}, release, heeded)
         self.skipped = self._rules.skipped
         """Resources that Volcano drops from every request."""
         self._shares: dict[str, Sequence[Share]] = {}
