@@ -91,6 +91,8 @@ def evict(cluster: Cluster, pod: Pod, *, grace: int | None = None, dry_run: bool
         if fresh is None or fresh.is_terminating:
             left = Outcome("terminating", "it was already leaving") if fresh else Outcome("already-gone")
             return ACCEPTED if in_doubt else left
+        if fresh.is_finished and not pod.is_finished:  # its controller would run a deleted one again
+            return Outcome("already-gone", "it ended by itself")
         try:
             cluster.api.write("POST", POD.path(pod.namespace, pod.name) + "/eviction", body, timeout=_REQUEST_SECONDS)
             return ACCEPTED

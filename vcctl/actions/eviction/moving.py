@@ -40,7 +40,8 @@ class Move:
 
     def see(self, now: Work | None, snapshot: Snapshot) -> None:
         self.now, link = now, self.victim.work.owner
-        new = [pod for pod in (now.pods if now else ()) if pod.uid not in self._old and not pod.is_terminating]
+        present = [pod for pod in (now.pods if now else ()) if not pod.is_terminating]
+        new = [pod for pod in present if pod.uid not in self._old or self._has_just_succeeded(pod)]
         bound = [pod for pod in new if pod.node and pod.status.phase != "Failed"]
         self.nodes = sorted({pod.node for pod in bound}) or self.nodes
         self.is_placed = self.is_placed or Counter(pod.role for pod in bound) >= self._wanted
@@ -49,6 +50,11 @@ class Move:
         if link and link.found and not self.runs and snapshot.sees(link.kind, link.found.namespace):
             owner = snapshot.get(link.kind, link.found.name, link.found.namespace)
             self.has_ended = not owner or owner.uid != link.found.uid or getattr(owner, "is_finished", False)
+
+    def _has_just_succeeded(self, pod: Pod) -> bool:
+        """Then it was not evicted, and needs no new node."""
+        was_going = any(each.uid == pod.uid and not each.is_finished for each in self.victim.going)
+        return was_going and pod.status.phase == "Succeeded"
 
 
 class Moving(Attempt):

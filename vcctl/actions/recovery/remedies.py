@@ -25,6 +25,7 @@ from vcctl.actions.interrupt import Interrupt
 from vcctl.actions.recovery import records
 from vcctl.actions.recovery.rate_limit import RateLimit
 from vcctl.actions.recovery.records import Entry, Outcome
+from vcctl.analysis import words
 from vcctl.analysis.preemption.planner import Preemption
 from vcctl.analysis.recovery import cases, elastic
 from vcctl.analysis.recovery.cases import GROW, Proposal
@@ -146,12 +147,10 @@ class Remedies:
             elif proposal.action == GROW:
                 self._grow(proposal)
             elif isinstance(proposal.plan, Preemption):
-                plan, executor = proposal.plan, replanning.executor(proposal.plan)
-                timeout = proposal.case.terms.max_reserve_time if plan.wait else self._timeout
-                executor(self._cluster, plan, self._user, author.reason, stop=self._stop).carry_out(timeout)
+                return self._make_room(proposal, proposal.plan, author)
             else:
                 self._evict(proposal, author)
-        except (Incomplete, WaitedInVain) as error:
+        except Incomplete as error:
             return "incomplete", error.sentence
         except VcctlError as error:
             try:
@@ -160,8 +159,20 @@ class Remedies:
                 return "incomplete", f"whether it took effect is not known: {error.message}"
             if not landed:
                 return "failed", error.sentence
-            if proposal.action in ("restart", *MAKING_ROOM):
+            if proposal.action == "restart":
                 return "incomplete", error.sentence
+        return "done", ""
+
+    def _make_room(self, proposal: Proposal, plan: Preemption, author: Author) -> tuple[Outcome, Text]:
+        """Jobs start and end meanwhile, so only the executor knows whether anything was evicted."""
+        attempt = replanning.executor(plan)(self._cluster, plan, self._user, author.reason, stop=self._stop)
+        try:
+            attempt.carry_out(proposal.case.terms.max_reserve_time if plan.wait else self._timeout)
+        except VcctlError as error:
+            has_acted = isinstance(error, Incomplete | WaitedInVain) or attempt.eviction.has_changed_anything
+            return "incomplete" if has_acted else "failed", error.sentence
+        if plan.victims and not attempt.eviction.has_changed_anything:
+            proposal.summary = f"reserve {words.count(len(plan.nodes), 'node')} for it; it started with no eviction"
         return "done", ""
 
     def _has_landed(self, proposal: Proposal) -> bool:

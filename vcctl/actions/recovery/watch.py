@@ -52,6 +52,8 @@ _LONGEST_ROUND = 15.0
 """Seconds after which even a long list is gone over again, so that a new wait is published in time."""
 _SWEEP_SECONDS = 30.0
 """Between two looks for expired holds."""
+_CATCH_UP_SECONDS = 10.0
+"""For so long after a remedy, the holds in the view may be its own, which are released already."""
 _MIN_BACKOFF, _MAX_BACKOFF = 3.0, 600.0
 """Before the same remedy is taken up again. Each try reads the whole cluster, even one that comes to nothing."""
 
@@ -94,7 +96,7 @@ class Watcher:
         """The latest view, the CPU time spent on it, and when the search may go on."""
         self._logged: dict[str, dict[object, object]] = {}
         self._lift_leftovers_at = 0.0 if options.may_leave_holds else float("inf")
-        self._swept = 0.0
+        self._swept = self._acted = 0.0
 
     def run(self) -> None:
         """Until it is told to end."""
@@ -211,6 +213,8 @@ class Watcher:
             self._lift_leftovers_at = now + 30
             if not self._remedies.lift_leftovers(self._console):
                 self._lift_leftovers_at = float("inf")
+        if now - self._acted < _CATCH_UP_SECONDS and view.planner.is_room_being_made(now):
+            return False
         self._backoff = {slot: rest for slot, rest in self._backoff.items() if now < rest[0] + _MAX_BACKOFF}
         spent, resume = self._searched[1:] if self._searched[0] is view.planner else (0.0, 0.0)
         seconds = SEARCH_SECONDS if now >= resume else 0.0
@@ -247,7 +251,8 @@ class Watcher:
         with self._remedying:
             entry = rounds.take(proposal, fresh, self._remedies, self._limit, self._objection)
             if entry.outcome != "skipped":
-                self._log.entry(entry, time.time())
+                self._acted = time.time()
+                self._log.entry(entry, self._acted)
         question = proposal.action, proposal.case.key
         last = self._backoff.get(question, (0.0, 0.0))[1]
         pause = min(2 * last or _MIN_BACKOFF, _MAX_BACKOFF) if entry.outcome != "done" else _MIN_BACKOFF

@@ -27,6 +27,7 @@ from vcctl.scheduler.simulation import Simulation
 from vcctl.sentences import Text
 
 TIMED_OUT = "The search reached its limit, so some verdicts are unknown."
+_READING_SECONDS = 15.0
 _BEYOND_THE_SCHEDULER = {"controller-down", "scheduler-down", "job-pvc-missing", "pvc-missing", "depends-on-deadlock"}
 """Causes that no build of the scheduler could overcome."""
 
@@ -108,6 +109,17 @@ def _against_stuck(simulation: Simulation, finding: Finding, codes: set[str]) ->
         yield f"{name} may add nodes, and which it would add is not modelled."
     elif "gang-too-few-pods" in codes and jobs_hidden and finding.target.startswith("job/"):
         yield "Jobs could not be read, so the pods that they will create are not known."
+    elif "gang-too-few-pods" in codes and _precedes_its_job(snapshot, finding):
+        yield "A Job was created while the cluster was read, so the pods that it will create are not known yet."
+
+
+def _precedes_its_job(snapshot: Snapshot, finding: Finding) -> bool:
+    """Kinds are read side by side, so a reading can have a new podgroup and lack the Job that made it."""
+    group = finding.group
+    if not (group and group.controller and snapshot.is_live) or finding.job:
+        return False
+    is_of_a_job = (group.controller.api_version, group.controller.kind) == (JOB.api_version, JOB.name)
+    return is_of_a_job and snapshot.now - (group.created or 0.0) < _READING_SECONDS
 
 
 def _against_starting(simulation: Simulation, gang: Gang, finding: Finding, contested: bool) -> Iterator[Text]:

@@ -1,0 +1,62 @@
+"""Jobs start and end while vcctl reads and acts."""
+
+import signal
+
+import pytest
+
+from tests.evict.scenes import RANKS, leaving, running_job
+from tests.evict.test_gentle_run import DEFRAG, is_clean
+from tests.evict.test_preempt_run import place
+from tests.recover.scenes import detail, lines, outcomes, told
+from tests.support import build
+from tests.support.programs import eventually
+
+RECOVER = ("recover", "--after", "0s", "--allow", "defrag", "--yes", "-o", "json")
+
+
+@pytest.fixture
+def halves(cluster):
+    cluster.create(build.volcano(), RANKS, build.nodes(2), build.gang("train", gpus=8))
+    running_job(cluster.create, "young", 1, gpus=4, priorityClassName="low")
+    running_job(cluster.create, "older", 2, gpus=2, on="gpu-1", hours=9)
+
+
+def test_a_podgroup_that_was_read_before_its_new_job_is_not_stuck(cluster, vcctl):
+    cluster.create(build.volcano(), build.nodes(1), build.job_members(build.job("new"), phase="Pending")[0])
+    (item,) = vcctl.json("diagnose", "pending")["items"]
+    assert item["verdict"] == "unknown" and "created while the cluster was read" in item["notes"][0]
+
+
+def test_a_pod_that_has_just_succeeded_is_not_evicted_and_not_waited_for(cluster, halves, proxy, vcctl):
+    def succeed(_):
+        cluster.patch("Pod", "young-worker-0", {"status": {"phase": "Succeeded"}})
+        place(cluster)
+
+    proxy.on(succeed, "/events", method="POST")
+    result = vcctl(*DEFRAG, "--timeout", "20s", "-o", "json", code=0).json
+    assert [victim["outcome"] for victim in result["victims"]] == ["already-gone"]
+    assert cluster.get("Pod", "young-worker-0") and is_clean(cluster)
+
+
+def test_recover_claims_no_eviction_if_the_job_starts_first(cluster, halves, proxy, vcctl):
+    proxy.on(lambda _: place(cluster), "/nodes/gpu-1", method="PATCH")
+    said = detail(vcctl(*RECOVER, code=0).json, "podgroup/train", "defrag")
+    assert said == "reserve 2 nodes for it; it started with no eviction" and not leaving(cluster)
+    assert [each["message"].endswith(said) for each in cluster.items("Event")] == [True]
+
+
+def test_a_victim_that_its_user_deletes_is_not_counted_as_moved(cluster, halves, proxy, vcctl):
+    proxy.on(lambda _: cluster.delete("Pod", "young-worker-0"), "/nodes/gpu-1", method="PATCH")
+    assert outcomes(vcctl(*RECOVER, code=1).json) == {("podgroup/train", "defrag"): "failed"}
+    assert (told(cluster, "Defragmented"), told(cluster, "RecoveryFailed")) == ([], ["train"])
+
+
+def test_a_watch_does_not_take_its_own_reservation_for_another_command(cluster, halves, vcctl):
+    cluster.create(build.gang("next", gpus=8))
+    process = vcctl.start("recover", "--watch", "--after", "0s", "--allow", "reserve", "--yes", "-o", "json")
+    for turn, node in enumerate(("gpu-0", "gpu-1"), 1):
+        (group,) = eventually(lambda: cluster.names("PodGroup", labelSelector="vcctl.volcano.sh/held"))
+        eventually(lambda group=group: len(cluster.get("Pod", f"{group}-0")["spec"]["tolerations"]) > 2)
+        place(cluster, f"{group}-0", node)
+        eventually(lambda turn=turn: sum(each.get("outcome") == "done" for each in lines(process)) == turn)
+    assert "another command" not in process.signal(signal.SIGTERM).stdout
