@@ -62,7 +62,10 @@ def test_no_command_lists_other_namespaces(busy, proxy, vcctl, saved):
         "job resume pytorchjob/bert",
         "release",
         "release --dry-run",
-        *(f"__complete {line} " for line in ("job view", "preempt", "evict pod", "podgroup describe", "release")),
+        *(
+            f"__complete {line}"
+            for line in ("job view ", "preempt job/", "evict pod ", "podgroup describe ", "release ")
+        ),
     ):
         proxy.clear()
         vcctl(*words.split(" "), code=0)

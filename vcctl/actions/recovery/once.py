@@ -14,7 +14,7 @@ from vcctl.actions.recovery.records import Entry, Notification, Report
 from vcctl.actions.recovery.remedies import Remedies
 from vcctl.actions.recovery.reports import Reporter
 from vcctl.actions.recovery.rounds import RecoveryInput
-from vcctl.analysis.recovery import waits
+from vcctl.analysis.recovery import allowance, waits
 from vcctl.analysis.recovery.cases import Proposal
 from vcctl.analysis.recovery.planner import UNEXAMINED
 from vcctl.analysis.words import count
@@ -22,9 +22,6 @@ from vcctl.errors import Incomplete, VcctlError
 from vcctl.objects import clock
 from vcctl.sources.cluster.live import Cluster
 from vcctl.sources.source import Source
-
-SEARCH_SECONDS = 10.0
-"""For each kind of remedy. The longest waits are looked into first."""
 
 
 class Output(Protocol):
@@ -46,7 +43,8 @@ def run(source: Source, options: Options, reporter: Reporter, console: Console, 
         seen = RecoveryInput(source, options)
         now = seen.snapshot.now
         notifications = reporter.notifications(seen.planner, seen.overdue, seen.waiting, seen.waiting, now)
-        proposals = list(seen.planner.proposals(seen.overdue, now, seconds=SEARCH_SECONDS))
+        cap = options.policy.max_actions_per_hour
+        proposals = list(seen.planner.proposals(seen.overdue, now, most_work=allowance.ROUND, most_ready=cap))
     ready = [each for each in proposals if not each.obstacle]
     if ready and options.policy.allowed:
         limit.note(seen.snapshot)
@@ -114,7 +112,7 @@ def _report(options: Options, seen: RecoveryInput, entries: Sequence[Entry], mor
     rest = [Entry(each) for each in seen.overdue if waits.key_of(each) not in covered]
     warnings = [*seen.diagnosis.warnings, *more]
     if unexamined := sum(entry.detail == UNEXAMINED for entry in entries):
-        warnings.append(f"There was no time to look into {count(unexamined, 'case')}; use -n, or --watch.")
+        warnings.append(f"The limit on planning left out {count(unexamined, 'case')}; use -n, or --watch.")
     where = f" in namespace {options.namespace}" if options.namespace else ""
     long = "too long" if options.policy.rules else f"for {clock.age(options.policy.defaults.after)}"
     return Report([*entries, *rest], seen.snapshot.now, warnings, f"Nothing has been pending {long}{where}.")

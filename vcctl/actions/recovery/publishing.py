@@ -17,7 +17,7 @@ from vcctl.actions.recovery.records import Entry, Notification
 from vcctl.analysis.diagnosis import blockers
 from vcctl.analysis.diagnosis.findings import Finding, Fix
 from vcctl.analysis.fixes import search
-from vcctl.analysis.recovery import cases, published, waits
+from vcctl.analysis.recovery import allowance, cases, published, waits
 from vcctl.analysis.recovery.cases import Subject
 from vcctl.analysis.recovery.planner import RecoveryPlanner
 from vcctl.objects.snapshot import Snapshot
@@ -27,8 +27,6 @@ from vcctl.objects.volcano.scheduling import PODGROUP, PodGroup
 from vcctl.sentences import Text
 from vcctl.sources.cluster.live import Cluster
 
-SEARCH_SECONDS = 10.0
-"""For fixes, in each round."""
 _FIGURES_SECONDS, _FIGURES_A_SECOND = 15.0, 10
 """A new place in the queue or a new amount is written no more often than this: for one job, and for all."""
 _FIXES_SECONDS = 300.0
@@ -42,14 +40,14 @@ class Publisher:
         self._namespace, self._version = options.namespace, options.version
         self._written: dict[str, Published | None] = {}
         """By UID. An informer wakes nobody for this annotation, so a snapshot may not have it yet."""
-        self._search_seconds = SEARCH_SECONDS
+        self._work_left = allowance.ROUND
         self._faulty: set[str] = set()
         """Those whose search for fixes raised an error. It is not repeated, as it would end every round."""
 
     def notifications(
         self, planner: RecoveryPlanner, settled: Sequence[Finding], waiting: Collection[Finding], now: float
     ) -> Iterator[Notification]:
-        snapshot, self._search_seconds = planner.snapshot, SEARCH_SECONDS
+        snapshot, self._work_left = planner.snapshot, allowance.ROUND
         pause = max(_FIGURES_SECONDS, len(waiting) / _FIGURES_A_SECOND)
         carried: dict[str, tuple[Finding, Subject]] = {}  # of two waits of one owner, the first speaks for it
         for finding in settled:
@@ -96,13 +94,13 @@ class Publisher:
         """`same` is an earlier record of the same verdict and causes."""
         finding, subject, now = entry.finding, carrier[1], time.time()
         record = published.record(finding, subject, now)
-        if self._search_seconds > 0 and not (same and published.age(same.searched, now) < _FIXES_SECONDS):
-            began, fixes = time.monotonic(), list[Fix]()
+        if self._work_left > 0 and not (same and published.age(same.searched, now) < _FIXES_SECONDS):
+            fixes = list[Fix]()
             if subject.uid not in self._faulty:
                 self._faulty.add(subject.uid)
                 fixes = search.own_fixes(snapshot, finding, self._version)
                 self._faulty.remove(subject.uid)
-            self._search_seconds -= time.monotonic() - began
+            self._work_left -= allowance.cost(snapshot, "publish")
             record = replace(published.record(replace(finding, fixes=fixes), subject, now), searched=record.at)
             while len(msgspec.json.encode(record.fixes)) > _LARGEST_FIXES:
                 record.fixes.pop()

@@ -29,7 +29,7 @@ from vcctl.actions.recovery.reports import Reporter
 from vcctl.analysis.diagnosis import pending
 from vcctl.analysis.diagnosis.findings import Diagnosis, Finding
 from vcctl.analysis.diagnosis.scope import Scope
-from vcctl.analysis.recovery import waits
+from vcctl.analysis.recovery import allowance, waits
 from vcctl.analysis.recovery.cases import Proposal
 from vcctl.analysis.recovery.planner import UNEXAMINED, Question, RecoveryPlanner
 from vcctl.errors import VcctlError
@@ -42,8 +42,6 @@ from vcctl.sources.source import Source
 
 SETTLE = 3.0
 """Seconds that a new cause must last before anyone is told."""
-SEARCH_SECONDS = 1.0
-"""For each kind of remedy in each round. What is left over comes first in the next."""
 EAGER_SECONDS, IDLE_SHARE = 10.0, 0.01
 """After a change the search for remedies gets so much CPU time. From then on it gets this share of a core."""
 IGNORED_SECONDS = 120.0
@@ -217,9 +215,9 @@ class Watcher:
             return False
         self._backoff = {slot: rest for slot, rest in self._backoff.items() if now < rest[0] + _MAX_BACKOFF}
         spent, resume = self._searched[1:] if self._searched[0] is view.planner else (0.0, 0.0)
-        seconds = SEARCH_SECONDS if now >= resume else 0.0
+        work = allowance.SLICE if now >= resume else 0  # what is left over comes first in the next round
         began, seen = time.thread_time(), list[Entry]()
-        for proposal in view.planner.proposals(view.overdue, now, seconds=seconds, examined=self._examined):
+        for proposal in view.planner.proposals(view.overdue, now, most_work=work, examined=self._examined):
             entry = rounds.preview(proposal, options.policy)
             if not proposal.obstacle and options.acts:
                 if now < self._backoff.get((proposal.action, proposal.case.key), (0.0, 0.0))[0]:
@@ -237,7 +235,7 @@ class Watcher:
         ]
         self._log_changes("remedies", news)
         self._examined = {slot: self._examined[slot] for slot, _, _ in news if slot in self._examined}
-        if not seconds or all(entry.detail != UNEXAMINED for entry in seen):
+        if not work or all(entry.detail != UNEXAMINED for entry in seen):
             return False
         spent += (took := time.thread_time() - began)
         rest = took / IDLE_SHARE if spent > EAGER_SECONDS else 0.0

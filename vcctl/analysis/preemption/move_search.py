@@ -6,7 +6,6 @@ which gives a bound and mostly a plan that meets it.
 """
 
 import math
-import time
 from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Iterator, Sequence
 from functools import cache, cached_property
@@ -17,7 +16,7 @@ from msgspec.structs import replace
 from vcctl.analysis.eviction import work
 from vcctl.analysis.eviction.work import Work
 from vcctl.analysis.preemption import candidates as offers
-from vcctl.analysis.preemption import places, reservation, solver
+from vcctl.analysis.preemption import effort, places, reservation, solver
 from vcctl.analysis.preemption.candidates import Candidates, Choice
 from vcctl.analysis.preemption.preemption import Place
 from vcctl.analysis.preemption.search import Found
@@ -105,20 +104,20 @@ class MoveSearch:
         """Whether finding nothing proves that there is nothing."""
 
     def run(self, seconds: float, banned: Collection[Work] = ()) -> Moves | None:
-        progress = _Progress(time.monotonic() + seconds, banned)
+        progress = _Progress(effort.now() + seconds, banned)
         last, width = progress.deadline, max(_FIRST_NODES, 2 * self._fewest_nodes())
         while True:
             sources, beyond = self._sources(width, progress.deadline)
             self._round(progress, [task.pod for name in sources for task in self._running(name)], sources, beyond)
-            if math.isinf(beyond) or progress.hours <= beyond + _SLACK or time.monotonic() > progress.deadline:
+            if math.isinf(beyond) or progress.hours <= beyond + _SLACK or effort.now() > progress.deadline:
                 break
             width *= _WIDENING
-        if not progress.is_proved and time.monotonic() < last:
+        if not progress.is_proved and effort.now() < last:
             # A job anywhere may move to make room for another, unless it alone loses more than the best plan.
             pods = [pod for pod, loss in self._losses.values() if loss <= progress.hours + _SLACK]
             if len(pods) <= _FEW_PODS:
                 is_large = progress.best and self._table.size > _FEW_NODES
-                progress.deadline = min(last, time.monotonic() + _MORE_SECONDS) if is_large else last
+                progress.deadline = min(last, effort.now() + _MORE_SECONDS) if is_large else last
                 self._round(progress, pods, None, math.inf)
         if best := progress.best:
             best.optimal = progress.is_proved
@@ -142,7 +141,7 @@ class MoveSearch:
         had_plan = progress.best is not None
         progress.consider(self._greedily(choices, rows, relaxed, progress.deadline))
         if sources is not None and progress.best and not had_plan:
-            progress.deadline = min(progress.deadline, time.monotonic() + _MORE_SECONDS)
+            progress.deadline = min(progress.deadline, effort.now() + _MORE_SECONDS)
         if progress.hours <= _least(choices, relaxed) + _SLACK:
             return
         choices, rows = self._among(wanted, progress)
@@ -193,7 +192,7 @@ class MoveSearch:
         """
         sources, direct, skipped = list[str](), 0, math.inf
         for least, _, name in self._ranked:
-            if direct >= width or (sources and time.monotonic() > deadline):
+            if direct >= width or (sources and effort.now() > deadline):
                 skipped = min(skipped, least)
                 break
             tasks = self._running(name)
@@ -286,7 +285,7 @@ class MoveSearch:
                 break
             if isinstance(found := self._arranged(choices, solution), Moves):
                 return found
-            if not found.party or time.monotonic() > deadline:
+            if not found.party or effort.now() > deadline:
                 break
             stuck = [
                 n
@@ -333,7 +332,7 @@ class MoveSearch:
         return Moves(chosen, False, None, found, sorted(kept))
 
     def _solve(self, problem: Problem, deadline: float) -> Solution:
-        return solver.solve(problem, max(deadline - time.monotonic(), 0.2))
+        return solver.solve(problem, max(deadline - effort.now(), 0.2))
 
     def _pods_of(self, choice: Choice) -> Counter[Shape]:
         return Counter(self._mover(task).shape for task in self._simulation.tasks(choice.pods))

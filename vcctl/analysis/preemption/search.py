@@ -2,7 +2,6 @@
 
 import itertools
 import math
-import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
@@ -14,7 +13,7 @@ from vcctl.analysis.eviction import work
 from vcctl.analysis.eviction.plans import Spared
 from vcctl.analysis.eviction.work import Work
 from vcctl.analysis.failures import avoidance
-from vcctl.analysis.preemption import entitlement, solver, sparing
+from vcctl.analysis.preemption import effort, entitlement, solver, sparing
 from vcctl.analysis.preemption.candidates import Candidates, Choice
 from vcctl.analysis.preemption.conflicts import FILTERS, Conflicts
 from vcctl.analysis.preemption.entitlement import Entitlement, Limit, Reach
@@ -83,7 +82,7 @@ class VictimSearch:
     @cached_property
     def _deadline(self) -> float:
         """From the first program on: in a large cluster, listing the choices alone could use the time up."""
-        return time.monotonic() + self.seconds
+        return effort.now() + self.seconds
 
     def shortages(self) -> Iterator[Shortage]:
         """The limits of queues, overcommit and namespace quotas that the gang exceeds as things stand.
@@ -236,7 +235,7 @@ class VictimSearch:
                 weights = {n: float(w) for n, choice in enumerate(candidates.choices) if (w := limit.weight(choice))}
                 rows.append(Row(weights, limit.least, limit.most))
             problem.rows = rows
-            solution = solver.solve(problem, max(self._deadline - time.monotonic(), 0.5))
+            solution = solver.solve(problem, max(self._deadline - effort.now(), 0.5))
             if solution.taken is None:
                 self.is_exhaustive &= solution.proved
                 return None
@@ -300,7 +299,7 @@ class VictimSearch:
                 step = len(taken)
                 while step := step // 2:  # in ever smaller batches, as most of them are not needed
                     for start in reversed(range(0, len(taken), step)):
-                        if time.monotonic() > self._deadline + _TRIAL_SECONDS:
+                        if effort.now() > self._deadline + _TRIAL_SECONDS:
                             return None  # what is left may still hold needless victims
                         if works(fewer := taken[:start] + taken[start + step :]):
                             taken = fewer

@@ -5,13 +5,13 @@ This module knows nothing of Volcano: queue limits, budgets and gang minimums ar
 """
 
 import math
-import time
 from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 from msgspec import Struct
 
+from vcctl.analysis.preemption import effort
 from vcctl.objects.quantity import Amounts
 
 _SLACK = 1e-6
@@ -20,6 +20,8 @@ _GOOD_ENOUGH = (1.0, 0.01)
 _TIE_SECONDS, _TIE_OPTIONS = 1.0, 500
 """Ties are broken for this long. Among more options, only by exchanging those that the graver measures find free."""
 _FEASIBLE = 2
+_STEP = (2e-4, 2e-6)
+"""About the seconds between two of HiGHS's callbacks: at least, and for each weight in the program."""
 
 
 class Option(Struct):
@@ -75,13 +77,13 @@ def solve(problem: Problem, seconds: float) -> Solution:
     program = _Program(problem)
     if not program.possible:
         return Solution(None, True)
-    deadline, highs = time.monotonic() + seconds, program.load()
+    deadline, highs = effort.now() + seconds, program.load()
     columns = list(range(len(problem.options)))
     measures = [costs for costs in zip(*(option.loss for option in problem.options), strict=True) if any(costs)]
     values, proved, gap = list[float](), True, 0.0
     for costs in measures or [()]:
-        left = deadline - time.monotonic()
-        highs.setOptionValue("time_limit", max(min(left, _TIE_SECONDS) if values else left, 0.05))
+        left = deadline - effort.now()
+        program.limit(highs, max(min(left, _TIE_SECONDS) if values else left, 0.05))
         highs.changeColsCost(len(costs), columns, costs)
         if values:
             highs.setSolution(len(values), list(range(len(values))), values)
@@ -109,7 +111,7 @@ class _Program:
 
     def __init__(self, problem: Problem) -> None:
         self.upper = [1.0] * len(problem.options)
-        self.rows = list[Row]()
+        self.rows, self._until = list[Row](), math.inf
         self.possible = True
         """False if some shape has too few places even with every option taken."""
         holders = defaultdict[str, list[tuple[int, Amounts]]](list)
@@ -156,14 +158,22 @@ class _Program:
             weights += row.weights.values()
         least, most = [row.least for row in self.rows], [row.most for row in self.rows]
         highs.addRows(len(starts), least, most, len(columns), starts, columns, weights)
-        began = time.monotonic()
+        began, step = effort.now(), _STEP[0] + _STEP[1] * len(weights)
 
-        def stop_if_close(event: Any) -> None:
-            if time.monotonic() - began > _GOOD_ENOUGH[0] and event.data_out.mip_gap <= _GOOD_ENOUGH[1]:
-                event.interrupt()
+        def stop_if_due(event: Any) -> None:
+            now = effort.now(step)
+            is_close = now - began > _GOOD_ENOUGH[0] and event.data_out.mip_gap <= _GOOD_ENOUGH[1]
+            event.interrupt(is_close or now > self._until)
 
-        highs.cbMipInterrupt += stop_if_close
+        highs.cbMipInterrupt += stop_if_due
         return highs
+
+    def limit(self, highs: Any, seconds: float) -> None:
+        """For its next run. HiGHS's own limit is by the real clock."""
+        if effort.is_counted():
+            self._until = effort.now() + seconds
+        else:
+            highs.setOptionValue("time_limit", seconds)
 
     def put_back(self, values: list[float], order: Sequence[int]) -> None:
         """Drop each option that the placement does not need, which a search cut short can leave in."""

@@ -25,6 +25,7 @@ from vcctl.scheduler.api import filters, gangs
 from vcctl.scheduler.api.filters import Reserved
 from vcctl.scheduler.api.gangs import ALLOCATED, Gang, Task
 from vcctl.scheduler.api.node_table import Mask
+from vcctl.scheduler.api.queues import Shortage
 from vcctl.scheduler.simulation import Simulation
 
 _LEAST_GUESS = 3600.0
@@ -84,20 +85,20 @@ def has_room(simulation: Simulation, gang: Gang, nodes: Mask, ended: Iterable[Ta
         return bool(simulation.nodes_for(gang).any())
 
 
+def own_limits(search: VictimSearch) -> list[Shortage]:
+    """The quotas and capabilities that the gang exceeds."""
+    total, worst = search.simulation.queues.total, refusals.worst(search)
+    return [s for s in worst if s.gate == "quota" or (s.gate == "queue" and s.limit < total.get(s.resource, 0))]
+
+
 def _search(result: Preemption, search: VictimSearch, rules: Rules, explain: bool) -> None:
     simulation, gang, label = search.simulation, search.gang, result.target
-    total = simulation.queues.total
-    own = [
-        s
-        for s in refusals.worst(search)
-        if s.gate == "quota" or (s.gate == "queue" and s.limit < total.get(s.resource, 0))
-    ]
-    if own:
+    if own := own_limits(search):
         result.refusal = f"{label} needs {refusals.limit(own[0])}, and a reservation raises no limit"
         result.needs_diagnosis = True
         return
     nodes = _Nodes(search)
-    contested = {} if search.reach.any_priority else _contested(simulation, gang, nodes.usable)
+    contested = {} if search.reach.any_priority else contested_nodes(simulation, gang, nodes.usable)
     usable = nodes.usable
     for wanted in contested.values():
         usable = usable & ~wanted
@@ -256,7 +257,7 @@ def _gpus(tasks: Iterable[Task]) -> int:
     return sum(resources.gpus(task.request) for task in tasks)
 
 
-def _contested(simulation: Simulation, gang: Gang, usable: Mask) -> dict[Gang, Mask]:
+def contested_nodes(simulation: Simulation, gang: Gang, usable: Mask) -> dict[Gang, Mask]:
     """The nodes that each gang of higher priority waits for. One that can never start waits for none."""
     node_table, found = simulation.node_table, dict[Gang, Mask]()
     for other in ahead(simulation, gang):

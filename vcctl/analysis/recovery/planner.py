@@ -1,9 +1,9 @@
 """Choosing remedies for one snapshot. Each is tried in the model first, and what was worked out is kept."""
 
-import time
+import math
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
-from functools import cached_property
+from functools import cache, cached_property
 
 from msgspec.structs import replace
 
@@ -12,9 +12,10 @@ from vcctl.analysis.diagnosis import blockers, catalogue, membership, reality
 from vcctl.analysis.diagnosis.findings import Finding
 from vcctl.analysis.eviction import consequences, plans, work
 from vcctl.analysis.eviction.protection import Rules
-from vcctl.analysis.preemption import joining
-from vcctl.analysis.recovery import cases, elastic, restarts, room, waits
+from vcctl.analysis.recovery import allowance, cases, elastic, restarts, room, waits
+from vcctl.analysis.recovery.allowance import Turn
 from vcctl.analysis.recovery.cases import GROW, Case, Proposal
+from vcctl.analysis.recovery.finder import RoomFinder
 from vcctl.analysis.recovery.simulation import RecoverySimulation
 from vcctl.objects import clock, ownership
 from vcctl.objects.kubernetes.deployments import DEPLOYMENT
@@ -25,16 +26,13 @@ from vcctl.objects.stored.policy import MAKING_ROOM, REMEDIES, Policy
 from vcctl.objects.volcano.scheduling import PODGROUP
 from vcctl.scheduler import installation
 from vcctl.scheduler.api.gangs import Gang
-from vcctl.scheduler.simulation import Simulation
 from vcctl.sentences import Text
 
 Question = tuple[str, waits.Key]
-UNEXAMINED = "there was no time to look into it"
+UNEXAMINED = "this round reached its limit on planning before it"
 _LIVE_HOLD_SECONDS, _LONG_RESERVATION_SECONDS = 60.0, 600.0
-_ASIDE = 10
-"""A remedy that is only shown beside another gets this part of the time."""
-_SOLVER_SECONDS = (3.0, 10.0)
-"""To find out whether there is a plan, and to make the one that is carried out."""
+_ASIDE = 40
+"""In a long line, a remedy that is only shown beside another gets no more than this part of the work."""
 _SHIELD = {"karpenter.sh/do-not-disrupt": "true"}
 """A mark that every plan respects and the scheduler model ignores."""
 
@@ -48,7 +46,7 @@ class RecoveryPlanner:
         self._simulations: dict[int, RecoverySimulation] = {}
         self._cases: dict[int, Case] = {}
         self._answers: dict[tuple[Question, bool], Proposal] = {}
-        self._planless: set[object] = set()
+        self._rooms = cache(RoomFinder)
         self._together: dict[object, tuple[list[Gang], list[Gang]]] = {}
 
     def case(self, finding: Finding) -> Case:
@@ -84,17 +82,20 @@ class RecoveryPlanner:
         overdue: Sequence[Finding],
         now: float,
         *,
-        seconds: float = float("inf"),
+        most_work: float = math.inf,
+        most_ready: float = math.inf,
         examined: dict[Question, float] | None = None,
         only: Question | None = None,
     ) -> Iterator[Proposal]:
         """For each remedy, gentlest first, each case that it might suit. If the policy allows nothing, all are tried.
 
-        Each remedy gets `seconds` of the model's time, which goes first to what was `examined` longest ago.
+        Each remedy may do `most_work`, which goes first to what was `examined` longest ago. In a long line, no room is
+        planned for the cases behind `most_ready` remedies, since the hourly cap would bar it.
         """
         waiting = [self.case(each) for each in overdue if each.group and not waits.has_minimum(each)]
         examined = {} if examined is None else examined
         halt, served, pipelined = self.halt(now), set[tuple[str, str]](), set[tuple[str, str]]()
+        ready = 0
         for action in (*REMEDIES, GROW):
             if only and only[0] != action:
                 continue
@@ -102,14 +103,18 @@ class RecoveryPlanner:
             peers = [case for case in line if not self._bar(action, case, now)] if line and not halt else []
             line = _in_turns(line, action, examined)
             is_aside = self._is_aside(action)
-            deadline = time.monotonic() + seconds / (_ASIDE if is_aside else 1)
+            is_long = not only and allowance.is_long(self.snapshot, len(line))
+            cost = allowance.cost(self.snapshot, action)
+            work_left = most_work / _ASIDE - cost if is_aside and is_long else most_work
+            turn = Turn(work_left, cost, is_long=is_long, is_final=bool(only))
             for case in line:
                 question, group = (action, case.key), case.finding.group
                 if only not in (None, question) or (group and group.key in served):
                     continue
                 slot, barred = (question, case.is_given_up(now)), halt or self._bar(action, case, now)
-                if slot not in self._answers and not barred and time.monotonic() < deadline:
-                    self._answers[slot] = _checked(self._examine(action, case, now, peers, thorough=bool(only)))
+                if slot not in self._answers and not barred and turn.work_left > 0:
+                    turn.is_capped = is_long and ready >= most_ready
+                    self._answers[slot] = _checked(self._examine(action, case, now, peers, turn))
                     examined[question] = now
                 answer = None if barred else self._answers.get(slot)
                 if (answer.action != action) if answer else is_aside:
@@ -120,6 +125,7 @@ class RecoveryPlanner:
                 if answer and not answer.obstacle and group and not is_aside:
                     served |= answer.serves | {group.key}
                     pipelined |= answer.together
+                    ready += not answer.finishes
 
     def _line(self, action: str, waiting: Sequence[Case], now: float) -> list[Case]:
         """The cases that an action is for, going by their causes alone."""
@@ -162,9 +168,10 @@ class RecoveryPlanner:
             return ""
         return cases.bar(case.subject[1], case.terms, action, now)
 
-    def _examine(self, action: str, case: Case, now: float, peers: Sequence[Case], *, thorough: bool) -> Proposal:
+    def _examine(self, action: str, case: Case, now: float, peers: Sequence[Case], turn: Turn) -> Proposal:
         scheduler = self._scheduler(case.finding)
         if action in ("shrink", GROW):
+            turn.spend()
             resize = elastic.grow if action == GROW else elastic.shrink
             return resize(self.snapshot, self._schedulers[scheduler], case)
         at_rest = self._at_rest(scheduler)
@@ -172,9 +179,10 @@ class RecoveryPlanner:
         if not (gang := at_rest.simulation.gangs.get(case.finding.group.key)):
             return Proposal("", case)
         if action == "restart":
+            turn.spend()
             return restarts.restart(self.snapshot, at_rest, gang, case)
         if action in MAKING_ROOM:
-            return self._make_room(action, at_rest.simulation, gang, case, _SOLVER_SECONDS[thorough])
+            return self._make_room(action, at_rest, gang, case, turn)
         if not case.is_given_up(now) and not at_rest.holds_anything(gang):
             return Proposal("", case)
         if action == "clean" and not membership.is_leaked(at_rest.simulation, gang):
@@ -182,7 +190,7 @@ class RecoveryPlanner:
         result = self._removal(action, case)
         if result.obstacle:
             return result
-        needed, freed = ([], []) if at_rest.doubt else self._freed(action, at_rest, gang, peers)
+        needed, freed = ([], []) if at_rest.doubt else self._freed(action, at_rest, gang, peers, turn)
         if freed:
             others = f"with {words.count(len(needed) - 1, 'other')} " if len(needed) > 1 else ""
             result.summary += f", which {others}frees resources for {at_rest.named(freed, gang.key[0])}"
@@ -212,7 +220,7 @@ class RecoveryPlanner:
         return _checked(Proposal(action, case, "suspend it", plan=plans.plan(self.snapshot, [victim], Rules())))
 
     def _freed(
-        self, action: str, at_rest: RecoverySimulation, gang: Gang, peers: Sequence[Case]
+        self, action: str, at_rest: RecoverySimulation, gang: Gang, peers: Sequence[Case], turn: Turn
     ) -> tuple[list[Gang], list[Gang]]:
         """Who must go (the gang, and perhaps a few of its like that are in the way only together), and who starts."""
         if (slot := (action, at_rest, len(peers))) not in self._together:
@@ -223,20 +231,13 @@ class RecoveryPlanner:
         needed, freed = self._together[slot]
         if gang in needed or not freed:
             return needed, freed
+        turn.spend()
         return [gang], at_rest.freed_without([gang], admitted=action == "clean")
 
-    def _make_room(self, action: str, simulation: Simulation, gang: Gang, case: Case, seconds: float) -> Proposal:
+    def _make_room(self, action: str, at_rest: RecoverySimulation, gang: Gang, case: Case, turn: Turn) -> Proposal:
         if action == "reserve" and room.has_waited_in_vain(case):
             return Proposal(action, case, obstacle="a reservation has not started it")
-        shapes = frozenset(Counter(map(simulation.shape, simulation.needed(gang))).items())
-        plain = not gang.bound and not simulation.constraints(gang, gang.tasks)
-        plain = plain and not joining.around(simulation.snapshot, gang.group)
-        likeness = action, (gang.queue, gang.priority, gang.phase, shapes) if plain else gang
-        if plan := None if likeness in self._planless else room.find(action, simulation, gang, seconds):
-            result = room.proposal(action, case, plan)
-        else:
-            self._planless.add(likeness)
-            result = Proposal(action, case, obstacle=room.NO_PLAN[action])
+        result = self._rooms(at_rest.simulation).proposal(action, gang, case, turn)
         return Proposal("", case) if result.obstacle and self._is_aside(action) else result
 
     def _is_aside(self, action: str) -> bool:
