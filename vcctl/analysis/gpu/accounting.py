@@ -22,7 +22,6 @@ from vcctl.objects.quantity import CPU, MEMORY, PODS, UNIT
 from vcctl.objects.snapshot import Snapshot
 from vcctl.objects.stored import holds
 from vcctl.objects.volcano.scheduling import PODGROUP
-from vcctl.scheduler import installation
 from vcctl.scheduler.api.devices import ledger, vgpu
 from vcctl.scheduler.api.devices.ledger import VGPU, Load
 from vcctl.sentences import Text
@@ -189,6 +188,8 @@ def _unread(snapshot: Snapshot, node: Node, sharing: str) -> str:
     """Only for a release that is known, since each reads other lists of cards."""
     if sharing != VGPU or not node.allocatable.get(snapshot.derived(device_settings.vgpu).resource_count_name):
         return ""
+    from vcctl.scheduler import installation  # late: it loads the plugins and numpy, which most clusters do not need
+
     scheduler, shared = snapshot.derived(installation.schedulers)[0], snapshot.derived(ledger.shared_nodes)[node.name]
     return vgpu.unread(snapshot, scheduler.release, node, shared) if scheduler.is_release_known else ""
 
