@@ -104,9 +104,9 @@ class Api:
         self._routes: dict[bytes, transport.Route] = {}
         self._warned: set[str] = set()
         self._headers = [("User-Agent", f"vcctl/{vcctl.__version__}"), *impersonation(connection.login)]
-        # On loopback, compressing takes longer than sending.
-        local = transport.is_loopback(urlsplit(connection.server).hostname or "") and not connection.endpoint.proxy_url
-        self._gzip = not (local or connection.endpoint.disable_compression)
+        host, endpoint = urlsplit(connection.server).hostname or "", connection.endpoint
+        self.is_local = transport.is_loopback(host) and not endpoint.proxy_url
+        self._gzip = not (self.is_local or endpoint.disable_compression)  # there, compressing takes longer than sending
 
     def get(
         self,

@@ -33,7 +33,8 @@ _Rows = list[tuple[Any, str]]
 MOST_NAMESPACES = 64
 """Up to this many, a request for each namespace is quicker than one for all."""
 FEW_ROWS = 500
-_AT_ONCE = 4
+_AT_ONCE_IF_LOCAL, _AT_ONCE = 4, 16
+"""A new connection costs CPU time, but on a real network less than waiting for a free one."""
 
 
 class _Place(Struct, gc=False):
@@ -99,7 +100,8 @@ def in_each_namespace(source: Source, want: Want, fetch: Callable[[Want], V]) ->
     if not (rows := _rows(source, Want(NAMESPACE), "name", most=MOST_NAMESPACES)):
         return None
     in_order = sorted((name for name, _ in rows), key=lambda name: f"{name}/")
-    return side_by_side([partial(fetch, replace(want, namespace=name)) for name in in_order], _AT_ONCE)
+    at_once = _AT_ONCE_IF_LOCAL if (cluster := live(source)) and cluster.api.is_local else _AT_ONCE
+    return side_by_side([partial(fetch, replace(want, namespace=name)) for name in in_order], at_once)
 
 
 def _beside(source: Source, wants: Sequence[Want], table: Callable[[], _Rows | None]) -> tuple[Snapshot, _Rows | None]:
