@@ -27,7 +27,7 @@ from vcctl.objects import clock
 from vcctl.objects.stored.policy import REMEDIES
 
 ARMS = ("without", "with")
-RECOVER = ("recover", "-A", "--watch", "--yes", "-o", "json", "-v")
+RECOVER = ("recover", "-A", "--watch", "--yes", "-o", "json", "-v", "1")
 SAMPLE_SECONDS = 20.0
 HELD = "vcctl.volcano.sh/held"
 
@@ -47,8 +47,9 @@ def sample(vcctl, until, log):
     return verdicts
 
 
-def remedies(output):
-    lines = map(json.loads, output.splitlines())
+def remedies(result):
+    assert result.code == 0, result.stderr
+    lines = map(json.loads, result.stdout.splitlines())
     taken = (e for e in lines if e.get("action") in REMEDIES and e["outcome"] in ("done", "incomplete", "failed"))
     return [
         (clock.moment(e["time"]) + 1, name_of(e), e["action"], e["outcome"]) for e in taken
@@ -87,6 +88,7 @@ def arm(name, args, folder, ready):
         recover = None
         if name == "with":
             recover = vcctl.start(*RECOVER, "--policy", args.policy.resolve())
+            recover.expect("Watching")
         began = time.time()
         ended = began + args.seconds
         with ThreadPoolExecutor() as pool, open(logs / f"{name}-verdicts.jsonl", "w") as log:
@@ -97,7 +99,7 @@ def arm(name, args, folder, ready):
                 while stopped and not stopped.done():
                     world.play((), began, time.time() + 1)
                 world.play((), began, time.time() + 3)
-                actions = remedies(stopped.result().stdout) if stopped else []
+                actions = remedies(stopped.result()) if stopped else []
                 verdicts.result()
             finally:
                 if recover:

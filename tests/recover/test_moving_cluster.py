@@ -4,10 +4,11 @@ import signal
 
 import pytest
 
-from tests.evict.scenes import RANKS, leaving, running_job
+from tests.diagnosis.test_held import reserved
+from tests.evict.scenes import RANKS, RESTART, leaving, running_job
 from tests.evict.test_gentle_run import DEFRAG, is_clean
 from tests.evict.test_preempt_run import place
-from tests.recover.scenes import detail, lines, outcomes, told
+from tests.recover.scenes import NOWHERE, detail, lines, outcomes, told
 from tests.support import build
 from tests.support.programs import eventually
 
@@ -60,3 +61,22 @@ def test_a_watch_does_not_take_its_own_reservation_for_another_command(cluster, 
         place(cluster, f"{group}-0", node)
         eventually(lambda turn=turn: sum(each.get("outcome") == "done" for each in lines(process)) == turn)
     assert "another command" not in process.signal(signal.SIGTERM).stdout
+
+
+def test_a_job_that_is_losing_its_pods_has_waited_only_since_then(offline, tmp_path):
+    job = build.job("moved", phase="Running", hours=5, policies=RESTART)
+    group, pod = build.job_members(job, on="gpu-0", hours=5)
+    pod["metadata"]["deletionTimestamp"] = build.ago(-20 / 3600)
+    path = build.write_list(tmp_path / "c.json", build.volcano(), build.nodes(1), job, group, pod)
+    (item,) = offline.json("diagnose", "pending", "--from", path)["items"]
+    assert item["pendingSeconds"] < 3600
+    assert [cause["code"] for cause in item["causes"]] == ["waiting-for-terminating-pods"]
+
+
+def test_fixes_for_a_job_above_its_share_while_a_node_is_reserved(offline, tmp_path):
+    queues = build.queue("mine"), build.queue("other")
+    mine = build.gang("runs", gpus=8, queue="mine", on="gpu-1"), build.gang("next", queue="mine", phase="Inqueue")
+    typo = build.gang("typo", gpus=8, queue="other", phase="Inqueue", **NOWHERE)
+    path = build.write_list(tmp_path / "c.json", build.volcano(), reserved(), build.node("gpu-1"), queues, mine, typo)
+    (item,) = offline.json("diagnose", "pending", "podgroup/next", "--from", path)["items"]
+    assert item["causes"][0]["code"] == "queue-share-exceeded" and item["fixes"]

@@ -57,9 +57,8 @@ class Blockers:
         early.sort(key=lambda cause: RANK[cause.code])
         late = [cause for cause in early if cause.code == "backfill-disabled"]
         first = [*self._state(gang), *(cause for cause in early if cause not in late)]
-        return roots.traced(
-            simulation, self.holders, gang, needed, merged(first, [*self.on_nodes(gang, needed), *late])
-        )
+        causes = merged(first, [*self.on_nodes(gang, needed), *late]) or list(membership.being_replaced(gang))
+        return roots.traced(simulation, self.holders, gang, needed, causes)
 
     def on_nodes(self, gang: Gang, needed: Sequence[Task]) -> list[Cause]:
         """None after a search that gave up, as that makes any gang seem too large."""

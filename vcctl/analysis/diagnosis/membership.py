@@ -17,7 +17,7 @@ from vcctl.objects.quantity import UNIT
 from vcctl.objects.snapshot import Snapshot
 from vcctl.objects.stored import holds
 from vcctl.objects.volcano.scheduling import PodGroup
-from vcctl.scheduler.api.gangs import FAILED, UNBORN, Gang, Task
+from vcctl.scheduler.api.gangs import FAILED, RELEASING, UNBORN, Gang, Task
 from vcctl.scheduler.controllers import admission, job_controller, needs
 from vcctl.scheduler.simulation import Simulation
 
@@ -111,6 +111,12 @@ def claim_cause(snapshot: Snapshot, code: str, name: str, namespace: str) -> Cau
     if code == "pvc-unbound":
         return Cause(code, f"PersistentVolumeClaim {name} has no volume.", subject=name)
     return Cause(code, f"{name[:1].upper()}{name[1:].rstrip('.')}.")
+
+
+def being_replaced(gang: Gang) -> Iterator[Cause]:
+    if leaving := gang.states[RELEASING]:
+        message = f"Its new pods are created once it has lost {words.count(leaving, 'terminating pod')}."
+        yield Cause("waiting-for-terminating-pods", message)
 
 
 def _too_few(gang: Gang) -> Iterator[Cause]:

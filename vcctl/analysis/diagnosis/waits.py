@@ -11,7 +11,7 @@ from vcctl.objects.snapshot import Snapshot
 from vcctl.objects.stored import waited
 from vcctl.objects.volcano.jobs import Job
 from vcctl.objects.volcano.scheduling import PodGroup
-from vcctl.scheduler.api.gangs import PENDING, Gang
+from vcctl.scheduler.api.gangs import PENDING, RELEASING, Gang
 
 _RAN = ("Running", "Aborted")
 _COMING_BACK = 120.0
@@ -62,7 +62,8 @@ def _of_gang(gang: Gang) -> float | None:
     if gang.job and gang.job.phase != "Running":
         return _of_job(gang.job)
     conditions = {condition.type: condition for condition in gang.group.status.conditions}
-    if "Scheduled" not in conditions and not gang.bound:
+    leaving = [task.pod for task in gang.having(RELEASING) if task.pod.node]
+    if "Scheduled" not in conditions and not gang.bound and not leaving:
         return gang.group.created
     times = [task.pod.created for task in gang.having(PENDING)]
     if not gang.has_started and "Unschedulable" in conditions:
@@ -71,7 +72,16 @@ def _of_gang(gang: Gang) -> float | None:
             for k in ("Unschedulable", "Scheduled")
         )
         times += [lost] if (lost or 0) >= (ran or 0) else []
-    return min(filter(None, times), default=gang.group.created)
+    return min(filter(None, times), default=_stopped(gang, leaving))
+
+
+def _stopped(gang: Gang, leaving: Iterable[Pod]) -> float | None:
+    """When a gang that has no new pods yet lost its old ones. Its podgroup may be days older."""
+    told = (
+        (clock.moment(p.metadata.deletion_timestamp) or 0) - p.spec.termination_grace_period_seconds for p in leaving
+    )
+    ran = clock.moment(last_ran(gang.job)) if gang.job else None
+    return max(filter(None, (*told, ran, gang.group.created)), default=None)
 
 
 def message(pods: Iterable[Pod], group: PodGroup | None = None) -> str | None:

@@ -70,6 +70,8 @@ def _clear_the_way(case: Case, cause: Cause) -> Iterator[Step]:
         return
     simulation, shortage = case.simulation, cause.shortages[0]
     resource, by_share = shortage.resource, cause.code == "queue-share-exceeded"
+    # While nodes are reserved, a cause comes from a replay without the reservation, which has its own queues.
+    short = shortage.queue_state and simulation.queues.queue_states.get(shortage.queue_state.queue.name)
 
     def claim(gang: Gang) -> int:
         if gang is case.gang or any(gang.allocated.values()) or not gang.queue_state or gang not in simulation.charges:
@@ -79,19 +81,19 @@ def _clear_the_way(case: Case, cause: Cause) -> Iterator[Step]:
             pods = gang.having(PENDING) if gang.key[0] == case.finding.namespace else ()
             return sum(admission.quota_usage(task.pod.spec).get(resource, 0) for task in pods)
         if by_share:
-            return charge.requested.get(resource, 0) * (gang.queue_state is not shortage.queue_state)
-        if shortage.queue_state:
-            return charge.reserved.get(resource, 0) * (shortage.queue_state in gang.queue_state.chain)
+            return charge.requested.get(resource, 0) * (gang.queue_state is not short)
+        if short:
+            return charge.reserved.get(resource, 0) * (short in gang.queue_state.chain)
         return charge.admitted.get(resource, 0)
 
     def is_enough(gone: Sequence[Gang]) -> bool:
         """A share grows only once another queue asks for less than its own, and then others get part of that."""
-        if not (by_share and shortage.queue_state):
+        if not (by_share and short):
             return sum(claims[gang] for gang in gone) >= case.gap(shortage)
-        more = Counter({shortage.queue_state: case.unborn.get(resource, 0)})
+        more = Counter({short: case.unborn.get(resource, 0)})
         for gang in gone:
             more.subtract({gang.queue_state: claims[gang]} if gang.queue_state else {})
-        return simulation.queues.divided(resource, more)[shortage.queue_state] >= shortage.needed + shortage.allocated
+        return simulation.queues.divided(resource, more)[short] >= shortage.needed + shortage.allocated
 
     def fewest(suits: Callable[[Gang], bool]) -> list[Gang]:
         chosen = list[Gang]()
