@@ -1,7 +1,7 @@
 """python -m benchmarks.stream: one seeded stream of jobs on two clusters at once, of which one runs `vcctl recover`.
 
 VOLCANO_BIN names the folder with vc-scheduler and vc-controller-manager. It exits 1 if a job was evicted in vain or
-ended, or a change was left behind.
+ended, a change was left behind, or recover met a fault of its own.
 """
 
 import argparse
@@ -27,7 +27,7 @@ from vcctl.objects import clock
 from vcctl.objects.stored.policy import REMEDIES
 
 ARMS = ("without", "with")
-RECOVER = ("recover", "-A", "--watch", "--yes", "-o", "json", "-v", "1")
+RECOVER = ("recover", "-A", "--watch", "--yes", "-o", "json")
 SAMPLE_SECONDS = 20.0
 HELD = "vcctl.volcano.sh/held"
 
@@ -108,12 +108,14 @@ def arm(name, args, folder, ready):
                     (logs / "recover.stderr").write_text(recover.stderr)
         volcano.cycles()  # raises if the scheduler has crashed
         left = leftovers(cluster, before)
-        return figures.Record(world.lives, began, ended, gpus, verdicts.result(), actions, phases(cluster), left)
+        faults = [line for line in recover.stderr.splitlines() if "fault in vcctl" in line] if recover else []
+        seen = verdicts.result(), actions, phases(cluster), left, faults
+        return figures.Record(world.lives, began, ended, gpus, *seen)
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--seconds", type=float, default=900)
+    parser.add_argument("--seconds", type=float, default=1200)
     parser.add_argument("--seed", type=int, default=1)
     parser.add_argument("--nodes", type=int, default=24)
     parser.add_argument("--load", type=float, default=0.95, help="the part of the GPUs that the jobs ask for")

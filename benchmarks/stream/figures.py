@@ -25,6 +25,7 @@ class Record:
     phases: dict[str, str]
     """Of the jobs that exist in the end. One that vcctl holds is `suspended`."""
     left: list[str]
+    faults: list[str]
 
 
 def percentile(values, part):
@@ -84,6 +85,7 @@ def harms(record):
         "Jobs evicted in vain": [name for name, in_vain in evictions(record) if in_vain],
         "Jobs ended by vcctl": [name for name in unfinished if record.phases.get(name, "Terminated") in ENDED],
         "Changes left behind": record.left,
+        "Faults in recover": record.faults,
     }
 
 

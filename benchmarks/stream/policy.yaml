@@ -3,8 +3,8 @@
 version: 1
 allow: [notify, publish, clean, restart, shrink, suspend, reserve, defrag, preempt]
 after: 60s
-coolDown: 5s
-maxAttempts: 5
+coolDown: 2s
+maxAttempts: 20
 maxReserveTime: 30s
 maxGpuHours: 0.17
 maxActionsPerHour: 600
@@ -12,4 +12,5 @@ rules:
   - match: {labels: size=large}
     after: 10s
     maxIdleGpus: 32
-    maxMovedJobs: 8
+    maxMovedJobs: 12
+    maxGpuHours: 0.35
