@@ -9,9 +9,10 @@ from tests.diagnosis import test_reality
 from tests.faults.running import call
 from tests.gpu import stacks
 from tests.gpu.test_vendors import taint_rule
-from tests.model.scenes import snapshot_of
+from tests.model.scenes import snapshot_of, unstated
 from tests.model.test_rules import findings
 from tests.support import build
+from vcctl import sentences
 from vcctl.analysis.privacy import anonymizing, stripping
 from vcctl.cli.env import Env
 from vcctl.objects.kubernetes.core import LIMIT_RANGE, RUNTIME_CLASS
@@ -140,3 +141,24 @@ def test_a_contradiction_gets_a_second_look(command, tmp_path, monkeypatch):
     monkeypatch.setattr(Env, "source", property(lambda env: loading.load(env.paths)))
     monkeypatch.setattr(time, "sleep", lambda seconds: cluster(on="gpu-1"))
     assert not is_alarmed()
+
+
+def hung(reason, hours, make=build.gang, **place):
+    status = {"phase": "Pending", "containerStatuses": [{"name": "main", "state": {"waiting": {"reason": reason}}}]}
+    return make("hung", gpus=8, hours=hours, status=status, **place)
+
+
+@pytest.mark.parametrize(
+    ("holder", "verdict"),
+    [
+        (hung("ContainerCreating", 0.001, on="gpu-0"), "waiting"),
+        (hung("ContainerCreating", 1, on="gpu-0"), "unknown"),
+        (hung("ImagePullBackOff", 0.001, on="gpu-0"), "unknown"),
+        (hung("ImagePullBackOff", 1, build.pod, node="gpu-0"), "unknown"),
+    ],
+)
+def test_a_holder_that_does_not_start_may_never_end(holder, verdict):
+    work = build.gang("old", gpus=8, on="gpu-1"), build.gang("both", 2, gpus=8), build.gang("one", gpus=8)
+    found = findings(snapshot_of(build.volcano(), build.nodes(2), holder, work, unstated("huge", gpus=9)))
+    assert [found[name].verdict for name in ("both", "one", "huge")] == [verdict, "waiting", "stuck"]
+    assert ("hung (not started: " in " ".join(map(sentences.render, found["both"].notes))) == (verdict == "unknown")

@@ -43,6 +43,10 @@ def test_v1_9_may_start_a_gang_that_another_order_of_its_pods_leaves_stuck():
     assert verdicts("pod-order-decides-evictions")["w3"] == "unknown"
 
 
+def test_an_old_reclaim_may_take_other_nodes():
+    assert verdicts("reclaim-takes-nodes-as-they-come")["w2"] == "unknown"
+
+
 def test_v1_12_may_choose_another_hypernode():
     found = verdicts("hypernodes-by-node-scores")
     assert (found["w2"], found["w3"], found["w5"]) == ("unknown", "unknown", "starting")
@@ -83,3 +87,8 @@ def test_an_old_preempt_takes_the_queues_in_any_order(version, orders):
 def test_a_rule_can_be_backported_to_several_series():
     asked = [(1, 12, 3), (1, 12, 4), (1, 13, 2), (1, 13, 3), (1, 14, 1), (1, 14, 2)]
     assert [releases.has(each, "preempt-orders-queues") for each in asked] == [False, True] * 3
+
+
+def test_a_master_that_may_take_its_workers_only_node_is_not_just_waiting():
+    found = verdicts("master-takes-workers-node")
+    assert (found["w5"], found["w2"]) == ("unknown", "waiting")

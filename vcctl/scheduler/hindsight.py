@@ -27,6 +27,8 @@ class Hindsight:
         """With the model at rest, before the look-ahead."""
         self._session = session
         self.started: set[Gang] = set()
+        self.after_hung: set[Gang] = set()
+        """Those that started only once work had ended whose pods do not start."""
         self.ran: dict[Task, int] = {}
         """The node of each pod that has ended."""
         self.unadmitted = [gang for gang in session.active_gangs if gang.phase == "Pending"]
@@ -81,16 +83,19 @@ class Hindsight:
         return any(self._fits_beside(gang, some) for some in (spread, *([task] for task in spread[:_LONE_PARTNERS])))
 
     def needs_luck(self, gang: Gang) -> bool:
-        """For a gang that has run and ended: whether its pods' relations can keep it off nodes that are free."""
+        """For a gang that has run and ended: whether its pods' relations or order can keep it off free nodes."""
         session, tasks = self._session, self._unplaced.get(gang, [])
-        if gang.key in session.gangs or not any(t.pod.spec.affinity or filters.spreads(t.pod) for t in tasks):
+        if gang.key in session.gangs:
+            return False
+        has_ties = bool(order.ties(session, tasks))
+        if not (has_ties or any(t.pod.spec.affinity or filters.spreads(t.pod) for t in tasks)):
             return False
         mark = session.mark()
         for task in tasks:
             session.move(task, UNBORN)
         is_related = not _RELATIONS.isdisjoint(placement.constraints(session, gang, tasks))
-        needs = is_related and not all(self._by_order(gang, is_lucky=False))
-        needs = needs and bool(placement.fits(session, gang, _RELATIONS))
+        by_order = self._by_order(gang, is_lucky=False) if is_related or has_ties else [True]
+        needs = not all(by_order) and (any(by_order) or bool(placement.fits(session, gang, _RELATIONS)))
         session.rollback(mark)
         return needs
 
@@ -106,7 +111,7 @@ class Hindsight:
         """
         session, found, mark = self._session, list[bool](), self._session.mark()
         tasks = order.tasks(session, gang.having(PENDING, UNBORN))
-        new = [task for task in tasks if not task.pod.metadata.uid] if len(tasks) > 1 else []
+        new = [task for task in tasks if order.is_drawn(session, task)] if len(tasks) > 1 else []
         points = variations.POINTS if is_lucky and self.ran else _AMONG_EQUALS
         for roles in islice(permutations(dict.fromkeys(task.role for task in new)), _ORDERS):
             for task in new:

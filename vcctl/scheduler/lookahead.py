@@ -16,10 +16,13 @@ _SOME_DAY = 1e18
 """By then every waiting time of the sla plugin has run out, and every zone of tdm has opened."""
 
 
-def run(session: Session, wanted: Collection[Gang], passes_through: Callable[[Gang], bool]) -> Hindsight:
+def run(
+    session: Session, wanted: Collection[Gang], passes_through: Callable[[Gang], bool], hung: Collection[Task] = ()
+) -> Hindsight:
     """End all work that can run, and note the gangs that got to start. The session is left with what never ends.
 
     `passes_through` picks gangs whose pods the model cannot place, but which are taken to run and end once admitted.
+    The work of `hung` tasks ends last, which shows who depends on that.
     """
     hindsight = Hindsight(session, wanted)
     started, awaited = hindsight.started, list(wanted)
@@ -31,10 +34,14 @@ def run(session: Session, wanted: Collection[Gang], passes_through: Callable[[Ga
     def note_ended(tasks: Collection[Task]) -> None:
         hindsight.ran.update((task, task.node) for task in tasks if task.state in ALLOCATED and task.node != NOWHERE)
 
-    for task in session.ungrouped_tasks:
-        if task.state == RELEASING or not operators.never_ends(session.snapshot, task.pod):
-            note_ended([task])
-            session.discard(task)
+    def end_loose(tasks: Collection[Task]) -> None:
+        for task in tasks:
+            if task not in spared and (task.state == RELEASING or not operators.never_ends(session.snapshot, task.pod)):
+                note_ended([task])
+                session.discard(task)
+
+    spared = {task.gang or task for task in hung}
+    end_loose(session.ungrouped_tasks)
     for gang in session.active_gangs:
         for task in gang.having(RELEASING):
             session.discard(task)
@@ -49,7 +56,7 @@ def run(session: Session, wanted: Collection[Gang], passes_through: Callable[[Ga
             through = gang.phase != "Pending" and not gang.has_started and passes_through(gang)
             if through or (gang.has_started and (gang in stalled or gang not in growing)):
                 started.add(gang)
-            if through or (_has_run(gang) and not _never_ends(session, gang)):
+            if through or (_has_run(gang) and gang not in spared and not _never_ends(session, gang)):
                 note_ended(gang.tasks)
                 session.remove(gang)
         return len(session.gangs) < before
@@ -66,14 +73,23 @@ def run(session: Session, wanted: Collection[Gang], passes_through: Callable[[Ga
             backlog.settle()
         backlog.close()
 
-    sweep(list(session.gangs.values()))
-    play()
-    if any(map(session.config.plugin, ("sla", "tdm"))) and not is_over():
-        session.now = _SOME_DAY
+    def play_out() -> None:
+        sweep(list(session.gangs.values()))
         play()
-    for gang, tasks in growing.items():
-        if gang not in stalled and _would_grow(session, gang, tasks):
-            started.add(gang)
+        if any(map(session.config.plugin, ("sla", "tdm"))) and not is_over():
+            session.now = _SOME_DAY
+            play()
+        for gang, tasks in growing.items():
+            if gang not in stalled and _would_grow(session, gang, tasks):
+                started.add(gang)
+
+    play_out()
+    if spared:
+        sure = started.copy()
+        spared.clear()
+        end_loose([task for task in hung if not task.gang])
+        play_out()
+        hindsight.after_hung = started - sure
     return hindsight
 
 

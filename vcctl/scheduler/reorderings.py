@@ -1,6 +1,6 @@
 """Replays of the next cycles with a choice made the other way, where the snapshot cannot show which way it will go."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from functools import partial
 
 import numpy as np
@@ -8,21 +8,25 @@ import numpy as np
 from vcctl.scheduler import cycles
 from vcctl.scheduler.actions.placement import Placement
 from vcctl.scheduler.api.gangs import ALLOCATED, PENDING, Gang, Task
+from vcctl.scheduler.api.ties import tie_breaker
 from vcctl.scheduler.framework import order
 from vcctl.scheduler.framework.session import Session
 
 POD_ORDER = "The outcome depends on which of a gang's pods Volcano places first, which is chance among equal indexes."
 HYPERNODES = "The outcome depends on which HyperNode the scheduler chooses. Before v1.14, that choice is not modelled."
-_DRAWS = 6
+VICTIMS = "The outcome depends on which pods Volcano evicts, and it draws them at random among equals."
+_DRAWS, _VICTIM_DRAWS = 6, 4
 
 
-def replays(session: Session) -> Iterator[tuple[str, Callable[[Session], None]]]:
+def replays(session: Session, victims: Collection[Task]) -> Iterator[tuple[str, Callable[[Session], None]]]:
     """For a session that has just come to rest. Each replay starts from where those cycles began."""
     admitted = [gang for gang in session.active_gangs if gang.phase != "Pending"]
     if ties := [tie for gang in admitted for tie in _ties(session, gang)]:
         yield POD_ORDER, partial(_with_pods_reversed, ties=ties)
     if not session.scheduler.has("topology-is-a-plugin") and any(g.has_topology and _placed(g) for g in admitted):
         yield from ((HYPERNODES, partial(_with_other_hypernodes, draw=draw)) for draw in range(_DRAWS))
+    if victims and session.tie_breaker is tie_breaker(0):  # a session with another draw is itself a replay
+        yield from ((VICTIMS, partial(_with_other_victims, draw=draw, ties=ties)) for draw in range(_VICTIM_DRAWS))
 
 
 def _placed(gang: Gang) -> list[Task]:
@@ -32,7 +36,7 @@ def _placed(gang: Gang) -> list[Task]:
 def _ties(session: Session, gang: Gang) -> list[list[Task]]:
     """Sets of unlike pods that come in no fixed order, if the gang was placed or the nodes might take it."""
     placed, waiting = _placed(gang), gang.having(PENDING)
-    ties = [tie for tie in order.ties(session, [*placed, *waiting]) if len(session.shapes(tie)) > 1]
+    ties = order.ties(session, [*placed, *waiting])
     if not ties or placed:
         return ties
     has_room = Placement(session, gang).room_for(waiting, session.node_table.future) >= gang.minimum - gang.occupied
@@ -44,6 +48,13 @@ def _with_pods_reversed(session: Session, ties: list[list[Task]]) -> None:
         for task, turn in zip(tie, [each.turn for each in reversed(tie)], strict=True):
             session.assign(task, "turn", turn)
     cycles.settle(session)
+
+
+def _with_other_victims(session: Session, draw: int, ties: list[list[Task]]) -> None:
+    """reclaim takes the nodes in another order, and each action the pods on them."""
+    session.assign(session, "tie_breaker", tie_breaker(2 + draw))
+    session.assign(session, "reclaim_order", np.random.default_rng(draw).permutation(session.node_table.size))
+    _with_pods_reversed(session, ties if draw % 2 else [])
 
 
 def _with_other_hypernodes(session: Session, draw: int) -> None:

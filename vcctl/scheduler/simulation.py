@@ -207,9 +207,11 @@ class Simulation:
         if self.finish_terminating():
             self.settle()
 
-    def look_ahead(self, wanted: Collection[Gang], passes_through: Callable[[Gang], bool]) -> Hindsight:
+    def look_ahead(
+        self, wanted: Collection[Gang], passes_through: Callable[[Gang], bool], hung: Collection[Task] = ()
+    ) -> Hindsight:
         """End all work that can run, and note the gangs that got to start."""
-        return lookahead.run(self._session, wanted, passes_through)
+        return lookahead.run(self._session, wanted, passes_through, hung)
 
     def finish_terminating(self) -> bool:
         """Let the pods that are terminating go. Says whether there were any."""

@@ -82,7 +82,7 @@ def _replays(session: Session, victims: Sequence[Task]) -> Iterator[tuple[str, R
         yield _STAGGERED, _with_slow_victims
     if any(each.also or each.ends or each.stops for each in _consequences(session.snapshot, victims).values()):
         yield _RESTARTED, _with_policies
-    yield from reorderings.replays(session)
+    yield from reorderings.replays(session, victims)
 
 
 def _with_other_scores(session: Session, draw: int) -> None:

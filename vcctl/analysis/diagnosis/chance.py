@@ -3,9 +3,9 @@
 from collections.abc import Callable, Sequence
 
 from vcctl.analysis.diagnosis.findings import Finding
+from vcctl.scheduler.reorderings import VICTIMS
 from vcctl.scheduler.simulation import Simulation
 
-VICTIMS = "The outcome depends on which pods Volcano evicts, and it draws them at random among equals."
 FAIRSHARE = "The outcome depends on the past use of each namespace, which only the fairshare plugin knows."
 _DRAWS = {VICTIMS: 1, FAIRSHARE: 5}
 """Each repeats the whole diagnosis, on a cluster of any size."""

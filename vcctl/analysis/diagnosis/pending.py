@@ -11,6 +11,7 @@ from vcctl.analysis.diagnosis import (
     doubts,
     expectations,
     held,
+    hung,
     membership,
     owners,
     partial_view,
@@ -29,7 +30,7 @@ from vcctl.analysis.diagnosis.scope import EVERYTHING, Scope
 from vcctl.analysis.holds import reservations
 from vcctl.analysis.holds import status as hold_status
 from vcctl.objects import ownership, quantity
-from vcctl.objects.kubernetes.core import BUDGET, PRIORITY_CLASS
+from vcctl.objects.kubernetes.core import BUDGET, LIMIT_RANGE, PRIORITY_CLASS, RUNTIME_CLASS
 from vcctl.objects.kubernetes.pods import POD, Pod
 from vcctl.objects.kubernetes.storage import CLAIM
 from vcctl.objects.meta import AnyKind
@@ -174,6 +175,9 @@ class Examination:
 
     def _missed(self) -> Iterator[AnyKind]:
         """Unread kinds that shape the fixes: budgets decide who may go, and claims which rivals can start."""
+        if not self.is_blind and any(not pod.uid for finding in self.findings for pod in finding.pods[:1]):
+            gaps = self.snapshot.gaps  # these shape the pods that do not exist yet
+            yield from (k for k in (LIMIT_RANGE, RUNTIME_CLASS) if k in gaps and gaps[k].why != "not-in-file")
         if self.is_blind or not any(finding.no_eviction for finding in self.findings):
             return
         if (gap := self.snapshot.gaps.get(BUDGET)) and gap.why != "not-in-file":
@@ -344,10 +348,12 @@ class Examination:
                 or doubts.kueue(self.snapshot, gang) is not None
             )
 
-        hindsight = simulation.look_ahead(blocked, passes_through)
+        hanging = hung.tasks(simulation)
+        hindsight = simulation.look_ahead(blocked, passes_through, hanging)
         started = hindsight.started
         if not simulation.timed_out:
             self._varied |= races.Races(simulation, hindsight).doubts(blocked)
+        self._varied |= {g: hung.note(simulation, hanging, blocked[g]) for g in hindsight.after_hung & blocked.keys()}
         lasting = Blockers(simulation)
         for gang, finding in blocked.items():
             finding.verdict = "waiting" if gang in started else "stuck"

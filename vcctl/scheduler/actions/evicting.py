@@ -149,6 +149,8 @@ class _Attempt:
         found = self.placement.open_to(task, nodes).nonzero()[0]
         if self.action == "preempt" and len(found):
             found = session.scoring.ranked(task.pod, shape, found, evicting=True)
+        elif session.reclaim_order is not None:
+            found = found[session.reclaim_order[found].argsort()]
         return map(int, found)
 
     def _clear(self, task: Task, node: int) -> bool:

@@ -49,10 +49,10 @@ def is_drawn(session: Session, task: Task) -> bool:
 
 
 def ties(session: Session, members: Iterable[Task]) -> list[list[Task]]:
-    """The runs of tasks that only the tie-breaker has put in order."""
+    """The runs of unlike tasks that only the tie-breaker has put in order."""
     drawn = tasks(session, (task for task in members if is_drawn(session, task)))
     runs = (list(run) for _, run in groupby(drawn, lambda task: task.turn[:-1]))
-    return [run for run in runs if len(run) > 1]
+    return [run for run in runs if len(run) > 1 and len(session.shapes(run)) > 1]
 
 
 def lines(session: Session, gangs: Iterable[Gang]) -> dict[QueueState, list[Gang]]:

@@ -87,6 +87,8 @@ class Session:
     ) -> None:
         """After `steps`, searches give up and set `timed_out`. Each value of `ties` settles ties its own way."""
         self.tie_breaker = tie_breaker(ties)
+        self.reclaim_order: Ints | None = None
+        """By node, its place in the order in which reclaim takes them, if that is not the table's."""
         self._undo: list[tuple[Any, ...]] = []
         """Each entry is a function and its arguments."""
         self.snapshot = snapshot
