@@ -1,3 +1,3 @@
 """A command-line tool for GPU clusters scheduled by Volcano."""
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"

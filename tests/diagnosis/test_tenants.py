@@ -243,9 +243,11 @@ def test_an_earlier_record_opens_whole_and_a_forged_command_is_dropped(cluster, 
     assert [old[key] for key in first[4:] if key != "spec"] == [whole[key] for key in first[4:] if key != "spec"]
     fix = stored["fixes"][0]
     forged = [fix | {"commands": [["echo forged"]]}, fix | {"changes": [{"op": 1}]}]
+    lines = ("get pods --server=https://other.test", "get pods -s other.test", "delete pod a -n prod", "exec a")
+    forged += [fix | {"commands": [[["kubectl", line]]]} for line in (*lines, "create -f https://other.test/a")]
     assert shown(stored | {"fixes": forged})["fixes"] == []
-    (quoted,) = shown(stored | {"fixes": [fix | {"commands": [[["vcctl", "status; echo"]]]}]})["fixes"]
-    assert quoted["commands"] == ["vcctl 'status;' echo"]
+    (quoted,) = shown(stored | {"fixes": [fix | {"commands": [[["vcctl", "release a; echo"]]]}]})["fixes"]
+    assert quoted["commands"] == ["vcctl release 'a;' echo"]
 
 
 def test_the_shipped_roles_cover_every_kind_and_reach_no_other_tenant(cluster, vcctl):

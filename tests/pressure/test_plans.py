@@ -122,6 +122,13 @@ def test_an_average_must_start_after_the_last_eviction(plan, window, victims):
     assert going(result) == victims
 
 
+def test_an_eviction_from_a_machine_whose_clock_is_behind_is_not_repeated(plan):
+    told = {"involvedObject": {"kind": "Node", "name": "n1"}, "lastTimestamp": scenes.stamp(3600)}
+    event = build.obj("Event", "e", reason="PressureRelieved", **told)
+    event["metadata"]["creationTimestamp"] = scenes.stamp(60)
+    assert going(plan([node(), pod("a"), event, node_metric(90, {"a": 30}, window=300)], "--memory", "80")) == []
+
+
 def test_a_budget_is_counted_across_nodes(plan):
     guarded = [pod(name, on=on, labels=BE | {"app": "x"}) for name, on in (("a", "n1"), ("b", "n2"))]
     objects = [node(), node("n2"), guarded, pod("c", on="n2", priority=9)]

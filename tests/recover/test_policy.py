@@ -23,6 +23,7 @@ MISTAKES = {
     "no duration": (HEAD + "after: soon\n", 2, "not a duration"),
     "no value": (HEAD + "allow:\n", 2, "has no value"),
     "a negative count": (HEAD + "maxAttempts: -1\n", 2, "whole number"),
+    "a number in quotes": (HEAD + "maxGpuHours: '7.5'\n", 2, "remove the quotes"),
     "a repeated key": (HEAD + "after: 1m\nafter: 2m\n", 3, "appears twice"),
     "a misspelt cause": (RULE + "  - match:\n      causes: [fragmentaton]\n", 6, "did you mean 'fragmentation'"),
     "a rule that matches nothing in particular": (RULE + "  - allow: [preempt]\n", 5, "needs 'match'"),

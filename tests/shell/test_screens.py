@@ -224,3 +224,10 @@ def test_a_watch_that_is_killed_leaves_the_cursor_visible_on_a_new_row(cluster, 
     watch.expect("Ctrl-C stops.")
     result = watch.signal(signal.SIGKILL)
     assert result.stdout.rfind("\x1b[?25h") >= result.stdout.rfind("\x1b[?25l") and result.plain.endswith("stops.\n")
+
+
+def test_a_findings_heading_breaks_between_its_facts(shown):
+    first = "job/finetune (ml)  waiting  pending for 18m"
+    rest = "  queue research  position 1 of 2  1 pod x 8 GPUs"
+    assert f"{first}\n{rest}\n" in "\n".join(rows(shown("diagnose pending job/finetune --demo")))
+    assert f"{first}{rest}\n" in "\n".join(rows(shown("diagnose pending job/finetune --demo", columns=120)))

@@ -297,3 +297,20 @@ def test_the_demo_trades_one_node_for_another():
 def test_the_node_after_a_count_is_completed(offline):
     offered = offline("__complete", "simulate", "--demo", "--add-nodes", "2:a1").stdout.split()
     assert offered == ["2:a100-1", "2:a100-2", "2:a100-3", ":4"]
+
+
+@pytest.mark.parametrize(("limit", "expected"), [(8, [("job/new", "stalls")]), (10, [("job/new", "starts")])])
+@pytest.mark.parametrize("has_quota", [False, True], ids=["new quota", "new limit"])
+def test_a_new_limit_counts_the_pods_that_exist(simulate, limit, expected, has_quota):
+    pods = {"hard": {"pods": "50"}}
+    earlier = build.obj("ResourceQuota", "team", spec=pods, status=pods | {"used": {"pods": "1"}})
+    objects = [build.volcano(), build.nodes(2), job("old", gpus=6), [earlier] * has_quota]
+    quota = written("ResourceQuota", "team", spec={"hard": {f"requests.{GPU}": str(limit)}})
+    assert effects(simulate(objects, "", quota, build.job("new", gpus=4))) == expected
+
+
+def test_a_lost_node_names_the_pods_that_the_model_does_not_place(simulate):
+    owner = build.obj("ReplicaSet", "web", spec={"replicas": 1})
+    pod = build.pod("web-0", node="gpu-0", owner=owner, schedulerName="default-scheduler")
+    answer = simulate([build.volcano(), build.nodes(2), owner, pod], "--remove-nodes gpu-0")
+    assert "Another scheduler places the new pods of replicaset/web." in str(answer["warnings"])

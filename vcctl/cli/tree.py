@@ -22,7 +22,7 @@ COMMANDS: dict[str, str] = {
     "podgroup stats": "Count podgroups by queue or namespace.",
     "pod": "See pods.",
     "pod list": "List the pods of Volcano's jobs.",
-    "job": "See and manage Volcano Jobs.",
+    "job": "See and manage jobs of any kind.",
     "job list": "List jobs.",
     "job view": "Show a job with its pods, events and diagnosis.",
     "job run": "Submit a job, from flags or a file.",

@@ -176,8 +176,14 @@ def lines(finding: Finding, now: float, screen: Screen, indent: int = 0) -> Iter
     facts += [f"position {finding.place[0]} of {finding.place[1]}"] if finding.place and finding.place[1] > 1 else []
     waited = f"pending for {cells.age(finding.since, now)}" if finding.since and now > finding.since else ""
     verdict = (finding.verdict, f"bold {STYLES[finding.verdict]}")
-    rest = "".join(f"  {fact}" for fact in (waited, *facts, _size(finding)) if fact)
-    yield prose((finding.target, "bold"), f" ({finding.namespace})  ", verdict, rest, indent=indent, hang=2)
+    first, more = f"  {waited}" * bool(waited), "  ".join(filter(None, (*facts, _size(finding))))
+    place = f" ({finding.namespace})  "
+    if more and not (
+        screen.is_terminal and indent + len(f"{finding.target}{place}{finding.verdict}{first}  {more}") > screen.width
+    ):
+        first, more = f"{first}  {more}", ""
+    yield prose((finding.target, "bold"), place, verdict, first, indent=indent, hang=2)
+    yield from [prose(more, indent=indent + 2)] * bool(more)
     yield line()
     for cause in finding.causes:
         yield prose((cause.code, "bold"), "  ", cause.message, indent=indent + 2, hang=2)
@@ -268,7 +274,10 @@ def _is_checked(fix: Fix) -> bool:
 
 def _lead_in(finding: Finding) -> str:
     how = "verified" if any(map(_is_checked, finding.fixes)) else "not verified"
-    return f"{'To start it sooner' if finding.verdict == 'waiting' else 'Fixes'} ({how} in the model):"
+    if finding.verdict != "waiting":
+        return f"Fixes ({how} in the model):"
+    only_secures = any(fix.plan == "reserve" for fix in finding.fixes)
+    return f"To start it sooner{' or keep its place' * only_secures} ({how} in the model):"
 
 
 def manual(entry: catalogue.Entry) -> View[catalogue.Entry]:

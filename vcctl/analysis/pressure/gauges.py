@@ -213,10 +213,11 @@ def _priority(pod: Pod) -> int:
 def _relieved(snapshot: Snapshot) -> Mapping[str, tuple[float, bool]]:
     """When work was last shed from each node, and whether that was too little.
 
-    An Event's time is cut to the second, so the next second is the first that is surely later.
+    An Event's time is cut to the second, so the next second is the first that is surely later. The writer's clock may
+    be behind the cluster's, so the time at which the server stored the Event counts too.
     """
     events = (e for e in snapshot.all(EVENT) if e.reason == usage.RELIEVED and e.involved_object.kind == "Node")
-    return {e.involved_object.name: (e.time + 1, _was_short(e)) for e in sorted(events, key=lambda event: event.time)}
+    return dict(sorted((e.involved_object.name, (max(e.time, e.created or 0) + 1, _was_short(e))) for e in events))
 
 
 def _was_short(event: Event) -> bool:

@@ -29,6 +29,12 @@ REFRESH = 1200.0
 """Seconds after which an unchanged diagnosis is published again, to show that it still holds."""
 TRUSTED = 3600.0
 _BETWEEN_COMMANDS = re.compile(r"""( \|\|? | --force|printf %s ('[^']*'|"'")+ \| )""")
+_VERBS = {
+    "kubectl": ("create", "delete", "describe", "edit", "get", "patch", "replace"),
+    "vcctl": ("defrag", "evict", "job", "preempt", "release", "reserve"),
+}
+_SWITCHES = ("--cascade=foreground", "--dry-run=server", "--force", "--hold", "--local")
+_OPTIONS = ("--field-selector", "--patch", "--type", "-p")
 
 
 def carrier_of(snapshot: Snapshot, finding: Finding) -> Subject | None:
@@ -174,9 +180,9 @@ def _stored_fix(fix: Fix) -> PublishedFix:
 
 
 def _fix(stored: PublishedFix, namespace: str) -> Fix | None:
-    """Whoever may patch the podgroup may have written it, so only vcctl and kubectl commands are passed on."""
+    """Whoever may patch the podgroup may have written it, so only commands of the forms that fixes have pass."""
     try:
-        commands = list(map(_command, stored.commands))
+        commands = [_command(line, namespace) for line in stored.commands]
         fix = Fix(
             summary=stored.summary,
             verified=stored.verified,
@@ -190,10 +196,24 @@ def _fix(stored: PublishedFix, namespace: str) -> Fix | None:
         return None
 
 
-def _command(parts: Sequence[str | tuple[str, str]]) -> Text:
+def _command(parts: Sequence[str | tuple[str, str]], namespace: str) -> Text:
     if not all(_BETWEEN_COMMANDS.fullmatch(part) for part in parts if isinstance(part, str)):
         raise ValueError("not a command")
-    return Sentence(*(p if isinstance(p, str) else Command(p[0], shlex.join(shlex.split(p[1]))) for p in parts))
+    return Sentence(*(p if isinstance(p, str) else _confined(*p, namespace) for p in parts))
+
+
+def _confined(program: str, arguments: str, namespace: str) -> Command:
+    """With another option, such as `--server`, a pasted command could send the reader's login elsewhere."""
+    given, fixed = shlex.split(arguments), {"-n": namespace, "-f": "-", "-o": "json"}
+    words = iter(given)
+    if next(words, "") not in _VERBS[program]:
+        raise ValueError("not a fix's command")
+    for word in words:
+        if word in _OPTIONS:
+            next(words, "")
+        elif word.startswith("-") and word not in _SWITCHES and (word not in fixed or next(words, "") != fixed[word]):
+            raise ValueError("not a fix's option")
+    return Command(program, shlex.join(given))
 
 
 def _digest(carrier: Object) -> str:

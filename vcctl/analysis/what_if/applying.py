@@ -18,7 +18,6 @@ from vcctl.objects.kubernetes.core import (
     PRIORITY_CLASS,
     QUOTA,
     ConfigMap,
-    Quota,
     WrittenMeta,
 )
 from vcctl.objects.kubernetes.deployments import USUAL_SCHEDULER_CONF
@@ -49,9 +48,6 @@ def apply(scenario: Scenario, kind: AnyKind, manifest: Manifest, *, is_whole: bo
             raise ValueError("the cluster has no node of that name, and it has no status.allocatable")
         what_if.create(kind, new)
         scenario.changes.append(f"new {label}")
-        if isinstance(new, Quota):
-            what_if.update(kind, new)
-            scenario.warnings.append(f"The pods that exist already are not counted against the new {label}.")
     else:
         new = _updated(kind, old, manifest, is_whole)
         what_if.update(kind, new)

@@ -20,6 +20,7 @@ from vcctl.objects.meta import AnyKind, Condition, Meta, Object
 from vcctl.objects.snapshot import Snapshot
 from vcctl.objects.stored import holds
 from vcctl.objects.volcano.scheduling import HYPERNODE, PODGROUP, ExactMatch, HyperNode, Member, MemberSelector
+from vcctl.scheduler import installation
 from vcctl.scheduler.controllers.what_if import WhatIf
 
 _HOSTNAME = "kubernetes.io/hostname"
@@ -87,6 +88,11 @@ def remove(scenario: Scenario, lost: Sequence[Node]) -> None:
         v.work.label for v in victims if any(c.resource_claim_name for p in v.pods for c in p.spec.resource_claims)
     ]:
         scenario.warnings.append(f"The ResourceClaims of {words.few(named)} are taken to keep their lost devices.")
+    served = {name for each in installation.schedulers(snapshot) for name in each.names}
+    if named := [v.work.label for v in victims if not is_ended(v) and v.pods[0].spec.scheduler_name not in served]:
+        scenario.warnings.append(
+            f"Another scheduler places the new pods of {words.few(named)}. What they take elsewhere is not counted."
+        )
 
 
 def _gpus(nodes: Sequence[Node]) -> str:

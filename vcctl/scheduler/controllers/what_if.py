@@ -5,7 +5,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from vcctl.objects import clock, ownership, quantity
-from vcctl.objects.kubernetes.core import QUOTA, Quota
+from vcctl.objects.kubernetes.core import QUOTA, Quota, QuotaStatus
 from vcctl.objects.kubernetes.nodes import Node
 from vcctl.objects.kubernetes.owners import Owner
 from vcctl.objects.kubernetes.pods import POD, Pod
@@ -42,6 +42,8 @@ class WhatIf:
         item = replace(item, metadata=replace(item.metadata, creation_timestamp=clock.stamp(self._snapshot.now)))
         if isinstance(item, Queue):
             item = replace(item, status=replace(item.status, state="Open"))
+        elif isinstance(item, Quota):
+            item = self._recounted(replace(item, status=QuotaStatus()))
         self._changed[kind, item.key] = item
         if isinstance(item, Pod):
             self._count(item, 1)
@@ -55,7 +57,7 @@ class WhatIf:
             taints = [taint for taint in item.spec.taints if not lifted.get(filters.kind_of(taint))]
             item = replace(item, spec=replace(item.spec, taints=taints))
         elif isinstance(item, Quota):
-            item = replace(item, status=replace(item.status, hard=item.status.hard | item.spec.hard))
+            item = self._recounted(item)
         elif isinstance(item, Job):
             self._sync(item)
         elif isinstance(item, Owner):
@@ -64,6 +66,17 @@ class WhatIf:
             return self.delete(kind, item)
         self._changed[kind, item.key] = item
         return None
+
+    def _recounted(self, quota: Quota) -> Quota:
+        """The quota controller copies the limits, and counts the pods that exist against each new one."""
+        hard, used = quota.status.hard | quota.spec.hard, dict(quota.status.used)
+        if (new := hard.keys() - quota.status.hard.keys() - used.keys()) and admission.counts_all(quota):
+            total: quantity.Amounts = {}
+            for pod in self.result().all(POD):
+                if pod.namespace == quota.namespace and not (pod.is_finished or pod.is_foreseen):
+                    total = quantity.add(total, admission.quota_usage(pod.spec), 1)
+            used |= {name: quantity.render(name, total.get(name, 0)) for name in new}
+        return replace(quota, status=QuotaStatus(hard, used))
 
     def _sync(self, job: Job) -> None:
         """The job controller rewrites the podgroup, and deletes the pods above each task's replicas."""

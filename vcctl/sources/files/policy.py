@@ -119,19 +119,23 @@ def _duration(value: object) -> float:
 
 def _whole(value: object, most: int) -> int:
     if type(value) is not int or not 0 <= value <= most:
-        raise ValueError(f"{value!r} is not a whole number from 0 to {most}")
+        raise ValueError(f"{value!r} is not a whole number from 0 to {most}{_unquote(value)}")
     return value
 
 
 def _amount(value: object) -> float:
     if isinstance(value, bool) or not isinstance(value, int | float) or not 0 <= value < 1e12:
-        raise ValueError(f"{value!r} is not a number, 0 or more")
+        raise ValueError(f"{value!r} is not a number, 0 or more{_unquote(value)}")
     return float(value)
+
+
+def _unquote(value: object) -> str:
+    return "; remove the quotes" if isinstance(value, str) and re.fullmatch(r"[0-9.]+|true|false", value) else ""
 
 
 def _switch(value: object) -> bool:
     if not isinstance(value, bool):
-        raise ValueError(f"{value!r} is neither true nor false")
+        raise ValueError(f"{value!r} is neither true nor false{_unquote(value)}")
     return value
 
 
