@@ -60,6 +60,7 @@ def _solved(node_table: NodeTable, pod_sets: Sequence[PodSet], room: Ints) -> bo
 
     solver = highspy.Highs()
     solver.setOptionValue("output_flag", False)
+    solver.setOptionValue("threads", 1)  # as for victims: HiGHS refuses a second number of threads in one process
     solver.setOptionValue("mip_max_nodes", _MOST_BRANCHES)
     uses: dict[tuple[int, str], list[tuple[int, float]]] = {}
     for pod_set in pod_sets:
