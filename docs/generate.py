@@ -21,7 +21,7 @@ DOCS = Path(__file__).parent
 TARGET, WIDTH = "job/finetune", 80
 SVG = """<svg viewBox="0 0 {width} {height}" xmlns="http://www.w3.org/2000/svg" xml:space="preserve">
 <style>
-.{unique_id}-matrix {{ font: {char_height}px/{line_height}px ui-monospace, Menlo, Consolas, monospace }}
+.{unique_id}-matrix {{ font-family: ui-monospace, Menlo, Consolas, monospace; font-size: {char_height}px }}
 {styles}
 </style>
 <defs>{lines}</defs>
