@@ -76,9 +76,9 @@ def _holds(snapshot: Snapshot) -> Iterator[Problem]:
     for run in expired.values():
         names = words.few(f"{hold.name} is {hold.found.state}" for hold in run)
         message = f"Holds{run[0].origin()} expired at {clock.stamp(run[0].expiry or 0)}: {names}."
-        yield Problem(
-            "error", "hold-expired", message, "Their command has stopped. Release them.", [sentences.vcctl("release")]
-        )
+        is_old = all(h.found.kind in (POD, PODGROUP) and holds.LABEL not in h.found.subject.labels for h in run)
+        command = sentences.vcctl("release", *["-A"] * is_old)
+        yield Problem("error", "hold-expired", message, "Their command has stopped. Release them.", [command])
 
 
 def _reservations(snapshot: Snapshot) -> Iterator[Problem]:
