@@ -196,3 +196,11 @@ def test_no_plan_loses_less(seed):
         benchmark.snapshot(benchmark.objects(nodes, pods, not is_whole and 1)), 1, whole=is_whole
     )
     assert (None if result.refusal else (result.gpu_hours, result.optimal)) == (least and (pytest.approx(least), True))
+
+
+@pytest.mark.parametrize("reason", ["ImagePullBackOff", "CrashLoopBackOff"])
+def test_a_job_that_fails_to_start_stays_as_it_might_not_run_again(reason):
+    objects = list(build.flatten([old("young", on="gpu-0", hours=1)]))
+    for pod in (each for each in objects if each["kind"] == "Pod"):
+        pod["status"]["containerStatuses"][0]["state"] = {"waiting": {"reason": reason}}
+    assert moves(plan(objects, HALVES[1], TRAIN)) == {"older": ["gpu-0"]}

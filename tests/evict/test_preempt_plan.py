@@ -277,7 +277,7 @@ def test_a_name_that_spares_nothing_is_an_error(name):
 
 def test_a_refusal_says_how_much_is_missing():
     objects = old("a", gpus=3, rank="high"), old("b", gpus=5), waiting(size=2, gpus=8)
-    assert "The nodes lack 3 GPUs, for 1 pod of 2." in plan(objects, nodes=2).hint
+    assert "The nodes lack 3 GPUs, for 1 of its 2 pods." in plan(objects, nodes=2).hint
     team = build.queue("team", capability=build.amounts(8))
     hint = plan(team, old("a", gpus=6, rank="high", queue="team"), waiting(queue="team"), nodes=2).hint
     assert "It needs 2 GPUs more than the capability of queue team allows." in hint

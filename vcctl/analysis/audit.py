@@ -94,7 +94,7 @@ def _reservations(snapshot: Snapshot) -> Iterator[Problem]:
             if names := [node.name for node in reservation.nodes if node.name not in unrecorded]:
                 yield Problem("warning", reservations.CODE, reservation.sentence(names), remedy)
             if reservation.guarantees:
-                yield Problem("warning", "guarantee-raised", reservation.sentence([]), remedy)
+                yield Problem("warning", reservations.RAISED, reservation.sentence([]), remedy)
 
 
 def _installation(simulation: Simulation) -> Iterator[Problem]:

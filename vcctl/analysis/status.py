@@ -1,6 +1,6 @@
 """The state of the whole cluster: Volcano's own pods, GPUs, queues, pending work and holds."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 from msgspec import Struct
 
@@ -11,7 +11,7 @@ from vcctl.analysis.diagnosis.findings import Diagnosis
 from vcctl.analysis.eviction import history
 from vcctl.analysis.gpu import accounting
 from vcctl.analysis.gpu.accounting import Totals
-from vcctl.analysis.holds import cordons
+from vcctl.analysis.holds import cordons, reservations
 from vcctl.analysis.holds.cordons import Cordon
 from vcctl.analysis.queues import report as queue_report
 from vcctl.objects.kubernetes.core import EVENT
@@ -46,6 +46,8 @@ class Status(Struct, kw_only=True):
     pending: Diagnosis
     audit: Audit
     holds: Sequence[Found]
+    reserving: Collection[str]
+    """The runs whose reservations are under way."""
     cordons: Sequence[Cordon]
     loops: Sequence[history.Loop] | None
     """None if no Event could be read."""
@@ -67,6 +69,7 @@ def of(snapshot: Snapshot, version: str = "", evictions: Snapshot | None = None)
         audit=audit.of(simulations),
         pending=pending.diagnose(snapshot, version=version),
         holds=[hold for hold in holds.found(snapshot) if not holds.is_spent(hold)],
+        reserving={each.run for each in snapshot.derived(reservations.every) if each.hold and not each.is_expired},
         cordons=cordons.every(snapshot),
         loops=history.loops(snapshot.merged(evictions)) if evictions and EVENT in evictions.objects else None,
         sees_deployments=snapshot.sees(DEPLOYMENT),

@@ -6,7 +6,7 @@ from vcctl.analysis.failures import bad_nodes, diagnosis, log_rules
 from vcctl.analysis.failures.diagnosis import Failure
 from vcctl.cli.env import Env
 from vcctl.errors import VcctlError
-from vcctl.objects import keys
+from vcctl.objects import keys, kinds, workloads
 from vcctl.objects.kubernetes.core import EVENT
 from vcctl.objects.kubernetes.exits import Exit
 from vcctl.objects.kubernetes.nodes import NODE
@@ -39,6 +39,16 @@ def of_jobs(
     around = source.read(*pods, *map(reading.events, spaces))
     around = around if labels else job_pods.with_parts(source, around)
     return [each for each in diagnosis.of(around, jobs) if each.is_failing], _warnings(around)
+
+
+def left_out(source: Source, namespace: str | None) -> list[Text]:
+    """For a file: the kinds of job whose failed pods it has, without the jobs."""
+    failed = source.read(Want(POD, namespace, fields="status.phase=Failed")).all(POD)
+    owners = {kinds.named(pod.controller.api_version, pod.controller.kind) for pod in failed if pod.controller}
+    known = source.read(*(Want(kind) for kind in owners if workloads.of(kind)))
+    lacking = sorted(kind.plural for kind in owners if workloads.of(kind) and not known.all(kind))
+    said = f"Not shown: {', '.join(lacking)}. The file has failed pods of them, but no such object."
+    return [said] if lacking else []
 
 
 def _warnings(around: Snapshot) -> list[Text]:

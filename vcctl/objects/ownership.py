@@ -150,7 +150,7 @@ def resolve(snapshot: Snapshot, text: str, namespace: str | None) -> Target:
     if len({(t.namespace, *(g.name for g in t.groups)) if t.groups else id(t) for t in targets}) > 1:
         choices = ", ".join(f"{t.label} -n {t.namespace}" for t in targets[:5])
         raise UsageError(f"several things are named {name!r}", hint=f"Say which: {choices}.")
-    return targets[0]
+    return next((t for t in targets if t.groups and t.label == label_of(snapshot, t.groups[0])), targets[0])
 
 
 def _names(snapshot: Snapshot, namespace: str | None) -> Iterator[tuple[Object, AnyKind, str]]:

@@ -7,7 +7,7 @@ from operator import attrgetter
 from vcctl import sentences
 from vcctl.analysis import words
 from vcctl.analysis.diagnosis import catalogue
-from vcctl.analysis.diagnosis.findings import Cause, Diagnosis, Finding, Fix, Holder, Stage
+from vcctl.analysis.diagnosis.findings import IGNORED, Cause, Diagnosis, Finding, Fix, Holder, Stage
 from vcctl.analysis.holds import reservations
 from vcctl.analysis.holds import status as hold_status
 from vcctl.objects import clock, quantity, resources
@@ -185,7 +185,8 @@ def lines(finding: Finding, now: float, screen: Screen, indent: int = 0) -> Iter
     yield prose((finding.target, "bold"), place, verdict, first, indent=indent, hang=2)
     yield from [prose(more, indent=indent + 2)] * bool(more)
     yield line()
-    for cause in finding.causes:
+    main = finding.main_cause
+    for cause in sorted(finding.causes, key=lambda each: each is not main and each.subject != IGNORED):
         yield prose((cause.code, "bold"), "  ", cause.message, indent=indent + 2, hang=2)
         yield from [prose(cause.detail, indent=indent + 4)] * bool(cause.detail)
         if held := _held(cause):

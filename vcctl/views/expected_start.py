@@ -4,6 +4,7 @@ from vcctl.analysis import words
 from vcctl.analysis.diagnosis.findings import Finding
 from vcctl.objects import clock
 from vcctl.sentences import Text
+from vcctl.views.render import cells
 
 _BASES = {
     "declared": " That is by declared run times, and it is sooner if jobs end early.",
@@ -26,7 +27,7 @@ def sentence(finding: Finding, otherwise: str) -> Text:
 def cell(finding: Finding) -> str | None:
     expected = finding.expected_start
     if not expected or expected.seconds is None:
-        return None
+        return cells.UNKNOWN if finding.verdict == "waiting" else None
     return ("~" if expected.basis == "history" else "") + _rounded(expected.seconds)
 
 

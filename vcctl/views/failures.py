@@ -126,7 +126,7 @@ def _screen(failure: Failure) -> Iterator[Line]:
 
 def _first(failure: Failure) -> str:
     if not (end := failure.first):
-        return ""
+        return _tie(failure.tied)
     facts = [
         f"container {end.container}" if end.container else "",
         end.reason if end.reason != "Error" else "",
@@ -138,6 +138,16 @@ def _first(failure: Failure) -> str:
         words.count(end.restarts, "restart") if end.restarts else "",
     ]
     return f"{end.pod.name}{f' on {end.pod.node}' if end.pod.node else ''}: {', '.join(filter(None, facts))}"
+
+
+def _tie(ends: Sequence[Exit]) -> str:
+    """What is known of pods of which none can be called the first."""
+    if len(ends) < 2:
+        return ""
+    how = (end.word if end.code is None or end.reason not in ("", "Error") else f"exit code {end.code}" for end in ends)
+    nodes, time = words.few(filter(None, (end.pod.node for end in ends))), min(end.time or 0 for end in ends)
+    when = f", at {clock.stamp(time)}" if time else ""
+    return f"one of {len(ends)} pods{nodes and f' on {nodes}'}: {words.few(how)}{when}"
 
 
 def _followers(failure: Failure) -> str:

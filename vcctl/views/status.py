@@ -6,9 +6,11 @@ from msgspec.structs import asdict
 
 from vcctl import sentences
 from vcctl.analysis import words
+from vcctl.analysis.holds import reservations
 from vcctl.analysis.queues.report import Report
 from vcctl.analysis.status import Status
 from vcctl.objects import quantity, resources
+from vcctl.objects.stored.holds import Found
 from vcctl.sentences import Text
 from vcctl.views import audit, diagnosis, evicted, hold_cells
 from vcctl.views.gpu import nodes as gpu_nodes
@@ -18,6 +20,7 @@ from vcctl.views.render.text import Line, line, prose
 from vcctl.views.render.view import Column, Screen, View
 
 _FEW_QUEUES, _FEW_CAUSES = 8, 5
+_OF_RESERVATIONS = ("reserve", "guarantee", "claim")
 
 
 def view(status: Status) -> View[tuple[str, Text]]:
@@ -70,10 +73,17 @@ def _summary(status: Status) -> list[tuple[str, Text]]:
     rows.append(("Pending", pending + ", in what could be read" * (not status.sees_all_work)))
     rows += [("Loop", evicted.loops(status.loops))] if status.loops else []
     rows += (("Cordoned", each.summary(status.pending.now)) for each in status.cordons)
-    if others := [hold for hold in status.holds if not (hold.record and hold.record.lever == "cordon")]:
+    rows += (("Reserved", each.message) for each in status.audit.items if each.code in reservations.NO_MISTAKES)
+    if others := [hold for hold in status.holds if not _has_own_row(status, hold)]:
         held = words.few(f"{hold.label} ({hold.state})" for hold in others)
         rows.append(("Held", f"{held}; see `" + sentences.vcctl("release") + "`"))
     return rows
+
+
+def _has_own_row(status: Status, hold: Found) -> bool:
+    if not (record := hold.record):
+        return False
+    return record.lever == "cordon" or (record.lever in _OF_RESERVATIONS and record.run in status.reserving)
 
 
 def _is_busy(report: Report) -> bool:
@@ -104,7 +114,7 @@ def _screen(status: Status, screen: Screen) -> Iterator[Line]:
         yield prose((code.ljust(width), "yellow"), f"{diagnosis.weight(findings)}: {names}", indent=2, hang=width)
     if more := len(blocked) - len(first):
         yield line((f"and {words.count(more, 'more cause')}", "dim"), indent=2)
-    if status.audit.items:
+    if mistakes := [each for each in status.audit.items if each.code not in reservations.NO_MISTAKES]:
         yield line()
         yield line(("Mistakes in the set-up", "bold"), ("  (" + sentences.vcctl("diagnose", "cluster") + ")", "dim"))
-    yield from (audit.headline(problem, 2) for problem in status.audit.items)
+    yield from (audit.headline(problem, 2) for problem in mistakes)

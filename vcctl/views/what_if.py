@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 from msgspec.structs import asdict, replace
 
 from vcctl.analysis import words
+from vcctl.analysis.holds import reservations
 from vcctl.analysis.queues.report import Report
 from vcctl.analysis.what_if.comparison import Comparison, Shares
 from vcctl.analysis.what_if.effects import Effect
@@ -158,5 +159,6 @@ def _problems(result: Comparison) -> Iterator[Line]:
         yield text.prose(problem.remedy, indent=4)
     if solved := [each.code for each in result.solved]:
         yield text.prose(("Mistakes that it corrects: ", "bold"), f"{words.few(solved, _FEW)}.", hang=2)
-    if staying := [each.code for each in result.problems if not result.is_new(each)]:
+    old = (each.code for each in result.problems if not result.is_new(each))
+    if staying := [code for code in old if code not in reservations.NO_MISTAKES]:
         yield text.prose(("Mistakes that stay: ", "bold"), f"{words.few(staying, _FEW)}.", hang=2)

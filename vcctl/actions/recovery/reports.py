@@ -105,7 +105,7 @@ class Reporter:
             last = self._notices[subject.uid][1] if subject.uid in self._notices else recovery.peek(subject, Notice)
             if (
                 not last
-                or last.state != waits.state_of(finding)
+                or waits.is_news(last.state, waits.state_of(finding))
                 or not self._is_posted(last)
                 or subject.uid in self._unsaved
             ):
@@ -156,7 +156,7 @@ class Reporter:
         shown, now = tenancy.for_tenant(finding), time.time()
         causes = " ".join(sentences.render(f"{c.code}: " + c.message + " " + c.detail).strip() for c in shown.causes)
         message = f"Pending for {clock.age(now - (finding.since or now))}, verdict {finding.verdict}. {causes}".strip()
-        if not notice or notice.state != state:
+        if not notice or waits.is_news(notice.state, state):
             identity = _identity(uid, notice.id if notice else int(finding.since or 0), state)
             records.tell(cluster, case.subject or carrier, "LongPending", message, identity, "Warning")
             event = "changed" if notice else "pending"

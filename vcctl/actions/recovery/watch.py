@@ -34,7 +34,7 @@ from vcctl.analysis.recovery.cases import Proposal
 from vcctl.analysis.recovery.planner import UNEXAMINED, Question, RecoveryPlanner
 from vcctl.errors import VcctlError
 from vcctl.objects.snapshot import Snapshot
-from vcctl.objects.stored.policy import ACTIONS, REMEDIES
+from vcctl.objects.stored.policy import ACTIONS, MAKING_ROOM, REMEDIES
 from vcctl.sentences import Text
 from vcctl.sources import reading
 from vcctl.sources.cluster.live import Cluster
@@ -116,7 +116,7 @@ class Watcher:
         cluster, options, tracker = self._cluster, self._options, waits.Tracker(SETTLE)
         for work, wake in zip((self._report, self._remedy), self._wakes, strict=True):
             threading.Thread(target=self._serve, args=(work, wake), daemon=True).start()
-        planner, warnings, handed = None, list[Text](), 0.0
+        planner, warnings, shown, handed = None, list[Text](), list[Text](), 0.0
         for result, stale in diagnoses.updates(cluster, self._examine, debug=options.debug):
             if result:
                 snapshot, diagnosis = result
@@ -128,7 +128,9 @@ class Watcher:
             self._stale, now = bool(stale), time.time()
             if options.may_leave_holds and not self._leads():
                 self._lift_leftovers_at = 0.0  # whoever leads meanwhile may crash
-            self._log.state(stale, [*warnings, *self._reporter.warnings])
+            unripe = tracker.new_doubts(now).difference(shown)
+            shown = [warning for warning in warnings if warning not in unripe]
+            self._log.state(stale, [*shown, *self._reporter.warnings])
             if stale or not planner:
                 continue
             turns = tracker.turns(now)
@@ -156,10 +158,18 @@ class Watcher:
             snapshot, Scope(namespace), version=self._options.version, use_published=False, estimates=True
         )
 
-    def _objection(self, _: object = None) -> str:
+    def _objection(self) -> str:
         if self._stop.is_set() or not self._leads():
             return "this replica is stopping, or no longer leads"
         return "the view is out of date" if self._stale else ""
+
+    def _announced(self, proposal: Proposal) -> str:
+        """The last objection. Making room can take many minutes, so the log also says when it begins."""
+        if not (objection := self._objection()) and proposal.action in MAKING_ROOM:
+            finding = proposal.case.finding
+            lead = f"Starting {proposal.action} for {finding.target} ({finding.namespace}): "
+            self._console.note(lead + proposal.summary + ".")
+        return objection
 
     def _serve(self, work: Callable[[Round], bool], wake: threading.Event) -> None:
         """`work` returns whether it has more to do. It rests as long as it has computed, so diagnosis gets its turn."""
@@ -247,7 +257,7 @@ class Watcher:
         self._limit.note(self._cluster.read(RateLimit.want(options.namespace)))
         fresh = rounds.RecoveryInput(self._cluster, options, view.overdue)
         with self._remedying:
-            entry = rounds.take(proposal, fresh, self._remedies, self._limit, self._objection)
+            entry = rounds.take(proposal, fresh, self._remedies, self._limit, self._announced)
             if entry.outcome != "skipped":
                 self._acted = time.time()
                 self._log.entry(entry, self._acted)

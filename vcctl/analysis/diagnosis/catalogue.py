@@ -374,6 +374,12 @@ NODES = {
 """Causes that new nodes might cure."""
 ABOVE_MINIMUM = {"surplus-pods-pending", "gang-scheduling-off", "driver-without-executors"}
 """Causes of a gang that has its podgroup's minimum, so that Volcano counts it as running."""
+PASSING = {
+    *ROOM,
+    *ABOVE_MINIMUM,
+    *("queue-held-by-inqueue", "waiting-for-terminating-pods", "gang-broken", "nodes-reserved"),
+}
+"""Causes that may end when other work does."""
 SELF_EVIDENT = {
     *("job-not-active", "controller-down", "queue-missing", "job-pvc-missing", "podgroup-missing", "scheduler-down"),
     *("queue-closed", "exceeds-queue-capability", "depends-on-deadlock", "role-too-few-pods", "pvc-missing"),

@@ -5,6 +5,7 @@ from typing import Any, Literal
 
 from msgspec import Struct
 
+from vcctl.analysis.diagnosis import catalogue
 from vcctl.objects.kubernetes.pods import Pod
 from vcctl.objects.quantity import Amounts
 from vcctl.objects.volcano.jobs import Job
@@ -128,8 +129,9 @@ class Finding(Struct, kw_only=True):
 
     @property
     def main_cause(self) -> Cause | None:
-        """The first cause that really blocks it."""
-        return min(self.causes, key=lambda cause: cause.subject == IGNORED, default=None)
+        """The first cause that really blocks it. If it is stuck, those that outlast other jobs go first."""
+        passing = catalogue.PASSING if self.verdict == "stuck" else ()
+        return min(self.causes, key=lambda cause: (cause.subject == IGNORED, cause.code in passing), default=None)
 
 
 class Diagnosis(Struct):

@@ -134,6 +134,7 @@ def _may_grow(snapshot: Snapshot, job: Workload) -> bool:
 def _without_pods(snapshot: Snapshot, job: Workload, is_named: bool) -> Finding | None:
     finding = _finding(job)
     finding.group = None  # any that it has does not wait
+    finding.since = _resumed(snapshot, job) or finding.since
     if not (job.pods or job.groups) and (cause := _queue_refusal(snapshot, job)):
         finding.causes = [cause]
     elif failure := _failure(snapshot, job):
@@ -150,6 +151,14 @@ def _without_pods(snapshot: Snapshot, job: Workload, is_named: bool) -> Finding 
     else:
         finding.verdict, finding.causes = "unknown", [_silence(snapshot, job)]
     return finding
+
+
+def _resumed(snapshot: Snapshot, job: Workload) -> float | None:
+    """For a job that is not suspended. If its status still says that it is, its controller has yet to notice."""
+    for condition in job.owner.status.conditions:
+        if condition.type == "Suspended":
+            return snapshot.now if condition.status == "True" else clock.moment(condition.last_transition_time)
+    return None
 
 
 def _size(job: Workload) -> int | None:
@@ -175,13 +184,15 @@ def _queue_refusal(snapshot: Snapshot, job: Workload) -> Cause | None:
 
 
 def _silence(snapshot: Snapshot, job: Workload) -> Cause:
-    age, named = snapshot.now - (job.owner.created or snapshot.now), queue_of(job)
+    resumed, named = _resumed(snapshot, job), queue_of(job)
+    age = snapshot.now - (resumed or job.owner.created or snapshot.now)
     checks = [] if age < _USUAL_DELAY else ["Check that its controller runs, and read its log."]
     if named and not snapshot.sees(QUEUE):
         checks.insert(0, f"It gets none unless queue {named[0]} exists and is open, and queues could not be read.")
     if (gap := snapshot.gaps.get(EVENT)) and not snapshot.sees(EVENT, job.owner.namespace):
         checks.append(f"Its events may say why. {gap.message}")
-    message = f"It was created {clock.age(max(age, 0))} ago, and has no podgroup or pod yet."
+    began = "resumed" if resumed else "created"
+    message = f"It was {began} {clock.age(max(age, 0))} ago, and has no podgroup or pod yet."
     return Cause(NO_PODS, message, detail=" ".join(checks))
 
 

@@ -152,7 +152,7 @@ class Examination:
         if self._by_chance and not self._ties:
             chance.temper(self.simulations[0], self.findings, self._by_chance, self._redrawn)
         for finding in self.findings if self._estimates else ():
-            expectations.conclude(finding)
+            expectations.conclude(self.snapshot, finding)
         self.findings.sort(key=lambda finding: finding.identity)
         return Diagnosis(self.findings, self.warnings, self.snapshot.now)
 

@@ -25,10 +25,19 @@ def bind_failure(pods: Sequence[Pod]) -> Cause | None:
     return None
 
 
+def cannot_start(pods: Sequence[Pod]) -> bool:
+    """Whether a container waits for a reason that time does not cure."""
+    return any(reason.startswith(_HOPELESS) for reason in _reasons(pods))
+
+
+def _reasons(pods: Sequence[Pod]) -> list[str]:
+    statuses = (status for pod in pods for status in pod.status.init_container_statuses + pod.status.container_statuses)
+    return [status.state.waiting.reason for status in statuses if status.state.waiting]
+
+
 def not_started(pods: Sequence[Pod], now: float) -> tuple[Cause, Verdict]:
     """For pods that have a node and are still Pending."""
-    statuses = (status for pod in pods for status in pod.status.init_container_statuses + pod.status.container_statuses)
-    reasons = [status.state.waiting.reason for status in statuses if status.state.waiting]
+    reasons = _reasons(pods)
     errors = [reason for reason in reasons if reason.startswith(_HOPELESS)]
     why = words.few(errors or reasons) or "the kubelet gives no reason"
     names, nodes = words.few(pod.name for pod in pods), words.few(pod.node for pod in pods)

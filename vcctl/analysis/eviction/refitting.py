@@ -15,7 +15,8 @@ from vcctl.objects.meta import AnyKind, Object
 from vcctl.objects.snapshot import Snapshot
 from vcctl.objects.volcano.scheduling import PODGROUP, PodGroup
 from vcctl.scheduler import installation
-from vcctl.scheduler.api.gangs import ALLOCATED
+from vcctl.scheduler.api.filters import NOW
+from vcctl.scheduler.api.gangs import ALLOCATED, Gang
 from vcctl.scheduler.simulation import Simulation
 
 NOT_KNOWN = "whether it fits elsewhere is not known"
@@ -36,11 +37,15 @@ def of(drain: Drain, whole: Snapshot, version: str = "") -> dict[Victim, tuple[b
     for one in () if in_doubt else drain.returning:
         if gangs := {task.gang for task in tasks[one] if task.gang}:
             lacking = sum(max(before[gang] - len(gang.having(*ALLOCATED)), 0) for gang in gangs)
-            answers[one] = (
-                not lacking,
-                f"no other node now fits {count(lacking, 'pod')}" if lacking else "fits elsewhere",
-            )
+            answers[one] = not lacking, _why_not(simulation, gangs, lacking) if lacking else "fits elsewhere"
     return answers
+
+
+def _why_not(simulation: Simulation, gangs: set[Gang], lacking: int) -> str:
+    waiting = [gang for gang in gangs if simulation.needed(gang)]
+    if waiting and all(simulation.fits(gang) == NOW for gang in waiting):
+        return f"other nodes have room, but queue {min(gang.queue for gang in waiting)} would not take it again now"
+    return f"no other node now fits {count(lacking, 'pod')}"
 
 
 def warnings(whole: Snapshot) -> list[str]:

@@ -6,14 +6,7 @@ from vcctl.analysis.diagnosis import catalogue
 from vcctl.analysis.diagnosis.blockers import Blockers
 from vcctl.analysis.diagnosis.findings import IGNORED, Cause, Diagnosis, Finding
 from vcctl.analysis.diagnosis.pending import Examination
-from vcctl.analysis.holds import reservations
 
-PASSING = {
-    *catalogue.ROOM,
-    *catalogue.ABOVE_MINIMUM,
-    *("queue-held-by-inqueue", "waiting-for-terminating-pods", "gang-broken", reservations.CODE),
-}
-"""Causes that may end when other work does."""
 _CROWDED = ("insufficient-free-resources", "fragmentation")
 
 
@@ -50,7 +43,7 @@ def by_code(finding: Finding) -> list[Cause]:
     for cause in finding.causes:
         if cause.code in _CROWDED:
             break
-        if cause.code not in PASSING and cause.subject != IGNORED and not _is_filled_quota(cause):
+        if cause.code not in catalogue.PASSING and cause.subject != IGNORED and not _is_filled_quota(cause):
             found.append(cause)
     return found
 

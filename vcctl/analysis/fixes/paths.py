@@ -78,7 +78,7 @@ class Search:
         self.outcomes: dict[tuple[str, ...], Outcome] = {}
         """By a path's summaries. Those of an alike gang may be put here, to spare their replays."""
         self._codes = {cause.code for cause in causes}
-        self._own = self._codes - lasting.PASSING
+        self._own = self._codes - catalogue.PASSING
         self._frontier: list[tuple[int, Rank, int, list[Step]]] = []
         self._seen = set[bytes]()
         self._bad_nodes: dict[tuple[str, ...], list[BadNode]] = {}
@@ -165,7 +165,7 @@ class Search:
     def _note_halfway(self, steps: list[Step], left: Sequence[Cause]) -> None:
         """A cause of the job's own is worth removing, even if what is then left is costly to remove or has no fix."""
         rank, codes = rules.rank(steps), {cause.code for cause in left}
-        is_progress = self._own - codes if rank[0] <= Harm.REPAIR else self._own and codes <= lasting.PASSING
+        is_progress = self._own - codes if rank[0] <= Harm.REPAIR else self._own and codes <= catalogue.PASSING
         if is_progress and not self._halfway:
             self._halfway = steps, Outcome("stuck", f"still has the cause {left[0].code}")
 
@@ -253,6 +253,19 @@ def _next_steps(case: Case, causes: Sequence[Cause]) -> Iterator[Step]:
             return
 
 
+def _in_terms_of(case: Case, cause: Cause) -> Cause:
+    """Behind a reservation, a cause comes from the replay without it, and so points to the queues of that replay."""
+    queues = case.simulation.queues
+    shortages = [
+        msgspec.structs.replace(each, queue_state=own)
+        if each.queue_state and (own := queues.queue_states.get(each.queue_state.name)) not in (None, each.queue_state)
+        else each
+        for each in cause.shortages
+    ]
+    return msgspec.structs.replace(cause, shortages=shortages)
+
+
 def _remedies(case: Case, cause: Cause) -> list[Step]:
+    cause = _in_terms_of(case, cause)
     steps = (step for table in _TABLES for remedy in table.get(cause.code, ()) for step in remedy(case, cause))
     return [step for step in steps if rules.allows(case, step)]

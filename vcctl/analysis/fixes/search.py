@@ -148,7 +148,7 @@ class Fixer:
 
     def _plans(self, gang: _Blocked, *, is_thorough: bool) -> list[tuple[Harm, Fix]] | None:
         """None if no work was left for them. No plan removes a cause of the gang's own."""
-        if self._unsent or not gang.finding.no_eviction or {cause.code for cause in gang.lasting} - lasting.PASSING:
+        if self._unsent or not gang.finding.no_eviction or {cause.code for cause in gang.lasting} - catalogue.PASSING:
             return []
         if not self._tries_left:
             return None

@@ -15,7 +15,9 @@ from vcctl.objects.stored import holds
 from vcctl.objects.volcano.scheduling import QUEUE, Guarantee, PodGroup, Queue
 from vcctl.sentences import Text
 
-CODE = "nodes-reserved"
+CODE, RAISED = "nodes-reserved", "guarantee-raised"
+NO_MISTAKES = (CODE, RAISED)
+"""What the audit reports of a reservation that is under way."""
 _BY_QUEUE = "work in queue "
 
 
@@ -87,6 +89,12 @@ def every(snapshot: Snapshot) -> list[Reservation]:
 
 def by_node(snapshot: Snapshot) -> dict[str, Reservation]:
     return {node.name: reservation for reservation in snapshot.derived(every) for node in reservation.nodes}
+
+
+def kept_for(snapshot: Snapshot, group: PodGroup | None) -> list[str]:
+    """The nodes that a running command has reserved for it."""
+    live = (each for each in snapshot.derived(every) if each.hold and not each.is_expired)
+    return [node.name for each in live if group and each.group and each.group.key == group.key for node in each.nodes]
 
 
 def unrecorded(reservation: Reservation) -> list[Node]:

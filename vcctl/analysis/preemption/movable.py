@@ -6,6 +6,7 @@ from functools import cached_property
 
 import msgspec
 
+from vcctl.analysis.diagnosis import placed
 from vcctl.analysis.eviction import plans
 from vcctl.analysis.eviction.plans import Spared
 from vcctl.analysis.eviction.protection import Rules
@@ -67,6 +68,8 @@ class Movable:
             yield "it is being deleted"
         if len(tasks) < len(each.placed) or any(pod.is_unscheduled or pod.is_terminating for pod in each.pods):
             yield "some of its pods wait or are terminating"
+        if placed.cannot_start(each.placed):
+            yield "some of its pods fail to start, so it might not run again"
         if any(map(filters.ignores_reservations, each.placed)):
             yield "it tolerates every taint, so it cannot be kept off the freed nodes"
         if _names_its_node(each):

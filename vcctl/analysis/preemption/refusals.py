@@ -87,5 +87,5 @@ def on_nodes(search: VictimSearch) -> Iterator[str]:
             )
             if lacking := [gap for gap in sorted(places)[:count] if gap]:
                 short = resources.phrase(resource, sum(lacking), ceil)
-                yield f"The nodes lack {short}, for {words.count(len(lacking), 'pod')} of {count}."
+                yield f"The nodes lack {short}, for {len(lacking)} of its {words.count(count, 'pod')}."
                 break

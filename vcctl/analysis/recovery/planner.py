@@ -72,7 +72,7 @@ class RecoveryPlanner:
             return f"the view has a gap ({failed[0].message})"
         if any(reality.veto(snapshot, scheduler) for scheduler in self._schedulers):
             return "the scheduler is stalled, or does not do what the model predicts"
-        return "another command is preempting" if self.is_room_being_made(now) else ""
+        return "another command is making room" if self.is_room_being_made(now) else ""
 
     def is_room_being_made(self, now: float) -> bool:
         return now - self._last_renewal < _LIVE_HOLD_SECONDS

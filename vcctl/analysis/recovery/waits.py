@@ -17,10 +17,12 @@ from vcctl.objects.meta import Object
 from vcctl.objects.snapshot import Snapshot
 from vcctl.objects.volcano.jobs import JOB, Job
 from vcctl.objects.volcano.scheduling import PODGROUP, PodGroup
+from vcctl.sentences import Text
 
 GRACE = 30.0
 """Seconds for which work may be missing, as while its pods are re-created, or be about to start, without a word."""
 PLACED, SURPLUS = "bound-not-started", "surplus-pods-pending"
+_ORDINARY = {f"waiting {code}" for code in catalogue.PASSING - catalogue.ABOVE_MINIMUM - {"gang-broken"}}
 
 Key = tuple[str, ...]
 Event = Literal["pending", "changed", "started", "gone"]
@@ -65,6 +67,11 @@ def key_of(finding: Finding) -> Key:
 def state_of(finding: Finding) -> str:
     """What must differ for a wait to have changed."""
     return f"{finding.verdict} {finding.main_cause.code if finding.main_cause else ''}".strip()
+
+
+def is_news(told: str, state: str) -> bool:
+    """On a busy cluster, which limit a waiting gang meets first changes with every job that starts or ends."""
+    return told != state and not {told, state} <= _ORDINARY
 
 
 def is_held(finding: Finding) -> bool:
@@ -176,6 +183,11 @@ class Tracker:
                     wait.told = wait.finding
         return turns
 
+    def new_doubts(self, now: float) -> set[Text]:
+        """The notes of verdicts that have only just become unknown, as while an operator creates a gang's pods."""
+        new = (wait.finding for wait in self.waits.values() if now - wait.changed < self._settle)
+        return {note for finding in new if finding.verdict == "unknown" for note in finding.notes}
+
     def overdue(self, now: float, *, held: bool = False) -> list[Finding]:
         """Held work is left out unless asked for, so that no remedy ever sees it."""
         due = (wait.finding for wait in self.waits.values() if wait.missing is None and now >= wait.due)
@@ -196,7 +208,7 @@ def _ending(snapshot: Snapshot, finding: Finding) -> Progress | Literal["gone"] 
             return "gone"
         reached = "started" if job.phase == "Completed" else progress(snapshot, job)
         return "gone" if reached != "started" and (job.is_finished or job.phase == "Aborted") else reached
-    if is_held(finding):  # its podgroup is a new one
+    if is_held(finding) or (has_cause(finding, owners.NO_PODS) and not finding.group):  # its podgroup is a new one
         groups = (group for group in snapshot.all(PODGROUP) if group.namespace == space)
         own = next((group for group in groups if ownership.label_of(snapshot, group) == finding.target), None)
         return progress(snapshot, own) if own else None
@@ -206,7 +218,7 @@ def _ending(snapshot: Snapshot, finding: Finding) -> Progress | Literal["gone"] 
     if same:
         return _progress_of(same)
     subject = finding.group or next(iter(finding.pods), None)
-    owners = [link.found for link in ownership.chain(snapshot, subject) if link.found] if subject else []
-    if owners and (reached := progress(snapshot, owners[-1])):
+    above = [link.found for link in ownership.chain(snapshot, subject) if link.found] if subject else []
+    if above and (reached := progress(snapshot, above[-1])):
         return reached
-    return None if owners or not finding.group else "gone"
+    return None if above or not finding.group else "gone"

@@ -2,11 +2,14 @@ from functools import partial
 
 import typer
 
+from vcctl.cli import options
 from vcctl.cli.env import Env
 
 
-def run(ctx: typer.Context) -> None:
+def run(ctx: typer.Context, namespace: options.Namespace = None) -> None:
     """Show Volcano's health, GPUs, queues and why jobs are pending.
+
+    It covers the whole cluster. -n names your own namespace, in case you may read no other.
 
     \b
     Examples:
@@ -26,11 +29,11 @@ def run(ctx: typer.Context) -> None:
 
     def examine() -> tuple[Snapshot, status.Status]:
         with env.terminal.progress(f"Reading {env.source.origin}"):
-            source = env.source
-            also = [Want(SLICE), *holds.wants(None, source.namespace)]
+            source, own = env.source, env.namespace(namespace)
+            also = [Want(SLICE), *holds.wants(None, own)]
             reads = [
-                partial(reading.read_cluster, source, also=also),
-                partial(source.read, evictions.events(None, source.namespace)),
+                partial(reading.read_cluster, source, own, also=also),
+                partial(source.read, evictions.events(None, own)),
             ]
             snapshot, events = side_by_side(reads) if env.is_live else (read() for read in reads)
         with env.terminal.progress("Replaying the scheduler"):

@@ -75,6 +75,8 @@ class Cluster:
                 message = f"You may list {want.kind.plural} only in namespace {want.fallback!r}."
                 narrow.gap = Gap("forbidden", message, (want.fallback,))
             return narrow
+        if want.required and failure.code == 403 and want.namespace == self.namespace == "default":
+            failure.hint = "If your namespace is another: kubectl config set-context --current --namespace NAME"
         if want.required or failure.code == 401:
             raise self.explain(want.kind, failure) from failure
         if failure.code == 404:

@@ -55,7 +55,7 @@ def run(
             read = job_rows.read(env, env.source, Want(JOB, scope, required=True), jobs.KINDS, detailed=False)
             rows = [row for row in read.rows if row.type != "Service" or row.queue or row.kind == JOB]
             found, warnings = failures.of_jobs(env.source, [(row.kind, row.job) for row in rows])
-            warnings += read.warnings
+            warnings += read.warnings + ([] if env.is_live else failures.left_out(env.source, scope))
             nothing = f"No job{f' in namespace {scope!r}' if scope else ''} shows a failure."
         warnings += failures.investigate(env, found)
     env.terminal.show(views.view(found, warnings, nothing))
