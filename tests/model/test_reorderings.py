@@ -47,6 +47,10 @@ def test_an_old_reclaim_may_take_other_nodes():
     assert verdicts("reclaim-takes-nodes-as-they-come")["w2"] == "unknown"
 
 
+def test_a_younger_job_may_take_the_room_before_the_victims_are_back():
+    assert verdicts("victims-come-back-late")["w5"] == "unknown"
+
+
 def test_v1_12_may_choose_another_hypernode():
     found = verdicts("hypernodes-by-node-scores")
     assert (found["w2"], found["w3"], found["w5"]) == ("unknown", "unknown", "starting")

@@ -1,6 +1,6 @@
 """Replays of the next cycles with a choice made the other way, where the snapshot cannot show which way it will go."""
 
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Sequence
 from functools import partial
 
 import numpy as np
@@ -15,7 +15,8 @@ from vcctl.scheduler.framework.session import Session
 POD_ORDER = "The outcome depends on which of a gang's pods Volcano places first, which is chance among equal indexes."
 HYPERNODES = "The outcome depends on which HyperNode the scheduler chooses. Before v1.14, that choice is not modelled."
 VICTIMS = "The outcome depends on which pods Volcano evicts, and it draws them at random among equals."
-_DRAWS, _VICTIM_DRAWS = 6, 4
+LATE_PODS = "The outcome depends on how soon the scheduler's victims are created again."
+_DRAWS = 6
 
 
 def replays(session: Session, victims: Collection[Task]) -> Iterator[tuple[str, Callable[[Session], None]]]:
@@ -26,7 +27,8 @@ def replays(session: Session, victims: Collection[Task]) -> Iterator[tuple[str, 
     if not session.scheduler.has("topology-is-a-plugin") and any(g.has_topology and _placed(g) for g in admitted):
         yield from ((HYPERNODES, partial(_with_other_hypernodes, draw=draw)) for draw in range(_DRAWS))
     if victims and session.tie_breaker is tie_breaker(0):  # a session with another draw is itself a replay
-        yield from ((VICTIMS, partial(_with_other_victims, draw=draw, ties=ties)) for draw in range(_VICTIM_DRAWS))
+        yield from ((VICTIMS, partial(_with_other_victims, draw=draw, ties=ties)) for draw in range(_DRAWS))
+        yield LATE_PODS, _with_late_replacements
 
 
 def _placed(gang: Gang) -> list[Task]:
@@ -55,6 +57,20 @@ def _with_other_victims(session: Session, draw: int, ties: list[list[Task]]) -> 
     session.assign(session, "tie_breaker", tie_breaker(2 + draw))
     session.assign(session, "reclaim_order", np.random.default_rng(draw).permutation(session.node_table.size))
     _with_pods_reversed(session, ties if draw % 2 else [])
+
+
+def _with_late_replacements(session: Session) -> None:
+    """A cycle can run after a victim has gone, and before its controller has made the next pod."""
+    gone: list[Task] = []
+
+    def leave(session: Session, evicted: Sequence[Task]) -> None:
+        for task in gone:
+            session.replace(task)
+        for task in evicted:
+            session.discard(task)
+        gone[:] = evicted
+
+    cycles.settle(session, leave=leave)
 
 
 def _with_other_hypernodes(session: Session, draw: int) -> None:
