@@ -129,3 +129,22 @@ def test_a_job_that_was_just_resumed_has_not_waited_since_its_creation(offline, 
     old["spec"]["pytorchReplicaSpecs"] = {"Master": {"replicas": 1, "template": {"spec": build.pod_spec()}}}
     (item,) = found(offline, "--from", saved(build.volcano(), node("gpu-0"), old)).values()
     assert item["pendingSeconds"] < 3600 and item["causes"][0]["message"].startswith("It was resumed")
+
+
+@pytest.mark.parametrize(("hours", "verdict"), [(-1, "starting"), (1, "unknown")], ids=["just now", "long ago"])
+def test_the_kubelets_time_counts_from_the_binding_and_not_from_a_long_wait(offline, saved, hours, verdict):
+    bound = {"type": "PodScheduled", "status": "True", "lastTransitionTime": build.ago(hours)}
+    pod = build.pod("a-0", group="a", node="gpu-0", hours=5) | {"status": {"phase": "Pending", "conditions": [bound]}}
+    file = saved(build.volcano(), node("gpu-0"), build.podgroup("a", phase="Running", hours=5), pod)
+    assert found(offline, "a", "--from", file)["podgroup/a"]["verdict"] == verdict
+
+
+@pytest.mark.parametrize("is_outranked", [False, True])
+def test_reserve_is_suggested_only_if_it_would_not_refuse(offline, saved, is_outranked):
+    small = [gang(f"small-{i}", gpus=2, on=f"gpu-{i}", hours=1) for i in range(2)]
+    urgent = gang("urgent", gpus=8, phase="Inqueue", group={"priorityClassName": "high"}) if is_outranked else []
+    train = gang("train", gpus=8, phase="Inqueue", hours=2)
+    file = saved(build.volcano(), build.nodes(2), build.priority_class("high", 9), train, small, urgent)
+    shown = offline("diagnose", "pending", "train", "--from", file, code=0).stdout
+    assert shown.count("vcctl reserve") == 1
+    assert ("vcctl reserve podgroup/train -n default --dry-run" in shown) == is_outranked

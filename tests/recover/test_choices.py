@@ -244,10 +244,10 @@ def contest(create, **options):
     waiting_job(create, "high", gpus=4, priorityClassName="high")
 
 
-def test_preemption_keeps_to_its_limit_and_names_no_other_tenant(create, report):
+def test_preemption_keeps_to_its_limit_and_names_its_victim(create, report):
     contest(create)
     assert detail(report("allow: preempt"), "job/high", "preempt").startswith(
-        "evict work in queue team, which loses 4.0"
+        "evict job/young (other), which loses 4.0"
     )
     assert "the policy allows 3" in detail(report("allow: preempt\nmaxGpuHours: 3"), "job/high", "preempt")
 

@@ -1,9 +1,13 @@
 """When `recover` reserves nodes or moves jobs, and the policy's limits on that."""
 
+import signal
+
 import pytest
 
 from tests.recover.scenes import base, detail, outcomes, running_job, waiting_job
 from tests.recover.test_choices import create, report
+from tests.support import build
+from tests.support.programs import eventually
 
 __all__ = ["create", "report"]
 
@@ -25,7 +29,7 @@ def test_both_are_off_unless_allowed_and_the_gentlest_is_taken(fragmented, repor
     assert actions(report("allow: [preempt]")) == {"preempt": "skipped"}
     result = report("allow: [reserve, defrag, preempt]")
     assert actions(result) == {"reserve": "would"}
-    assert "until work in queue default has ended" in detail(result, "job/train", "reserve")
+    assert "until job/young (other) has ended" in detail(result, "job/train", "reserve")
 
 
 LIMITS = {
@@ -47,3 +51,16 @@ def test_rules_by_priority_class_pick_targets_and_spare_victims(fragmented, repo
     assert actions(report("rules: [{match: {priorityClasses: [mid]}, allow: [defrag]}]")) == {}
     rules = "[{match: {priorityClasses: [hi*]}, allow: [defrag]}, {match: {priorityClasses: [low]}, spare: true}]"
     assert detail(report(f"rules: {rules}"), "job/train", "defrag").startswith("move job/older, which loses 8.0")
+
+
+def test_the_event_of_a_remedy_names_no_other_tenants_job(cluster, vcctl):
+    cluster.create(build.volcano(), build.nodes(1))
+    cluster.create(
+        build.gang("secret", gpus=4, on="gpu-0", namespace="other"), build.gang("train", gpus=8, phase="Inqueue")
+    )
+    process = vcctl.start("recover", "--after", "0s", "--allow", "reserve", "--yes")
+    eventually(lambda: cluster.get("Node", "gpu-0")["spec"].get("taints"))
+    process.signal(signal.SIGINT)
+    process.wait()
+    (event,) = cluster.items("Event")
+    assert "until work in queue default has ended" in event["message"] and "secret" not in event["message"]

@@ -7,6 +7,7 @@ from msgspec.structs import asdict
 from vcctl import sentences
 from vcctl.analysis import words
 from vcctl.analysis.holds import reservations
+from vcctl.analysis.holds import status as hold_status
 from vcctl.analysis.queues.report import Report
 from vcctl.analysis.status import Status
 from vcctl.objects import quantity, resources
@@ -20,7 +21,8 @@ from vcctl.views.render.text import Line, line, prose
 from vcctl.views.render.view import Column, Screen, View
 
 _FEW_QUEUES, _FEW_CAUSES = 8, 5
-_OF_RESERVATIONS = ("reserve", "guarantee", "claim")
+_IN_SUMMARY = (*reservations.NO_MISTAKES, hold_status.CODE)
+_OF_RESERVATIONS = ("reserve", "guarantee", "claim", "admit")
 
 
 def view(status: Status) -> View[tuple[str, Text]]:
@@ -114,7 +116,7 @@ def _screen(status: Status, screen: Screen) -> Iterator[Line]:
         yield prose((code.ljust(width), "yellow"), f"{diagnosis.weight(findings)}: {names}", indent=2, hang=width)
     if more := len(blocked) - len(first):
         yield line((f"and {words.count(more, 'more cause')}", "dim"), indent=2)
-    if mistakes := [each for each in status.audit.items if each.code not in reservations.NO_MISTAKES]:
+    if mistakes := [each for each in status.audit.items if each.code not in _IN_SUMMARY]:
         yield line()
         yield line(("Mistakes in the set-up", "bold"), ("  (" + sentences.vcctl("diagnose", "cluster") + ")", "dim"))
     yield from (audit.headline(problem, 2) for problem in mistakes)

@@ -56,8 +56,7 @@ def conclude(snapshot: Snapshot, finding: Finding) -> None:
         finding.is_starving, finding.notes = False, [*finding.notes, f"{which} reserved for it."]
     elif finding.is_starving and (count := finding.overtaken_by):
         said = f"{words.count(count, 'younger job')} {'has' if count == 1 else 'have'} overtaken it, and more can."
-        command = sentences.vcctl("reserve", finding.target, "-n", finding.namespace)
-        finding.notes = [*finding.notes, said + " To keep nodes for it, run `" + command + "`."]
+        finding.notes = [*finding.notes, said]
 
 
 def _in_reach(finding: Finding) -> bool:

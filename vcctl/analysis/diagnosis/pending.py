@@ -299,7 +299,7 @@ class Examination:
             job=gang.job,
             pods=pods,
             queue=gang.queue,
-            since=min(filter(None, (pod.started or pod.created for pod in pods)), default=None),
+            since=min(filter(None, map(placed.since, pods)), default=None),
         )
 
     def _without_gang(self) -> None:

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from vcctl.analysis import words
 from vcctl.analysis.diagnosis.findings import Cause, Verdict
+from vcctl.objects import clock
 from vcctl.objects.kubernetes.pods import Pod
 
 _HOPELESS = (
@@ -25,6 +26,13 @@ def bind_failure(pods: Sequence[Pod]) -> Cause | None:
     return None
 
 
+def since(pod: Pod) -> float:
+    """When it got its node. Until the kubelet reports a start, only the scheduler's condition tells."""
+    bound = pod.condition("PodScheduled")
+    at = clock.moment(bound.last_transition_time) if bound and bound.status == "True" else None
+    return pod.started or at or pod.created or 0
+
+
 def cannot_start(pods: Sequence[Pod]) -> bool:
     """Whether a container waits for a reason that time does not cure."""
     return any(reason.startswith(_HOPELESS) for reason in _reasons(pods))
@@ -42,5 +50,5 @@ def not_started(pods: Sequence[Pod], now: float) -> tuple[Cause, Verdict]:
     why = words.few(errors or reasons) or "the kubelet gives no reason"
     names, nodes = words.few(pod.name for pod in pods), words.few(pod.node for pod in pods)
     message = f"The kubelet has not started {names} on {nodes}: {why}."
-    young = all(now - (pod.started or pod.created or 0) < _USUAL_START for pod in pods)
+    young = all(now - since(pod) < _USUAL_START for pod in pods)
     return Cause("bound-not-started", message), "stuck" if errors else "starting" if young else "unknown"

@@ -138,6 +138,9 @@ class Fixer:
             found += search.fixes(Harm.POLICY if is_thorough else worst)
             shared.outcomes |= {key: _for_alike(each) for key, each in search.outcomes.items() if causes}
             self._tries_left = max(self._tries_left - tries + search.tries, 0)
+        if finding.is_starving and not self._is_tenant and all(fix.plan != "reserve" for _, fix in found):
+            look = sentences.vcctl("reserve", finding.target, "-n", finding.namespace, "--dry-run")
+            gang.item.notes = [*gang.item.notes, "To see whether nodes can be kept for it, run `" + look + "`."]
         if not found and (shared.plans is None or not search.is_exhaustive):
             alone = sentences.vcctl("diagnose", "pending", finding.target, "-n", finding.namespace)
             limit = "The search for a fix reached its limit without finding one."

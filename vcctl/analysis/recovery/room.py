@@ -1,6 +1,8 @@
 """The remedies that make room: `reserve`, `defrag` and `preempt`, each within the limits of the policy."""
 
+from vcctl import sentences
 from vcctl.analysis import words
+from vcctl.analysis.eviction.work import Work
 from vcctl.analysis.preemption import moving, planner, waiting
 from vcctl.analysis.preemption.preemption import Preemption
 from vcctl.analysis.recovery.cases import Case, Proposal
@@ -10,6 +12,7 @@ from vcctl.objects.stored.policy import Terms
 from vcctl.objects.stored.recovery import Ledger
 from vcctl.scheduler.api.gangs import Gang
 from vcctl.scheduler.simulation import Simulation
+from vcctl.sentences import Text
 
 NO_PLAN = {
     "reserve": "no nodes were found that it could wait for, within its queue's limits and its priority",
@@ -35,14 +38,20 @@ def proposal(action: str, case: Case, plan: Preemption) -> Proposal:
     if obstacle := _beyond(plan, case.terms):
         return Proposal(action, case, obstacle=obstacle)
     works = [each.work for each in (plan.wait.awaited if plan.wait else plan.victims)]
-    names = words.few(w.label if w.namespace == plan.group.namespace else f"work in queue {w.queue}" for w in works)
+    names = words.several(_name(each, plan.group.namespace) for each in works)
     if plan.wait:
-        until = f" until {names} {'has' if len(works) == 1 else 'have'} ended" if names else ""
-        summary = f"reserve {words.count(len(plan.nodes), 'node')} for it{until}, which evicts nothing"
+        until = " until " + names + f" {'has' if len(works) == 1 else 'have'} ended" if names else ""
+        summary = f"reserve {words.count(len(plan.nodes), 'node')} for it" + until + ", which evicts nothing"
     else:
-        what = f"{'move' if plan.places else 'evict'} {names}" if names else "reserve nodes for it"
-        summary = f"{what}, which loses {plan.gpu_hours:.1f} GPU-hours and starts it"
+        what = ("move " if plan.places else "evict ") + names if names else "reserve nodes for it"
+        summary = what + f", which loses {plan.gpu_hours:.1f} GPU-hours and starts it"
     return Proposal(action, case, summary, plan=plan, serves=frozenset(group.key for group in plan.groups))
+
+
+def _name(work: Work, namespace: str) -> Text:
+    """The administrator's log has the name. The job's Event has only the queue of another tenant's work."""
+    where = "" if work.namespace == namespace else f" ({work.namespace})"
+    return sentences.work(work.label + where, work.namespace, work.queue or "")
 
 
 def _beyond(plan: Preemption, terms: Terms) -> str:
