@@ -26,7 +26,7 @@ def test_it_evicts_waits_and_leaves_an_event_that_diagnose_reads(cluster, kubele
     assert events == dict.fromkeys(["Pod", "Job"], "Evicted by alice: bad GPU")
     (incident,) = vcctl.json("diagnose", "evicted", "job/train")["items"]
     assert (incident["by"], incident["reason"], incident["pods"]) == ("alice", "bad GPU", ["train-worker-0"])
-    assert incident["gpuHours"] == pytest.approx(16, abs=2)
+    assert incident["gpuHours"] == pytest.approx(8 * build.hours_since(2), abs=0.5)
     assert "by alice with vcctl" in vcctl("diagnose", "evicted", "pod/train-worker-0", code=0).stdout
 
 

@@ -111,7 +111,8 @@ def test_nothing_moves_once_its_place_is_taken(cluster, halves, proxy, vcctl):
 
 def test_with_no_argument_defrag_writes_nothing(halves, proxy, vcctl):
     (item,) = vcctl.json("defrag")["items"]
-    assert (item["count"], item["freeNodes"], round(item["gpuHours"]), proxy.writes) == (1, ["gpu-0"], 4, [])
+    assert (item["count"], item["freeNodes"], proxy.writes) == (1, ["gpu-0"], [])
+    assert item["gpuHours"] == pytest.approx(4 * build.hours_since(1), abs=0.3)
 
 
 def settle_on(cluster, volcano, *jobs):

@@ -42,6 +42,11 @@ def ago(hours=0):
     return f"{NOW - datetime.timedelta(hours=hours):%Y-%m-%dT%H:%M:%SZ}"
 
 
+def hours_since(hours):
+    """How long before the present `ago(hours)` is, as the tests take their time."""
+    return hours + (datetime.datetime.now(datetime.UTC) - NOW) / datetime.timedelta(hours=1)
+
+
 def _present(**fields):
     return {key: value for key, value in fields.items() if value is not None}
 

@@ -129,7 +129,7 @@ def run(
 
             found, more = failures.of_jobs(source, [(row.kind, row.job) for row in suspects], only_ended=not looping)
             failed = {(each.job.namespace, each.label): brief(each) for each in found}
-            warnings = list(dict.fromkeys(warnings + more)) if explains else warnings
+            warnings = list(dict.fromkeys(warnings + more))
         return jobs.listing(
             chosen,
             {(row.kind, row.job.key): hold for row in chosen if (hold := jobs.hold_on(row, holds))} if holds else {},
