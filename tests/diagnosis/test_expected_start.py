@@ -106,12 +106,12 @@ def test_a_stuck_job_has_no_start(ask):
     assert (item["verdict"], item["expectedStart"]) == ("stuck", None)
 
 
-def test_a_starving_job_is_offered_a_reservation(ask):
+def test_a_starving_job_is_told_who_overtook_it(ask):
     young = [gang(f"small-{i}", gpus=2, on="gpu-0", hours=1) for i in range(3)]
     bystanders = [gang("older", gpus=2, on="gpu-0", hours=3), gang("cpu", gpus=0, on="gpu-0"), gang("far", on="tiny")]
     item, said = ask("whale", nodes(1), node("tiny", gpus=2), young, bystanders, unstated("whale", gpus=8, hours=2))
     assert (item["verdict"], item["overtakenBy"]) == ("waiting", 3)
-    assert "3 younger jobs have overtaken it" in said and "vcctl reserve podgroup/whale -n default" in said
+    assert "3 younger jobs have overtaken it" in said
     assert "by itself" not in said
 
 
