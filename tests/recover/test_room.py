@@ -5,7 +5,7 @@ import signal
 import pytest
 
 from tests.recover.scenes import base, detail, outcomes, running_job, waiting_job
-from tests.recover.test_choices import create, report
+from tests.recover.test_choices import create, ledger, report
 from tests.support import build
 from tests.support.programs import eventually
 
@@ -51,6 +51,15 @@ def test_rules_by_priority_class_pick_targets_and_spare_victims(fragmented, repo
     assert actions(report("rules: [{match: {priorityClasses: [mid]}, allow: [defrag]}]")) == {}
     rules = "[{match: {priorityClasses: [hi*]}, allow: [defrag]}, {match: {priorityClasses: [low]}, spare: true}]"
     assert detail(report(f"rules: {rules}"), "job/train", "defrag").startswith("move job/older, which loses 8.0")
+
+
+@pytest.mark.parametrize(("hours", "moved"), [(0.1, "job/older"), (0.9, "job/hog")])
+def test_a_job_is_no_victim_soon_after_its_own_remedy(create, report, hours, moved):
+    base(create, nodes=2, capability=16)
+    running_job(create, "hog", 1, gpus=4, hours=1, annotations=ledger(hours))
+    running_job(create, "older", 1, gpus=4, hours=2, on="gpu-1")
+    waiting_job(create, "train", gpus=8, admitted=True)
+    assert detail(report("allow: [defrag]"), "job/train", "defrag").startswith(f"move {moved},")
 
 
 def test_the_event_of_a_remedy_names_no_other_tenants_job(cluster, vcctl):

@@ -107,11 +107,14 @@ def of_carrier(snapshot: Snapshot, policy: Policy, subject: Subject, *, since: f
     return case if case.subject else Case(finding, subject, case.terms, _consents([item]))
 
 
-def is_spared(policy: Policy, work: Work) -> bool:
-    """Whether `preempt` and `defrag` must leave this work alone."""
+def is_spared(policy: Policy, work: Work, now: float) -> bool:
+    """Whether `preempt` and `defrag` must leave this work alone. They do not undo a remedy within its cool-down."""
     bearers = [each for each in (*work.pods[:1], *work.groups.values(), work.owner and work.owner.found) if each]
-    opts_out = "preempt" not in _consents([*bearers, *work.pods])
-    return opts_out or policy.terms(work.namespace, work.queue, _labels(bearers), (), _priority_class(bearers)).spare
+    terms = policy.terms(work.namespace, work.queue, _labels(bearers), (), _priority_class(bearers))
+    ledgers = filter(None, (recovery.peek(each, Ledger) for each in bearers))
+    remedies = (clock.moment(each.at) or now for ledger in ledgers for each in ledger.attempts if not each.failed)
+    cools_down = any(now < at + terms.cool_down for at in remedies)
+    return terms.spare or cools_down or "preempt" not in _consents([*bearers, *work.pods])
 
 
 def bar(subject: Object, terms: Terms, action: str, now: float) -> str:

@@ -259,9 +259,11 @@ class RecoveryPlanner:
         snapshot, policy = self.snapshot, self.policy
         by_policy = policy.defaults.spare or any(rule.settings.get("spare") for rule in policy.rules)
         everything = (item for items in snapshot.objects.values() for item in items)
-        if not by_policy and not any(item.mark(recovery.OPT_OUT) is not None for item in everything):
+        marks = (item.mark(key) for item in everything for key in (recovery.OPT_OUT, recovery.LEDGER))
+        if not by_policy and all(mark is None for mark in marks):
             return snapshot
-        spared = [each for each in work.by_work(snapshot, snapshot.all(POD)) if cases.is_spared(policy, each)]
+        works = work.by_work(snapshot, snapshot.all(POD))
+        spared = [each for each in works if cases.is_spared(policy, each, snapshot.now)]
         pods = (pod for each in spared for pod in each.placed)
         put = [(POD, replace(p, metadata=replace(p.metadata, annotations=p.annotations | _SHIELD))) for p in pods]
         return snapshot.edited(put)
