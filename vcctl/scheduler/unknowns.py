@@ -14,7 +14,7 @@ from vcctl.objects.kubernetes.pods import Pod
 from vcctl.objects.meta import Object
 from vcctl.objects.snapshot import Snapshot
 from vcctl.objects.volcano.scheduling import QUEUE, PodGroup, Queue
-from vcctl.scheduler import arguments
+from vcctl.scheduler import arguments, uncovered
 from vcctl.scheduler.config import Config
 from vcctl.scheduler.plugins import fairshare, nodegroup
 
@@ -76,7 +76,12 @@ def of_scheduler(snapshot: Snapshot, scheduler: "Scheduler", program: Program) -
 
 
 def of_gang(snapshot: Snapshot, scheduler: "Scheduler", group: PodGroup, pods: Iterable[Pod]) -> list[str]:
-    """A sentence, if the podgroup, its pods or its queues have something unknown."""
+    """Sentences, if the podgroup, its pods or its queues have something unknown or not modelled."""
+    pods = list(pods)
+    return [*uncovered.of_gang(scheduler, group, pods), *_marks(snapshot, scheduler, group, pods)]
+
+
+def _marks(snapshot: Snapshot, scheduler: "Scheduler", group: PodGroup, pods: Iterable[Pod]) -> list[str]:
     if scheduler.is_known_build:
         chosen = (key for pod in pods for key in CARD_CHOICES if key in pod.annotations)
         return _sentence(f"{key} on its pods" for key in chosen) if scheduler.has("vgpu-by-uuid") else []

@@ -50,7 +50,9 @@ def job(gang: Gang) -> Iterator[Manifest]:
     age = gang.hours + gang.lost_hours
     yield (made := make("batch.volcano.sh/v1alpha1", "Job", gang.name, hours=age, spec=spec, status=status))
     if gang.lost_hours:
-        yield _eviction(gang, made)
+        former = make("v1", "Pod", f"{gang.name}-worker-0")
+        former["metadata"]["uid"] = uid(f"former {gang.name}")
+        yield from (_eviction(gang, subject) for subject in (made, former))
     name, template = f"{gang.name}-{made['metadata']['uid']}", spec["tasks"][0]["template"]
     why = f"0/{len(hardware.MACHINES)} nodes are unavailable: {gang.said}."
     if not gang.finished:
@@ -75,9 +77,9 @@ def job(gang: Gang) -> Iterator[Manifest]:
             yield event(pod, "Warning", "FailedScheduling", why, hours=gang.hours)
 
 
-def _eviction(gang: Gang, job: Manifest) -> Manifest:
+def _eviction(gang: Gang, subject: Manifest) -> Manifest:
     by, why = "ops@example.com", f"XID 79 on {hardware.CORDONED}"
-    made = event(job, "Warning", "Evicted", f"Evicted by {by}: {why}", hours=gang.hours)
+    made = event(subject, "Warning", "Evicted", f"Evicted by {by}: {why}", hours=gang.hours)
     note = evictions.Note(
         version=evictions.VERSION,
         target=f"job/{gang.name}",
