@@ -68,6 +68,7 @@ def _with_late_replacements(session: Session) -> None:
             session.replace(task)
         for task in evicted:
             session.discard(task)
+            session.changed[task.member_of] = None  # so that another cycle follows
         gone[:] = evicted
 
     cycles.settle(session, leave=leave)
