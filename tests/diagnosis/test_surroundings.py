@@ -11,6 +11,7 @@ from tests.gpu import stacks
 from tests.gpu.test_vendors import taint_rule
 from tests.model.scenes import snapshot_of, unstated
 from tests.model.test_rules import findings
+from tests.model.test_uncovered import DRA_ON
 from tests.support import build
 from vcctl import sentences
 from vcctl.analysis.privacy import anonymizing, stripping
@@ -33,7 +34,7 @@ from vcctl.sources.files import loading
 )
 def test_device_taints_count_only_with_their_gate(version, gates, by_driver, by_rule):
     def verdict(*published):
-        installed = build.volcano(version=version, args=[f"--feature-gates={gates}"])
+        installed = build.volcano(build.scheduler_config(**DRA_ON), version=version, args=[f"--feature-gates={gates}"])
         claims = stacks.device_class(), stacks.template("one"), stacks.claim("unused")
         gang = build.gang("g", **stacks.claiming(template="one"))
         return findings(snapshot_of(installed, build.node("n", gpus=0), claims, gang, published))["g"].verdict
