@@ -23,7 +23,8 @@ _IDENTITY = (
     "action",
     "kind",
 )
-_ASSURANCES = (".verified", ".podsComplete")
+_CAUTIOUS = {"verified": False, "podsComplete": False, "seesAllWork": False, "needsAdministrator": True}
+"""The value of each that promises less."""
 
 
 def content(result):
@@ -81,7 +82,7 @@ def _claims(now, before, path=""):
             yield from _claims(now[key], before[key], f"{path}.{key}")
     elif isinstance(now, list) and isinstance(before, list):
         yield from _claims(_by_identity(now), _by_identity(before), path)
-    elif now == before or now == "unknown" or ".unknown." in path or (now is False and path.endswith(_ASSURANCES)):
+    elif now == before or now == "unknown" or ".unknown." in path or _CAUTIOUS.get(path.rpartition(".")[2], ...) is now:
         return
     elif isinstance(now, int | float) or path.endswith(".verdict"):
         yield f"{path} is {now}, not {before}"
@@ -89,7 +90,7 @@ def _claims(now, before, path=""):
         series, right = (dict(re.findall(r"(?m)^(vcctl_.*) (\S+)$", page)) for page in (now, before))
         for name, figure in series.items():
             is_wrong = figure != right[name] if name in right else not float(figure)
-            if is_wrong and "unknown" not in name:
+            if is_wrong and not re.search("unknown|_coverage", name):
                 yield f"{name} is {figure}"
 
 

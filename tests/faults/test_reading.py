@@ -134,7 +134,8 @@ def test_each_list_is_hidden_in_turn(trial, complaints, line):
             with complaints.about(f"{what} {name}"):
                 assert_honest(result := trial.under(LASTING[name], [pattern]), trial.whole)
                 if what.endswith("/poddisruptionbudgets") and line.startswith(("evict", "preempt", "defrag")):
-                    assert result.code or not result.json["victims"], "it would evict without seeing the budgets"
+                    plans = [] if result.code else result.json.get("items", [result.json])
+                    assert not any(plan["victims"] for plan in plans), "it would evict without seeing the budgets"
     complaints.report()
 
 

@@ -81,7 +81,10 @@ def test_a_tenant_gets_other_queues_from_their_status(cluster, vcctl):
     cluster.user("alice", [rule("list", "queues")])
     alice = cluster.user("alice", [rule("list", "pods podgroups")], namespace="default")
     reply = vcctl("usage", "-A", "-o", "json", kubeconfig=alice, code=0).json
-    assert table(reply, "gpus", "waitingGpus") == [("b", 6, None), ("a", 2, 0)]
+    assert table(reply, "gpus", "waitingGpus") == [("b", 6, None), ("a", 2, None)]
+    by_label = vcctl("usage", "-A", "--by", "label:team", kubeconfig=alice, code=0).stdout
+    assert " 2+ " in by_label and "at least 2 GPUs allocated" in by_label
+    assert table(vcctl("usage", "-o", "json", kubeconfig=alice, code=0).json, "gpus", "waitingGpus") == [("a", 2, 0)]
     assert reply["items"][0]["gpuHours"] is None and "queue's status" in " ".join(reply["warnings"])
 
 

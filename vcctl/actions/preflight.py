@@ -29,6 +29,8 @@ _ABSENT = re.compile("not found|no PriorityClass|does not exist|must be (pre-)?c
 _MALFORMED = re.compile("strict decoding error|cannot be handled as a")
 _FILLED_IN = re.compile(r"volumeMounts\[\d+\]\.name: Not found|(image|containers): Required value")
 """What an operator may add to a template before it creates the pod."""
+_PASSING = ("exceeded quota", "status unknown for quota")
+"""Refusals that end when a quota has room, or once Kubernetes has counted a new one."""
 
 
 class Malformed(writes.Rejected):
@@ -132,7 +134,7 @@ class Preflight:
             why = re.sub(r'^(pods|Pod) "[^"]*" is (forbidden|invalid): ', "", error.message)
             if _MALFORMED.search(why):
                 raise Malformed(f"{entry.where}: in a pod of {entry.label}: {why}") from error
-            if why.startswith("exceeded quota") and entry.kind != POD:  # it may pass later, which the model knows
+            if why.startswith(_PASSING) and entry.kind != POD:  # its controller tries again
                 quota = snapshot.get(QUOTA, why.partition(": ")[2].partition(",")[0], entry.namespace)
                 if quota and admission.counts_all(quota):
                     return "", None

@@ -51,6 +51,7 @@ class Status(Struct, kw_only=True):
     cordons: Sequence[Cordon]
     loops: Sequence[history.Loop] | None
     """None if no Event could be read."""
+    loops_warnings: Sequence[str]
     sees_deployments: bool
     sees_all_work: bool
 
@@ -72,6 +73,7 @@ def of(snapshot: Snapshot, version: str = "", evictions: Snapshot | None = None)
         reserving={each.run for each in snapshot.derived(reservations.every) if each.hold and not each.is_expired},
         cordons=cordons.every(snapshot),
         loops=history.loops(snapshot.merged(evictions)) if evictions and EVENT in evictions.objects else None,
+        loops_warnings=evictions.warnings(EVENT) if evictions and evictions.is_live else (),
         sees_deployments=snapshot.sees(DEPLOYMENT),
         sees_all_work=snapshot.sees(PODGROUP) and snapshot.sees(POD),
     )

@@ -105,6 +105,15 @@ def _cards(amounts: tuple[tuple[str, int], ...]) -> int:
     return total + sum(compute.get(family) or slots.get(family, 0) for family in slots.keys() | compute.keys())
 
 
+def is_share(request: Mapping[str, int]) -> bool:
+    """Whether it asks for a part of a card that only the node can size: a slot, or an amount of a card's memory."""
+    rows = {resource: row for resource in request if (row := of(resource))}
+    vendors = {resource.partition("/")[0] for resource in rows}
+    return any(row.role is Role.SLOT or resource.endswith(".shared") for resource, row in rows.items()) or any(
+        resource not in rows and resource.partition("/")[0] in vendors for resource in request
+    )
+
+
 def advertised(offer: Mapping[str, int]) -> list[str]:
     """Of a node's resources, those that count its accelerators once: compute only where nothing else does."""
     rows = {resource: row for resource, amount in sorted(offer.items()) if amount > 0 and (row := of(resource))}

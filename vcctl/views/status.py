@@ -26,7 +26,7 @@ _OF_RESERVATIONS = ("reserve", "guarantee", "claim", "admit")
 
 
 def view(status: Status) -> View[tuple[str, Text]]:
-    warnings = [*status.pending.warnings, *status.queues.warnings, *status.audit.warnings]
+    warnings = [*status.pending.warnings, *status.queues.warnings, *status.audit.warnings, *status.loops_warnings]
     return View(
         rows=_summary(status),
         columns=[Column("Topic", lambda row: row[0]), Column("Status", lambda row: row[1])],

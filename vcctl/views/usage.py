@@ -57,13 +57,18 @@ def _hours(value: float | None) -> object:
     return known(_number(value, 0 if (value or 0) >= 100 else 1))
 
 
+def _cell(row: Tally, which: str, figure: object) -> object:
+    """`8+` is at least 8."""
+    return figure if which not in row.at_least else f"{figure}+" if figure else UNKNOWN
+
+
 def _amounts(report: Report, *, of_models: bool) -> list[Column[Tally]]:
     over = report.past is not None
     present: list[Column[Tally]] = [
-        Column("GPUs", lambda row: _number(row.gpus, 2), wide=over),
-        *(() if over else [Column[Tally]("GPUHours", lambda row: _hours(row.running_gpu_hours))]),
+        Column("GPUs", lambda row: _cell(row, "gpus", _number(row.gpus, 2)), wide=over),
+        *(() if over else [Column[Tally]("GPUHours", lambda row: _cell(row, "hours", _hours(row.running_gpu_hours)))]),
         Column("Idle", lambda row: known(_number(_idle(row), 2)), wide=over),
-        Column("Waiting", lambda row: known(_number(row.waiting_gpus, 2)), wide=over),
+        Column("Waiting", lambda row: _cell(row, "waiting", _number(row.waiting_gpus, 2)), wide=over),
     ]
     past: list[Column[Tally]] = [
         Column("GPUHours", lambda row: _hours(row.gpu_hours)),
@@ -85,7 +90,7 @@ def _delays() -> list[Column[Tally]]:
 
 
 def _idle(row: Tally) -> float | None:
-    return row.idle_gpus if row.gpus else 0
+    return None if "hours" in row.at_least else row.idle_gpus if row.gpus else 0
 
 
 def _span(seconds: float | None) -> str | None:
@@ -108,10 +113,10 @@ def _named(report: Report, row: Tally) -> dict[str, object]:
 
 def _figures(report: Report, row: Tally, is_of_period: bool) -> dict[str, object]:
     present = {
-        "gpus": row.gpus,
-        "gpuHours": row.running_gpu_hours,
+        "gpus": None if "gpus" in row.at_least else row.gpus,
+        "gpuHours": None if "hours" in row.at_least else row.running_gpu_hours,
         "idleGpus": _idle(row),
-        "waitingGpus": row.waiting_gpus,
+        "waitingGpus": None if "waiting" in row.at_least else row.waiting_gpus,
     }
     past = {"gpuHours": row.gpu_hours, "idleGpuHours": row.idle_gpu_hours, "waitingGpuHours": row.waiting_gpu_hours}
     found: dict[str, object] = {key: _number(value) if report.has_present else None for key, value in present.items()}
@@ -180,9 +185,11 @@ def _screen(report: Report, rows: list[Tally], columns: list[Column[Tally]], scr
 def _summary(report: Report) -> str:
     total, where = report.total, f"In namespace {report.namespace}" if report.namespace else "In all"
     if not report.past:
-        idle = "" if total.idle_gpus is None else f", {_number(total.idle_gpus, 2)} of them idle"
-        wanted = "" if total.waiting_gpus is None else f"; jobs wait for {_number(total.waiting_gpus, 2)}"
-        return f"{where}: {count(round(total.gpus, 2), 'GPU')} allocated{idle}{wanted}."
+        held, waiting = ("at least " * (which in total.at_least) for which in ("gpus", "waiting"))
+        is_measured = total.idle_gpus is not None and "hours" not in total.at_least
+        idle = f", {_number(total.idle_gpus, 2)} of them idle" * is_measured
+        wanted = f"; jobs wait for {waiting}{_number(total.waiting_gpus, 2)}" * bool(total.waiting_gpus or not waiting)
+        return f"{where}: {held}{count(round(total.gpus, 2), 'GPU')} allocated{idle}{wanted}."
     lost = " and ".join(f"{_lost(each)} to {count(each.times, reason)}" for reason, each in total.lost.items())
     unpriced = sum(each.unpriced for each in total.lost.values())
     unknown = f" The cost of {unpriced} of those is not known." if unpriced else ""

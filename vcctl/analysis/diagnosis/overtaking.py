@@ -29,9 +29,12 @@ class Overtaking:
         self._on_nodes: dict[tuple[str, bytes], Ints] = {}
         self._answers: dict[object, tuple[Floats, Floats, float]] = {}
 
-    def count(self, gang: Gang, finding: Finding) -> tuple[int, bool]:
+    def count(self, gang: Gang, finding: Finding) -> tuple[int | None, bool]:
         """How many have overtaken it, and whether it starves: smaller jobs of no higher priority take its nodes."""
-        if not finding.since or not finding.needs or not self._running:
+        if not gang.tasks:  # without its pods, the nodes that it could use are not known
+            return None, False
+        has_waited = finding.since and self._simulation.snapshot.now - finding.since >= 1
+        if not (finding.since and has_waited and finding.needs and self._running):
             return 0, False
         resource = min(finding.needs, key=resources.importance)
         usable = self._usable(self._simulation.shapes(self._simulation.needed(gang)))

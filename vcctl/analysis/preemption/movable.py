@@ -15,6 +15,10 @@ from vcctl.analysis.preemption import sparing
 from vcctl.analysis.preemption.candidates import Candidates
 from vcctl.analysis.preemption.entitlement import Reach
 from vcctl.objects import ownership, quantity, resources
+from vcctl.objects.kubernetes.core import BUDGET
+from vcctl.objects.kubernetes.owners import Owner
+from vcctl.objects.kubernetes.storage import CLAIM, VOLUME
+from vcctl.objects.volcano.jobs import JOB
 from vcctl.scheduler.api import filters
 from vcctl.scheduler.api.gangs import Task
 from vcctl.scheduler.simulation import Simulation
@@ -39,6 +43,14 @@ class Movable:
     def spared(self) -> list[Spared]:
         """One reason for each job."""
         return list({(e.namespace, e.target): e for e in (*self._spared, *self.candidates.spared)}.values())
+
+    @property
+    def warnings(self) -> list[str]:
+        """What could not be read of the kinds that say whether a job may move."""
+        gaps = self.simulation.snapshot.gaps
+        deciding = (k for k in gaps if k in (JOB, BUDGET, CLAIM, VOLUME) or issubclass(k.struct, Owner))
+        unread = [kind for kind in deciding if gaps[kind].why != "not-in-file"]
+        return self.simulation.snapshot.warnings(*unread) if unread else []
 
     def nodes_of(self, spared: Spared) -> set[str]:
         each = self._seen.get((spared.namespace, spared.target))

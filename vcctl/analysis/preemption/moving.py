@@ -92,6 +92,7 @@ class WholeNodes:
             name for name, size in self._sizes.items() if not quantity.excess(size, self._free[name])
         )
         self._free_gpus = sum(max(resources.gpus(self._free.get(name, {})), 0) for name in sound)
+        self._unheld = sum(each.free or 0 for each in accounts if each.node.name in sound) * quantity.UNIT
 
     def costs(self) -> Costs:
         """For one more whole node, two more, and so on, as far as there is a plan."""
@@ -100,7 +101,7 @@ class WholeNodes:
             if (last := self.plan(count)).refusal:
                 break
             found.append(last)
-        return Costs(self._free_now, self._free_gpus, found, last.refusal, last.warnings)
+        return Costs(self._free_now, self._unheld, found, last.refusal, last.warnings)
 
     def plan(self, count: int) -> Preemption:
         """Nodes that are free already count."""
@@ -131,7 +132,9 @@ class WholeNodes:
             planner.keep_off_bad_nodes(result, simulation, ())
         if simulation.timed_out:
             raise VcctlError("the scheduler model did not finish in time, so no plan could be checked")
-        result.warnings = [*result.warnings, *simulation.scheduler.warnings]
+        result.warnings = list(
+            dict.fromkeys([*result.warnings, *self._movable.warnings, *simulation.scheduler.warnings])
+        )
         return result
 
 
@@ -158,6 +161,7 @@ def _for_gang(
         goal = Goal(lack.problem, lack.gang, list(lack.counts), lack.is_plain, lack.closers)
         movable = Movable(simulation, rules, lack.reach, lack.is_own)
         _move(result, goal, movable, lack.seconds, f"start {label}", partial(planner.passes_others, result, lack))
+        result.warnings = list(dict.fromkeys([*result.warnings, *movable.warnings]))
 
 
 def _could_fit(lack: VictimSearch) -> bool:

@@ -13,7 +13,7 @@ from vcctl.analysis.gpu import accounting, stacks
 from vcctl.analysis.gpu import use as gpu_use
 from vcctl.analysis.holds import status as hold_status
 from vcctl.objects import accelerators, ownership, resources
-from vcctl.objects.kubernetes.nodes import Node
+from vcctl.objects.kubernetes.nodes import NODE, Node
 from vcctl.objects.kubernetes.pods import POD, Pod
 from vcctl.objects.meta import Meta, Object
 from vcctl.objects.quantity import UNIT
@@ -41,6 +41,8 @@ class Use(Struct, kw_only=True):
     idle_gpus: float | None = None
     """None if no exporter measures any of them."""
     waiting_gpus: float = 0
+    has_more: bool = False
+    """Whether it also holds shares whose size is not known."""
 
 
 class Wait(Struct):
@@ -59,6 +61,9 @@ def uses(
         job = identity(snapshot, work, keys)
         for pod in holders:
             use, gpus = found[job, models.of_node(pod)], works.gpus(snapshot, pod) / UNIT
+            if not snapshot.get(NODE, pod.node) and accelerators.is_share(pod.requests):
+                use.has_more = True
+                continue
             use.gpus += gpus
             use.gpu_hours += gpus * works.hours_run(pod, snapshot.now)
             if pod.key in idle:

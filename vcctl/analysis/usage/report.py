@@ -18,10 +18,13 @@ from vcctl.objects.quantity import UNIT
 from vcctl.objects.snapshot import Snapshot
 from vcctl.objects.stored import series
 from vcctl.objects.stored.series import Past, Samples
+from vcctl.objects.volcano.jobs import JOB
 from vcctl.objects.volcano.scheduling import PODGROUP, QUEUE, ROOT
 from vcctl.sentences import Text
 
 Key = tuple[str, ...]
+_WORK = (POD, PODGROUP, JOB)
+_HELD = frozenset({"gpus", "hours"})
 _UNSEEN = {
     "pods": "The exporter could not always see all pods, so the period's figures cover only some namespaces.",
     "events": "The exporter could not always read all Events, so some losses are missing.",
@@ -54,9 +57,11 @@ class Tally(Struct, kw_only=True, eq=False):
 
     key: Key = ()
     gpus: float = 0
-    running_gpu_hours: float | None = 0
+    running_gpu_hours: float = 0
     idle_gpus: float | None = None
-    waiting_gpus: float | None = 0
+    waiting_gpus: float = 0
+    at_least: set[str] = set()
+    """Those of `gpus`, `hours` and `waiting` that leave out something which could not be seen."""
     # Over the period:
     gpu_hours: float = 0
     idle_gpu_hours: float | None = None
@@ -99,18 +104,40 @@ class Report:
         for (job, model), use in jobs.uses(snapshot, findings, keys, self.namespace).items():
             for tally in self._tallies(dict(jobs.labelled(job, names), model=model)):
                 tally.gpus += use.gpus
-                tally.running_gpu_hours = (tally.running_gpu_hours or 0) + use.gpu_hours
-                tally.waiting_gpus = (tally.waiting_gpus or 0) + use.waiting_gpus
+                tally.running_gpu_hours += use.gpu_hours
+                tally.waiting_gpus += use.waiting_gpus
+                tally.at_least |= _HELD if use.has_more else set()
                 if use.idle_gpus is not None:
                     tally.idle_gpus = (tally.idle_gpus or 0) + use.idle_gpus
         self.has_present = True
-        seen = snapshot.warnings(*(kind for kind in (POD, PODGROUP) if snapshot.sees(kind, self.namespace)), QUEUE)
-        found = [*snapshot.warnings(PODGROUP), *accounting.warnings(snapshot, snapshot.derived(accounting.accounts))]
+        seen = snapshot.warnings(*(kind for kind in _WORK if snapshot.sees(kind, self.namespace)), QUEUE)
+        found = snapshot.warnings(PODGROUP, JOB)
+        found += accounting.warnings(snapshot, snapshot.derived(accounting.accounts))
         self.warnings += (each for each in found if each not in seen)
-        if self.grouping.by == "queue" and self.namespace is None and not snapshot.sees(POD):
-            self._add_hidden(snapshot)
+        self._mark_unseen(snapshot)
 
-    def _add_hidden(self, snapshot: Snapshot) -> None:
+    def _mark_unseen(self, snapshot: Snapshot) -> None:
+        by, sees_pods = self.grouping.by, snapshot.sees(POD, self.namespace)
+        has_status = by == "queue" and self.namespace is None and not sees_pods and snapshot.sees(QUEUE)
+        if has_status:
+            self._add_from_status(snapshot)
+        for tally in (self.total, *self._rows.values()):
+            space = tally.key[0] if tally.key and by in ("namespace", "job") else self.namespace
+            unseen = set() if snapshot.sees(POD, space) or has_status else {*_HELD}
+            unseen |= set() if snapshot.sees(PODGROUP, space) else {"waiting"}
+            for each in (tally, *tally.models.values()):
+                each.at_least |= unseen
+        # What belongs to a model that is not known could belong to any of the others.
+        groups = [tally.models for tally in (self.total, *self._rows.values())]
+        for models in groups + [{key[0]: row for key, row in self._rows.items()}] * (by == "model"):
+            unknown = models.get(jobs.UNKNOWN, Tally())
+            for name in models.keys() - {jobs.UNKNOWN}:
+                if (unknown.gpus or unknown.at_least & _HELD) and name not in (jobs.ANY, jobs.NO_MODEL):
+                    models[name].at_least |= _HELD
+                if unknown.waiting_gpus and not snapshot.sees(JOB, self.namespace):
+                    models[name].at_least.add("waiting")
+
+    def _add_from_status(self, snapshot: Snapshot) -> None:
         """A queue's status tells a tenant what the pods of other namespaces hold."""
         parents, hidden = {queue.spec.parent for queue in snapshot.all(QUEUE)} | {ROOT}, []
         for queue in snapshot.all(QUEUE):
@@ -119,9 +146,7 @@ class Report:
                 hidden.append(queue.name)
                 for tally in self._tallies({"queue": queue.name, "model": jobs.UNKNOWN}):
                     tally.gpus += more
-                    tally.running_gpu_hours = tally.idle_gpus = None
-                    if not snapshot.sees(PODGROUP):
-                        tally.waiting_gpus = None
+                    tally.at_least.add("hours")
         if hidden:
             self.warnings.append("The GPUs of pods that you cannot see are taken from each queue's status.")
 
@@ -177,9 +202,7 @@ class Report:
 
 
 def largest_first(tallies: Iterable[Tally]) -> list[Tally]:
-    return sorted(
-        tallies, key=lambda t: (-t.gpu_hours, -t.gpus, -(t.running_gpu_hours or 0), -(t.waiting_gpus or 0), t.key)
-    )
+    return sorted(tallies, key=lambda t: (-t.gpu_hours, -t.gpus, -t.running_gpu_hours, -t.waiting_gpus, t.key))
 
 
 def _job(labels: Mapping[str, str], names: Sequence[str]) -> Identity:
