@@ -23,6 +23,7 @@ _CANNOT_WRITE = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EIO, errno.EBADF
 def main() -> NoReturn:
     # Decoding a large cluster allocates millions of objects and no cycles, so frequent collection is wasted.
     gc.set_threshold(1_000_000, 10, 10)
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # or numpy starts a thread for each core, and no array needs it
     for stream, mode in (("stdin", "r"), ("stdout", "w"), ("stderr", "w")):
         if getattr(sys, stream) is None:  # started with it closed
             setattr(sys, stream, open(os.devnull, mode))  # noqa: SIM115

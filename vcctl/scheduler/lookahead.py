@@ -51,12 +51,12 @@ def run(
         """Note those that have started, and end them."""
         before = len(session.gangs)
         for gang in candidates:
-            if needs.unmet(session.snapshot, gang):
+            if (has_started := gang.has_started) and needs.unmet(session.snapshot, gang):
                 continue
-            through = gang.phase != "Pending" and not gang.has_started and passes_through(gang)
-            if through or (gang.has_started and (gang in stalled or gang not in growing)):
+            through = gang.phase != "Pending" and not has_started and passes_through(gang)
+            if through or (has_started and (gang in stalled or gang not in growing)):
                 started.add(gang)
-            if through or (_has_run(gang) and gang not in spared and not _never_ends(session, gang)):
+            if through or ((has_started or _has_run(gang)) and gang not in spared and not _never_ends(session, gang)):
                 note_ended(gang.tasks)
                 session.remove(gang)
         return len(session.gangs) < before
@@ -113,7 +113,7 @@ def _is_growing(gang: Gang) -> bool:
 
 
 def _never_ends(session: Session, gang: Gang) -> bool:
-    return any(operators.never_ends(session.snapshot, task.pod) for task in gang.tasks[:1])
+    return bool(gang.tasks) and operators.never_ends(session.snapshot, gang.tasks[0].pod)
 
 
 def _would_grow(session: Session, gang: Gang, tasks: list[tuple[Task, int, int]]) -> bool:

@@ -14,6 +14,7 @@ from vcctl.analysis.diagnosis import (
     unscheduled,
 )
 from vcctl.analysis.diagnosis.findings import Cause, Finding
+from vcctl.objects.integrations.kueue import WORKLOAD
 from vcctl.objects.kubernetes.core import PRIORITY_CLASS, QUOTA
 from vcctl.objects.kubernetes.deployments import DEPLOYMENT
 from vcctl.objects.kubernetes.pods import POD
@@ -33,6 +34,8 @@ _BEYOND_THE_SCHEDULER = {"controller-down", "scheduler-down", "job-pvc-missing",
 
 
 def kueue(snapshot: Snapshot, gang: Gang) -> Cause | None:
+    if not snapshot.all(WORKLOAD):
+        return None
     subjects = (gang.group, *(task.pod for task in gang.tasks[:1]))
     workload = next(filter(None, (unscheduled.held_by_kueue(snapshot, each) for each in subjects)), None)
     return unscheduled.kueue_cause(workload) if workload else None

@@ -99,7 +99,8 @@ class Deployment(Owner):
 
     def own(self, pods: Iterable[Pod]) -> list[Pod]:
         """Those that belong to its ReplicaSets, going by their names."""
-        near = (pod for pod in pods if pod.metadata.namespace == self.namespace)
+        namespace = self.namespace
+        near = (pod for pod in pods if pod.metadata.namespace == namespace)
         return [pod for pod in near if (owner := pod.controller) and owner.name.rpartition("-")[0] == self.name]
 
     @property

@@ -207,7 +207,8 @@ def wants(namespace: str | None, fallback: str | None = None, *, labels: str = "
 
 def found(snapshot: Snapshot) -> list[Found]:
     """The holds on a snapshot's objects. One on an object that is being deleted no longer matters."""
-    marked = ((kind, item) for kind, items in snapshot.objects.items() for item in items if KEY in item.annotations)
+    kinds = snapshot.objects.items()
+    marked = ((kind, item) for kind, items in kinds for item in items if KEY in item.metadata.annotations)
     return [hold for kind, item in marked if not item.is_terminating and (hold := on(kind, item))]
 
 

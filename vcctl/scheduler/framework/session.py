@@ -359,14 +359,34 @@ class Session:
     def remove(self, gang: Gang) -> None:
         """The gang ends: its pods and its podgroup go."""
         self._undo.append((self.gangs.__setitem__, gang.key, self.gangs.pop(gang.key)))
-        for task in gang.tasks:
-            self.discard(task)
+        if gang.simply_runs and not gang.policies:
+            self._discard_running(gang)
+        else:
+            for task in gang.tasks:
+                self.discard(task)
         self.set_phase(gang, "Completed")
         self._charge(gang, None)
         if gang.queue_state:
             self.assign(gang.queue_state, "gangs", gang.queue_state.gangs - 1)
         self.deactivate(gang)
         self.changed.pop(gang, None)
+
+    def _discard_running(self, gang: Gang) -> None:
+        """As `discard` of each pod, with the gang and its queues settled once. A look-ahead ends thousands."""
+        nodes, has_devices = self.node_table.nodes, self.devices.are_in_use
+        for task in gang.tasks:
+            self._count(task.pod, -1)
+            self._undo.append((self._move, task, RUNNING, task.node))
+            self._enter_node(task, -1)
+            if has_devices and task.node != NOWHERE:
+                self.devices.give_back(task.pod, nodes[task.node].name)
+            task.state, task.node = GONE, NOWHERE
+        for queue_state in gang.queue_state.chain if gang.queue_state else ():
+            quantity.add(queue_state.allocated, gang.allocated, -1)
+            queue_state.share = None
+        gang.allocated = dict.fromkeys(gang.allocated, 0)
+        gang.states[RUNNING], gang.occupied, gang.role_occupied = 0, 0, {}
+        self._forget(gang)
 
     def create(self, task: Task) -> None:
         self._count(task.pod, 1)

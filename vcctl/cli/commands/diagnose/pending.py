@@ -74,6 +74,7 @@ def run(
     space, label = env.scope(namespace, all_namespaces), ""
     funnel = env.output == "wide" or bool(target and env.terminal.is_structured)
     with_fixes = bool(target and not watch if fixes is None else fixes)
+    estimates = bool(target or watch) or env.output not in ("table", "name")  # a plain list does not show them
     first, instead = True, ""
 
     def find(source: Source, snapshot: Snapshot, name: str) -> tuple[Snapshot, Target]:
@@ -111,7 +112,7 @@ def run(
             result = (
                 fixer.diagnosis
                 if fixer
-                else pending.diagnose(snapshot, scope, version=version, funnel=funnel, estimates=True)
+                else pending.diagnose(snapshot, scope, version=version, funnel=funnel, estimates=estimates)
             )
         result.items = [finding for finding in result.items if is_wanted(finding, result.now)]
         first, label = False, scope.label

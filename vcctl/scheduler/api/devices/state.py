@@ -55,6 +55,11 @@ class Devices:
         other._refusing, other._freed = {}, []
         return other
 
+    @property
+    def are_in_use(self) -> bool:
+        """Whether any pod may have a card or a claim to give back."""
+        return bool(self._rules.shared_nodes or self._rules.claims_of or self._shares or self._claims_of)
+
     def demand(self, pod: Pod) -> Demand | None:
         """None for a pod that needs no per-card decision."""
         return (
