@@ -83,6 +83,7 @@ def run(
             if gang not in stalled and _would_grow(session, gang, tasks):
                 started.add(gang)
 
+    session.assign(session, "is_passing", lambda gang: gang not in spared and not _never_ends(session, gang))
     play_out()
     if spared:
         sure = started.copy()
@@ -90,6 +91,7 @@ def run(
         end_loose([task for task in hung if not task.gang])
         play_out()
         hindsight.after_hung = started - sure
+    session.assign(session, "is_passing", None)
     return hindsight
 
 

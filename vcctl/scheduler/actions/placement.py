@@ -98,10 +98,28 @@ class Placement:
         for state in (BOUND, PIPELINED):
             nodes = node_table.fitting(wants, node_table.idle, later) if state == BOUND else later
             for node in self.best_first(task, nodes.nonzero()[0]):
-                self.done.append((task, session.mark()))
-                session.move(task, state, node)
-                return True
+                return self._bind(task, state, node)
         return False
+
+    def _bind(self, task: Task, state: int, node: int) -> bool:
+        self.done.append((task, self.session.mark()))
+        self.session.move(task, state, node)
+        return True
+
+    def _any_nodes(self, tasks: Sequence[Task], within: Mask) -> list[int]:
+        """A node for each pod, where scores cannot matter; else nothing.
+
+        That is for alike pods that ignore each other, will be gone again, and fit more nodes than Volcano scores.
+        """
+        session, table = self.session, self.session.node_table
+        if table.size <= _SAMPLE or not session.is_passing or not session.is_passing(self.gang):
+            return []
+        if len(shapes := session.shapes(tasks)) != 1 or constraints(session, self.gang, tasks):
+            return []
+        wants = next(iter(shapes)).wants(self.lifted)
+        roomy = table.fitting(wants, table.idle, table.fitting(wants, table.future, within))
+        nodes = self.open_to(tasks[0], roomy).nonzero()[0]
+        return nodes[: len(tasks)].tolist() if len(nodes) > max(_SAMPLE, len(tasks)) else []
 
     def open_to(self, task: Task, within: Mask) -> Mask:
         """Those of the nodes that pass every filter but room and cards."""
@@ -162,12 +180,13 @@ class Placement:
         caches = self.session.config.action_arguments.get("allocate", {}).get("predicateErrorCacheEnable") is not False
         goes_on = self.session.scheduler.has("tries-other-roles")
         left_to = dict[str, Mask]() if caches or not goes_on else None
+        anywhere = self._any_nodes(left, within)
         while left and not self.session.is_late:
             task = left.popleft()
             kin = task.role or (None if self.session.inter_pod.constraints(task.pod) else self.session.shape(task))
             if kin in failed or not self.is_allocatable(task.request):
                 continue
-            if self.put(task, within, left_to):
+            if self._bind(task, BOUND, anywhere.pop()) if anywhere else self.put(task, within, left_to):
                 if self._outcome(part, left) == NOW:
                     return
             elif not goes_on or gang.minimum == len(gang.tasks) or (part and part.minimum >= len(part.tasks)):

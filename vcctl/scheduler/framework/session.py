@@ -4,7 +4,7 @@ Mirrors session.go. Each change to a task, gang or queue is noted, as in stateme
 """
 
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import cached_property
 from typing import Any
 
@@ -144,6 +144,8 @@ class Session:
         """While cycles run, gangs that may evict no more, because they evict the same pods again and again."""
         self.evicted: list[tuple[Task, Gang, str]] = []
         """Victim, beneficiary and action, for each eviction that the scheduler itself would make."""
+        self.is_passing: Callable[[Gang], bool] | None = None
+        """In a look-ahead, whether a gang ends as soon as it has started."""
         self.controller_is_down = installation.controller_is_down(snapshot)
         self.all_or_nothing = self.config.plugin("gang", "enableJobReady") is not None
         self.orders_tasks = self.config.plugin("priority", "enableTaskOrder") is not None
