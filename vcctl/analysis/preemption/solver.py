@@ -20,6 +20,8 @@ _GOOD_ENOUGH = (1.0, 0.01)
 _TIE_SECONDS, _TIE_OPTIONS = 1.0, 500
 """Ties are broken for this long. Among more options, only by exchanging those that the graver measures find free."""
 _FEASIBLE = 2
+_PROBING, _PROBED_COLUMNS = 1 << 15, 500
+"""This rule of HiGHS's presolve is quadratic in the nodes that one pod could take, and cannot be interrupted."""
 _STEP = (2e-4, 2e-6)
 """About the seconds between two of HiGHS's callbacks: at least, and for each weight in the program."""
 
@@ -149,6 +151,8 @@ class _Program:
         highs, count = highspy.Highs(), len(self.upper)
         for name, value in {"output_flag": False, "threads": 1, "mip_rel_gap": 0.0, "mip_abs_gap": _SLACK}.items():
             highs.setOptionValue(name, value)
+        if count > _PROBED_COLUMNS:
+            highs.setOptionValue("presolve_rule_off", _PROBING)
         highs.addVars(count, [0.0] * count, self.upper)
         highs.changeColsIntegrality(count, list(range(count)), [1] * count)
         starts, columns, weights = list[int](), list[int](), list[float]()
