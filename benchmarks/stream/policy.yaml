@@ -8,9 +8,11 @@ maxAttempts: 20
 maxReserveTime: 30s
 maxGpuHours: 0.17
 maxActionsPerHour: 600
+maxReservations: 4
 rules:
   - match: {labels: size=large}
     after: 10s
+    maxReserveTime: 180s
     maxIdleGpus: 32
     maxMovedJobs: 12
     maxGpuHours: 0.35

@@ -19,5 +19,8 @@ class HourlyCap:
         self._taken.setdefault(identity, (at, 1))
 
     def left(self, now: float) -> int:
-        self._taken = {identity: taken for identity, taken in self._taken.items() if abs(now - taken[0]) < HOUR}
-        return max(self._most - sum(amount for _, amount in self._taken.values()), 0)
+        taken = self._taken.copy()  # another thread may spend meanwhile
+        for identity in [identity for identity, (at, _) in taken.items() if abs(now - at) >= HOUR]:
+            del taken[identity]
+            self._taken.pop(identity, None)
+        return max(self._most - sum(amount for _, amount in taken.values()), 0)

@@ -78,7 +78,8 @@ class Moving(Attempt):
             deadline,
             lambda: Incomplete(f"{self._names('runs')} did not run again within {clock.age(timeout)}"),
         )
-        if ended := [move.name for move in self.moves.values() if move.has_ended]:
+        evicted = (move for move in self.moves.values() if self.eviction.outcome(move.victim).state != "already-gone")
+        if ended := [move.name for move in evicted if move.has_ended]:
             raise Incomplete(f"{few(ended)} ended or was deleted, and did not run again")
 
     @property

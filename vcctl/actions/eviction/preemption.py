@@ -68,6 +68,8 @@ class Attempt:
         self._reservation = Reservation(cluster, plan, self._run)
         self.eviction = Eviction(cluster, plan, author, grace=grace, run=self._run, stop=stop, say=say)
         self.started = False
+        self.on_waiting: Callable[[], object] = lambda: None
+        """Called, perhaps many times, once all is reserved and only other jobs' ends are awaited."""
         self._members: Sequence[Pod] = ()
         self._unsecured = plan.of_lever("guarantee") if self._reservation.secures_late else []
         self._eager_until = self._next_review = 0.0
@@ -111,6 +113,10 @@ class Attempt:
         self.eviction.raise_if_incomplete(waited=False)
         self._next_review = time.monotonic() + _REVIEW_SECONDS
         self._await(self._tend, deadline, lambda: self._late(clock.age(timeout)))
+
+    @property
+    def run_id(self) -> str:
+        return self._run.id
 
     def _late(self, timeout: str) -> VcctlError:
         return self._unplaced(f"{self._plan.target} was not placed within {timeout}")

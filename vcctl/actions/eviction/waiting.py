@@ -42,6 +42,7 @@ class Waiting(Attempt):
         if self._have_ended() or time.monotonic() > self._next_review:
             self._review(confined=False)
         if self._awaited:
+            self.on_waiting()
             labels = few(self._labels(self._awaited))
             self._progress(f"Waiting for {labels} to end: {count(len(self._awaited), 'pod')} on the reserved nodes.")
         elif not self.started:

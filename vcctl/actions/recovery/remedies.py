@@ -66,9 +66,11 @@ class Remedies:
         """`timeout` is for pods to leave, and for a preempting gang to be placed."""
         self._cluster, self._limit, self._stop, self._timeout = cluster, limit, stop, timeout
         self._user = events.whoami(cluster)
+        self._runs = set[str]()
+        """Those that are making room now."""
 
-    def carry_out(self, proposal: Proposal) -> Entry:
-        """Never raises VcctlError."""
+    def carry_out(self, proposal: Proposal, on_waiting: Callable[[], object] = lambda: None) -> Entry:
+        """Never raises VcctlError. After `on_waiting`, another remedy may begin beside this one."""
         finding, action, subject = proposal.case.finding, proposal.action, proposal.case.subject
         assert subject
         attempt = Attempt(secrets.token_hex(8), action, clock.stamp(time.time()))
@@ -77,7 +79,7 @@ class Remedies:
                 self._patiently(lambda: self._claim(proposal, attempt))
         except VcctlError as error:
             return Entry(finding, action, "skipped" if isinstance(error, Contested) else "failed", error.message)
-        outcome, trouble = self._act(proposal)
+        outcome, trouble = self._act(proposal, on_waiting)
         if outcome == "failed":
             with suppress(VcctlError):
                 self._patiently(lambda: self._amend(proposal, replace(attempt, failed=True)))
@@ -103,7 +105,9 @@ class Remedies:
         snapshot = self._cluster.read(*held.wants(None))
         objects: dict[AnyKind, list[Object]] = {}
         for found in held.found(snapshot):
-            if found.record and not found.record.deliberate and found.record.reason.startswith(recovery.REASON):
+            record = found.record
+            is_passing = record and not record.deliberate and record.reason.startswith(recovery.REASON)
+            if record and is_passing and record.run not in self._runs:
                 objects.setdefault(found.kind, []).append(found.subject)
         ours = Snapshot(objects, now=snapshot.now)
         results = release.release(self._cluster, ours, (), stale_after=_STALE_HOLD_SECONDS, dry_run=False)
@@ -139,15 +143,15 @@ class Remedies:
         assert proposal.case.subject
         records.store(self._cluster, proposal.case.subject, Ledger, amended)
 
-    def _act(self, proposal: Proposal) -> tuple[Outcome, Text]:
-        author = Author(self._user, f"{recovery.REASON}, {proposal.action}")
+    def _act(self, proposal: Proposal, on_waiting: Callable[[], object]) -> tuple[Outcome, Text]:
+        author = Author(self._user, recovery.reason(proposal.action))
         try:
             if proposal.action == "clean":
                 self._clean(proposal)
             elif proposal.action == GROW:
                 self._grow(proposal)
             elif isinstance(proposal.plan, Preemption):
-                return self._make_room(proposal, proposal.plan, author)
+                return self._make_room(proposal, proposal.plan, author, on_waiting)
             else:
                 self._evict(proposal, author)
         except Incomplete as error:
@@ -163,17 +167,37 @@ class Remedies:
                 return "incomplete", error.sentence
         return "done", ""
 
-    def _make_room(self, proposal: Proposal, plan: Preemption, author: Author) -> tuple[Outcome, Text]:
+    def _make_room(
+        self, proposal: Proposal, plan: Preemption, author: Author, on_waiting: Callable[[], object]
+    ) -> tuple[Outcome, Text]:
         """Jobs start and end meanwhile, so only the executor knows whether anything was evicted."""
         attempt = replanning.executor(plan)(self._cluster, plan, self._user, author.reason, stop=self._stop)
+        attempt.on_waiting = on_waiting
+        self._runs.add(attempt.run_id)
         try:
             attempt.carry_out(proposal.case.terms.max_reserve_time if plan.wait else self._timeout)
         except VcctlError as error:
             has_acted = isinstance(error, Incomplete | WaitedInVain) or attempt.eviction.has_changed_anything
             return "incomplete" if has_acted else "failed", error.sentence
+        finally:
+            self._runs.discard(attempt.run_id)
+            if attempt.eviction.has_changed_anything:
+                self._note_victims(plan)
         if plan.victims and not attempt.eviction.has_changed_anything:
             proposal.summary = f"reserve {words.count(len(plan.nodes), 'node')} for it; it started with no eviction"
         return "done", ""
+
+    def _note_victims(self, plan: Preemption) -> None:
+        """Their cool-down begins."""
+
+        def noted(subject: Object) -> Ledger:
+            ledger = recovery.read(subject, Ledger) or Ledger(uid=subject.uid)
+            return replace(ledger, evicted=clock.stamp(time.time()))
+
+        for link in filter(None, (victim.work.owner for victim in plan.victims)):
+            if link.found:
+                with suppress(VcctlError, ValueError):  # a record that cannot be read is left as it is
+                    records.store(self._cluster, (link.kind, link.found), Ledger, noted)
 
     def _has_landed(self, proposal: Proposal) -> bool:
         """After an error, which may have been only the loss of a reply."""

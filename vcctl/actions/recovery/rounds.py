@@ -57,6 +57,7 @@ def take(
     remedies: Remedies,
     limit: RateLimit,
     may_act: Callable[[Proposal], str],
+    on_waiting: Callable[[], object] = lambda: None,
 ) -> Entry:
     """Plan it again from `seen`, which must be new, and carry out what comes of that.
 
@@ -69,4 +70,4 @@ def take(
     limit.note(seen.snapshot)
     if obstacle := fresh.obstacle or ("" if fresh.finishes else limit.bar(now)) or may_act(fresh):
         return Entry(fresh.case.finding, fresh.action, "skipped", obstacle)
-    return remedies.carry_out(fresh)
+    return remedies.carry_out(fresh, on_waiting)

@@ -1,7 +1,8 @@
 """`vcctl recover --watch`.
 
 The main thread follows the cluster and diagnoses it. Two more work from its latest view, one on notices and one on
-remedies, so that neither a slow webhook nor a long preemption delays the noticing of a change.
+remedies, so that neither a slow webhook nor a long preemption delays the noticing of a change. Each remedy has a thread
+of its own, and the next begins when it is over, or is a reservation that only waits.
 """
 
 import signal
@@ -86,7 +87,8 @@ class Watcher:
         self._stop, self._stale = Interrupt(), True
         self._round: Round | None = None
         self._wakes = threading.Event(), threading.Event()
-        self._reporting, self._remedying = threading.Lock(), threading.Lock()
+        self._reporting = threading.Lock()
+        self._under_way = set[waits.Key]()
         self._reporter, self._limit = reporter, RateLimit(options.policy.max_actions_per_hour)
         self._examined: dict[Question, float] = {}
         self._backoff: dict[Question, tuple[float, float]] = {}
@@ -147,7 +149,8 @@ class Watcher:
         signals.ignore("SIGINT", "SIGTERM", "SIGHUP")
         self._stop.set()
         self._reporting.acquire()
-        self._remedying.acquire()
+        while self._under_way:
+            time.sleep(0.02)
 
     def _examine(self, source: Source) -> tuple[Snapshot, Diagnosis]:
         namespace = self._options.namespace
@@ -180,19 +183,24 @@ class Watcher:
             try:
                 if self._round and not self._objection() and work(self._round):
                     wake.set()
-            except BrokenPipeError:  # nothing may be done that cannot be logged
-                return signal.raise_signal(signal.SIGTERM)
             except Exception as error:  # a thread that died would leave a recover that only seems to run
-                known = isinstance(error, VcctlError)
-                trouble = str(error) if known else f"A round met a fault in vcctl ({type(error).__name__})."
-                if self._options.debug and not known:
-                    import traceback
-
-                    traceback.print_exc()
-                if trouble != before:
-                    self._console.warn(trouble)
+                trouble = self._told(error, unless=before)
             time.sleep(max(time.thread_time() - began, 2.0 if trouble else 0.05))
-        return None
+
+    def _told(self, error: Exception, unless: str = "") -> str:
+        if isinstance(error, BrokenPipeError):  # nothing may be done that cannot be logged
+            self._stop.set()
+            signal.raise_signal(signal.SIGTERM)
+            return "the log is closed"
+        known = isinstance(error, VcctlError)
+        trouble = str(error) if known else f"A round met a fault in vcctl ({type(error).__name__})."
+        if self._options.debug and not known:
+            import traceback
+
+            traceback.print_exception(error)
+        if trouble != unless:
+            self._console.warn(trouble)
+        return trouble
 
     def _report(self, view: Round) -> bool:
         notifications = self._reporter.notifications(view.planner, view.told, view.settled, view.waiting, time.time())
@@ -223,14 +231,15 @@ class Watcher:
                 self._lift_leftovers_at = float("inf")
         if now - self._acted < _CATCH_UP_SECONDS and view.planner.is_room_being_made(now):
             return False
-        self._backoff = {slot: rest for slot, rest in self._backoff.items() if now < rest[0] + _MAX_BACKOFF}
+        self._backoff = {slot: rest for slot, rest in self._backoff.copy().items() if now < rest[0] + _MAX_BACKOFF}
         spent, resume = self._searched[1:] if self._searched[0] is view.planner else (0.0, 0.0)
         work = allowance.SLICE if now >= resume else 0  # what is left over comes first in the next round
         began, seen = time.thread_time(), list[Entry]()
         for proposal in view.planner.proposals(view.overdue, now, most_work=work, examined=self._examined):
             entry = rounds.preview(proposal, options.policy)
             if not proposal.obstacle and options.acts:
-                if now < self._backoff.get((proposal.action, proposal.case.key), (0.0, 0.0))[0]:
+                key = proposal.case.key
+                if key in self._under_way or now < self._backoff.get((proposal.action, key), (0.0, 0.0))[0]:
                     continue
                 stalled = "the scheduler starts nothing that the model says it should" if view.is_stalled else ""
                 if not (bar := stalled or ("" if proposal.finishes else self._limit.bar(now))):
@@ -255,18 +264,32 @@ class Watcher:
     def _take(self, view: Round, proposal: Proposal) -> None:
         options = self._options
         self._limit.note(self._cluster.read(RateLimit.want(options.namespace)))
-        fresh = rounds.RecoveryInput(self._cluster, options, view.overdue)
-        with self._remedying:
-            entry = rounds.take(proposal, fresh, self._remedies, self._limit, self._announced)
-            if entry.outcome != "skipped":
-                self._acted = time.time()
-                self._log.entry(entry, self._acted)
-        question = proposal.action, proposal.case.key
+        fresh, has_made_way = rounds.RecoveryInput(self._cluster, options, view.overdue), threading.Event()
+        self._under_way.add(proposal.case.key)
+        threading.Thread(target=self._attend, args=(proposal, fresh, has_made_way), daemon=True).start()
+        has_made_way.wait()
+
+    def _attend(self, proposal: Proposal, fresh: rounds.RecoveryInput, has_made_way: threading.Event) -> None:
+        try:
+            entry = rounds.take(proposal, fresh, self._remedies, self._limit, self._announced, has_made_way.set)
+            self._conclude((proposal.action, proposal.case.key), entry)
+        except Exception as error:
+            self._conclude((proposal.action, proposal.case.key), Entry(proposal.case.finding, outcome="skipped"))
+            self._told(error)
+        finally:
+            self._under_way.remove(proposal.case.key)
+            has_made_way.set()
+            self._wakes[1].set()
+
+    def _conclude(self, question: Question, entry: Entry) -> None:
         last = self._backoff.get(question, (0.0, 0.0))[1]
         pause = min(2 * last or _MIN_BACKOFF, _MAX_BACKOFF) if entry.outcome != "done" else _MIN_BACKOFF
         self._backoff[question] = time.time() + pause, pause
-        if entry.outcome in ("failed", "incomplete") and options.may_leave_holds:
+        if entry.outcome in ("failed", "incomplete") and self._options.may_leave_holds:
             self._lift_leftovers_at = 0.0
+        if entry.outcome != "skipped":
+            self._acted = time.time()
+            self._log.entry(entry, self._acted)
 
     @cached_property
     def _remedies(self) -> Remedies:

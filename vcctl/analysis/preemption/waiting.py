@@ -2,7 +2,8 @@
 
 import bisect
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from functools import reduce
 from math import ceil
 
 from msgspec import Struct
@@ -13,6 +14,7 @@ from vcctl.analysis.eviction import run_time, work
 from vcctl.analysis.eviction.plans import Spared
 from vcctl.analysis.eviction.protection import Rules
 from vcctl.analysis.eviction.work import Work
+from vcctl.analysis.holds import reservations
 from vcctl.analysis.preemption import planner, refusals, reservation
 from vcctl.analysis.preemption import search as searching
 from vcctl.analysis.preemption.entitlement import ANY_PRIORITY, ANY_QUEUE
@@ -22,8 +24,8 @@ from vcctl.objects import quantity, resources
 from vcctl.objects.kubernetes.pods import POD
 from vcctl.objects.quantity import UNIT
 from vcctl.scheduler.api import filters, gangs
-from vcctl.scheduler.api.filters import Reserved
-from vcctl.scheduler.api.gangs import ALLOCATED, Gang, Task
+from vcctl.scheduler.api.filters import NOW, Reserved
+from vcctl.scheduler.api.gangs import ALLOCATED, UNBORN, Gang, Task
 from vcctl.scheduler.api.node_table import Mask
 from vcctl.scheduler.api.queues import Shortage
 from vcctl.scheduler.simulation import Simulation
@@ -98,11 +100,14 @@ def _search(result: Preemption, search: VictimSearch, rules: Rules, explain: boo
         result.needs_diagnosis = True
         return
     nodes = _Nodes(search)
-    contested = {} if search.reach.any_priority else contested_nodes(simulation, gang, nodes.usable)
-    usable = nodes.usable
-    for wanted in contested.values():
-        usable = usable & ~wanted
-    steps = nodes.soonest(usable)
+    wanted = {} if search.reach.any_priority else contested_nodes(simulation, gang, nodes.usable)
+    contested = {other: mask for other, mask in wanted.items() if lacks_nodes(simulation, other)}
+    steps = nodes.soonest(usable := _without(nodes.usable, contested))
+    left = ~simulation.node_table.only(step.node for step in steps)
+    roomy = (other for other in wanted.keys() - contested.keys() if steps and simulation.fits(other, queue=True) == NOW)
+    if crowded := {other: wanted[other] for other in roomy if not has_room(simulation, other, left)}:
+        contested |= crowded
+        steps = nodes.soonest(usable := _without(usable, crowded))
     if steps and (excess := _excess(search, steps)):
         # It may still take the place of its own queue's jobs.
         steps = nodes.soonest(
@@ -121,6 +126,10 @@ def _search(result: Preemption, search: VictimSearch, rules: Rules, explain: boo
         result.hint = f"With {ANY_PRIORITY}, nodes are reserved for it all the same."
     elif explain:
         _explain(result, search, nodes)
+
+
+def _without(nodes: Mask, contested: Mapping[Gang, Mask]) -> Mask:
+    return reduce(lambda left, wanted: left & ~wanted, contested.values(), nodes)
 
 
 METHOD = planner.Method("reserve", "a reservation", "reserved", _search)
@@ -274,6 +283,14 @@ def contested_nodes(simulation: Simulation, gang: Gang, usable: Mask) -> dict[Ga
         else:
             found |= {other: wanted} if wanted.any() else {}
     return found
+
+
+def lacks_nodes(simulation: Simulation, gang: Gang) -> bool:
+    """Whether nodes are what it waits for: its queue would let it start, and none are reserved for it."""
+    if reservations.kept_for(simulation.snapshot, gang.group) or not gang.queue_state:
+        return False
+    need, unborn = gangs.demand(simulation.needed(gang)), gangs.demand(gang.having(UNBORN))
+    return not next(simulation.queues.allocation(gang.queue_state, need, unborn), None) and not simulation.fits(gang)
 
 
 def _shares(search: VictimSearch) -> quantity.Amounts:

@@ -17,7 +17,7 @@ from vcctl.objects.meta import AnyKind, Object
 from vcctl.objects.snapshot import Snapshot
 from vcctl.objects.stored import holds, recovery
 from vcctl.objects.stored.holds import Hold
-from vcctl.objects.stored.policy import ACTIONS, Policy, Terms
+from vcctl.objects.stored.policy import ACTIONS, MAKING_ROOM, Policy, Terms
 from vcctl.objects.stored.recovery import Ledger
 from vcctl.objects.volcano.jobs import JOB, Job
 from vcctl.objects.volcano.scheduling import PODGROUP, PodGroup
@@ -27,6 +27,8 @@ GROW = "grow"
 """The second half of `shrink`."""
 RETRY_SECONDS = 30.0
 """The cool-down after an attempt that changed nothing."""
+_TRIES_OF_AN_ATTEMPT = 3
+"""On a busy cluster a plan to make room is often overtaken before it changes anything. So many such count as one."""
 
 Subject = tuple[AnyKind, Object]
 
@@ -108,12 +110,16 @@ def of_carrier(snapshot: Snapshot, policy: Policy, subject: Subject, *, since: f
 
 
 def is_spared(policy: Policy, work: Work, now: float) -> bool:
-    """Whether `preempt` and `defrag` must leave this work alone. They do not undo a remedy within its cool-down."""
+    """Whether `preempt` and `defrag` must leave this work alone. They do not undo a remedy within its cool-down.
+
+    Nor do they take a victim again so soon. It has the least to lose, and so would be chosen every time.
+    """
     bearers = [each for each in (*work.pods[:1], *work.groups.values(), work.owner and work.owner.found) if each]
     terms = policy.terms(work.namespace, work.queue, _labels(bearers), (), _priority_class(bearers))
-    ledgers = filter(None, (recovery.peek(each, Ledger) for each in bearers))
-    remedies = (clock.moment(each.at) or now for ledger in ledgers for each in ledger.attempts if not each.failed)
-    cools_down = any(now < at + terms.cool_down for at in remedies)
+    ledgers = list(filter(None, (recovery.peek(each, Ledger) for each in bearers)))
+    times = [each.at for ledger in ledgers for each in ledger.attempts if not each.failed]
+    times += (ledger.evicted for ledger in ledgers if ledger.evicted)
+    cools_down = any(now < (clock.moment(at) or now) + terms.cool_down for at in times)
     return terms.spare or cools_down or "preempt" not in _consents([*bearers, *work.pods])
 
 
@@ -127,7 +133,8 @@ def bar(subject: Object, terms: Terms, action: str, now: float) -> str:
     # Growing back only undoes a shrink, so a job that is out of attempts is not left small.
     counted = [each for each in attempts if each.action != GROW or each.failed]
     counted = [each for each in counted if each.action == GROW] if action == GROW else counted
-    if len(counted) >= terms.max_attempts:
+    idle = sum(each.failed and each.action in MAKING_ROOM for each in counted)
+    if len(counted) - idle + idle // _TRIES_OF_AN_ATTEMPT >= terms.max_attempts:
         return f"it has had {count(len(counted), 'attempt')}, the most that the policy allows"
     if attempts:
         last = attempts[-1]

@@ -23,7 +23,7 @@ from vcctl.objects.kubernetes.pods import POD
 from vcctl.objects.snapshot import Snapshot
 from vcctl.objects.stored import holds, recovery
 from vcctl.objects.stored.policy import MAKING_ROOM, REMEDIES, Policy
-from vcctl.objects.volcano.scheduling import PODGROUP
+from vcctl.objects.volcano.scheduling import PODGROUP, PodGroup
 from vcctl.scheduler import installation
 from vcctl.scheduler.api.gangs import Gang
 from vcctl.sentences import Text
@@ -31,6 +31,7 @@ from vcctl.sentences import Text
 Question = tuple[str, waits.Key]
 UNEXAMINED = "this round reached its limit on planning before it"
 _LIVE_HOLD_SECONDS, _LONG_RESERVATION_SECONDS = 60.0, 600.0
+_RESERVING = recovery.reason("reserve")
 _ASIDE = 40
 """In a long line, a remedy that is only shown beside another gets no more than this part of the work."""
 _SHIELD = {"karpenter.sh/do-not-disrupt": "true"}
@@ -119,6 +120,10 @@ class RecoveryPlanner:
                 answer = None if barred else self._answers.get(slot)
                 if (answer.action != action) if answer else is_aside:
                     continue
+                if answer and room.waits(answer) and len(self._reserving) >= self.policy.max_reservations:
+                    served |= answer.serves  # its turn will come, so nobody is evicted for it
+                    yield Proposal(action, case, obstacle="as many reservations wait as the policy allows")
+                    continue
                 if answer and answer.serves and answer.serves <= served and group and group.key not in pipelined:
                     answer = Proposal(action, case, obstacle="another remedy is enough for the jobs that it blocks")
                 yield answer or Proposal(action, case, obstacle=barred or UNEXAMINED)
@@ -166,6 +171,8 @@ class RecoveryPlanner:
             return "it has no object on which to record an attempt"
         if action == GROW and elastic.is_growing(case.subject[1]):
             return ""
+        if action in MAKING_ROOM and case.finding.queue in self._reserving.values():
+            return f"nodes are reserved for a job in queue {case.finding.queue}, which comes first"
         return cases.bar(case.subject[1], case.terms, action, now)
 
     def _examine(self, action: str, case: Case, now: float, peers: Sequence[Case], turn: Turn) -> Proposal:
@@ -235,9 +242,10 @@ class RecoveryPlanner:
         return [gang], at_rest.freed_without([gang], admitted=action == "clean")
 
     def _make_room(self, action: str, at_rest: RecoverySimulation, gang: Gang, case: Case, turn: Turn) -> Proposal:
-        if action == "reserve" and room.has_waited_in_vain(case):
+        find = self._rooms(at_rest.simulation).proposal
+        if action == "reserve" and any(not find(each, gang, case, turn).obstacle for each in room.instead(case)):
             return Proposal(action, case, obstacle="a reservation has not started it")
-        result = self._rooms(at_rest.simulation).proposal(action, gang, case, turn)
+        result = find(action, gang, case, turn)
         return Proposal("", case) if result.obstacle and self._is_aside(action) else result
 
     def _is_aside(self, action: str) -> bool:
@@ -296,12 +304,23 @@ class RecoveryPlanner:
         return holds.found(self.snapshot)
 
     @cached_property
+    def _reserving(self) -> dict[str, str]:
+        """For each `reserve` remedy that is under way, of any replica, the queue of its job."""
+        return {
+            found.record.run: found.subject.spec.queue
+            for found in self._holds
+            if found.record and found.record.reason == _RESERVING and isinstance(found.subject, PodGroup)
+            if self.snapshot.now < (found.record.expiry or 0)
+        }
+
+    @cached_property
     def _last_renewal(self) -> float:
-        """A reservation that has lasted long only waits for jobs to end, and must not stop all remedies for hours."""
+        """A reservation that is our own, or has lasted long, only waits for jobs to end. It stops no other remedy."""
         records = [found.record for found in self._holds if found.record and not found.record.deliberate]
         old = self.snapshot.now - _LONG_RESERVATION_SECONDS
         waiting = {each.run for each in records if each.lever == "reserve" and (clock.moment(each.since) or old) < old}
         waiting -= {each.run for each in records if each.lever not in ("reserve", "claim", "admit", "guarantee")}
+        waiting |= {each.run for each in records if each.reason == _RESERVING}
         return max((clock.moment(each.renewed) or 0.0 for each in records if each.run not in waiting), default=0.0)
 
 

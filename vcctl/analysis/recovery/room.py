@@ -27,11 +27,17 @@ def find(action: str, simulation: Simulation, gang: Gang, seconds: float) -> Pre
     return moving.find(simulation, gang, seconds) if action == "defrag" else planner.find(simulation, gang, seconds)
 
 
-def has_waited_in_vain(case: Case) -> bool:
-    """Whether a reservation has not started it, and the policy allows more than that."""
+def instead(case: Case) -> list[str]:
+    """The remedies that come before another reservation, if the last one has not started it."""
     ledger = recovery.peek(case.subject[1], Ledger) if case.subject else None
     was_tried = ledger and any(each.action == "reserve" and not each.failed for each in ledger.attempts[-1:])
-    return bool(was_tried) and (case.allows("defrag") or case.allows("preempt"))
+    return [action for action in ("defrag", "preempt") if was_tried and case.allows(action)]
+
+
+def waits(proposal: Proposal) -> bool:
+    """Whether it is a reservation that is ready, and that would wait for jobs to end."""
+    plan = proposal.plan
+    return not proposal.obstacle and isinstance(plan, Preemption) and bool(plan.wait and plan.wait.awaited)
 
 
 def proposal(action: str, case: Case, plan: Preemption) -> Proposal:

@@ -145,7 +145,8 @@ class Screening:
     def _may_wait(self, gang: Gang) -> bool:
         simulation, table = self._simulation, self._simulation.node_table
         if gang.priority not in self._contested:
-            wanted = waiting.contested_nodes(simulation, gang, table.everywhere).values()
+            contested = waiting.contested_nodes(simulation, gang, table.everywhere)
+            wanted = (nodes for other, nodes in contested.items() if waiting.lacks_nodes(simulation, other))
             self._contested[gang.priority] = reduce(or_, wanted, table.nowhere)
         left, shapes = ~self._contested[gang.priority], simulation.shapes(simulation.needed(gang))
         if not any(table.fitting(shape.request, table.allocatable, left & shape.eligible()).any() for shape in shapes):

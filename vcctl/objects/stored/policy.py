@@ -59,6 +59,8 @@ class Policy(Struct, kw_only=True):
     defaults: Terms = field(default_factory=Terms)
     rules: Sequence[Rule] = ()
     max_actions_per_hour: int = 10
+    max_reservations: int = 1
+    """How many `reserve` remedies may wait at once."""
     webhook: str = ""
 
     def terms(

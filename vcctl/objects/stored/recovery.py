@@ -26,6 +26,10 @@ REASON = "vcctl recover"
 """How the reason of every hold that recover places begins."""
 
 
+def reason(action: str) -> str:
+    return f"{REASON}, {action}"
+
+
 class Record(Struct, rename="camel", kw_only=True):
     version: int = VERSION
     uid: str
@@ -41,6 +45,8 @@ class Attempt(Struct):
 
 class Ledger(Record):
     attempts: list[Attempt] = []
+    evicted: str = ""
+    """When a remedy for another job last evicted or moved it."""
 
 
 class Notice(Record):

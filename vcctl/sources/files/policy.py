@@ -51,6 +51,7 @@ def _policy(given: dict[str, Any], causes: Collection[str]) -> Policy:
             raise ValueError(f"this vcctl reads version {VERSION}, not {given['version']!r}")
     overall: Readers = {
         "maxActionsPerHour": partial(_whole, most=100_000),
+        "maxReservations": partial(_whole, most=100),
         "webhook": lambda value: webhook.checked(value if isinstance(value, str) else ""),
         "rules": partial(_rules, causes=causes),
     }
