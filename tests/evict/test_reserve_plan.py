@@ -83,6 +83,12 @@ def test_a_launcher_and_its_workers_all_get_a_node():
     assert chosen(plan(ending("a", "gpu-0", 5), ending("b", "gpu-1", 1), train))[1] == ["b"]
 
 
+def test_a_job_of_higher_priority_that_waits_for_its_own_queue_bars_no_node():
+    full = build.queue("other", capability=build.amounts(8)), ending("theirs", "gpu-1", 5, queue="other")
+    jobs = full, ending("a", "gpu-0", 1), waiting("first", gpus=8, queue="other"), waiting(gpus=8, rank="mid")
+    assert chosen(plan(jobs, config=CAPACITY)) == (["gpu-0"], ["a"])
+
+
 def test_it_delays_no_waiting_job_of_higher_priority():
     def first(**selector):
         return waiting("first", tasks=[build.task(gpus=8, nodeSelector=selector)], queue="other")

@@ -235,3 +235,19 @@ def test_a_snapshot_of_a_partial_dump_stays_partial(saved, write):
     assert call("snapshot kept.json", "--from", saved(holding(16), running("ml"))).code == 0
     assert not loading.load(["kept.json"]).read(Want(POD)).sees(POD)
     assert "It has those of ml" in call("pod list -n cv --from kept.json").stderr
+
+
+@pytest.mark.parametrize(
+    ("later", "is_refused"),
+    [("stays new", True), ("stays ends new", False), ("stays", False), ("new", False)],
+)
+def test_dumps_of_pods_from_different_times_are_not_mixed(write, later, is_refused):
+    def dump(names, version):
+        return listed([at_version(build.pod(name, hours=1 if name == "new" else 5), version) for name in names.split()])
+
+    write({"monday.json": dump("stays ends", 1), "friday.json": dump(later, 2)}, under="t")
+    if is_refused:
+        with pytest.raises(VcctlError, match=r"monday\.json.* and .*friday\.json.* list pods at different times"):
+            loading.load(["t"])
+    else:
+        assert {pod.name for pod in loading.load(["t"]).read(Want(POD)).all(POD)} == {"stays", "ends", *later.split()}

@@ -165,3 +165,10 @@ def test_our_summary_of_a_pod_is_the_api_servers(cluster, vcctl):
     theirs = [row[:-2] for row in vcctl("pod", "list", code=0).rows[1:]]
     assert [row[:-7] for row in vcctl("pod", "list", "-o", "wide", code=0).rows[1:]] == theirs
     assert len({row[2] for row in theirs}) >= 12
+
+
+def test_the_counts_that_volcano_drops_when_a_job_ends_are_not_shown_as_0(offline, saved):
+    file = saved(build.job("done", 2, phase="Completed"), build.job("new", 2, phase="Pending"))
+    items = offline.json("job", "list", "--from", file)["items"]
+    assert [(item["pods"]["succeeded"], item["pods"]["failed"]) for item in items] == [(None, None), (0, 0)]
+    assert offline("job", "list", "--from", file, code=0).stdout.count("<unknown>") == 2

@@ -8,8 +8,8 @@ from tests.diagnosis.test_held import reserved
 from tests.evict.scenes import RANKS, RESTART, leaving, running_job
 from tests.evict.test_gentle_run import DEFRAG, is_clean
 from tests.evict.test_preempt_run import place
-from tests.recover.scenes import NOWHERE, detail, lines, outcomes, told
-from tests.support import build
+from tests.recover.scenes import NOWHERE, detail, leak, lines, outcomes, record, told
+from tests.support import build, crds
 from tests.support.programs import eventually
 
 RECOVER = ("recover", "--after", "0s", "--allow", "defrag", "--yes", "-o", "json")
@@ -80,3 +80,33 @@ def test_fixes_for_a_job_above_its_share_while_a_node_is_reserved(offline, tmp_p
     path = build.write_list(tmp_path / "c.json", build.volcano(), reserved(), build.node("gpu-1"), queues, mine, typo)
     (item,) = offline.json("diagnose", "pending", "podgroup/next", "--from", path)["items"]
     assert item["causes"][0]["code"] == "queue-share-exceeded" and item["fixes"]
+
+
+@pytest.mark.parametrize(("most", "reserved"), [(1, 1), (3, 2)])
+def test_other_remedies_go_on_while_reservations_wait(cluster, halves, vcctl, tmp_path, most, reserved):
+    """The default queue has two jobs that wait, and gets only one reservation."""
+    cluster.create(build.node("gpu-2"), build.queue("team"), build.gang("busy", gpus=4, on="gpu-2"))
+    cluster.create(build.gang("next", gpus=8), build.gang("theirs", gpus=8, queue="team"))
+    rules = "[{match: {queues: team}, giveUpAfter: 0s}]"
+    policy = f"version: 1\nafter: 0s\nallow: [reserve, clean]\nmaxReservations: {most}\nrules: {rules}"
+    (tmp_path / "p.yaml").write_text(policy)
+    process = vcctl.start("recover", "--watch", "--policy", "p.yaml", "--yes", "-o", "json")
+
+    def tainted():
+        return sum(bool(node["spec"].get("taints")) for node in cluster.items("Node"))
+
+    eventually(lambda: tainted() == reserved)
+    process.expect("as many reservations wait" if most == 1 else "in queue default, which comes first")
+    cluster.add_crd(crds.crd("kubeflow.org/v1", "PyTorchJob"))
+    cluster.create(leak(gpus=1))
+    eventually(lambda: told(cluster, "PodGroupCleaned") == ["leak"])
+    assert tainted() == reserved
+    assert process.signal(signal.SIGTERM).code == 0 and is_clean(cluster)
+
+
+def test_a_moved_job_is_given_a_cool_down(cluster, halves, vcctl):
+    process = vcctl.start(*RECOVER)
+    eventually(lambda: leaving(cluster))
+    process.signal(signal.SIGTERM)
+    assert record(cluster.get("Job", "young"), "attempts")["evicted"]
+    assert not record(cluster.get("Job", "older"), "attempts")

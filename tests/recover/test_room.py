@@ -1,10 +1,11 @@
 """When `recover` reserves nodes or moves jobs, and the policy's limits on that."""
 
+import json
 import signal
 
 import pytest
 
-from tests.recover.scenes import base, detail, outcomes, running_job, waiting_job
+from tests.recover.scenes import OURS, base, detail, outcomes, running_job, waiting_job
 from tests.recover.test_choices import create, ledger, report
 from tests.support import build
 from tests.support.programs import eventually
@@ -53,10 +54,37 @@ def test_rules_by_priority_class_pick_targets_and_spare_victims(fragmented, repo
     assert detail(report(f"rules: {rules}"), "job/train", "defrag").startswith("move job/older, which loses 8.0")
 
 
-@pytest.mark.parametrize(("hours", "moved"), [(0.1, "job/older"), (0.9, "job/hog")])
-def test_a_job_is_no_victim_soon_after_its_own_remedy(create, report, hours, moved):
+def recorded(name, **fields):
+    return {OURS + "attempts": json.dumps({"version": 1, "uid": build.job(name)["metadata"]["uid"], **fields})}
+
+
+def tried(*actions, failed=False):
+    attempts = [{"id": str(n), "action": each, "at": build.ago(1), "failed": failed} for n, each in enumerate(actions)]
+    return recorded("train", attempts=attempts)
+
+
+@pytest.mark.parametrize(
+    ("past", "policy", "expected"),
+    [
+        (tried("reserve"), "", {"reserve": "skipped", "defrag": "would"}),
+        (tried("reserve"), "maxGpuHours: 0", {"reserve": "would"}),
+        (tried(*["defrag"] * 8, failed=True), "", {"reserve": "would"}),
+        (tried(*["defrag"] * 9, failed=True), "", {"reserve": "skipped", "defrag": "skipped"}),
+    ],
+)
+def test_what_follows_earlier_attempts(create, report, past, policy, expected):
     base(create, nodes=2, capability=16)
-    running_job(create, "hog", 1, gpus=4, hours=1, annotations=ledger(hours))
+    running_job(create, "young", 1, gpus=4, hours=1)
+    running_job(create, "older", 1, gpus=4, hours=2, on="gpu-1")
+    waiting_job(create, "train", gpus=8, admitted=True, annotations=past)
+    assert actions(report(f"allow: [reserve, defrag]\n{policy}")) == expected
+
+
+@pytest.mark.parametrize("past", [ledger, lambda hours: recorded("hog", evicted=build.ago(hours))])
+@pytest.mark.parametrize(("hours", "moved"), [(0.1, "job/older"), (0.9, "job/hog")])
+def test_a_job_is_no_victim_soon_after_a_remedy_for_it_or_at_its_cost(create, report, past, hours, moved):
+    base(create, nodes=2, capability=16)
+    running_job(create, "hog", 1, gpus=4, hours=1, annotations=past(hours))
     running_job(create, "older", 1, gpus=4, hours=2, on="gpu-1")
     waiting_job(create, "train", gpus=8, admitted=True)
     assert detail(report("allow: [defrag]"), "job/train", "defrag").startswith(f"move {moved},")

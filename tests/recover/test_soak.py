@@ -36,8 +36,15 @@ allow: [notify, publish, clean, shrink, suspend]
 rules:
   - match: {queues: default}
     allow: [publish]
+  - match: {queues: reserving}
+    allow: [reserve]
+  - match: {queues: moving}
+    allow: [defrag]
 """
 REASONS = {"suspend": "Suspended", "clean": "PodGroupCleaned", "shrink": "Shrunk", "grow": "GrownBack"}
+REASONS |= {"reserve": "NodesReserved", "defrag": "Defragmented"}
+PAIR = {"pool": "pair"}
+ONE = {"kubernetes.io/hostname": "pair-0"}
 
 
 def surely(call):
@@ -120,6 +127,34 @@ class Work:
         self.expected += [("shrink", elastic), ("grow", elastic)]
         return (elastic,)
 
+    def start(self, name, queue, gpus, nodes):
+        self.submit(name, queue=queue, tasks=[build.task(gpus=gpus, nodeSelector=nodes)])
+        return name
+
+    def is_reserved(self):
+        return any(node["spec"].get("taints") for node in self.cluster.items("Node", labelSelector="pool=pair"))
+
+    def reserve(self, number):
+        self.runs(old := self.start(f"old-{number}", "reserving", 4, ONE))
+        large = self.start(f"large-{number}", "reserving", 8, ONE)
+        until(self.is_reserved, f"a node to be reserved for {large}")
+        self.remove(old)
+        self.runs(large)
+        until(lambda: large in scenes.told(self.cluster, REASONS["reserve"]), f"the reservation for {large} to end")
+        self.expected.append(("reserve", large))
+        return (large,)
+
+    def defrag(self, number):
+        self.runs(pinned := self.start(f"pinned-{number}", "moving", 4, ONE))
+        self.runs(filler := self.start(f"filler-{number}", "moving", 4, ONE))
+        self.runs(moved := self.start(f"moved-{number}", "moving", 4, PAIR))
+        self.remove(filler)
+        self.runs(large := self.start(f"large-{number}", "moving", 8, PAIR))
+        self.runs(moved)
+        until(lambda: large in scenes.told(self.cluster, REASONS["defrag"]), f"the move for {large} to end")
+        self.expected.append(("defrag", large))
+        return pinned, moved, large
+
     def churn(self, stop):
         """Short jobs of another queue, half of which never fit."""
         for number in itertools.takewhile(lambda _: not stop.wait(1.5), itertools.count()):
@@ -147,6 +182,8 @@ def megabytes(process):
 def test_no_action_is_missed_or_repeated(cluster, volcano, vcctl, hook, tmp_path):
     cluster.add_crd(crds.crd("kubeflow.org/v1", "PyTorchJob"))
     scenes.base(cluster.create, nodes=20)
+    cluster.create([build.node(f"pair-{number}", labels=PAIR) for number in range(2)])
+    cluster.create(build.queue("reserving"), build.queue("moving"))
 
     def start_volcano():
         volcano.start(scheduler=False)
@@ -170,7 +207,8 @@ def test_no_action_is_missed_or_repeated(cluster, volcano, vcctl, hook, tmp_path
         while not stop.wait(2):
             memory.append(megabytes(process.process))
 
-    end, scenarios = time.monotonic() + 60 * MINUTES, itertools.cycle((work.suspend, work.clean, work.shrink))
+    end = time.monotonic() + 60 * MINUTES
+    scenarios = itertools.cycle((work.suspend, work.clean, work.shrink, work.reserve, work.defrag))
     try:
         with beside(restart) as restarter, beside(measure), beside(work.churn) as churn:
             for number in itertools.takewhile(lambda _: time.monotonic() < end, itertools.count()):

@@ -54,7 +54,9 @@ class Summary(Struct, gc=False):
 
 
 def of_volcano_job(job: Job) -> Summary:
+    """Volcano's controller sets the counts to 0 when a job ends, though it keeps the finished pods."""
     spec, status = job.spec, job.status
+    is_counted = status.succeeded or status.failed or not job.is_finished
     return Summary(
         JOB,
         job,
@@ -67,8 +69,8 @@ def of_volcano_job(job: Job) -> Summary:
         status.retry_count,
         status.pending,
         status.running,
-        status.succeeded,
-        status.failed,
+        status.succeeded if is_counted else None,
+        status.failed if is_counted else None,
         status.unknown,
     )
 

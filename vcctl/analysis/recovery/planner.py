@@ -18,6 +18,7 @@ from vcctl.analysis.recovery.cases import GROW, Case, Proposal
 from vcctl.analysis.recovery.finder import RoomFinder
 from vcctl.analysis.recovery.simulation import RecoverySimulation
 from vcctl.objects import clock, ownership
+from vcctl.objects.kubernetes.core import PRIORITY_CLASS
 from vcctl.objects.kubernetes.deployments import DEPLOYMENT
 from vcctl.objects.kubernetes.pods import POD
 from vcctl.objects.snapshot import Snapshot
@@ -171,9 +172,18 @@ class RecoveryPlanner:
             return "it has no object on which to record an attempt"
         if action == GROW and elastic.is_growing(case.subject[1]):
             return ""
-        if action in MAKING_ROOM and case.finding.queue in self._reserving.values():
+        if action in MAKING_ROOM and any(self._is_ahead(each, case.finding.group) for each in self._reserving.values()):
             return f"nodes are reserved for a job in queue {case.finding.queue}, which comes first"
         return cases.bar(case.subject[1], case.terms, action, now)
+
+    def _is_ahead(self, first: PodGroup, other: PodGroup | None) -> bool:
+        """Each plan is made to fit the queue's share by itself, so only a higher priority gets a second one."""
+
+        def priority(group: PodGroup) -> int:
+            found = self.snapshot.get(PRIORITY_CLASS, group.spec.priority_class_name)
+            return found.value if found else 0
+
+        return other is not None and first.spec.queue == other.spec.queue and priority(first) >= priority(other)
 
     def _examine(self, action: str, case: Case, now: float, peers: Sequence[Case], turn: Turn) -> Proposal:
         scheduler = self._scheduler(case.finding)
@@ -304,10 +314,10 @@ class RecoveryPlanner:
         return holds.found(self.snapshot)
 
     @cached_property
-    def _reserving(self) -> dict[str, str]:
-        """For each `reserve` remedy that is under way, of any replica, the queue of its job."""
+    def _reserving(self) -> dict[str, PodGroup]:
+        """What each `reserve` remedy is for that is under way, in any replica."""
         return {
-            found.record.run: found.subject.spec.queue
+            found.record.run: found.subject
             for found in self._holds
             if found.record and found.record.reason == _RESERVING and isinstance(found.subject, PodGroup)
             if self.snapshot.now < (found.record.expiry or 0)

@@ -16,7 +16,7 @@ from pathlib import Path
 from typing import IO, NoReturn
 
 from vcctl.errors import VcctlError
-from vcctl.sources.files import archive, documents, transcripts
+from vcctl.sources.files import archive, documents, moments, transcripts
 from vcctl.sources.files.documents import CHUNK, BadFile, Document
 
 MOST_NESTING = 3
@@ -58,6 +58,7 @@ def _reconciled(found: list[Document]) -> list[Document]:
     """The order of a bundle's files means nothing. A manifest beside a dump is not one of the cluster's objects."""
     if len(saved := sorted({document.file for document in found if archive.is_archive(document)})) > 1:
         raise VcctlError(f"{saved[0]!r} and {saved[1]!r} are both snapshots", hint="Give --from one of them.")
+    moments.check(found)
     dumped = {document.kind for document in found if document.created}
     kept = (document for document in found if document.created or document.kind not in dumped)
     return sorted(kept, key=lambda document: document.version)

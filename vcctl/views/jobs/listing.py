@@ -164,7 +164,8 @@ def listing(
 
     def figure(header: str, field: str, *, wide: bool = False) -> Column[Summary]:
         value = attrgetter(field)
-        cell = (lambda row: cells.UNKNOWN if (known := value(row)) is None else known) if has_others else value
+        may_lack = has_others or field in ("succeeded", "failed")
+        cell = (lambda row: cells.UNKNOWN if (known := value(row)) is None else known) if may_lack else value
         return Column(header, cell, wide=wide, order=value)
 
     @lru_cache(maxsize=4096)
