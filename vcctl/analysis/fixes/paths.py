@@ -28,6 +28,7 @@ from vcctl.analysis.fixes import (
     pods,
     rules,
     setup,
+    sizes,
     whatif,
 )
 from vcctl.analysis.fixes.rules import Rank
@@ -39,7 +40,7 @@ from vcctl.scheduler.api.gangs import Gang
 from vcctl.scheduler.simulation import Simulation
 from vcctl.sentences import Text
 
-_TABLES = [each.REMEDIES for each in (setup, cards, blocking, limits, pods, nodes, holds, plugins)]
+_TABLES = [each.REMEDIES for each in (setup, cards, blocking, limits, pods, sizes, nodes, holds, plugins)]
 _ENOUGH = 3
 _DRAWS, _FEW_NODES, _FEW_PODS = 4, 200, 3000
 _OUTRANKED = Cause("outranked", "")
