@@ -1,6 +1,7 @@
 """Jobs start and end while vcctl reads and acts."""
 
 import signal
+import time
 
 import pytest
 
@@ -11,6 +12,7 @@ from tests.evict.test_preempt_run import place
 from tests.recover.scenes import NOWHERE, detail, leak, lines, outcomes, record, told
 from tests.support import build, crds
 from tests.support.programs import eventually
+from vcctl.objects import clock
 
 RECOVER = ("recover", "--after", "0s", "--allow", "defrag", "--yes", "-o", "json")
 
@@ -110,3 +112,22 @@ def test_a_moved_job_is_given_a_cool_down(cluster, halves, vcctl):
     process.signal(signal.SIGTERM)
     assert record(cluster.get("Job", "young"), "attempts")["evicted"]
     assert not record(cluster.get("Job", "older"), "attempts")
+
+
+@pytest.mark.parametrize(("seconds", "causes"), [(0, []), (600, ["gang-broken"])])
+def test_a_gang_that_is_read_while_it_is_bound_is_not_broken(cluster, vcctl, seconds, causes):
+    cluster.create(build.volcano(), build.nodes(1), build.podgroup("train", minimum=2, phase="Inqueue"))
+    cluster.create(build.pod("train-1", group="train", gpus=8))
+    bound = {"type": "PodScheduled", "status": "True", "lastTransitionTime": clock.stamp(time.time() - seconds)}
+    cluster.create(build.pod("train-0", group="train", node="gpu-0", phase="Pending", status={"conditions": [bound]}))
+    (item,) = vcctl.json("diagnose", "pending")["items"]
+    assert [cause["code"] for cause in item["causes"]][:1] == causes
+
+
+@pytest.mark.parametrize("ahead", [0, 7200])
+def test_times_are_by_the_servers_clock(cluster, proxy, vcctl, ahead):
+    cluster.create(build.volcano(), build.nodes(1), build.gang("train", gpus=16, hours=1))
+    created, proxy.ahead = clock.moment(cluster.get("PodGroup", "train")["metadata"]["creationTimestamp"]), ahead
+    before = time.time()
+    (item,) = vcctl.json("diagnose", "pending")["items"]
+    assert before - 2 <= created + item["pendingSeconds"] - ahead <= time.time() + 2

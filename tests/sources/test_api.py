@@ -31,7 +31,7 @@ def api(connect, proxy):
 def pauses(monkeypatch):
     """The waits between tries, noted in place of being slept."""
     noted = []
-    monkeypatch.setattr(api_module, "time", SimpleNamespace(monotonic=api_module.time.monotonic, sleep=noted.append))
+    monkeypatch.setattr(api_module, "time", SimpleNamespace(**vars(api_module.time) | {"sleep": noted.append}))
     return noted
 
 

@@ -9,6 +9,7 @@ import socket
 import ssl
 import sys
 import threading
+import time
 from http import HTTPStatus
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
@@ -40,6 +41,8 @@ class Proxy:
     def __init__(self, plane, *, remember=False):
         """With `remember`, for a cluster that does not change, a read that no fault strikes is forwarded only once."""
         self.requests = []
+        self.ahead = 0
+        """Seconds by which the server's clock is said to be ahead."""
         self._replies = {} if remember else None
         self._plane, self._faults, self._sockets = plane, [], set()
         self._lock, self._closed = threading.Lock(), threading.Event()
@@ -214,7 +217,8 @@ class _Handler(BaseHTTPRequestHandler):
     def begin(self, code, headers, framing):
         self.record.code = code
         self.send_response_only(code)
-        for name, value in [*(pair for pair in headers if pair[0].lower() not in HOP_HEADERS), framing]:
+        kept = (pair for pair in headers if pair[0].lower() not in (*HOP_HEADERS, "date"))
+        for name, value in [*kept, framing, ("Date", self.date_time_string(time.time() + self.proxy.ahead))]:
             self.send_header(name, value)
         self.end_headers()
 

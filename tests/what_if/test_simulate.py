@@ -309,8 +309,10 @@ def test_a_new_limit_counts_the_pods_that_exist(simulate, limit, expected, has_q
     assert effects(simulate(objects, "", quota, build.job("new", gpus=4))) == expected
 
 
-def test_a_lost_node_names_the_pods_that_the_model_does_not_place(simulate):
+@pytest.mark.parametrize(("gpus", "effect"), [(1, "starts"), (5, "stalls")])
+def test_the_lost_pods_of_another_scheduler_take_room_elsewhere(simulate, gpus, effect):
     owner = build.obj("ReplicaSet", "web", spec={"replicas": 1})
-    pod = build.pod("web-0", node="gpu-0", owner=owner, schedulerName="default-scheduler")
-    answer = simulate([build.volcano(), build.nodes(2), owner, pod], "--remove-nodes gpu-0")
+    pod = build.pod("web-0", node="gpu-0", gpus=gpus, owner=owner, schedulerName="default-scheduler")
+    answer = simulate([build.volcano(), build.nodes(2), owner, pod], "--remove-nodes gpu-0", build.job("new", gpus=4))
+    assert ("job/new", effect) in effects(answer)
     assert "Another scheduler places the new pods of replicaset/web." in str(answer["warnings"])

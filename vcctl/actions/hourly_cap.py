@@ -1,6 +1,6 @@
 """A cap on what an unattended command does in any hour. What counts against it is read back from the cluster."""
 
-import time
+from vcctl.objects import clock
 
 HOUR = 3600.0
 
@@ -12,7 +12,7 @@ class HourlyCap:
         """By the action's identity, so that one that is seen twice counts once: its time, and how much it counts."""
 
     def spend(self, identity: str, amount: int = 1, at: float | None = None) -> None:
-        self._taken[identity] = time.time() if at is None else at, amount
+        self._taken[identity] = clock.now() if at is None else at, amount
 
     def recall(self, identity: str, at: float) -> None:
         """From a record in the cluster, which never replaces what is known already."""

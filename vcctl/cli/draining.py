@@ -1,6 +1,5 @@
 """The course of `evict node`: plan, cordon, let jobs finish, evict, and check that the nodes are empty."""
 
-import time
 from collections.abc import Sequence
 from functools import partial
 from typing import TYPE_CHECKING, Any
@@ -77,7 +76,7 @@ def _after_waiting(env: Env, plan: Drain, cordons: "Cordoning", rules: Rules) ->
     from vcctl.actions.interrupt import Stopped
 
     def ways_on() -> sentences.Text:
-        left = cordons.deadline - time.time()
+        left = cordons.deadline - clock.now()
         again = "run it again" + (f" with --after {clock.age(left)}" if left >= 1 else " without --after")
         undo = " To uncordon: " + drains.release_command(plan.releasable) if plan.releasable else ""
         return f"The nodes stay cordoned. To go on, {again}." + undo

@@ -1,11 +1,27 @@
 """Timestamps and durations. Objects keep timestamps as the server wrote them; times are Unix seconds."""
 
 import re
+import time
 from datetime import UTC, datetime
 from functools import lru_cache
 
 _PART = re.compile(r"([0-9]+\.?[0-9]*|\.[0-9]+)(ns|us|µs|ms|s|m|h|d)")
 _SECONDS = {"ns": 1e-9, "us": 1e-6, "µs": 1e-6, "ms": 1e-3, "s": 1, "m": 60, "h": 3600, "d": 86400}
+_TOLERANCE = 2.0
+_ahead = 0.0
+"""Seconds by which the API server's clock is ahead of this computer's."""
+
+
+def now() -> float:
+    """By the cluster's clock, with which its objects were stamped."""
+    return time.time() + _ahead
+
+
+def follow(said: float, asked: float, answered: float) -> None:
+    """The API server `said` what second it was, between those two moments of this computer's clock."""
+    global _ahead
+    least, most = said - answered - _TOLERANCE, said + 1 - asked + _TOLERANCE
+    _ahead = next((each for each in (0.0, _ahead) if least <= each <= most), said + 0.5 - answered)
 
 
 @lru_cache(maxsize=65536)
@@ -18,8 +34,8 @@ def moment(stamp: str | None) -> float | None:
         return None
 
 
-def stamp(time: float) -> str:
-    return datetime.fromtimestamp(time, UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+def stamp(when: float) -> str:
+    return datetime.fromtimestamp(when, UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
 
 
 def duration(text: str) -> float:

@@ -1,6 +1,5 @@
 """Cordoning the nodes of a drain, and waiting for their jobs to finish."""
 
-import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import partial
@@ -43,7 +42,7 @@ class Cordoning:
 
     def __init__(self, cluster: Cluster, drain: Drain, author: Author) -> None:
         self._cluster, self._drain, self._author, self._run = cluster, drain, author, Run(cluster, author)
-        self.deadline = time.time() + drain.after
+        self.deadline = clock.now() + drain.after
         self._stamp = clock.stamp(self.deadline) if drain.after and drain.victims else ""
 
     def place(self) -> None:
@@ -71,7 +70,7 @@ class Cordoning:
     def wait(self, stop: Interrupt, say: Callable[[str], object]) -> None:
         """Until the deadline, a request to stop, or no job is left. A failure to read only makes it wait on."""
         pause, told = _FIRST_PAUSE, ""
-        while (left := self.deadline - time.time()) > 0:
+        while (left := self.deadline - clock.now()) > 0:
             try:
                 names = [node.name for node in self.still_due()]
                 if not (pods := names and occupants(self._cluster, names)):
@@ -106,7 +105,7 @@ class Cordoning:
 
     def _restated(self, old: Record | None) -> Record:
         """A cordon that was made without vcctl gets a record with no change, so releasing it uncordons nothing."""
-        now = clock.stamp(time.time())
+        now = clock.stamp(clock.now())
         old = old or Record(version=holds.VERSION, kind=repr(NODE), lever="cordon", run=self._run.id, since=now)
         by, reason = self._author.user, self._author.reason
         if old.reason and not reason:

@@ -1,6 +1,5 @@
 """What placing and lifting a hold do to an object's manifest."""
 
-import time
 from collections.abc import Sequence
 from contextlib import suppress
 
@@ -8,7 +7,7 @@ import msgspec
 
 from vcctl.actions.editing import bare, get, put
 from vcctl.analysis.diagnosis import held_waits
-from vcctl.objects import decoding, quantity, workloads
+from vcctl.objects import clock, decoding, quantity, workloads
 from vcctl.objects.kubernetes.nodes import NODE
 from vcctl.objects.kubernetes.pods import POD
 from vcctl.objects.manifest import Manifest
@@ -47,7 +46,7 @@ def undo(manifest: Manifest, kind: AnyKind, record: Record, *, restore: bool) ->
         manifest["status"]["conditions"] = [c for c in conditions if c.get("reason") != CONDITION_REASON]
     if kind == NODE and record.lever == "reserve":
         put(manifest, ("spec", "taints"), _other_taints(manifest, record) or None)
-    held_waits.resume(manifest, kind, time.time())
+    held_waits.resume(manifest, kind, clock.now())
     del manifest["metadata"]["annotations"][holds.KEY]
     manifest["metadata"].get("labels", {}).pop(holds.LABEL, None)
     return kept

@@ -136,7 +136,7 @@ class Run:
         return stored if kept and kept.lever == found.record.lever and is_whole else None
 
     def _record(self, hold: Hold, pods: Sequence[Pod]) -> Record:
-        now, deliberate = time.time(), self._deliberate or hold.deliberate
+        now, deliberate = clock.now(), self._deliberate or hold.deliberate
         owners = {each.uid for pod in pods for each in pod.metadata.owner_references} - {hold.subject.uid}
         return Record(
             version=holds.VERSION,
@@ -179,7 +179,7 @@ class Run:
 
     def _touch(self, found: Found) -> bool:
         def edit(manifest: Manifest) -> None:
-            record, now = hold_edits.own_record(found, manifest), time.time()
+            record, now = hold_edits.own_record(found, manifest), clock.now()
             if not record or "deletionTimestamp" in manifest["metadata"]:
                 raise Contested(found.label)
             renewed = replace(record, renewed=clock.stamp(now), expires=clock.stamp(now + holds.LIFETIME))

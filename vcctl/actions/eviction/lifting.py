@@ -128,7 +128,7 @@ class _OldPods:
         if space not in self._listed:
             self._listed[space] = self._cluster.read(Want(POD, space, required=True)).all(POD)
         is_young = (
-            record.lever == "suspend" and abs(time.time() - (clock.moment(record.since) or 0)) < _REACTING_SECONDS
+            record.lever == "suspend" and abs(clock.now() - (clock.moment(record.since) or 0)) < _REACTING_SECONDS
         )
         own = (pod for pod in self._listed[space] if any(o.uid in owners for o in pod.metadata.owner_references))
         return [pod for pod in own if pod.is_terminating or (is_young and not pod.is_finished)]
@@ -139,9 +139,9 @@ def _lift_if_clear(cluster: Cluster, found: Found, pods: _OldPods, keep_admissio
         try:
             old = pods.of(found, record)
             if old and (now := current(cluster, found)) and now.run == record.run:
-                ends = max(clock.moment(pod.metadata.deletion_timestamp) or time.time() for pod in old)
+                ends = max(clock.moment(pod.metadata.deletion_timestamp) or clock.now() for pod in old)
                 why = f"it is resumed only once its old pods are gone, and {count(len(old), 'pod')} remained"
-                return Released(found, "left", why, time.time() < ends + _OVERDUE_SECONDS, awaits_pods=True)
+                return Released(found, "left", why, clock.now() < ends + _OVERDUE_SECONDS, awaits_pods=True)
         except VcctlError as error:
             return _failed(found, error)
     return lift(cluster, found, restore=not (keep_admission and record and record.lever == "admit"))

@@ -7,7 +7,6 @@ import contextlib
 import glob
 import hashlib
 import os
-import time
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Literal
 
@@ -60,7 +59,7 @@ def _path(cluster: "Cluster", name: str, namespace: str) -> str:
 
 def begin(cluster: "Cluster", job: Object, saved: str, kind: str = "job") -> None:
     """Raises OSError."""
-    record = Record(1, job.namespace, job.name, job.uid, os.path.abspath(saved), clock.stamp(time.time()), kind)
+    record = Record(1, job.namespace, job.name, job.uid, os.path.abspath(saved), clock.stamp(clock.now()), kind)
     path = _path(cluster, job.name, job.namespace)
     os.makedirs(os.path.dirname(path), mode=0o700, exist_ok=True)
     with open(partial := f"{path}.{os.getpid()}", "wb") as file:

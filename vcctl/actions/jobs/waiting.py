@@ -1,6 +1,5 @@
 """Waiting until jobs of any kind run or complete."""
 
-import time
 from collections.abc import Callable, Iterator, Sequence
 from typing import Literal
 
@@ -9,7 +8,7 @@ from vcctl.analysis import job_progress
 from vcctl.analysis.holds import status as hold_status
 from vcctl.analysis.holds.status import HoldStatus
 from vcctl.errors import Refused, UsageError, VcctlError
-from vcctl.objects import keys
+from vcctl.objects import clock, keys
 from vcctl.objects.snapshot import Snapshot, Want
 from vcctl.objects.volcano.jobs import ABORTED, JOB, Job
 from vcctl.objects.workloads import phases
@@ -67,7 +66,7 @@ def _name(found: Found) -> str:
 
 
 def _stopped_by(found: Found) -> HoldStatus | None:
-    hold = hold_status.on(found.kind, [found.job], time.time()).get(found.job.key)
+    hold = hold_status.on(found.kind, [found.job], clock.now()).get(found.job.key)
     return hold if hold and hold_status.stops(hold.found) else None
 
 

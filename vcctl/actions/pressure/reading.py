@@ -1,8 +1,7 @@
 """Making a plan from no more of the cluster than it needs."""
 
-import time
-
 from vcctl.analysis.pressure.planner import Planner, PressurePlan, Request
+from vcctl.objects import clock
 from vcctl.objects.integrations.usage import POD_USAGE
 from vcctl.objects.integrations.yarn import Roster
 from vcctl.objects.kubernetes.core import BUDGET
@@ -36,7 +35,7 @@ class Reader:
             snapshot = self._with_work(snapshot, request)
             if isinstance(source, Cluster):
                 snapshot = usage.with_summaries(source, snapshot, Planner(snapshot, request).kubelets)
-                snapshot.now = time.time()
+                snapshot.now = clock.now()
             planner = Planner(snapshot, request)
         planner.raise_if_unmeasured()
         if (managers := planner.managers) and isinstance(source, Cluster):

@@ -13,6 +13,7 @@ from vcctl.analysis.pressure.choice import node_of
 from vcctl.analysis.pressure.gauges import Confirmation
 from vcctl.analysis.pressure.planner import PressurePlan, Request
 from vcctl.errors import VcctlError
+from vcctl.objects import clock
 from vcctl.objects.kubernetes.pods import Pod
 from vcctl.sources.cluster.live import Cluster
 
@@ -38,7 +39,7 @@ def follow(runner: Runner, request: Request, *, interval: float, samples: int, c
                 release.lift_expired(cluster, console)
             history.note_departures(cluster)
             forgets = cap.start_round()
-            plan = runner.reader.plan(replace(history.applied_to(request), limit=cap.left(time.time())))
+            plan = runner.reader.plan(replace(history.applied_to(request), limit=cap.left(clock.now())))
             plan.warnings = [*plan.warnings, *filter(None, [forgets])]
             history.note_samples(plan)
             states = [(s.name, s.state) for s in plan.planner.node_pressures if s.state != "calm"]
@@ -73,7 +74,7 @@ class _History:
 
     def add(self, shedding: Shedding) -> None:
         self._tried |= {node_of(each): time.monotonic() for each, _ in shedding.tried}
-        self._shed |= {node_of(each): time.time() for each in shedding.lost}
+        self._shed |= {node_of(each): clock.now() for each in shedding.lost}
         self._leaving += (each for each in shedding.lost if isinstance(each, Pod))
 
     def note_samples(self, plan: PressurePlan) -> None:
@@ -87,7 +88,7 @@ class _History:
         staying = []
         for pod in self._leaving:
             if not (fresh := evictor.current(cluster, pod)):
-                self._shed[pod.node] = time.time()
+                self._shed[pod.node] = clock.now()
             elif fresh.is_terminating:
                 staying.append(pod)
         self._leaving = staying

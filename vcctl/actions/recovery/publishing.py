@@ -4,7 +4,6 @@ A verdict is known already, but fixes take a search. So each round spends a limi
 does not reach get their verdict at once and their fixes in a later round.
 """
 
-import time
 from collections.abc import Collection, Iterator, Sequence
 from functools import partial
 
@@ -20,6 +19,7 @@ from vcctl.analysis.fixes import search
 from vcctl.analysis.recovery import allowance, cases, published, waits
 from vcctl.analysis.recovery.cases import Subject
 from vcctl.analysis.recovery.planner import RecoveryPlanner
+from vcctl.objects import clock
 from vcctl.objects.snapshot import Snapshot
 from vcctl.objects.stored import recovery
 from vcctl.objects.stored.recovery import Published
@@ -92,7 +92,7 @@ class Publisher:
         self, snapshot: Snapshot, entry: Entry, carrier: Subject, same: Published | None, cluster: Cluster
     ) -> Text | None:
         """`same` is an earlier record of the same verdict and causes."""
-        finding, subject, now = entry.finding, carrier[1], time.time()
+        finding, subject, now = entry.finding, carrier[1], clock.now()
         record = published.record(finding, subject, now)
         if self._work_left > 0 and not (same and published.age(same.searched, now) < _FIXES_SECONDS):
             fixes = list[Fix]()

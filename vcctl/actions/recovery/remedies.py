@@ -73,7 +73,7 @@ class Remedies:
         """Never raises VcctlError. After `on_waiting`, another remedy may begin beside this one."""
         finding, action, subject = proposal.case.finding, proposal.action, proposal.case.subject
         assert subject
-        attempt = Attempt(secrets.token_hex(8), action, clock.stamp(time.time()))
+        attempt = Attempt(secrets.token_hex(8), action, clock.stamp(clock.now()))
         try:
             if not proposal.finishes:
                 self._patiently(lambda: self._claim(proposal, attempt))
@@ -126,7 +126,7 @@ class Remedies:
             if attempt in ledger.attempts:  # the reply to an earlier try was lost
                 return ledger
             planned = case.subject and recovery.peek(case.subject[1], Ledger)
-            if barred := cases.bar(subject, case.terms, proposal.action, time.time()):
+            if barred := cases.bar(subject, case.terms, proposal.action, clock.now()):
                 raise Contested(barred)
             if len(ledger.attempts) != (len(planned.attempts) if planned else 0):
                 raise Contested("another recover has just acted on it")
@@ -192,7 +192,7 @@ class Remedies:
 
         def noted(subject: Object) -> Ledger:
             ledger = recovery.read(subject, Ledger) or Ledger(uid=subject.uid)
-            return replace(ledger, evicted=clock.stamp(time.time()))
+            return replace(ledger, evicted=clock.stamp(clock.now()))
 
         for link in filter(None, (victim.work.owner for victim in plan.victims)):
             if link.found:

@@ -153,7 +153,7 @@ class Reporter:
         if not notice and (earlier := self._by_wait.get(case.key)):
             notice = replace(earlier, uid=uid)
             self._unsaved.add(uid)
-        shown, now = tenancy.for_tenant(finding), time.time()
+        shown, now = tenancy.for_tenant(finding), clock.now()
         causes = " ".join(sentences.render(f"{c.code}: " + c.message + " " + c.detail).strip() for c in shown.causes)
         message = f"Pending for {clock.age(now - (finding.since or now))}, verdict {finding.verdict}. {causes}".strip()
         if not notice or waits.is_news(notice.state, state):
@@ -197,7 +197,7 @@ class Reporter:
             identity, message = _identity(uid, notice.id, "started"), "It has started."
             records.tell(cluster, case.subject or carrier, "PendingEnded", message, identity, "Normal")
             if self._webhook:
-                data = self._describe(tenancy.for_tenant(case.finding), time.time()) | {"verdict": None}
+                data = self._describe(tenancy.for_tenant(case.finding), clock.now()) | {"verdict": None}
                 self._post(identity, "started", case.finding, message, data)
         self._notices[uid] = carrier, None
         self._unsaved.add(uid)

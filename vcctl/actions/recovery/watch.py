@@ -34,6 +34,7 @@ from vcctl.analysis.recovery import allowance, waits
 from vcctl.analysis.recovery.cases import Proposal
 from vcctl.analysis.recovery.planner import UNEXAMINED, Question, RecoveryPlanner
 from vcctl.errors import VcctlError
+from vcctl.objects import clock
 from vcctl.objects.snapshot import Snapshot
 from vcctl.objects.stored.policy import ACTIONS, MAKING_ROOM, REMEDIES
 from vcctl.sentences import Text
@@ -127,7 +128,7 @@ class Watcher:
                 planner = RecoveryPlanner(snapshot, options.policy, options.namespace, version=options.version)
                 tracker.update(snapshot, diagnosis.items, planner.after)
                 warnings = diagnosis.warnings
-            self._stale, now = bool(stale), time.time()
+            self._stale, now = bool(stale), clock.now()
             if options.may_leave_holds and not self._leads():
                 self._lift_leftovers_at = 0.0  # whoever leads meanwhile may crash
             unripe = tracker.new_doubts(now).difference(shown)
@@ -203,7 +204,7 @@ class Watcher:
         return trouble
 
     def _report(self, view: Round) -> bool:
-        notifications = self._reporter.notifications(view.planner, view.told, view.settled, view.waiting, time.time())
+        notifications = self._reporter.notifications(view.planner, view.told, view.settled, view.waiting, clock.now())
         if not self._options.acts:
             self._log_changes(
                 "reports", [(each.slot, waits.state_of(each.entry.finding), each.entry) for each in notifications]
@@ -215,11 +216,11 @@ class Watcher:
                 return True
             with self._reporting:
                 if entry := self._reporter.carry_out(self._cluster, notification):
-                    self._log.entry(entry, time.time())
+                    self._log.entry(entry, clock.now())
         return False
 
     def _remedy(self, view: Round) -> bool:
-        options, now = self._options, time.time()
+        options, now = self._options, clock.now()
         if options.acts and now - self._swept >= _SWEEP_SECONDS:
             is_first, self._swept = not self._swept, now
             release.lift_expired(self._cluster, self._console, unlabelled=is_first)
@@ -284,11 +285,11 @@ class Watcher:
     def _conclude(self, question: Question, entry: Entry) -> None:
         last = self._backoff.get(question, (0.0, 0.0))[1]
         pause = min(2 * last or _MIN_BACKOFF, _MAX_BACKOFF) if entry.outcome != "done" else _MIN_BACKOFF
-        self._backoff[question] = time.time() + pause, pause
+        self._backoff[question] = clock.now() + pause, pause
         if entry.outcome in ("failed", "incomplete") and self._options.may_leave_holds:
             self._lift_leftovers_at = 0.0
         if entry.outcome != "skipped":
-            self._acted = time.time()
+            self._acted = clock.now()
             self._log.entry(entry, self._acted)
 
     @cached_property
@@ -301,7 +302,7 @@ class Watcher:
         for slot, gist, entry in news:
             after[slot] = before.get(slot) if entry.detail == UNEXAMINED else gist
             if after[slot] != before.get(slot):
-                self._log.entry(entry, time.time())
+                self._log.entry(entry, clock.now())
         self._logged[topic] = after
 
 

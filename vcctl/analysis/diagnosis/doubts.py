@@ -14,10 +14,11 @@ from vcctl.analysis.diagnosis import (
     unscheduled,
 )
 from vcctl.analysis.diagnosis.findings import Cause, Finding
+from vcctl.objects import clock
 from vcctl.objects.integrations.kueue import WORKLOAD
 from vcctl.objects.kubernetes.core import PRIORITY_CLASS, QUOTA
 from vcctl.objects.kubernetes.deployments import DEPLOYMENT
-from vcctl.objects.kubernetes.pods import POD
+from vcctl.objects.kubernetes.pods import POD, Pod
 from vcctl.objects.snapshot import Snapshot
 from vcctl.objects.volcano.jobs import JOB
 from vcctl.objects.volcano.scheduling import HYPERNODE
@@ -28,7 +29,7 @@ from vcctl.scheduler.simulation import Simulation
 from vcctl.sentences import Text
 
 TIMED_OUT = "The search reached its limit, so some verdicts are unknown."
-_READING_SECONDS = 15.0
+_READING_SECONDS, _BINDING_SECONDS = 15.0, 5.0
 _BEYOND_THE_SCHEDULER = {"controller-down", "scheduler-down", "job-pvc-missing", "pvc-missing", "depends-on-deadlock"}
 """Causes that no build of the scheduler could overcome."""
 
@@ -62,6 +63,9 @@ def temper(simulation: Simulation, gang: Gang, finding: Finding, *, contested: b
         finding.notes = list(dict.fromkeys(_against_starting(simulation, gang, finding, contested)))
     if not held and codes.isdisjoint(_BEYOND_THE_SCHEDULER) and (novel := _unknowns(simulation, gang)):
         finding.notes = list(dict.fromkeys([*finding.notes, *novel]))
+    if "gang-broken" in codes and _is_being_bound(snapshot, gang):
+        finding.causes = []
+        finding.notes = [*finding.notes, "Its pods were being bound while the cluster was read."]
     if finding.verdict != "waiting" and gang in simulation.unsure:
         finding.notes = [*finding.notes, simulation.unsure[gang]]
         if evicted:  # its causes would describe what the evictions leave of it, not the cluster as it is
@@ -114,6 +118,17 @@ def _against_stuck(simulation: Simulation, finding: Finding, codes: set[str]) ->
         yield "Jobs could not be read, so the pods that they will create are not known."
     elif "gang-too-few-pods" in codes and _precedes_its_job(snapshot, finding):
         yield "A Job was created while the cluster was read, so the pods that it will create are not known yet."
+
+
+def _is_being_bound(snapshot: Snapshot, gang: Gang) -> bool:
+    """Volcano binds a gang's pods one by one, so a reading can have only the first of them on nodes."""
+
+    def is_new(pod: Pod) -> bool:
+        bound = pod.condition("PodScheduled") if pod.status.phase == "Pending" else None
+        return bound is not None and snapshot.now - (clock.moment(bound.last_transition_time) or 0) < _BINDING_SECONDS
+
+    on_nodes = [task.pod for task in gang.tasks if task.pod.node]
+    return snapshot.is_live and bool(on_nodes) and all(map(is_new, on_nodes))
 
 
 def _precedes_its_job(snapshot: Snapshot, finding: Finding) -> bool:

@@ -12,7 +12,7 @@ from vcctl.analysis.diagnosis.findings import Diagnosis
 from vcctl.analysis.diagnosis.scope import EVERYTHING
 from vcctl.analysis.queues import report as queue_report
 from vcctl.analysis.queues.report import Report
-from vcctl.analysis.what_if import applying, effects
+from vcctl.analysis.what_if import applying, effects, nodes
 from vcctl.analysis.what_if.effects import Effect
 from vcctl.analysis.what_if.scenario import Scenario
 from vcctl.objects.snapshot import Snapshot
@@ -50,6 +50,7 @@ def of(before: Snapshot, scenario: Scenario, *, version: str = "") -> Comparison
     if blockers.is_blind(before):
         return Comparison(changes=scenario.changes, warnings=before.warnings(*blockers.WHOLE))
     after, ignored = applying.in_force(before, scenario.snapshot, version)
+    after = nodes.with_others_placed(after, scenario.displaced, version)
     was, old_risks, old_shares = _played(before, version)
     now, risks, shares = _played(after, version)
     refusals.apply(now, scenario.refusals)

@@ -14,7 +14,7 @@ from vcctl.objects.integrations import gpu_marks
 from vcctl.objects.kubernetes import selectors
 from vcctl.objects.kubernetes.dra import SLICE
 from vcctl.objects.kubernetes.nodes import NODE, Node, NodeSpec, NodeStatus
-from vcctl.objects.kubernetes.pods import POD, Pod
+from vcctl.objects.kubernetes.pods import POD, Pod, PodStatus
 from vcctl.objects.kubernetes.storage import CSI_NODE
 from vcctl.objects.meta import AnyKind, Condition, Meta, Object
 from vcctl.objects.snapshot import Snapshot
@@ -22,6 +22,7 @@ from vcctl.objects.stored import holds
 from vcctl.objects.volcano.scheduling import HYPERNODE, PODGROUP, ExactMatch, HyperNode, Member, MemberSelector
 from vcctl.scheduler import installation
 from vcctl.scheduler.controllers.what_if import WhatIf
+from vcctl.scheduler.simulation import Simulation
 
 _HOSTNAME = "kubernetes.io/hostname"
 _PASSING_TAINTS = ("node.kubernetes.io/", holds.RESERVED, "ToBeDeletedByClusterAutoscaler", "karpenter.sh/disrupt")
@@ -91,8 +92,26 @@ def remove(scenario: Scenario, lost: Sequence[Node]) -> None:
     served = {name for each in installation.schedulers(snapshot) for name in each.names}
     if named := [v.work.label for v in victims if not is_ended(v) and v.pods[0].spec.scheduler_name not in served]:
         scenario.warnings.append(
-            f"Another scheduler places the new pods of {words.few(named)}. What they take elsewhere is not counted."
+            f"Another scheduler places the new pods of {words.few(named)}. They are taken to come first, and to get "
+            "the nodes that Volcano would choose."
         )
+
+
+def with_others_placed(snapshot: Snapshot, displaced: Sequence[Victim], version: str) -> Snapshot:
+    """The new pods of other schedulers wait for no queue or cycle, so they have nodes before Volcano's do."""
+    schedulers = installation.schedulers(snapshot, version)
+    served = {name for each in schedulers for name in each.names}
+    new = (snapshot.get(POD, pod.name, pod.namespace) for victim in displaced for pod in victim.going)
+    if not (theirs := [pod for pod in new if pod and pod.is_unscheduled and pod.spec.scheduler_name not in served]):
+        return snapshot
+    simulation, bound = Simulation(snapshot, schedulers[0]), list[tuple[AnyKind, Object]]()
+    for pod in theirs:
+        gang = simulation.gang_of_one(pod)
+        for node in simulation.nodes_for(gang).nonzero()[0].tolist():
+            simulation.put(gang.tasks[0], node)
+            spec = replace(pod.spec, node_name=simulation.node_table.nodes[node].name)
+            bound.append((POD, Pod(pod.metadata, spec, PodStatus("Running"))))
+    return snapshot.edited(bound)
 
 
 def _gpus(nodes: Sequence[Node]) -> str:

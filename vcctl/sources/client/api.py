@@ -6,6 +6,7 @@ import sys
 import threading
 import time
 from collections.abc import Callable, Iterator, Mapping
+from email.utils import mktime_tz, parsedate_tz
 from typing import Any, Self, TypeVar
 from urllib.parse import urlencode, urlsplit
 
@@ -14,6 +15,7 @@ import urllib3
 
 import vcctl
 from vcctl.errors import VcctlError
+from vcctl.objects import clock
 from vcctl.sources.client import transport
 from vcctl.sources.client.credentials import Credentials, impersonation
 from vcctl.sources.client.kubeconfig import Connection
@@ -242,7 +244,9 @@ class Api:
             fields["Authorization"] = credential.authorization
         started, outcome, keep_open = time.monotonic(), "failed", False
         try:
-            response = exchange.send(route, method, target, fields, body)
+            asked, response = time.time(), exchange.send(route, method, target, fields, body)
+            if _OBJECT_PATH.match(target) and (date := parsedate_tz(response.headers.get("Date"))):
+                clock.follow(mktime_tz(date), asked, time.time())
             outcome = str(response.status)
             if not 200 <= response.status < 300:
                 wait = response.headers.get("Retry-After", "")

@@ -4,7 +4,6 @@ A hold has a label, so the server picks them out. Those of vcctl 0.1.0 and 0.2.0
 looked for in lists of metadata.
 """
 
-import time
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
 from functools import partial
@@ -12,7 +11,7 @@ from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
-from vcctl.objects import decoding
+from vcctl.objects import clock, decoding
 from vcctl.objects.kubernetes.pods import POD
 from vcctl.objects.meta import AnyKind, Object
 from vcctl.objects.snapshot import Gap, Snapshot, Want
@@ -85,7 +84,7 @@ def _whole(kind: AnyKind, found: Collection[Object]) -> Iterator[Want]:
 
 
 def _merged(cluster: "Cluster", parts: Sequence[Snapshot]) -> Snapshot:
-    snapshot = Snapshot({}, now=time.time(), origin=cluster.origin, is_live=True)
+    snapshot = Snapshot({}, now=clock.now(), origin=cluster.origin, is_live=True)
     for part in parts:
         snapshot = snapshot.merged(part)
     return snapshot

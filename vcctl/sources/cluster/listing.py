@@ -1,10 +1,8 @@
 """A long list of whole objects, read a namespace at a time: the server encodes each reply on one core."""
 
-import time
-
 from msgspec import field
 
-from vcctl.objects import decoding
+from vcctl.objects import clock, decoding
 from vcctl.objects.decoding import Batch
 from vcctl.objects.kubernetes.pods import PodTemplate
 from vcctl.objects.meta import AnyKind, Kind, Object
@@ -47,7 +45,7 @@ def spread(source: Source, want: Want, read_as: AnyKind | None = None) -> Snapsh
         return source.read(want)
     gap = Gap.of_malformed([sentence for page in pages for sentence in page.malformed])
     items = [item for page in pages for item in page.items]
-    return Snapshot.of([(want.kind, items, gap)], now=time.time(), origin=source.origin)
+    return Snapshot.of([(want.kind, items, gap)], now=clock.now(), origin=source.origin)
 
 
 def _pages(source: Source, want: Want, kind: AnyKind) -> list[Batch[Object]] | None:

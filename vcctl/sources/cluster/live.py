@@ -1,6 +1,5 @@
 """A live cluster as a source of objects."""
 
-import time
 from collections.abc import Sequence
 from functools import partial
 from typing import Any
@@ -8,7 +7,7 @@ from typing import Any
 import msgspec
 
 from vcctl.errors import VcctlError
-from vcctl.objects import decoding
+from vcctl.objects import clock, decoding
 from vcctl.objects.decoding import Batch
 from vcctl.objects.meta import AnyKind, Kind, Object
 from vcctl.objects.snapshot import Gap, Snapshot, Want
@@ -51,7 +50,7 @@ class Cluster:
 
     def assemble(self, wants: Sequence[Want], outcomes: Sequence[Listed]) -> Snapshot:
         parts = ((want.kind, listed.items, listed.gap) for want, listed in zip(wants, outcomes, strict=True))
-        snapshot = Snapshot.of(parts, now=time.time(), origin=self.origin)
+        snapshot = Snapshot.of(parts, now=clock.now(), origin=self.origin)
         snapshot.is_live = True
         return snapshot
 

@@ -24,7 +24,7 @@ import msgspec
 from msgspec.structs import replace
 
 from vcctl.errors import VcctlError
-from vcctl.objects import decoding
+from vcctl.objects import clock, decoding
 from vcctl.objects.kubernetes.core import Event
 from vcctl.objects.kubernetes.leases import Lease
 from vcctl.objects.kubernetes.nodes import Node
@@ -273,7 +273,7 @@ class _Feed:
                 items[item.key] = old if old is not None and same and old.uid == item.uid else item
                 changed = changed or not _alike(old, item)
             if not first and (changed or len(items) != len(self._items) or self._problem):
-                self._informer._last_change = time.time()
+                self._informer._last_change = clock.now()
                 self._informer._changed()
             self._last, self._items, self._edited = fresh, items, True
             self._problem, self._heard = None, time.time()
@@ -348,7 +348,7 @@ class _Feed:
             elif batch.malformed and not (gap and gap.why == "malformed"):
                 last.gap = Gap.of_malformed(batch.malformed)
             if old and _may_unblock(old, self._items.get(key)):
-                self._informer._last_change = time.time()
+                self._informer._last_change = clock.now()
             if last.gap is not gap or not _alike(old, self._items.get(key)):
                 self._informer._changed()
             # An object that was left out as malformed has been mended or removed; others may remain.

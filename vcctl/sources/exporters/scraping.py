@@ -1,7 +1,6 @@
 """Finding GPU exporters among the pods, and scraping them side by side through the API server's pod proxy."""
 
 import random
-import time
 from collections import Counter
 from collections.abc import Collection, Iterable
 from functools import partial
@@ -92,7 +91,7 @@ class _Scraper:
 
     def read(self, pod: Pod, exporter: str, port: int) -> Reading:
         outcome = self._cards(pod, port)
-        meta = Meta(name=pod.name, namespace=pod.namespace, creation_timestamp=clock.stamp(time.time()))
+        meta = Meta(name=pod.name, namespace=pod.namespace, creation_timestamp=clock.stamp(clock.now()))
         if isinstance(outcome, str):
             return Reading(meta, exporter, pod.node, error=outcome)
         return Reading(meta, exporter, pod.node, cards=outcome)

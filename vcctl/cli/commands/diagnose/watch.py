@@ -10,6 +10,7 @@ from vcctl.actions.recovery import diagnoses
 from vcctl.analysis.diagnosis.findings import Diagnosis, Finding
 from vcctl.analysis.recovery import waits
 from vcctl.cli.env import Env
+from vcctl.objects import clock
 from vcctl.views import waits as views
 from vcctl.views.render import live
 from vcctl.views.render.view import View
@@ -24,7 +25,7 @@ def follow(env: Env, examine: diagnoses.Examine, view: Callable[[Diagnosis], Vie
             if result:
                 snapshot, latest = result
                 tracker.update(snapshot, latest.items, lambda _: after)
-            now = time.time()
+            now = clock.now()
             turns = [] if stale else tracker.turns(now)
             if not display:
                 log.mark(stale)

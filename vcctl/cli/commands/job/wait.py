@@ -1,4 +1,3 @@
-import time
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Annotated, Literal
 
@@ -8,6 +7,7 @@ from vcctl import sentences
 from vcctl.cli import options, selecting, upstream
 from vcctl.cli.env import Env
 from vcctl.errors import Refused, VcctlError
+from vcctl.objects import clock
 
 if TYPE_CHECKING:
     from vcctl.actions.jobs.waiting import Goal, Outcome
@@ -60,7 +60,7 @@ def run(
     if len(seen) == 1 and errors:
         raise errors[0]
     if env.terminal.is_structured:
-        env.terminal.show(listing.of_jobs([(found.kind, found.job) for found, _ in seen], time.time()))
+        env.terminal.show(listing.of_jobs([(found.kind, found.job) for found, _ in seen], clock.now()))
     for found, error in seen:
         if error:
             env.terminal.note(sentences.join(". ", [error.sentence, error.hint]))
