@@ -13,6 +13,7 @@ rules:
   - match: {labels: size=large}
     after: 10s
     maxReserveTime: 180s
+    reserveAnyQueue: true
     maxIdleGpus: 32
     maxMovedJobs: 12
     maxGpuHours: 0.35

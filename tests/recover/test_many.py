@@ -12,6 +12,7 @@ from tests.support import build
 from vcctl.actions.recovery.options import Options
 from vcctl.actions.recovery.rounds import RecoveryInput
 from vcctl.analysis.preemption import effort, solver
+from vcctl.analysis.preemption.entitlement import Reach
 from vcctl.analysis.recovery import allowance, finder, room
 from vcctl.analysis.recovery.planner import UNEXAMINED
 from vcctl.analysis.recovery.screening import Screening
@@ -62,7 +63,7 @@ def test_screening_never_rules_out_a_plan(saved):
         screening = Screening(simulation)
         waiting = [gang for gang in simulation.gangs.values() if not gang.has_started]
         for gang, action in itertools.product(waiting, room.NO_PLAN):
-            plan = room.find(action, simulation, gang, 3)
+            plan = room.find(action, simulation, gang, 3, Reach())
             verdict = screening.verdict(action, gang, plan.gpu_hours if plan else 10)
             assert verdict == "open" or not plan, (seed, gang.key, action)
             seen[action, bool(plan), verdict] += 1

@@ -5,7 +5,7 @@ import signal
 
 import pytest
 
-from tests.recover.scenes import OURS, base, detail, outcomes, running_job, waiting_job
+from tests.recover.scenes import OURS, RANKS, base, detail, outcomes, running_job, waiting_job
 from tests.recover.test_choices import create, ledger, report
 from tests.support import build
 from tests.support.programs import eventually
@@ -101,3 +101,11 @@ def test_the_event_of_a_remedy_names_no_other_tenants_job(cluster, vcctl):
     process.wait()
     (event,) = cluster.items("Event")
     assert "until work in queue default has ended" in event["message"] and "secret" not in event["message"]
+
+
+@pytest.mark.parametrize(("policy", "outcome"), [("", "skipped"), ("reserveAnyQueue: true", "would")])
+def test_a_reservation_above_the_share_needs_the_policys_word(create, report, policy, outcome):
+    create(build.volcano(), RANKS, build.nodes(1), build.queue("team"), build.queue("other", weight=3))
+    running_job(create, "theirs", 1, gpus=8, queue="other")
+    waiting_job(create, "train", gpus=8, admitted=True)
+    assert actions(report(f"allow: [reserve]\n{policy}")) == {"reserve": outcome}

@@ -4,13 +4,14 @@ Objects are never changed once decoded, so no reader can tell that a part is sha
 """
 
 from functools import lru_cache
-from typing import Generic, TypeVar
+from typing import Any, Generic, TypeVar
 
 import msgspec
 
 V = TypeVar("V")
 _MOST = 4096
 _encode = msgspec.json.Encoder().encode
+_tables: list[dict[bytes, Any]] = []
 
 
 class Pool(Generic[V]):
@@ -18,6 +19,7 @@ class Pool(Generic[V]):
 
     def __init__(self) -> None:
         self._kept: dict[bytes, V] = {}
+        _tables.append(self._kept)
 
     def one(self, part: V) -> V:
         """An equal part that was seen before, else this one."""
@@ -30,3 +32,10 @@ class Pool(Generic[V]):
 def word(text: str) -> str:
     """An equal string that was seen before, else this one. `sys.intern` never frees any in Python 3.12."""
     return text
+
+
+def forget() -> None:
+    """After a list, so that a program which runs for days keeps no parts of objects that are gone."""
+    for table in _tables:
+        table.clear()
+    word.cache_clear()

@@ -96,8 +96,10 @@ def for_target(
     return result
 
 
-def find(simulation: Simulation, gang: Gang, seconds: float = 1, method: Method = EVICTING) -> Preemption | None:
-    """The plan that the method's command with no flags would carry out, if there is one."""
+def find(
+    simulation: Simulation, gang: Gang, seconds: float = 1, method: Method = EVICTING, reach: Reach = DEFAULT_REACH
+) -> Preemption | None:
+    """The plan that the method's command would carry out, if there is one."""
     if blockers.is_blind(simulation.snapshot):
         return None
     label = ownership.label_of(simulation.snapshot, gang.group)
@@ -106,9 +108,7 @@ def find(simulation: Simulation, gang: Gang, seconds: float = 1, method: Method 
         if not (whole := simulation.gangs.get(joined.parts[0].key)):
             return None
         gang = whole
-    result = plan(
-        simulation, gang, label, DEFAULT_RULES, DEFAULT_REACH, seconds, explain=False, joined=joined, method=method
-    )
+    result = plan(simulation, gang, label, DEFAULT_RULES, reach, seconds, explain=False, joined=joined, method=method)
     return result if result.holds else None
 
 

@@ -17,7 +17,7 @@ from vcctl.analysis.eviction.work import Work
 from vcctl.analysis.holds import reservations
 from vcctl.analysis.preemption import planner, refusals, reservation
 from vcctl.analysis.preemption import search as searching
-from vcctl.analysis.preemption.entitlement import ANY_PRIORITY, ANY_QUEUE
+from vcctl.analysis.preemption.entitlement import ANY_PRIORITY, ANY_QUEUE, Reach
 from vcctl.analysis.preemption.preemption import Awaited, Preemption, Wait
 from vcctl.analysis.preemption.search import VictimSearch
 from vcctl.objects import quantity, resources
@@ -54,9 +54,9 @@ class Step(Struct, eq=False):
     is_guess: bool
 
 
-def find(simulation: Simulation, gang: Gang) -> Preemption | None:
-    """The plan that `vcctl reserve` with no flags would carry out, if there is one. It runs no solver."""
-    return planner.find(simulation, gang, method=METHOD)
+def find(simulation: Simulation, gang: Gang, reach: Reach = planner.DEFAULT_REACH) -> Preemption | None:
+    """The plan that `vcctl reserve` would carry out, if there is one. It runs no solver."""
+    return planner.find(simulation, gang, method=METHOD, reach=reach)
 
 
 def endings(simulation: Simulation, gang: Gang, node: int) -> tuple[list[Ending], list[Work]]:

@@ -25,10 +25,11 @@ class RoomFinder:
         self._verdicts: dict[object, Verdict] = {}
 
     def proposal(self, action: str, gang: Gang, case: Case, turn: Turn) -> Proposal:
-        likeness, most = (action, self._likeness(gang)), case.terms.max_gpu_hours
+        reach = room.reach(action, case)
+        likeness, most = (action, reach, self._likeness(gang)), case.terms.max_gpu_hours
         if likeness in self._plans and (known := _judged(action, case, self._plans[likeness])).obstacle:
             return known
-        if turn.is_long:
+        if turn.is_long and not reach.any_queue:
             if (likeness, most) not in self._verdicts:
                 self._verdicts[likeness, most] = self._screening.verdict(action, gang, most)
             if self._verdicts[likeness, most] == "no-plan":
@@ -41,7 +42,7 @@ class RoomFinder:
             return Proposal(action, case, obstacle=CAPPED)
         turn.spend()
         with effort.counted():
-            self._plans[likeness] = room.find(action, self._simulation, gang, _SOLVER_SECONDS[turn.is_final])
+            self._plans[likeness] = room.find(action, self._simulation, gang, _SOLVER_SECONDS[turn.is_final], reach)
         return _judged(action, case, self._plans[likeness])
 
     def _likeness(self, gang: Gang) -> object:

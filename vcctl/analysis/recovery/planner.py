@@ -91,8 +91,8 @@ class RecoveryPlanner:
     ) -> Iterator[Proposal]:
         """For each remedy, gentlest first, each case that it might suit. If the policy allows nothing, all are tried.
 
-        Each remedy may do `most_work`, which goes first to what was `examined` longest ago. In a long line, no room is
-        planned for the cases behind `most_ready` remedies, since the hourly cap would bar it.
+        Each remedy may do `most_work`. If that is too little, it goes first to what was `examined` longest ago. In a
+        long line, no room is planned for the cases behind `most_ready` remedies, since the hourly cap would bar it.
         """
         waiting = [self.case(each) for each in overdue if each.group and not waits.has_minimum(each)]
         examined = {} if examined is None else examined
@@ -103,11 +103,11 @@ class RecoveryPlanner:
                 continue
             line = self._line(action, waiting, now)
             peers = [case for case in line if not self._bar(action, case, now)] if line and not halt else []
-            line = _in_turns(line, action, examined)
             is_aside = self._is_aside(action)
             is_long = not only and allowance.is_long(self.snapshot, len(line))
             cost = allowance.cost(self.snapshot, action)
             work_left = most_work / _ASIDE - cost if is_aside and is_long else most_work
+            line = _in_turns(line, action, examined if len(line) * cost > work_left else {})
             turn = Turn(work_left, cost, is_long=is_long, is_final=bool(only))
             for case in line:
                 question, group = (action, case.key), case.finding.group
@@ -172,7 +172,8 @@ class RecoveryPlanner:
             return "it has no object on which to record an attempt"
         if action == GROW and elastic.is_growing(case.subject[1]):
             return ""
-        if action in MAKING_ROOM and any(self._is_ahead(each, case.finding.group) for each in self._reserving.values()):
+        is_within_share = action in MAKING_ROOM and not room.reach(action, case).any_queue
+        if is_within_share and any(self._is_ahead(each, case.finding.group) for each in self._reserving.values()):
             return f"nodes are reserved for a job in queue {case.finding.queue}, which comes first"
         return cases.bar(case.subject[1], case.terms, action, now)
 

@@ -4,6 +4,7 @@ from vcctl import sentences
 from vcctl.analysis import words
 from vcctl.analysis.eviction.work import Work
 from vcctl.analysis.preemption import moving, planner, waiting
+from vcctl.analysis.preemption.entitlement import Reach
 from vcctl.analysis.preemption.preemption import Preemption
 from vcctl.analysis.recovery.cases import Case, Proposal
 from vcctl.objects import clock, quantity
@@ -21,9 +22,13 @@ NO_PLAN = {
 }
 
 
-def find(action: str, simulation: Simulation, gang: Gang, seconds: float) -> Preemption | None:
+def reach(action: str, case: Case) -> Reach:
+    return Reach(any_queue=action == "reserve" and case.terms.reserve_any_queue)
+
+
+def find(action: str, simulation: Simulation, gang: Gang, seconds: float, allowed: Reach) -> Preemption | None:
     if action == "reserve":
-        return waiting.find(simulation, gang)
+        return waiting.find(simulation, gang, allowed)
     return moving.find(simulation, gang, seconds) if action == "defrag" else planner.find(simulation, gang, seconds)
 
 

@@ -29,6 +29,8 @@ class Terms(Struct, frozen=True, kw_only=True):
     max_moved_jobs: int = 5
     max_idle_gpus: int = 16
     max_reserve_time: float = 1800
+    reserve_any_queue: bool = False
+    """Whether `reserve` may take its queue above its share."""
     give_up_after: float = NEVER
     spare: bool = False
     """Whether `preempt` and `defrag` must not take it as a victim."""

@@ -7,7 +7,7 @@ from typing import Any
 import msgspec
 
 from vcctl.errors import VcctlError
-from vcctl.objects import clock, decoding
+from vcctl.objects import clock, decoding, sharing
 from vcctl.objects.decoding import Batch
 from vcctl.objects.meta import AnyKind, Kind, Object
 from vcctl.objects.snapshot import Gap, Snapshot, Want
@@ -114,7 +114,10 @@ class Cluster:
             page = decoding.page(kind, body)
             return page, page.metadata.token
 
-        return self.api.pages(path, query, decode)
+        try:
+            return self.api.pages(path, query, decode)
+        finally:
+            sharing.forget()
 
     def _fetch(self, want: Want, version: str) -> Listed:
         path = want.kind.path(want.namespace, api_version=version)

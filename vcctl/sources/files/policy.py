@@ -187,6 +187,7 @@ _TERMS: Readers = {
     "maxMovedJobs": partial(_whole, most=100_000),
     "maxIdleGpus": partial(_whole, most=100_000),
     "maxReserveTime": _duration,
+    "reserveAnyQueue": _switch,
     "giveUpAfter": lambda value: NEVER if value == "never" else _duration(value),
     "spare": _switch,
 }
