@@ -139,7 +139,8 @@ def state(cluster):
         if kind == "Command":
             found[kind, item["action"], item["target"]["name"]] += 1
         elif kind == "Event":
-            found[kind, item["reason"], item["involvedObject"]["name"].split("-")[0]] += 1
+            about = item["involvedObject"]
+            found[kind, item["reason"], about["kind"], about["name"].split("-")[0]] += 1
         else:
             spec = json.dumps(item.get("spec"), sort_keys=True)
             found[kind, meta["name"].split("-")[0], spec, hold_of(meta)] += 1

@@ -31,7 +31,8 @@ class Overtaking:
 
     def count(self, gang: Gang, finding: Finding) -> tuple[int | None, bool]:
         """How many have overtaken it, and whether it starves: smaller jobs of no higher priority take its nodes."""
-        if not gang.tasks:  # without its pods, the nodes that it could use are not known
+        lacks_job = not gang.job and finding.target.startswith("job/")
+        if not gang.tasks or lacks_job:  # its pods say which nodes it could use, and its Job since when it waits
             return None, False
         has_waited = finding.since and self._simulation.snapshot.now - finding.since >= 1
         if not (finding.since and has_waited and finding.needs and self._running):
