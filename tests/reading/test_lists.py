@@ -171,4 +171,4 @@ def test_the_counts_that_volcano_drops_when_a_job_ends_are_not_shown_as_0(offlin
     file = saved(build.job("done", 2, phase="Completed"), build.job("new", 2, phase="Pending"))
     items = offline.json("job", "list", "--from", file)["items"]
     assert [(item["pods"]["succeeded"], item["pods"]["failed"]) for item in items] == [(None, None), (0, 0)]
-    assert offline("job", "list", "--from", file, code=0).stdout.count("<unknown>") == 2
+    assert offline("job", "list", "--from", file, code=0).stdout.count("?") == 2

@@ -161,6 +161,9 @@ class Work:
             self.submit(f"noise-{number}", 2, queue="default", gpus=0, cpu=1 if number % 2 else 100)
             self.remove(*[f"noise-{number - 6}"] * (number >= 6))
             self.sweep()
+            # As Events expire in time. A watch holds those about Jobs, and would otherwise grow with them.
+            path = f"{self.cluster.path('Event')}?fieldSelector=involvedObject.name%3Dnoise-{number - 9}"
+            surely(lambda path=path: self.cluster.must("DELETE", path))
 
 
 @contextlib.contextmanager

@@ -164,8 +164,9 @@ def listing(
 
     def figure(header: str, field: str, *, wide: bool = False) -> Column[Summary]:
         value = attrgetter(field)
-        may_lack = has_others or field in ("succeeded", "failed")
-        cell = (lambda row: cells.UNKNOWN if (known := value(row)) is None else known) if may_lack else value
+        is_dropped = field in ("succeeded", "failed")  # by every Job that ends, so a long word would widen each list
+        lacking = "?" if is_dropped else cells.UNKNOWN
+        cell = (lambda row: lacking if (known := value(row)) is None else known) if has_others or is_dropped else value
         return Column(header, cell, wide=wide, order=value)
 
     @lru_cache(maxsize=4096)
