@@ -52,7 +52,7 @@ CASES = [
     Case("job resume running --dry-run", START),
     Case("job delete running --dry-run", START),
     Case("job resubmit waiting --patch '[]' --dry-run", START),
-    Case("job wait running --for running", START, formats=False, files=False),
+    Case("job wait running --for running --timeout 10s", START, formats=False, files=False),
     Case("jobflow list -A", "go jobflow list --all-namespaces"),
     Case("jobflow get flow", "go jobflow get -n ns-0 -N flow"),
     Case("jobflow describe flow", "go jobflow describe -n ns-0 -N flow", formats=False),

@@ -68,7 +68,7 @@ def gangs(shape, nodes):
     free[0] -= 2
     size = min(2000, 20 * nodes) if shape == "giant" else 2
     named = {"namespace": NAMESPACE, "queue": QUEUE}
-    running = build.job("running", 2, phase="Running", priorityClassName="low", **named)
+    running = build.job("running", 2, phase="Running", status={"running": 2}, priorityClassName="low", **named)
     waiting = build.job("waiting", size, gpus=1 if size > 2 else 8, phase="Pending", priorityClassName="high", **named)
     made = [Gang(running, "Running", [NODE] * 2), Gang(waiting, "Inqueue", [])]
     for number in range(10 * nodes - 2):
@@ -87,6 +87,7 @@ def gangs(shape, nodes):
             tasks=[build.task("worker", size, labels={"app": name}, **asks)],
             priorityClassName=rng.choice(("low", "normal", "normal")),
             phase="Running" if places else "Pending",
+            status={"Running": {"running": size}, "Inqueue": {"pending": size}}.get(phase),
         )
         made.append(Gang(job, phase, [_node(place) for place in places]))
     return made

@@ -21,6 +21,8 @@ def test_each_shape_is_a_cluster_that_could_exist(offline, saved, shape):
     pods = offline.json("pod", "list", "-A", "--from", file)["items"]
     for node in {pod["node"] for pod in pods} - {None}:
         assert sum(pod["requests"].get(build.GPU, 0) for pod in pods if pod["node"] == node) <= 8
+    jobs = offline.json("job", "list", "-A", "--from", file)["items"]
+    assert sum(job["pods"]["running"] for job in jobs) == sum(pod["phase"] == "Running" for pod in pods)
 
 
 def test_a_program_that_fails_gets_no_figure():
